@@ -1,0 +1,99 @@
+"""The --backend option, and the fixtures that run one test on every back end and engine."""
+
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+BACKENDS = ("numpy", "array-api-strict", "cupy")
+
+# A fixture here only names a back end, so examples may share it. Compiling makes an example slow, not wrong.
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[
+        hypothesis.HealthCheck.too_slow,
+        hypothesis.HealthCheck.function_scoped_fixture,
+    ],
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=BACKENDS, default="numpy", help="the array library to test on")
+
+
+def pytest_configure(config):
+    """Keep compiled code out of the user's cache, from before any test module imports xpnn."""
+    folder = tempfile.TemporaryDirectory(prefix="xpnn-cache-")
+    environment = pytest.MonkeyPatch()
+    environment.setenv("XPNN_CACHE", folder.name)
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(environment.undo)
+
+
+def pytest_generate_tests(metafunc):
+    if "engine_name" in metafunc.fixturenames:
+        compiles = metafunc.config.getoption("backend") != "array-api-strict"
+        metafunc.parametrize("engine_name", ["eager", "compiled"] if compiles else ["eager"])
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave the tests that ask for no back end to the NumPy run."""
+    if config.getoption("backend") != "numpy":
+        config.hook.pytest_deselected(items=[item for item in items if "backend_name" not in item.fixturenames])
+        items[:] = [item for item in items if "backend_name" in item.fixturenames]
+
+
+@pytest.fixture(scope="session")
+def backend_name(request):
+    """The value of --backend. A test runs on every back end if it uses this fixture, however indirectly."""
+    return request.config.getoption("backend")
+
+
+@pytest.fixture(scope="session")
+def xp(backend_name):
+    """The back end's Array API namespace."""
+    modules = {
+        "numpy": "array_api_compat.numpy",
+        "array-api-strict": "array_api_strict",
+        "cupy": "array_api_compat.cupy",
+    }
+    return importlib.import_module(modules[backend_name])
+
+
+@pytest.fixture(scope="session")
+def device(backend_name, xp):
+    """The device for arrays of `xp`. array-api-strict's second one refuses to mix with host arrays, as a GPU does."""
+    return xp.Device("device1") if backend_name == "array-api-strict" else None
+
+
+@pytest.fixture
+def on_backend(backend_name, xp, device):
+    """The keyword arguments that put a `Network` or an `MLP` on the back end."""
+    return {"backend": xp, "device": device} if backend_name == "array-api-strict" else {"backend": backend_name}
+
+
+@pytest.fixture
+def engine(on_backend, engine_name):
+    """`on_backend` with `compile`: the test runs once eagerly and, where the back end has a compiler, once compiled."""
+    return {**on_backend, "compile": engine_name == "compiled"}
+
+
+@pytest.fixture(scope="session")
+def mnist():
+    """`xpnn.datasets.mnist()`, read-only because tests share it. Skips where loading it would download."""
+    from xpnn import datasets
+
+    root = os.environ.get("XPNN_DATA")
+    if not root or not all(any(Path(root, "mnist").glob(f"{name}*")) for name in datasets.MNIST_SHA256):
+        pytest.skip("the four MNIST files are not in $XPNN_DATA/mnist")
+    splits = datasets.mnist()
+    for X, y in splits:
+        X.flags.writeable = y.flags.writeable = False
+    return splits
