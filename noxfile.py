@@ -1,0 +1,120 @@
+"""The project's tasks. Plain `nox` runs the tests and the linters, and `nox --list` shows the rest."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.reuse_venv = "yes"
+
+ROOT = Path(__file__).parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+TESTED_EXTRAS = "sklearn,plot,onnx"
+
+TRAIN_XOR = """
+import importlib.resources, sys, xpnn
+
+assert xpnn.__file__.startswith(sys.prefix), xpnn.__file__
+assert (importlib.resources.files("xpnn") / "py.typed").is_file()
+X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+net = xpnn.MLP([2, 16, 2], output_activation="softmax", compile=True, seed=0)
+xpnn.Trainer(net, loss="cross_entropy", optimizer=xpnn.Adam(0.05), batch_size=4, seed=0).fit(X, y, epochs=200)
+assert net.predict(X).argmax(axis=1).tolist() == y
+print("Learned XOR with", xpnn.__file__)
+"""
+
+
+def install(session, extras, *groups):
+    """Install the checkout with some of its extras, and dependency groups."""
+    requirements = nox.project.dependency_groups(PROJECT, *groups)
+    # Most of what is installed is never imported, and compiling it all doubles the wait.
+    session.install("--no-compile", "-e", f".[{extras}]" if extras else ".", *requirements)
+
+
+def pytest(session, *arguments):
+    session.run("pytest", "-n", "auto", *arguments, *session.posargs)
+
+
+def cuda_extra():
+    """The extra that suits this machine's NVIDIA driver, or None without a GPU."""
+    if not shutil.which("nvidia-smi"):
+        return None
+    report = subprocess.run(["nvidia-smi"], capture_output=True, text=True, check=False)
+    version = re.search(r"CUDA[\w ]* Version: *(\d+)", report.stdout)
+    if report.returncode or not version:
+        return None
+    return "cuda13" if int(version[1]) >= 13 else "cuda12"
+
+
+@nox.session
+@nox.parametrize("backend", ["numpy", "array-api-strict", "cupy"])
+def tests(session, backend):
+    """Run the tests on one back end. Arguments after `--` go to pytest."""
+    extras = TESTED_EXTRAS
+    if backend == "cupy":
+        extras += "," + (cuda_extra() or session.skip("nvidia-smi finds no GPU"))
+    install(session, extras, "test", "interop")
+    pytest(session, "--backend", backend)
+
+
+@nox.session
+def lint(session):
+    """Check style, formatting, types and the direction of imports."""
+    install(session, f"{TESTED_EXTRAS},mpi", "lint")  # mypy reads the types of the extras
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session(name="oldest-llvmlite", default=False)
+def oldest_llvmlite(session):
+    """Test the CPU engine on the oldest llvmlite allowed, since numba holds its users to one release."""
+    session.install("llvmlite==0.45.*")
+    install(session, "", "test")
+    pytest(session, "tests/engines/cpu")
+
+
+@nox.session(name="cuda-host", default=False)
+def cuda_host(session):
+    """Compile and check the CUDA engine's kernels, with no need of a GPU."""
+    if sys.platform != "linux":
+        session.skip("needs Linux")
+    install(session, "", "test", "cuda-host")
+    pytest(session, "tests/engines/cuda")
+
+
+@nox.session(default=False)
+def package(session):
+    """Train a network outside the checkout, from a built wheel and then from the last commit as a git URL."""
+    scratch = Path(session.create_tmp()).resolve()
+    shutil.rmtree(scratch)
+    session.install("build")
+    session.run("python", "-m", "build", "--outdir", scratch, silent=True)
+    (wheel,) = scratch.glob("*.whl")
+    session.chdir(scratch)
+    for source in (str(wheel), f"git+{ROOT.resolve().as_uri()}"):
+        session.run("python", "-m", "pip", "uninstall", "--yes", "xpnn", silent=True)
+        session.install("--no-compile", source)
+        session.run("python", "-I", "-c", TRAIN_XOR, log=False)
+
+
+@nox.session(default=False)
+def demo(session):
+    """Learn to read handwritten digits."""
+    install(session, "sklearn")
+    session.run("python", "examples/digits.py")
+
+
+@nox.session(default=False)
+def bench(session):
+    """Time training beside scikit-learn, PyTorch and JAX. `nox -s bench -- --help` lists the options."""
+    install(session, "", "bench")
+    # Such a variable can hold OpenBLAS to one thread or to old kernels, which would handicap scikit-learn.
+    unset = {name: None for name in os.environ if name.startswith("OPENBLAS_")}
+    session.run("python", "examples/benchmarks/cpu.py", *session.posargs, env=unset)
