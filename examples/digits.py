@@ -1,0 +1,17 @@
+"""Learn to read the 8 × 8 handwritten digits that come with scikit-learn."""
+
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+
+import xpnn
+
+images, labels = load_digits(return_X_y=True)
+X, X_test, y, y_test = train_test_split(images / 16, labels, stratify=labels, random_state=0)
+
+net = xpnn.MLP([64, 128, 10], activation="relu", output_activation="softmax", seed=0)
+trainer = xpnn.Trainer(net, loss="cross_entropy", optimizer=xpnn.Adam(3e-3), batch_size=32, seed=0)
+history = trainer.fit(X, y, epochs=30)
+
+accuracy = (net.predict(X_test).argmax(axis=1) == y_test).mean()
+print(f"The loss on {len(X):,} digits fell from {history['loss'][0]:.3f} to {history['loss'][-1]:.3f}.")
+print(f"Accuracy on {len(X_test):,} unseen digits: {accuracy:.1%}")
