@@ -1,0 +1,158 @@
+"""Back ends: from a name to an Array API namespace and a device, and arrays on their way in and out."""
+
+import contextlib
+import importlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+
+# The standard defines no types to check against, and the math runs on four kinds of array.
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+Arrays: TypeAlias = dict[str, Array]
+
+NO_GPU = (
+    'backend="cupy" needs CuPy and a CUDA GPU, but {cause}. Install xpnn[cuda12] or xpnn[cuda13] to match your '
+    'driver, or pass backend="auto" to use the CPU where there is no GPU.'
+)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An array library and one of its devices. It holds the library's name, because a module cannot be pickled."""
+
+    name: str = "numpy"
+    device: Any = None
+
+    @cached_property
+    def xp(self) -> Namespace:
+        """The Array API namespace. NumPy is its own, and CuPy needs array-api-compat to fill the gaps."""
+        return importlib.import_module("array_api_compat.cupy" if self.name == "cupy" else self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What was pickled on a GPU has to open on a machine that has none.
+        return (choose_backend, ("auto",)) if self.name == "cupy" else (Backend, (self.name, self.device))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
+        return self
+
+    def active(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which the library computes on our device. CuPy uses the current GPU, not the array's."""
+        return type(self.device)(self.device.id) if self.name == "cupy" else contextlib.nullcontext()
+
+    def asarray(self, array: Array) -> Array:
+        """`array` on this back end, copied only if it is somewhere else."""
+        if self.name == "numpy":
+            return to_numpy(array)
+        with self.active():
+            if self.name == "cupy" and is_on_gpu(array) and not array_api_compat.is_cupy_array(array):
+                array = self.xp.from_dlpack(_detached(array))
+            elif not self.owns(array):
+                array = to_numpy(array)
+            return self.xp.asarray(array, device=self.device)
+
+    def place(self, data: Array) -> Array:
+        """Checked data, where a whole fit reads it best. The engines fetch what stays on the host batch by batch."""
+        return self.asarray(data) if isinstance(data, np.ndarray) else data
+
+    def owns(self, array: Array) -> bool:
+        """Whether `array` belongs to this library, on any device."""
+        return array_api_compat.is_array_api_obj(array) and _library(array_api_compat.array_namespace(array)) == (
+            self.name
+        )
+
+
+def choose_backend(backend: str | Namespace, device: Any = None) -> Backend:
+    """Resolve the `backend` and `device` options of a network."""
+    name = backend if isinstance(backend, str) else _library(backend)
+    if name == "auto":
+        name = "numpy" if _why_no_gpu() else "cupy"
+    if name == "numpy":
+        if device not in (None, "cpu"):
+            raise ValueError(f'device is {device!r}, but NumPy has only the CPU. For a GPU, pass backend="cupy".')
+        return Backend()
+    if name == "cupy":
+        return Backend(name, _gpu(device))
+    if isinstance(backend, str) or not hasattr(backend, "asarray"):
+        raise ValueError(f'backend is {backend!r}. Choose "numpy", "cupy", "auto" or an Array API namespace.')
+    return Backend(name, device)
+
+
+def _library(namespace: Namespace) -> str:
+    name = str(getattr(namespace, "__name__", ""))
+    return {"array_api_compat.numpy": "numpy", "array_api_compat.cupy": "cupy"}.get(name, name)
+
+
+def _why_no_gpu() -> str | None:
+    try:
+        import cupy
+    except ImportError as error:
+        return f"CuPy could not be imported ({error})"
+    try:
+        return None if cupy.cuda.runtime.getDeviceCount() else "there is no GPU"
+    except RuntimeError as error:
+        return f"no GPU answered ({error})"
+
+
+def _gpu(device: Any) -> Any:
+    if cause := _why_no_gpu():
+        raise RuntimeError(NO_GPU.format(cause=cause))
+    import cupy
+
+    count = cupy.cuda.runtime.getDeviceCount()
+    number = cupy.cuda.runtime.getDevice() if device is None else getattr(device, "id", device)
+    if not isinstance(number, int | np.integer) or not 0 <= number < count:
+        raise ValueError(f"device is {device!r}, but the GPUs of this machine are numbered from 0 to {count - 1}.")
+    return cupy.cuda.Device(number)
+
+
+def is_on_gpu(array: Array) -> bool:
+    """Whether `array`, of any library, lies in CUDA memory."""
+    cuda, cuda_managed = 2, 13  # DLPack's device types
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (cuda, cuda_managed)
+
+
+def _detached(array: Array) -> Array:
+    """PyTorch exports no tensor that records gradients."""
+    return array.detach() if array_api_compat.is_torch_array(array) else array
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """Any library's array, or any sequence, on the host. It is copied only if it has to move."""
+    if isinstance(array, np.ndarray):
+        return array
+    if array_api_compat.is_cupy_array(array):
+        return np.asarray(array.get())
+    if array_api_compat.is_torch_array(array):
+        return np.asarray(array.numpy(force=True))
+    if type(array).__module__.startswith("array_api_strict"):  # its devices stand in for GPUs
+        return np.from_dlpack(array.to_device(array.__array_namespace__().Device("CPU_DEVICE")))
+    return np.asarray(array)
+
+
+def like(given: Any, result: Array) -> Array:
+    """`result` as the kind of array that the user gave, on its device. Lists and tables get NumPy's."""
+    if isinstance(given, np.ndarray | np.generic) or not array_api_compat.is_array_api_obj(given):
+        return to_numpy(result)
+    xp = array_api_compat.array_namespace(given)
+    if type(result) is not type(given):
+        result = xp.from_dlpack(result) if is_on_gpu(given) and is_on_gpu(result) else to_numpy(result)
+    return xp.asarray(result, device=array_api_compat.device(given))
+
+
+def scatter_add(xp: Namespace, values: Array, indices: Array, columns: int) -> Array:
+    """A matrix of `columns` columns, where column c is the sum of the columns of `values` whose index is c.
+
+    It is the gradient of `xp.take(W, indices, axis=1)`, and the one operation that the standard lacks.
+    """
+    if hasattr(xp, "scatter_add"):  # the tracer records it
+        return xp.scatter_add(values, indices, columns)
+    if _library(xp) not in ("numpy", "cupy"):
+        sums = scatter_add(np, to_numpy(values), to_numpy(indices), columns)
+        return xp.asarray(sums, device=values.device)
+    sums = xp.zeros((columns, values.shape[0]), dtype=values.dtype)
+    xp.add.at(sums, indices, values.T)
+    return sums.T

@@ -1,0 +1,232 @@
+"""What users pass, made into clean arrays and numbers, or into an error that names the cause."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import array_api_compat
+import numpy as np
+
+from xpnn.backend import Array, Backend, is_on_gpu, to_numpy
+
+T = TypeVar("T")
+
+# Arrays are searched a piece at a time, so that a mask stays in the cache and costs no memory.
+ELEMENTS_PER_SEARCH = 1 << 18
+ELEMENTS_PER_GPU_SEARCH = 1 << 27
+
+
+def choice(name: str, value: object, choices: Mapping[str, T]) -> T:
+    """The entry of `choices` that `value` names."""
+    if isinstance(value, str) and value in choices:
+        return choices[value]
+    close = difflib.get_close_matches(str(value).lower(), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise ValueError(f"{name} is {value!r}, which is not one of {', '.join(map(repr, choices))}.{hint}")
+
+
+def integer(name: str, value: object, at_least: int = 1) -> int:
+    """A whole number, as Python's."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, but it is {value!r}.")
+    if int(value) < at_least:
+        raise ValueError(f"{name} must be at least {at_least}, but it is {value}.")
+    return int(value)
+
+
+def number(name: str, value: object, interval: str = "[0, inf)") -> float:
+    """A number in `interval`, such as "[0, 1)". It comes back as Python's, since NumPy's would promote float32."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, but it is {value!r}.")
+    x = float(value)
+    low, high = map(float, interval[1:-1].split(","))
+    if not ((low <= x if interval[0] == "[" else low < x) and (x <= high if interval[-1] == "]" else x < high)):
+        raise ValueError(f"{name} must lie in {interval}, but it is {value}.")
+    return x
+
+
+def settle(piece: object, **fields: object) -> None:
+    """Store the checked values of a frozen dataclass's fields, from its `__post_init__`."""
+    for name, value in fields.items():
+        object.__setattr__(piece, name, value)
+
+
+def is_sparse(array: object) -> bool:
+    """Whether `array` is one of SciPy's sparse arrays or matrices."""
+    return hasattr(array, "tocsr")
+
+
+def namespace(array: Array) -> Any:
+    """The namespace of a checked array, which lies either on the host or on the back end."""
+    return np if isinstance(array, np.ndarray) else array_api_compat.array_namespace(array)
+
+
+def real_array(name: str, value: Any, backend: Backend) -> Array:
+    """`value` as an array of real numbers. What is on the back end's device stays there, and the rest is NumPy's."""
+    if backend.name != "numpy" and (backend.owns(value) or (backend.name == "cupy" and is_on_gpu(value))):
+        array = backend.asarray(value)
+    else:
+        array = _host_array(name, value)
+    if not namespace(array).isdtype(array.dtype, ("bool", "integral", "real floating")):
+        raise TypeError(f"{name} holds values of type {array.dtype}, but a network takes real numbers.")
+    return array
+
+
+def _host_array(name: str, value: Any) -> np.ndarray:
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries. Fill them or drop their rows.")
+    if is_sparse(value):
+        value = value.toarray()
+    try:
+        array = np.asarray(to_numpy(value))
+    except ValueError as error:
+        raise ValueError(f"{name} is not a table of numbers with rows of one length: {error}") from error
+    if array.dtype.kind not in "OUST":
+        return array
+    for position, entry in np.ndenumerate(array):
+        if not isinstance(entry, numbers.Number | np.bool_) or isinstance(entry, complex):
+            where = f" (row {position[0]})" if position else ""
+            shown = entry.item() if isinstance(entry, np.generic) else entry
+            raise TypeError(
+                f"{name} holds {shown!r}{where}, which is not a real number. Encode text as numbers and fill gaps, "
+                "or use TabularClassifier or TabularRegressor, which do both."
+            )
+    return array.astype(np.float64)
+
+
+def cast(array: Array, dtype: str) -> Array:
+    """A matrix in `dtype`, with each row contiguous and aligned. It is copied only if it is not that already."""
+    if not isinstance(array, np.ndarray):
+        xp = namespace(array)
+        return xp.astype(array, getattr(xp, dtype), copy=False)
+    if array.dtype == dtype and array.strides[1] == array.itemsize and array.flags.aligned:
+        return array
+    with np.errstate(over="ignore"):  # what overflows is infinite, and `finite` names it
+        return np.array(array, dtype=dtype, order="C")
+
+
+def first_where(array: Array, is_wrong: Any) -> tuple[int, int] | None:
+    """The row and column of the first entry of a matrix for which `is_wrong(xp, entries)` holds."""
+    xp = namespace(array)
+    elements = ELEMENTS_PER_SEARCH if xp is np else ELEMENTS_PER_GPU_SEARCH
+    rows, step = array.shape[0], max(1, elements // array.shape[1])
+    for start in range(0, rows, step):
+        wrong = is_wrong(xp, array[start : min(start + step, rows), :])
+        if xp.any(wrong):
+            row, column = np.argwhere(to_numpy(wrong))[0]
+            return start + int(row), int(column)
+    return None
+
+
+def finite(name: str, array: Array) -> None:
+    """Refuse a matrix that holds NaN or infinity."""
+    if is_sparse(array):
+        if np.isfinite(array.data).all():
+            return
+        entry = int(np.argmin(np.isfinite(array.data)))
+        row, column = int(np.searchsorted(array.indptr, entry, side="right")) - 1, int(array.indices[entry])
+        value = float(array.data[entry])
+    elif found := first_where(array, lambda xp, entries: ~xp.isfinite(entries)):
+        row, column = found
+        value = float(array[row, column])
+    else:
+        return
+    if math.isnan(value):
+        raise ValueError(f"{name} holds NaN (row {row}, column {column}). Fill the gaps or drop their rows.")
+    raise ValueError(
+        f"{name} holds infinity, or a value too large for {array.dtype} (row {row}, column {column}). "
+        "Rescale that column or drop the row."
+    )
+
+
+def inputs(name: str, value: Any, backend: Backend, dtype: str, width: int) -> Array:
+    """Examples as a matrix with a row each, dense or CSR. Their values are left for `finite` to check."""
+    X = value if is_sparse(value) else real_array(name, value, backend)
+    if X.ndim and X.shape[0] == 0:
+        raise ValueError(f"{name} is empty: its shape is {tuple(X.shape)}. Pass at least one example.")
+    if X.ndim == 1:
+        raise ValueError(
+            f"{name} has the shape {tuple(X.shape)}, but it needs a row per example. Use {name}.reshape(1, -1) "
+            f"for one example, or {name}.reshape(-1, 1) for one feature."
+        )
+    if X.ndim != 2:
+        raise ValueError(
+            f"{name} has the shape {tuple(X.shape)}, but it needs a row per example. "
+            f"Use {name}.reshape(len({name}), -1) to flatten each example."
+        )
+    if X.shape[1] != width:
+        hint = f" If its examples are columns, pass {name}.T." if X.shape[0] == width else ""
+        raise ValueError(f"{name} has {X.shape[1]} columns, but the network takes {width} inputs.{hint}")
+    return _csr(name, X, dtype) if is_sparse(X) else cast(X, dtype)
+
+
+def _csr(name: str, X: Any, dtype: str) -> Any:
+    from scipy.sparse import csr_array
+
+    if X.dtype.kind not in "biuf":
+        raise TypeError(f"{name} holds values of type {X.dtype}, but a network takes real numbers.")
+    try:
+        with np.errstate(over="ignore"):
+            rows = csr_array(X, dtype=dtype)  # a new shell, so that the check below changes nothing of the user's
+        rows.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
+    return rows
+
+
+def per_example(name: str, value: Any, backend: Backend, examples: int) -> Array:
+    """Targets or weights as a matrix with a row per example, in the dtype that they came in."""
+    array = real_array(name, value, backend)
+    if array.ndim not in (1, 2) or array.shape[0] != examples or 0 in array.shape:
+        raise ValueError(
+            f"{name} has the shape {tuple(array.shape)}, but it needs a value or a row for each of the "
+            f"{examples} examples."
+        )
+    return array if array.ndim == 2 else array[:, None]
+
+
+def targets(name: str, y: Array, dtype: str, columns: int) -> Array:
+    """Finite targets in `dtype`, one for each output."""
+    if y.shape[1] != columns:
+        raise ValueError(f"{name} has {y.shape[1]} columns, but the network's outputs call for {columns}.")
+    y = cast(y, dtype)
+    finite(name, y)
+    return y
+
+
+def probabilities(name: str, y: Array) -> None:
+    """Refuse targets outside [0, 1]."""
+    if found := first_where(y, lambda xp, entries: (entries < 0) | (entries > 1)):
+        raise ValueError(f"{name} holds {float(y[found]):g} (row {found[0]}), but its values must lie between 0 and 1.")
+
+
+def class_indices(name: str, y: Array, classes: int) -> Array:
+    """A column of whole numbers from 0 to `classes` − 1, as int32."""
+    if not namespace(y).isdtype(y.dtype, "integral"):
+        y = cast(y, "float64")
+        finite(name, y)
+        if found := first_where(y, lambda xp, entries: entries != xp.floor(entries)):
+            raise ValueError(
+                f"{name} holds {float(y[found]):g} (row {found[0]}), but classes are whole numbers. "
+                'For regression, use loss="squared_error".'
+            )
+    if found := first_where(y, lambda xp, entries: (entries < 0) | (xp.astype(entries, xp.float64) >= classes)):
+        raise ValueError(
+            f"{name} holds the class {int(y[found])} (row {found[0]}), but the network has {classes} outputs, "
+            f"so classes run from 0 to {classes - 1}."
+        )
+    return cast(y, "int32")
+
+
+def sample_weights(name: str, value: Any, backend: Backend, examples: int) -> Array:
+    """A float64 column of weights that are finite and not negative."""
+    weights = per_example(name, value, backend, examples)
+    if weights.shape[1] != 1:
+        raise ValueError(f"{name} has the shape {tuple(weights.shape)}, but it needs one weight per example.")
+    weights = cast(weights, "float64")
+    finite(name, weights)
+    if found := first_where(weights, lambda xp, entries: entries < 0):
+        raise ValueError(f"{name} holds {float(weights[found]):g} (row {found[0]}), but no weight may be negative.")
+    return weights

@@ -1,0 +1,58 @@
+"""What a layer may know about the pass that it is part of, including its random numbers."""
+
+import zlib
+from dataclasses import dataclass, field
+
+from xpnn.backend import Array, Arrays, Namespace
+
+GOLDEN_RATIO = 0x9E3779B9  # 2³² / φ: its multiples spread evenly over 32 bits
+
+
+@dataclass(frozen=True)
+class Context:
+    """One pass through the network, as seen from one layer."""
+
+    training: bool = False
+    key: Array | None = None
+    """A (1, 1) uint32 that differs from step to step, and from which all random numbers of the step follow."""
+    needs_dX: bool = True
+    """False for a layer whose `dX` nobody reads, so that it can save the work and return None."""
+    prefix: str = ""
+    statistics: Arrays = field(default_factory=dict)
+    """The weights that layers have replaced during this pass, by their full names."""
+
+    def inside(self, name: str, needs_dX: bool = True) -> "Context":
+        """The context of the inner layer called `name`."""
+        return Context(self.training, self.key, needs_dX, f"{self.prefix}{name}.", self.statistics)
+
+    def update(self, name: str, value: Array) -> None:
+        """Replace one of the layer's `statistics` when the step ends."""
+        self.statistics[self.prefix + name] = value
+
+    def batch_mean(self, xp: Namespace, X: Array) -> Array:
+        """The mean of each row of X over the examples of the batch."""
+        return xp.mean(X, axis=1, keepdims=True)
+
+    def uniform(self, xp: Namespace, like: Array) -> Array:
+        """Random numbers in [0, 1), in the shape and dtype of `like`, for use while training.
+
+        The standard has no generator, so each is a hash of the step, the layer and its own position. That makes them
+        the same on every back end and engine. A second call in one step gives the same numbers again.
+        """
+        rows = xp.arange(like.shape[0], dtype=xp.uint32, device=like.device)[:, None]
+        columns = xp.arange(like.shape[1], dtype=xp.uint32, device=like.device)[None, :]
+        layer_key = scramble(self.key ^ zlib.crc32(self.prefix.encode()))
+        bits = scramble(scramble(layer_key + columns * GOLDEN_RATIO) + rows * GOLDEN_RATIO)
+        return xp.astype(bits >> 8, like.dtype) * 2.0**-24  # 24 bits are exact in float32
+
+
+def scramble(x: Array) -> Array:
+    """MurmurHash3's 32-bit finalizer: each bit of x flips each bit of the result about half of the time."""
+    x = (x ^ (x >> 16)) * 0x85EBCA6B
+    x = (x ^ (x >> 13)) * 0xC2B2AE35
+    return x ^ (x >> 16)
+
+
+def step_key(xp: Namespace, seed: Array, step: Array) -> Array:
+    """The key of one training step."""
+    return scramble(seed + xp.astype(step, xp.uint32) * GOLDEN_RATIO)
