@@ -1,0 +1,98 @@
+"""The eager engine calls the function as it stands, in a Python loop. It is the reference for the others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend import Array, Arrays, Backend
+from xpnn.checks import is_sparse
+from xpnn.engines.protocol import Function, Groups, Result, State
+
+# The running means of a dead unit decay into subnormal numbers, on which a CPU is many times slower.
+STEPS_BETWEEN_FLUSHES = 64
+
+
+@dataclass(frozen=True)
+class SparseBatch:
+    """A SciPy sparse matrix that can stand on the right of `@`, which is all that a dense layer asks of X."""
+
+    matrix: Any
+    __array_ufunc__ = None  # makes NumPy hand `W @ X` to us
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return tuple(self.matrix.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.matrix.dtype
+
+    @property
+    def mT(self) -> "SparseBatch":
+        return SparseBatch(self.matrix.T)
+
+    def __rmatmul__(self, left: Array) -> Array:
+        return left @ self.matrix
+
+
+class EagerEngine:
+    """Runs on any Array API back end."""
+
+    def __init__(self, function: Function, state: State, backend: Backend) -> None:
+        self.function, self.state, self.backend = function, state, backend
+        self.steps = 0
+
+    def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
+        xp = self.backend.xp
+        examples = next(iter(data.values())).shape[0] if order is None else len(order)
+        state = {group: dict(variables) for group, variables in self.state.items()}
+        changed: Groups = {}
+        pieces: list[Arrays] = []
+        # Overflow is part of the math (a sigmoid of −1000), and what is not finite in the end is reported.
+        with self.backend.active(), np.errstate(all="ignore"):
+            try:
+                for start in range(0, examples, batch_size):
+                    rows = slice(start, min(start + batch_size, examples))
+                    batch = {
+                        name: self._batch(array, rows if order is None else order[rows]) for name, array in data.items()
+                    }
+                    updates, outputs = self.function(xp, state, batch)
+                    self.steps += 1
+                    if self.steps % STEPS_BETWEEN_FLUSHES == 0 and xp is np:
+                        updates = {group: _without_subnormals(arrays) for group, arrays in updates.items()}
+                    changed = updates  # one assignment, so Ctrl-C finds either a whole step or none of it
+                    state = {group: arrays | changed.get(group, {}) for group, arrays in state.items()}
+                    pieces.append(outputs)
+                outputs = {name: xp.concat([piece[name].mT for piece in pieces]) for name in pieces[0]}
+            finally:
+                self._store(changed)
+            written = [array for arrays in (outputs, *changed.values()) for array in arrays.values()]
+            return Result(outputs, all([xp.all(xp.isfinite(array)) for array in written]))  # noqa: C419 (a GPU queues all)
+
+    def _batch(self, array: Array, rows: slice | np.ndarray) -> Array:
+        """Some rows of the data, as columns on the back end."""
+        if is_sparse(array):
+            if self.backend.name == "numpy":
+                return SparseBatch(array[rows].T)
+            return self.backend.asarray(array[rows].toarray()).mT
+        if isinstance(array, np.ndarray):
+            return self.backend.asarray(array[rows]).mT
+        if isinstance(rows, slice):
+            return array[rows, :].mT
+        return self.backend.xp.take(array, self.backend.asarray(rows), axis=0).mT
+
+    def _store(self, changed: Groups) -> None:
+        # A new value may be another variable as it was, such as the previous W, so all are read before any is written.
+        xp = self.backend.xp
+        copies = {group: {name: xp.asarray(a, copy=True) for name, a in new.items()} for group, new in changed.items()}
+        for group, arrays in copies.items():
+            self.state[group].assign(arrays)
+
+
+def _without_subnormals(arrays: Arrays) -> Arrays:
+    """Zero what is subnormal, or could decay that far before the next flush."""
+    return {
+        name: array * (np.abs(array) >= np.finfo(array.dtype).tiny * 2**10) if array.dtype.kind == "f" else array
+        for name, array in arrays.items()
+    }

@@ -1,0 +1,92 @@
+"""The memory that state lives in, laid out so that every engine can work on it where it lies."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend import Array, Arrays, Backend, to_numpy
+
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+# Columns that lie a multiple of this many bytes apart compete for the same few cache sets.
+ALIASING_STRIDE = 1024
+
+
+def leading_dimension(rows: int, itemsize: int) -> int:
+    """The elements from one column of a matrix to the next. A single row is packed, and others fill whole vectors."""
+    if rows == 1:
+        return 1
+    size = aligned(rows * itemsize)
+    return (size + ALIGNMENT if size % ALIASING_STRIDE == 0 else size) // itemsize
+
+
+def aligned(size: int) -> int:
+    """`size` bytes, rounded up to whole vectors."""
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def allocate(xp: Any, sizes: list[int]) -> tuple[list[Array], list[Array]]:
+    """Zeroed and aligned byte buffers of the given sizes, and the blocks of memory that they are cut from."""
+    starts = np.cumsum([0, *map(aligned, sizes)]).tolist()
+    block = xp.zeros(starts[-1] + ALIGNMENT, dtype=xp.uint8)
+    skip = -block.ctypes.data % ALIGNMENT if xp is np else 0  # CUDA's memory is aligned as it comes
+    block = block[skip : skip + starts[-1]]
+    return [block[start : start + size] for start, size in zip(starts, sizes, strict=False)], [block]
+
+
+class Variables(Mapping[str, Array]):
+    """Named matrices that never move: engines write into them, so compiled code can keep their addresses.
+
+    On NumPy and CuPy each is column-major with a `leading_dimension`, and the padding may hold anything.
+    """
+
+    def __init__(self, backend: Backend, values: Arrays) -> None:
+        self.backend = backend
+        host = {name: to_numpy(value) for name, value in values.items()}
+        with backend.active():
+            if backend.name in ("numpy", "cupy"):
+                self._arrays, self.blocks = self._lay_out(host)
+                self.assign(host)
+            else:
+                self._arrays = {name: backend.asarray(value.copy()) for name, value in host.items()}
+                self.blocks = list(self._arrays.values())
+        self.nbytes = sum(value.nbytes for value in host.values())
+
+    def _lay_out(self, values: Arrays) -> tuple[Arrays, list[Array]]:
+        shapes = [(value.shape[1], leading_dimension(len(value), value.itemsize)) for value in values.values()]
+        sizes = [columns * ld * value.itemsize for (columns, ld), value in zip(shapes, values.values(), strict=True)]
+        buffers, blocks = allocate(self.backend.xp, sizes)
+        arrays = {
+            name: buffer.view(value.dtype).reshape(shape)[:, : len(value)].T
+            for (name, value), buffer, shape in zip(values.items(), buffers, shapes, strict=True)
+        }
+        return arrays, blocks
+
+    def __getitem__(self, name: str) -> Array:
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variables, (self.backend, self.to_numpy())
+
+    def assign(self, values: Mapping[str, Array]) -> None:
+        """Overwrite some of the matrices."""
+        with self.backend.active():
+            for name, value in values.items():
+                self._arrays[name][...] = self.backend.asarray(value)
+
+    def to_numpy(self) -> dict[str, np.ndarray]:
+        """C-contiguous copies on the host."""
+        return {name: np.array(to_numpy(array), order="C") for name, array in self._arrays.items()}
+
+    def copies(self) -> Arrays:
+        """Copies on the back end."""
+        if self.backend.name == "numpy":
+            return self.to_numpy()
+        with self.backend.active():
+            return {name: self.backend.xp.asarray(array, copy=True) for name, array in self._arrays.items()}

@@ -1,0 +1,71 @@
+"""Compares the gradients of `backward` with finite differences of `forward`."""
+
+from typing import Any
+
+import numpy as np
+
+from xpnn import checks
+from xpnn.network import Network
+from xpnn.nn.context import Context
+from xpnn.nn.losses import Loss, as_loss
+from xpnn.training.data import prepare
+from xpnn.training.step import Objective
+
+# A difference that straddles a kink, such as ReLU's, is wrong. So an entry that fails is tried again with finer steps.
+STEP_SIZES = (1e-5, 1e-6, 1e-7)
+LOSS_ROUNDING = 16 * np.finfo(np.float64).eps
+
+
+def check_gradients(
+    net: Network,
+    loss: str | Loss,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    tolerance: float = 1e-5,
+    entries: int = 32,
+) -> dict[str, float]:
+    """The worst error in each weight's gradient, relative to the gradient's size. Past `tolerance` it raises.
+
+    It works on a float64 copy of the network, in training mode, and tries up to `entries` entries of each weight.
+    """
+    tolerance, entries = checks.number("tolerance", tolerance), checks.integer("entries", entries)
+    twin = Network(net.layers, dtype="float64", compile=False, seed=0)
+    objective = Objective.of(twin.model, as_loss(loss))
+    data = prepare(twin, objective.loss, X.toarray() if checks.is_sparse(X) else X, y, sample_weight)
+    batch = {name: array.T for name, array in data.items()}
+    weights = {name: W.astype(np.float64) for name, W in net.variables.to_numpy().items()}
+    context = Context(training=True, key=np.zeros((1, 1), np.uint32), needs_dX=False)
+
+    def loss_at(W: np.ndarray, index: Any, shift: float) -> float:
+        before = W[index]
+        W[index] = before + shift
+        A, _ = objective.model.forward(np, weights, batch["X"], context)
+        value = float(np.mean(objective.losses(np, A, batch)))
+        W[index] = before
+        return value
+
+    def error_at(name: str, index: Any, size: float) -> float:
+        for step in STEP_SIZES:
+            above, below = loss_at(weights[name], index, step), loss_at(weights[name], index, -step)
+            measured, computed = (above - below) / (2 * step), float(grads[name][index])
+            gap = abs(measured - computed) - LOSS_ROUNDING * max(abs(above), 1.0) / step
+            error = 0.0 if gap <= 0 else gap / max(size, abs(measured))
+            if error <= tolerance:
+                return float(error)
+        raise AssertionError(
+            f"The gradient of {name} is wrong at {tuple(map(int, index))}: backward gives {computed:.6g}, "
+            f"but finite differences give {measured:.6g}."
+        )
+
+    rng, errors = np.random.default_rng(0), {}
+    with np.errstate(over="ignore"):
+        _, grads = objective.gradients(np, weights, batch, context)
+        if missing := weights.keys() - grads.keys() - set(twin.model.statistics()):
+            raise AssertionError(f"backward gives no gradient for {', '.join(sorted(missing))}.")
+        for name, dW in grads.items():
+            chosen = rng.choice(dW.size, min(entries, dW.size), replace=False)
+            size = float(np.max(np.abs(dW)))
+            errors[name] = max(error_at(name, np.unravel_index(entry, dW.shape), size) for entry in chosen)
+    return errors

@@ -1,0 +1,91 @@
+"""One step of training, as pure functions for an engine to run."""
+
+from dataclasses import dataclass
+
+from xpnn.backend import Array, Arrays, Namespace
+from xpnn.engines.protocol import Groups
+from xpnn.nn.context import Context, step_key
+from xpnn.nn.losses import Loss
+from xpnn.nn.optimizers import Optimizer
+from xpnn.nn.sequential import Sequential
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What training minimizes: the mean over a batch of each example's loss, times its weight if it has one.
+
+    A batch holds "X" and "y", and perhaps "weight".
+    """
+
+    model: Sequential
+    loss: Loss
+
+    @classmethod
+    def of(cls, model: Sequential, loss: Loss) -> "Objective":
+        """The objective of a whole network. A cross-entropy takes over its final softmax or sigmoid."""
+        logits, activation = model.split_activation()
+        return cls(logits if loss.absorbs(activation) else model, loss)
+
+    def losses(self, xp: Namespace, A: Array, batch: Arrays) -> Array:
+        """Each example's loss, as a row."""
+        losses = self.loss.forward(xp, A, batch["y"])
+        if losses.ndim != 2 or losses.shape[0] != 1:
+            raise ValueError(
+                f"{type(self.loss).__name__}.forward must give a row with a loss per example. "
+                "Sum over the outputs with axis=0, keepdims=True."
+            )
+        return losses * batch["weight"] if "weight" in batch else losses
+
+    def gradients(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context) -> tuple[Array, Arrays]:
+        """Forward and backward: each example's loss, and the gradient of their mean for every weight that learns."""
+        A, saved = self.model.forward(xp, weights, batch["X"], context)
+        dA = self.loss.backward(xp, A, batch["y"]) / A.shape[1]
+        if "weight" in batch:
+            dA = dA * batch["weight"]
+        _, grads = self.model.backward(xp, weights, saved, dA, context)
+        for name, dW in grads.items():
+            if dW.shape != weights[name].shape:
+                raise ValueError(f"The gradient of {name} has the shape {dW.shape}, not {weights[name].shape}.")
+        return self.losses(xp, A, batch), grads
+
+
+def training_context(xp: Namespace, state: Groups) -> Context:
+    """The context of the step that `state` is about to take."""
+    key = step_key(xp, state["random"]["seed"], state["optimizer"]["step"])
+    return Context(training=True, key=key, needs_dX=False)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Find the gradients, and let the optimizer apply them."""
+
+    objective: Objective
+    optimizer: Optimizer
+
+    def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
+        context = training_context(xp, state)
+        losses, grads = self.objective.gradients(xp, state["weights"], batch, context)
+        weights, memory = self.optimizer.apply(xp, state["weights"], grads, state["optimizer"])
+        return {"weights": weights | context.statistics, "optimizer": memory}, {"loss": losses}
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """Find the gradients that the next step would apply, and store them in a group of their own."""
+
+    objective: Objective
+
+    def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
+        losses, grads = self.objective.gradients(xp, state["weights"], batch, training_context(xp, state))
+        return {"gradients": grads}, {"loss": losses}
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Each example's loss, with the network as it predicts."""
+
+    objective: Objective
+
+    def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
+        A, _ = self.objective.model.forward(xp, state["weights"], batch["X"], Context())
+        return {}, {"loss": self.objective.losses(xp, A, batch)}
