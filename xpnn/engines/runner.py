@@ -1,6 +1,7 @@
 """Chooses the engine that runs a function, and keeps it for as long as it is right."""
 
 import dataclasses
+import functools
 import importlib.util
 import math
 import warnings
@@ -12,6 +13,8 @@ import numpy as np
 from xpnn.backend import Arrays, Backend
 from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
+from xpnn.compiler.graph import Graph
+from xpnn.compiler.trace import trace, trace_twice
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.protocol import Engine, Function, Result, State
 
@@ -50,8 +53,8 @@ class Runner:
     def _bind(self, function: Function) -> None:
         self.function = function
         self._is_fixed = is_fixed(function)
-        self._eager = EagerEngine(function, self.state, self.options.backend)
-        self._engines: dict[Any, Engine] = {}
+        self.eager = EagerEngine(function, self.state, self.options.backend)
+        self._compiled: dict[Any, tuple[Graph, Engine]] = {}
 
     def use(self, function: Function) -> None:
         """Run `function` from now on. Code is compiled again only if its graph differs in more than its numbers."""
@@ -73,14 +76,11 @@ class Runner:
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         capacity = batch_capacity(min(batch_size, examples))
         key = (capacity, *[(name, array.shape[1], array.dtype, is_sparse(array)) for name, array in data.items()])
-        engine = self._engines.get(key)
-        if engine is None and self._wants_compiled(data, examples, batch_size, expected):
-            engine = self._compile(data, capacity)
-            # A user's own piece may have changed since the last run, and only tracing it again can tell.
-            if engine is not None and self._is_fixed:
-                self._engines[key] = engine
-        self.compiled = engine is not None
-        return engine or self._eager
+        # A user's own piece may have changed since the last run, and only tracing it again can tell.
+        self.compiled = (self._is_fixed and key in self._compiled) or (
+            self._wants_compiled(data, examples, batch_size, expected) and self._compile(key, data, capacity)
+        )
+        return self._compiled[key][1] if self.compiled else self.eager
 
     def _wants_compiled(self, data: Arrays, examples: int, batch_size: int, expected: bool) -> bool:
         if self.options.compile is True or self.options.precision != "full":
@@ -103,33 +103,39 @@ class Runner:
         per_example = EAGER_SECONDS_PER_ELEMENT * sum(rows for rows, _ in shapes)
         return float(math.ceil(examples / batch_size) * per_step + examples * per_example)
 
-    def _compile(self, data: Arrays, capacity: int) -> Engine | None:
+    def _compile(self, key: Any, data: Arrays, capacity: int) -> bool:
         try:
-            return compile_engine(self.function, self.state, data, capacity, self.options)
+            graph = (trace if self._is_fixed else trace_twice)(self.function, self.state, data)
+            if key not in self._compiled or not graph.same_as(self._compiled[key][0]):
+                self._compiled[key] = graph, self._compiled_engine(graph, capacity)
         except CompileError as error:
             if self.options.compile is True or self.options.precision != "full":
                 raise
             self._gave_up = True
             warnings.warn(f"Running eagerly, which is slower. {error}", RuntimeWarning, stacklevel=2)
-            return None
+        return not self._gave_up
+
+    def _compiled_engine(self, graph: Graph, capacity: int) -> Engine:
+        backend, precision = self.options.backend, self.options.precision
+        if not _has_compiler(backend):
+            needs = "llvmlite, which is not installed" if backend.name == "numpy" else "NumPy or CuPy as the back end"
+            raise CompileError(f'Compiling needs {needs}. Pass compile=False or "auto".')
+        if backend.name == "cupy":
+            from xpnn.engines.cuda.engine import CudaEngine
+
+            return CudaEngine(graph, self.state, capacity, precision)
+        from xpnn.engines.cpu.engine import CpuEngine
+
+        return CpuEngine(graph, self.state, capacity, precision)
 
 
-def compile_engine(function: Function, state: State, data: Arrays, capacity: int, options: Options) -> Engine:
-    """A compiled engine for batches of up to `capacity` examples like those of `data`."""
-    if not _has_compiler(options.backend):
-        needs = "llvmlite, which is not installed" if options.backend.name == "numpy" else "NumPy or CuPy as back end"
-        raise CompileError(f'Compiling needs {needs}. Pass compile=False or "auto".')
-    if options.backend.name == "cupy":
-        from xpnn.engines.cuda.engine import CudaEngine
-
-        return CudaEngine(function, state, data, capacity, options.backend, options.precision)
-    from xpnn.engines.cpu.engine import CpuEngine
-
-    return CpuEngine(function, state, data, capacity, options.precision)
+@functools.cache
+def _has_llvmlite() -> bool:
+    return importlib.util.find_spec("llvmlite") is not None
 
 
 def _has_compiler(backend: Backend) -> bool:
-    return backend.name == "cupy" or (backend.name == "numpy" and importlib.util.find_spec("llvmlite") is not None)
+    return backend.name == "cupy" or (backend.name == "numpy" and _has_llvmlite())
 
 
 def batch_capacity(batch_size: int) -> int:
@@ -143,5 +149,7 @@ def is_fixed(piece: object) -> bool:
         return all(map(is_fixed, piece))
     if dataclasses.is_dataclass(piece) and type(piece).__module__.startswith("xpnn."):
         frozen = piece.__dataclass_params__.frozen  # type: ignore[union-attr]
-        return frozen and all(is_fixed(getattr(piece, field.name)) for field in dataclasses.fields(piece))
+        return frozen and all(
+            is_fixed(getattr(piece, field.name)) for field in dataclasses.fields(piece) if field.compare
+        )
     return piece is None or isinstance(piece, str | int | float)

@@ -26,8 +26,11 @@ def aligned(size: int) -> int:
 
 
 def allocate(xp: Any, sizes: list[int]) -> tuple[list[Array], list[Array]]:
-    """Zeroed and aligned byte buffers of the given sizes, and the blocks of memory that they are cut from."""
-    starts = np.cumsum([0, *map(aligned, sizes)]).tolist()
+    """Zeroed and aligned byte buffers of the given sizes, and the blocks of memory that they are cut from.
+
+    A vector that starts inside a buffer can be read whole: one more follows each.
+    """
+    starts = np.cumsum([0, *(aligned(size) + ALIGNMENT for size in sizes)]).tolist()
     block = xp.zeros(starts[-1] + ALIGNMENT, dtype=xp.uint8)
     skip = -block.ctypes.data % ALIGNMENT if xp is np else 0  # CUDA's memory is aligned as it comes
     block = block[skip : skip + starts[-1]]

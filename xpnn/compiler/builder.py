@@ -1,0 +1,188 @@
+"""Makes nodes. It simplifies as it goes, and never makes the same node twice."""
+
+from typing import Any
+
+import numpy as np
+
+from xpnn.compiler import CompileError
+from xpnn.compiler.graph import BATCH, COMPARISONS, DTYPES, SCALAR, Columns, Graph, Node, Shape
+
+# About 400 dense layers under Adam. Compiling takes time in proportion, and some 10 s at this size.
+MAX_NODES = 20_000
+TWO_BATCH_AXES = "it makes a matrix with a row per example, and compiled code keeps examples in columns"
+
+
+def refuse(reason: str) -> CompileError:
+    """The error for math that cannot be traced."""
+    return CompileError(f"The math cannot be compiled: {reason}.")
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The shape that some shapes broadcast to."""
+    rows, columns = ({shape[axis] for shape in shapes} - {1} or {1} for axis in (0, 1))
+    if len(rows) > 1 or len(columns) > 1:
+        if BATCH in columns:
+            raise refuse(f"it pairs the examples with a fixed number of columns, in the shapes {shapes}")
+        raise ValueError(f"The shapes {shapes} do not broadcast together.")
+    return int(rows.pop()), columns.pop()  # type: ignore[return-value]
+
+
+class Builder:
+    """The nodes of one trace, in the order that they were made."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Any, Node] = {}
+
+    def node(self, op: str, args: tuple[Node, ...], shape: Shape, dtype: str, attr: Any = None) -> Node:
+        key = (op, args, shape, dtype, attr)
+        if (node := self._nodes.get(key)) is not None:
+            return node
+        if dtype not in DTYPES:
+            raise refuse(f"it uses the dtype {dtype}")
+        if 0 in shape:
+            raise refuse("it makes an empty array")
+        if op != "matmul" and any(arg.op == "sparse" for arg in args):
+            raise refuse(f"it applies {op} to sparse data, which can only stand on the right of @")
+        if len(self._nodes) >= MAX_NODES:
+            raise refuse(f"it has more than {MAX_NODES:,} operations")
+        node = self._nodes[key] = Node(*key)
+        return node
+
+    def constant(self, value: np.ndarray) -> Node:
+        """Until `finish` numbers them, constants hold their own bytes."""
+        return self.node("constant", (), (value.shape[0], value.shape[1]), value.dtype.name, value.tobytes())
+
+    def number(self, value: float, dtype: str) -> Node:
+        """Integers are part of the math, and are compiled in. Floats are settings, and can change at no cost."""
+        if isinstance(value, float) and dtype.startswith("float"):
+            with np.errstate(over="ignore"):
+                return self.constant(np.full(SCALAR, value, dtype))
+        return self.node("literal", (), SCALAR, dtype, np.array(value, dtype).item())
+
+    def elementwise(self, op: str, *args: Node) -> Node:
+        shape = broadcast(*(arg.shape for arg in args))
+        if op == "divide" and args[1].shape != shape and args[1].op not in ("constant", "literal"):
+            # One slow division for each column, or each row, in place of one for each element.
+            reciprocal = self.elementwise("divide", self.number(1, args[1].dtype), args[1])
+            return self.elementwise("multiply", args[0], reciprocal)
+        if op in ("maximum", "minimum") and args[1].op == "constant" and np.isnan(_value(args[1])).any():
+            raise refuse(f"it takes the {op} of an array and NaN")  # engines count on this to keep NaN cheaply
+        return self.node(op, args, shape, "bool" if op in COMPARISONS else args[-1].dtype)
+
+    def cast(self, x: Node, dtype: str) -> Node:
+        return x if x.dtype == dtype else self.node("cast", (x,), x.shape, dtype)
+
+    def expand(self, x: Node, shape: Shape) -> Node:
+        if broadcast(x.shape, shape) != shape:
+            raise ValueError(f"The shape {x.shape} does not broadcast to {shape}.")
+        return x if x.shape == shape else self.node("copy", (x,), shape, x.dtype)
+
+    def transpose(self, x: Node) -> Node:
+        if x.columns == BATCH:
+            raise refuse(TWO_BATCH_AXES)
+        shape = (x.columns, x.rows)
+        if x.shape == SCALAR:
+            return x
+        if x.op == "transpose":
+            return x.args[0]
+        if x.op == "iota":
+            return self.node("iota", (), shape, x.dtype)
+        if x.op == "constant":
+            return self.constant(_value(x).T)
+        if x.op == "copy":
+            return self.expand(self.transpose(x.args[0]), shape)
+        return self.node("transpose", (x,), shape, x.dtype)
+
+    def reduce(self, op: str, x: Node, axis: int) -> Node:
+        if x.shape[axis] == 1:
+            return x
+        return self.node("reduce", (x,), (1, x.columns) if axis == 0 else (x.rows, 1), x.dtype, (op, axis))
+
+    def matmul(self, left: Node, right: Node, flip_left: bool, flip_right: bool) -> Node:
+        """The product, where a flipped operand is transposed first."""
+        rows, inner = left.shape[::-1] if flip_left else left.shape
+        right_inner, columns = right.shape[::-1] if flip_right else right.shape
+        if inner != right_inner:
+            if BATCH in (inner, right_inner):
+                raise refuse("it multiplies the examples by a matrix of a fixed size")
+            raise ValueError(f"A ({rows}, {inner}) matrix cannot multiply a ({right_inner}, {columns}) one.")
+        if rows == BATCH:
+            raise refuse(TWO_BATCH_AXES)
+        if left.op == "sparse" or (right.op == "sparse" and flip_left):
+            raise refuse("sparse data can only stand on the right of @, in W @ X and dZ @ X.mT")
+        if right.op != "sparse" and 1 in (rows, inner):
+            # With a single row or a single term there is no tile to fill, and broadcasting does it better.
+            if inner == 1:
+                column = self.transpose(left) if flip_left else left
+                return self.elementwise("multiply", column, self.transpose(right) if flip_right else right)
+            weights = left if flip_left != flip_right else self.transpose(left)
+            sums = self.reduce("add", self.elementwise("multiply", right, weights), int(flip_right))
+            return self.transpose(sums) if flip_right else sums
+        return self.node("matmul", (left, right), (rows, columns), left.dtype, (flip_left, flip_right))
+
+    def slice(self, x: Node, start: int, stop: int) -> Node:
+        if stop - start == x.rows:
+            return x
+        if x.op == "slice":
+            return self.slice(x.args[0], x.attr + start, x.attr + stop)
+        return self.node("slice", (x,), (stop - start, x.columns), x.dtype, start)
+
+    def take_rows(self, x: Node, index: Node) -> Node:
+        _, columns = broadcast((1, x.columns), index.shape)
+        return self.node("take_rows", (x, self._index(index, x.rows)), (index.rows, columns), x.dtype)
+
+    def take_columns(self, x: Node, index: Node) -> Node:
+        if x.columns == BATCH:
+            raise refuse("it picks examples out of the batch")
+        return self.node("take_columns", (x, self._index(index, x.columns)), (x.rows, index.columns), x.dtype)
+
+    def scatter(self, values: Node, index: Node, columns: Columns) -> Node:
+        if columns == BATCH or index.shape != (1, values.columns):
+            raise refuse("scatter_add needs an index for each column of its values, and a fixed number of columns")
+        return self.node("scatter", (values, self._index(index, columns)), (values.rows, columns), values.dtype)
+
+    def _index(self, index: Node, size: int) -> Node:
+        """An int32 index, where a negative one counts from the end as it does in NumPy."""
+        if np.dtype(index.dtype).kind not in "iu":
+            raise refuse(f"it indexes with an array of {index.dtype}")
+        index = self.cast(index, "int32")
+        is_negative = self.elementwise("less", index, self.number(0, "int32"))
+        return self.elementwise("where", is_negative, self.elementwise("add", index, self.number(size, "int32")), index)
+
+    def concat(self, pieces: list[Node]) -> Node:
+        if len({piece.columns for piece in pieces}) > 1:
+            raise ValueError(f"The shapes {[piece.shape for piece in pieces]} cannot be stacked.")
+        shape = (sum(piece.rows for piece in pieces), pieces[0].columns)
+        return pieces[0] if len(pieces) == 1 else self.node("concat", tuple(pieces), shape, pieces[0].dtype)
+
+    def finish(self, updates: dict[Node, Node], outputs: dict[str, Node]) -> Graph:
+        """The graph of what the updates and outputs need."""
+        needed = {*updates, *updates.values(), *outputs.values()}
+        for node in reversed(self._nodes.values()):
+            if node in needed:
+                needed.update(node.args)
+
+        nodes: list[Node] = []
+        constants: list[np.ndarray] = []
+        final: dict[Node, Node] = {}
+
+        def use(node: Node) -> Node:
+            # Each use of a number gets its own constant. Otherwise two settings that happen to be equal, such as a
+            # learning rate and a slope, would make a different graph.
+            if node.op == "constant" and (node.shape == SCALAR or node not in final):
+                final[node] = Node("constant", (), node.shape, node.dtype, len(constants))
+                constants.append(_value(node))
+                nodes.append(final[node])
+            return final[node]
+
+        for node in self._nodes.values():
+            if node in needed and node.op != "constant":
+                final[node] = Node(node.op, tuple(map(use, node.args)), node.shape, node.dtype, node.attr)
+                nodes.append(final[node])
+        new_values = {use(old): use(new) for old, new in updates.items()}
+        results = {name: use(node) for name, node in outputs.items()}
+        return Graph(tuple(nodes), new_values, results, tuple(constants))
+
+
+def _value(constant: Node) -> np.ndarray:
+    return np.frombuffer(constant.attr, constant.dtype).reshape(constant.rows, -1)

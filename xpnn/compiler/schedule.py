@@ -1,0 +1,221 @@
+"""From a graph to kernels in phases, for any number of workers.
+
+The one rule: workers own columns, and reading what another worker wrote needs a barrier first. A phase is the work
+between two barriers, and one more barrier ends the step. Who computes an element never changes how it is computed,
+so the result is the same for any number of workers.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+
+from xpnn.compiler.graph import ELEMENTWISE, LEAVES, LOOKUPS, LOOPS, Graph, Node
+
+MAX_INLINE_DEPTH = 24  # bounds the recursion of whoever emits an expression
+
+
+class Split(Enum):
+    """How workers divide a kernel."""
+
+    COLUMNS = "each takes its own columns"
+    ROWS = "there is one column, and each takes some of its rows"
+    PRIVATE = "there is one column, and each computes all of it for itself, which spares a barrier"
+
+
+class Reach(IntEnum):
+    """How much of an operand goes into one element of a result."""
+
+    ELEMENT = 0
+    COLUMN = 1
+    ANY = 2
+
+
+@dataclass(eq=False)
+class Kernel:
+    """One loop over nodes of one shape. Only the first can be one of `LOOPS` or "data"."""
+
+    phase: int
+    split: Split
+    nodes: list[Node] = field(default_factory=list)
+    reads: dict[Node, Reach] = field(default_factory=dict)
+    """What it reads of leaves and of other kernels' nodes."""
+    stores: dict[Node, Node] = field(default_factory=dict)
+    """The nodes that it writes to memory, and where: to a "state" node, or to a buffer that is the node's own."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Kernels in the order that each worker runs them. A node that no kernel holds is computed where it is used."""
+
+    phases: list[list[Kernel]]
+    homes: dict[Node, Kernel]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for phase in self.phases for kernel in phase]
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{k.phase} {k.split.name:8}{k.nodes[0].shape!s:12} {' '.join(node.op for node in k.nodes)} -> "
+            + " ".join(place.attr[1] if place.op == "state" else "tmp" for place in k.stores.values())
+            for k in self.kernels
+        )
+
+
+def schedule(graph: Graph) -> Schedule:
+    """Group the nodes into kernels, put each in the earliest phase that it can run in, and say where results go."""
+    users: dict[Node, dict[Node, None]] = defaultdict(dict)
+    for node in graph.nodes:
+        for arg in node.args:
+            users[arg][node] = None
+    results = {*graph.updates.values(), *graph.outputs.values()}
+    inlined, private = _inlined(graph, users, results), _private(graph, users)
+
+    kernels: dict[Kernel, int] = {}  # and the order in which they were opened
+    homes: dict[Node, Kernel] = {}
+    reads: dict[Node, dict[Node, Reach]] = {}
+    for node in _inputs_first(graph):
+        reads[node] = {}
+        for position, arg in enumerate(node.args):
+            _merge(reads[node], reads[arg] if arg in inlined else {arg: Reach.ELEMENT}, _reach(node, position))
+        if node in inlined or (node.op in LEAVES and node.op != "data" and node not in graph.outputs.values()):
+            continue
+        split = Split.COLUMNS if node.columns != 1 else Split.PRIVATE if node in private else Split.ROWS
+        phase = _earliest_phase(split, reads[node], homes)
+        sources = [homes[arg] for arg in reads[node] if arg in homes]
+        # It can run no earlier than its latest source. That kernel, or the newest, may have room for it.
+        candidates = [max(sources, key=lambda k: (k.phase, kernels[k])), next(reversed(kernels))] if sources else []
+        fitting = (k for k in candidates if (k.phase, k.split) == (phase, split) and _can_join(node, reads[node], k))
+        if (kernel := next(fitting, None)) is None:
+            kernel = Kernel(phase, split)
+            kernels[kernel] = len(kernels)
+        _merge(kernel.reads, {arg: reach for arg, reach in reads[node].items() if homes.get(arg) is not kernel})
+        kernel.nodes.append(node)
+        homes[node] = kernel
+
+    ordered = sorted(kernels, key=lambda kernel: kernel.phase)
+    _place_results(graph, ordered, homes)
+    phases: list[list[Kernel]] = [[] for _ in range(1 + max((kernel.phase for kernel in ordered), default=0))]
+    for kernel in ordered:
+        phases[kernel.phase].append(kernel)
+    return Schedule(phases, homes)
+
+
+def _reach(node: Node, position: int) -> Reach:
+    arg = node.args[position]
+    whole = position == 0 and node.op in ("matmul", "take_columns", "transpose")
+    if whole or node.op == "scatter" or (node.op == "matmul" and node.attr[1]) or arg.columns != node.columns:
+        return Reach.ANY
+    if node.op in ELEMENTWISE and arg.shape == node.shape:
+        return Reach.ELEMENT
+    return Reach.ANY if node.columns == 1 else Reach.COLUMN  # a lone column may be split by rows
+
+
+def _merge(reads: dict[Node, Reach], more: dict[Node, Reach], at_least: Reach = Reach.ELEMENT) -> None:
+    for node, reach in more.items():
+        reads[node] = max(reach, at_least, reads.get(node, Reach.ELEMENT))
+
+
+def _inlined(graph: Graph, users: dict[Node, dict[Node, None]], results: set[Node]) -> set[Node]:
+    """The nodes that need no memory, because their one user can compute each element as it needs it."""
+    depth: dict[Node, int] = {}
+    for node in graph.nodes:
+        if (node.op not in ELEMENTWISE and node.op not in LOOKUPS) or node in results or len(users[node]) != 1:
+            continue
+        (user,) = users[node]
+        fits = (user.op in ELEMENTWISE and user.shape == node.shape) or user.op in ("reduce", "concat")
+        level = 1 + max(depth.get(arg, 0) for arg in node.args)
+        if fits and level <= MAX_INLINE_DEPTH:
+            depth[node] = level
+    return set(depth)
+
+
+def _private(graph: Graph, users: dict[Node, dict[Node, None]]) -> set[Node]:
+    """The one-column nodes that every worker needs whole. The others lead straight to one-column state."""
+    private: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if node.columns == 1 and (
+            node.op in ("matmul", "scatter", "concat")
+            or any(user in private or user.shape != node.shape or user.op not in ELEMENTWISE for user in users[node])
+        ):
+            private.add(node)
+    return private
+
+
+def _inputs_first(graph: Graph) -> list[Node]:
+    """The nodes, with those that wait for no product or sum in front, where they cannot split an epilogue."""
+    early: dict[Node, None] = {}
+    for node in graph.nodes:
+        if node.op not in LOOPS and all(arg in early for arg in node.args):
+            early[node] = None
+    return [*early, *(node for node in graph.nodes if node not in early)]
+
+
+def _is_own(split: Split, reach: Reach, other: Split) -> bool:
+    """Whether a worker that reads this far touches only what it is also responsible for in the other kernel."""
+    return split == other and reach < Reach.ANY and split != Split.PRIVATE
+
+
+def _earliest_phase(split: Split, reads: dict[Node, Reach], homes: dict[Node, Kernel]) -> int:
+    sources = ((homes[node], reach) for node, reach in reads.items() if node in homes)
+    return max((k.phase + (k.split != Split.PRIVATE and not _is_own(split, r, k.split)) for k, r in sources), default=0)
+
+
+def _can_join(node: Node, reads: dict[Node, Reach], kernel: Kernel) -> bool:
+    """Elementwise work joins a loop of its own shape: another elementwise one, or the tiles of a dense product."""
+    first = kernel.nodes[0]
+    is_dense_product = first.op == "matmul" and first.args[1].op != "sparse"
+    return (
+        node.op in ELEMENTWISE
+        and node.shape == first.shape
+        and (is_dense_product or first.op in ELEMENTWISE or first.op in LOOKUPS)
+        and all(reads.get(own, Reach.ELEMENT) == Reach.ELEMENT for own in kernel.nodes)
+    )
+
+
+def _place_results(graph: Graph, kernels: list[Kernel], homes: dict[Node, Kernel]) -> None:
+    """Decide what each kernel stores. State is overwritten in place where that is safe, and else by a later copy."""
+    position = {kernel: index for index, kernel in enumerate(kernels)}
+    readers: dict[Node, list[Kernel]] = defaultdict(list)
+    for kernel in kernels:
+        for node in kernel.reads:
+            readers[node].append(kernel)
+
+    def may_overwrite(old: Node, writer: Kernel) -> bool:
+        return all(
+            reader.phase < writer.phase
+            or (reader is writer and reader.reads[old] == Reach.ELEMENT)
+            or (
+                reader.phase == writer.phase
+                and position[reader] < position[writer]
+                and _is_own(reader.split, reader.reads[old], writer.split)
+            )
+            for reader in readers[old]
+        )
+
+    def add_copy(source: Node, phase: int, place: Node | None = None) -> Node:
+        copy = Node("copy", (source,), source.shape, source.dtype)
+        split = Split.COLUMNS if source.columns != 1 else Split.ROWS
+        reads = {source: Reach.ELEMENT}
+        kernel = homes[copy] = Kernel(max(phase, _earliest_phase(split, reads, homes)), split, [copy], reads)
+        position[kernel] = len(position)
+        if place is not None and not may_overwrite(place, kernel):
+            kernel.phase += 1
+        kernel.stores[copy] = place or copy
+        kernels.append(kernel)
+        readers[source].append(kernel)
+        return copy
+
+    # State that becomes other state is saved first, since it may be overwritten itself.
+    updates = {old: add_copy(new, 0) if new.op == "state" else new for old, new in graph.updates.items()}
+    last_phase = max((kernel.phase for kernel in kernels), default=0)
+    places: dict[Node, Node] = {}
+    for old, new in updates.items():
+        home = homes.get(new)
+        if home and home.split != Split.PRIVATE and new not in places and may_overwrite(old, home):
+            places[new] = old
+        else:
+            add_copy(new, last_phase, old)
+    for node, home in homes.items():
+        if node in places or readers[node] or node in graph.outputs.values() or node.op in LOOPS.keys() - {"matmul"}:
+            home.stores[node] = places.get(node) or home.stores.get(node, node)

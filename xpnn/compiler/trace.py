@@ -1,0 +1,56 @@
+"""Calls a pure function with recording arrays, which yields its graph."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from xpnn.backend import Array
+from xpnn.checks import is_sparse
+from xpnn.compiler.builder import refuse
+from xpnn.compiler.graph import BATCH, Graph, Node
+from xpnn.compiler.namespace import TracingNamespace
+from xpnn.compiler.tracer import Tracer
+
+
+def trace(function: Callable[..., Any], state: Mapping[str, Mapping[str, Array]], data: Mapping[str, Array]) -> Graph:
+    """The graph of `function(xp, state, batch) -> (updates, outputs)`.
+
+    Only shapes and dtypes are read. `data` has a row per example, and the batch will have a column for each.
+    """
+    xp = TracingNamespace()
+    node = xp.builder.node
+    variables = {
+        group: {name: node("state", (), tuple(a.shape), a.dtype.name, (group, name)) for name, a in arrays.items()}
+        for group, arrays in state.items()
+    }
+    batch = {
+        name: Tracer(xp, node("sparse" if is_sparse(a) else "data", (), (a.shape[1], BATCH), a.dtype.name, name))
+        for name, a in data.items()
+    }
+    tracers = {group: {name: Tracer(xp, leaf) for name, leaf in leaves.items()} for group, leaves in variables.items()}
+    try:
+        changed, results = function(xp, tracers, batch)
+    except (AttributeError, TypeError) as error:  # what NumPy's arrays can do beyond the standard
+        raise refuse(str(error)) from error
+
+    updates: dict[Node, Node] = {}
+    for group, arrays in changed.items():
+        for name, value in arrays.items():
+            old = variables[group][name]
+            new = xp.builder.expand(xp.astype(value, old.dtype).laid(), old.shape)
+            if new is not old:
+                updates[old] = new
+    outputs = {name: xp.asarray(value).laid() for name, value in results.items()}
+    for name, output in outputs.items():
+        if output.columns != BATCH or output.op == "sparse":
+            raise refuse(f"its output {name} is not a dense matrix with a column per example")
+    return xp.builder.finish(updates, outputs)
+
+
+def trace_twice(
+    function: Callable[..., Any], state: Mapping[str, Mapping[str, Array]], data: Mapping[str, Array]
+) -> Graph:
+    """`trace`, for a function that may not be pure. What changes from call to call must not be frozen into a graph."""
+    graph = trace(function, state, data)
+    if not graph.same_as(trace(function, state, data)):
+        raise refuse("it differs from call to call. For random numbers, use context.uniform")
+    return graph
