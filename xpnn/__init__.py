@@ -3,13 +3,18 @@
 from xpnn import datasets
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
+from xpnn.loading import load
 from xpnn.network import MLP, Network
-from xpnn.nn import activations, initializers, losses
+from xpnn.nn import activations, initializers, losses, schedules
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
-from xpnn.nn.layers import Dense, Layer
+from xpnn.nn.embedding import Embedding
+from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
-from xpnn.nn.optimizers import SGD, Adam, Optimizer
+from xpnn.nn.normalization import BatchNorm, LayerNorm
+from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOptimizer
+from xpnn.nn.sequential import Residual, Sequential
+from xpnn.storage import FileFormatError
 from xpnn.training.gradient_check import check_gradients
 from xpnn.training.learner import DivergenceError
 from xpnn.training.trainer import Trainer
@@ -17,21 +22,34 @@ from xpnn.training.trainer import Trainer
 __all__ = [
     "MLP",
     "SGD",
+    "Activation",
     "ActivationFunction",
     "Adam",
+    "AdamW",
+    "BatchNorm",
     "CompileError",
     "Context",
     "Dense",
     "DivergenceError",
+    "Dropout",
+    "Embedding",
+    "FileFormatError",
     "Layer",
+    "LayerNorm",
     "Loss",
     "Network",
     "Optimizer",
+    "RMSprop",
+    "Residual",
+    "Sequential",
+    "StandardOptimizer",
     "Trainer",
     "activations",
     "check_gradients",
     "datasets",
     "initializers",
+    "load",
     "losses",
     "scatter_add",
+    "schedules",
 ]

@@ -8,21 +8,27 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from xpnn import checks
+from xpnn import checks, storage
 from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, to_numpy
 from xpnn.engines.protocol import Function
 from xpnn.engines.runner import Options, Runner
 from xpnn.engines.variables import Variables
 from xpnn.nn.activations import ActivationFunction
-from xpnn.nn.context import Context
-from xpnn.nn.inference import Activations, Predict
+from xpnn.nn.assembly import checked_start, layer_widths, require_memory, starting_weights
+from xpnn.nn.description import describe
+from xpnn.nn.inference import Activations, Jacobian, Predict
 from xpnn.nn.initializers import Initializer
-from xpnn.nn.layers import Dense, Layer
-from xpnn.nn.sequential import Sequential, grouped
+from xpnn.nn.layers import Dense, Dropout, Layer
+from xpnn.nn.losses import Loss
+from xpnn.nn.scaling import Scaling
+from xpnn.nn.sequential import Sequential
+from xpnn.nn.summary import summary
 
 # How many activations a batch may hold when only outputs are wanted. A CPU wants them in its cache, a GPU wants many.
 ACTIVATIONS_PER_BATCH = {"cupy": 1 << 25}
 ACTIVATIONS_PER_CPU_BATCH = 1 << 17
+# The Jacobian repeats each example for each output, and this many numbers at a time.
+REPEATED_INPUTS = 1 << 22
 
 
 class Network:
@@ -43,14 +49,19 @@ class Network:
         precision: str = "full",
         compile: bool | Literal["auto"] = "auto",
         seed: int | None = None,
+        _weights: Arrays | None = None,
     ) -> None:
-        self.model = Sequential(_checked_layers(layers))
+        self.model = Sequential(layers)
         self.dtype = _checked_dtype(dtype)
         self.seed = None if seed is None else checks.integer("seed", seed, at_least=0)
         options = _checked_options(choose_backend(backend, device), compile, precision, self.dtype)
-        start = self.model.initialize(np.random.default_rng(self.seed))
-        weights = {name: _checked_start(name, value, self.dtype) for name, value in start.items()}
-        self.widths = _widths(self.model, weights, self.dtype)
+        if _weights is None:
+            weights = starting_weights(self.model, self.seed, self.dtype)
+        else:
+            weights = {name: checked_start(name, W, self.dtype) for name, W in _weights.items()}
+        self.scaling = Scaling()
+        """The units that `standardize` found."""
+        self.widths = layer_widths(self.model, weights, self.dtype)
         """The number of inputs, and then of each layer's outputs."""
         self.edits = 0
         """Counts changes to the weights, so that a trainer can tell whether they were all its own."""
@@ -70,6 +81,14 @@ class Network:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
+        # The network's trainers share its options, which must suit a machine that may have no GPU.
+        checks.settle(self.options, precision=_precision_on(self.options.backend, self.options.precision))
+
+    def __repr__(self) -> str:
+        scaled = " and ".join(side for side, units in vars(self.scaling).items() if units is not None)
+        title = f"{type(self).__name__} of {self.widths[0]} inputs, {self.dtype} on {self.backend}"
+        title += f", with standardized {scaled}" if scaled else ""
+        return f"{title}\n{summary(self.model, dict(self.variables), self.widths)}"
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -85,20 +104,39 @@ class Network:
         rows = self.check_inputs("X", X, finite=False)
         if checks.is_sparse(rows):
             checks.finite("X", rows)
-            return like(X, self._infer("predict sparse", Predict(self.model), rows)["A"])
-        return like(X, self._infer("predict", Predict(self.model, flags_bad_inputs=True), rows)["A"])
+            A = self._infer("predict sparse", Predict(self.model), {"X": rows})["A"]
+        else:
+            A = self._infer("predict", Predict(self.model, flags_bad_inputs=True), {"X": rows})["A"]
+        with self.options.backend.active():
+            return like(X, self.scaling.restore(A))
 
     def activations(self, X: Any) -> list[Array]:
-        """Every layer's output."""
-        outputs = self._infer("activations", Activations(self.model), self.check_inputs("X", X))
+        """Every layer's output. Where the targets are standardized, so is the last."""
+        outputs = self._infer("activations", Activations(self.model), {"X": self.check_inputs("X", X)})
         return [like(X, A) for A in outputs.values()]
 
-    def _infer(self, task: str, function: Function, X: Array) -> Arrays:
+    def jacobian(self, X: Any) -> Array:
+        """The exact derivatives of `predict`, in the shape (examples, outputs, inputs)."""
+        rows, backend = self.check_inputs("X", X), self.options.backend
+        (examples, inputs), outputs = rows.shape, self.widths[-1]
+        require_memory("The Jacobian of this many rows", examples * outputs * inputs * np.dtype(self.dtype).itemsize)
+        with backend.active():
+            J = backend.xp.empty(
+                (examples * outputs, inputs), dtype=getattr(backend.xp, self.dtype), device=backend.device
+            )
+            step = max(1, REPEATED_INPUTS // inputs)
+            for start in range(0, J.shape[0], step):
+                pairs = np.arange(start, min(start + step, J.shape[0]))
+                dX = self._infer("jacobian", Jacobian(self.model), Jacobian.data(rows, pairs, outputs))["dX"]
+                J[start : start + len(pairs), :] = dX
+            return like(X, self.scaling.restore_jacobian(backend.xp.reshape(J, (examples, outputs, inputs))))
+
+    def _infer(self, task: str, function: Function, data: Arrays) -> Arrays:
         if task not in self._runners:
             self._runners[task] = Runner(function, {"weights": self.variables}, self.options)
-        outputs, finite = self._runners[task].run({"X": X}, self.inference_batch_size)
+        outputs, finite = self._runners[task].run(data, self.inference_batch_size)
         if not finite:
-            checks.finite("X", X)
+            checks.finite("X", data["X"])
             raise FloatingPointError(
                 f"The network's output is not finite for this X: a value overflowed {self.dtype} on the way. "
                 "Scale X as the training data was scaled."
@@ -108,13 +146,34 @@ class Network:
     def check_inputs(self, name: str, X: Any, *, finite: bool = True) -> Array:
         """A user's examples as a matrix that the engines can take, or an error that says why they are not."""
         with self.options.backend.active():
-            X = checks.inputs(name, X, self.options.backend, self.dtype, self.widths[0])
+            X = self.scaling.standardized_inputs(name, X, self.options.backend, self.dtype, self.widths[0])
             if checks.is_sparse(X) and not isinstance(self.layers[0], Dense):
                 raise TypeError(f"{name} is sparse, which needs a Dense first layer. Pass {name}.toarray().")
             if finite:
                 checks.finite(name, X)
             self.model.check_inputs(name, X)
         return X
+
+    def check_targets(self, name: str, y: Array, loss: Loss) -> Array:
+        """Targets from `checks.per_example` as the loss takes them, or an error that says why it cannot."""
+        return loss.check_targets(
+            name, self.scaling.standardized_targets(name, y, loss, self.dtype), self.dtype, self.widths[-1]
+        )
+
+    def standardize(self, X: Any = None, y: Any = None) -> Self:
+        """Learn in units in which each column of X, and of a regression's y, has a mean of 0 and a deviation of 1.
+
+        Call it once, before training, with the training data. From then on `fit`, `predict`, `jacobian` and the files
+        take and give your own units, and only the loss is in the standardized ones.
+        """
+        with self.exclusive():
+            self.scaling = self.scaling.fitted(X, y, self.model, self.widths, self.dtype)
+        return self
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write the layers, weights and scaling to a safetensors file, which `xpnn.load` opens on any machine."""
+        document = {"layers": describe(self.layers), "dtype": self.dtype, "seed": self.seed}
+        storage.write(path, "network", self.variables.to_numpy() | self.scaling.arrays(), document)
 
     def weights(self) -> Arrays:
         """Copies of the weights, on the back end, named by layer index: {"0.W": ..., "0.b": ...}."""
@@ -140,9 +199,8 @@ class Network:
 
     def to(self, backend: str | Namespace, device: Any = None) -> Self:
         """Move the weights to another back end or device. The network's trainers follow it."""
-        options = _checked_options(
-            choose_backend(backend, device), self.options.compile, self.options.precision, self.dtype
-        )
+        target = choose_backend(backend, device)
+        options = Options(target, self.options.compile, _precision_on(target, self.options.precision))
         with self.exclusive():
             self._place(self.variables.to_numpy(), options)
         return self
@@ -160,7 +218,10 @@ class Network:
 
 
 class MLP(Network):
-    """A multilayer perceptron: one `Dense` layer from each of `widths` to the next. It takes a `Network`'s options."""
+    """A multilayer perceptron: one `Dense` layer from each of `widths` to the next. It takes a `Network`'s options.
+
+    With `dropout` above 0, a `Dropout` follows each hidden layer, and counts in the numbering of the layers.
+    """
 
     def __init__(
         self,
@@ -168,24 +229,16 @@ class MLP(Network):
         activation: str | ActivationFunction = "relu",
         output_activation: str | ActivationFunction = "identity",
         *,
+        dropout: float = 0.0,
         init: str | Initializer | None = None,
         **options: Any,
     ) -> None:
         if np.ndim(widths) != 1 or len(widths) < 2:
             raise ValueError(f"widths must list the inputs, any hidden layers and the outputs, but it is {widths!r}.")
         *hidden, last = itertools.pairwise(checks.integer("A width", width) for width in widths)
-        layers = [Dense(inputs, outputs, activation, init=init) for inputs, outputs in hidden]
+        after = [Dropout(dropout)] if checks.number("dropout", dropout, "[0, 1)") else []
+        layers = [layer for shape in hidden for layer in (Dense(*shape, activation, init=init), *after)]
         super().__init__([*layers, Dense(*last, output_activation, init=init)], **options)
-
-
-def _checked_layers(layers: Iterable[Layer]) -> tuple[Layer, ...]:
-    layers = tuple(layers)
-    if not layers:
-        raise ValueError("layers is empty, but a network needs at least one.")
-    for index, layer in enumerate(layers):
-        if not isinstance(layer, Layer):
-            raise TypeError(f"Layer {index} is {layer!r}, which is not a Layer. To pass widths, use xpnn.MLP.")
-    return layers
 
 
 def _checked_dtype(dtype: Any) -> str:
@@ -204,26 +257,5 @@ def _checked_options(backend: Backend, compile: Any, precision: str, dtype: str)
     return Options(backend, compile, precision)
 
 
-def _checked_start(name: str, value: Any, dtype: str) -> np.ndarray:
-    if np.ndim(value) != 2 or np.size(value) == 0:
-        raise ValueError(f"The weight {name} starts with the shape {np.shape(value)}, but each must be a matrix.")
-    array: np.ndarray = checks.cast(np.asarray(value), dtype)
-    checks.finite(f"The starting value of {name}", array)
-    return array
-
-
-def _widths(model: Sequential, weights: Arrays, dtype: str) -> tuple[int, ...]:
-    """Send one example through the layers, which shows their widths and that they fit together."""
-    inputs = model.input_width()
-    if inputs is None:
-        raise ValueError("No layer says how many inputs it takes. Add a Dense layer, or define input_width().")
-    widths, X, own = [inputs], np.zeros((inputs, 1), dtype), grouped(weights)
-    for index, layer in enumerate(model.layers):
-        if layer.input_width() not in (None, len(X)):
-            raise ValueError(f"Layer {index} takes {layer.input_width()} inputs, but {len(X)} reach it.")
-        with np.errstate(all="ignore"):
-            X, _ = layer.forward(np, own.get(str(index), {}), X, Context())
-        if X.ndim != 2 or X.shape[1] != 1:
-            raise ValueError(f"Layer {index} gives the shape {X.shape} for one example, but it must give one column.")
-        widths.append(len(X))
-    return tuple(widths)
+def _precision_on(backend: Backend, precision: str) -> str:
+    return "full" if precision == "tf32" and backend.name != "cupy" else precision

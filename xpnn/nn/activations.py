@@ -1,5 +1,6 @@
 """Activation functions, A = f(Z), each beside its derivative."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -93,6 +94,115 @@ class LeakyReLU(ActivationFunction):
 
 
 @dataclass(frozen=True)
+class ELU(ActivationFunction):
+    """f(z) = z where z is positive, and α (eᶻ − 1) elsewhere."""
+
+    alpha: float = 1.0
+    init = "he"
+
+    def __post_init__(self) -> None:
+        checks.settle(self, alpha=checks.number("alpha", self.alpha))
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return xp.maximum(Z, 0.0) + self.alpha * xp.expm1(xp.minimum(Z, 0.0))
+
+    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
+        return xp.where(A > 0.0, 1.0, A + self.alpha)
+
+
+@dataclass(frozen=True)
+class SELU(ActivationFunction):
+    """f(z) = λ ELU(z), with the λ and α under which a mean of 0 and a variance of 1 pass from layer to layer."""
+
+    init = "lecun"
+    ALPHA = 1.6732632423543772
+    LAMBDA = 1.0507009873554805
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return self.LAMBDA * (xp.maximum(Z, 0.0) + self.ALPHA * xp.expm1(xp.minimum(Z, 0.0)))
+
+    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
+        return xp.where(A > 0.0, self.LAMBDA, A + self.LAMBDA * self.ALPHA)
+
+
+@dataclass(frozen=True)
+class SiLU(ActivationFunction):
+    """f(z) = z σ(z), also called swish."""
+
+    init = "he"
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return Z * Sigmoid().forward(xp, Z)
+
+    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
+        S = Sigmoid().forward(xp, Z)
+        return S + A * (1.0 - S)
+
+
+@dataclass(frozen=True)
+class GELU(ActivationFunction):
+    """f(z) = z · ½ (1 + tanh u), where u = √(2/π) (z + 0.044715 z³). That is z σ(2u), which is quicker."""
+
+    init = "he"
+    LINEAR = 2 * math.sqrt(2 / math.pi)
+    CUBIC = 0.044715 * LINEAR
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return Z * self._gate(xp, Z)
+
+    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
+        S = self._gate(xp, Z)
+        return S + A * (1.0 - S) * (self.LINEAR + 3 * self.CUBIC * (Z * Z))
+
+    def _gate(self, xp: Namespace, Z: Array) -> Array:
+        return Sigmoid().forward(xp, Z * (self.LINEAR + self.CUBIC * (Z * Z)))
+
+
+@dataclass(frozen=True)
+class Softplus(ActivationFunction):
+    """f(z) = log(1 + eᶻ), arranged so that exp never overflows."""
+
+    init = "he"
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return xp.maximum(Z, 0.0) + xp.log1p(xp.exp(-xp.abs(Z)))
+
+    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
+        return Sigmoid().forward(xp, Z)
+
+
+@dataclass(frozen=True)
+class Mish(ActivationFunction):
+    """f(z) = z tanh(softplus z). With N = eᶻ (eᶻ + 2) the tanh is N / (N + 2), which takes a single exp."""
+
+    init = "he"
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        _, T = self._exp_and_tanh(xp, Z)
+        return Z * T
+
+    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
+        E, T = self._exp_and_tanh(xp, Z)
+        return T + Z * (1.0 - T * T) * E / (1.0 + E)
+
+    def _exp_and_tanh(self, xp: Namespace, Z: Array) -> tuple[Array, Array]:
+        E = xp.exp(xp.minimum(Z, 20.0))  # from there on the tanh rounds to 1, and N might overflow
+        N = E * (E + 2.0)
+        return E, N / (N + 2.0)
+
+
+@dataclass(frozen=True)
+class Exp(ActivationFunction):
+    """f(z) = eᶻ, for an output that is a rate."""
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return xp.exp(Z)
+
+    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
+        return A
+
+
+@dataclass(frozen=True)
 class Softmax(ActivationFunction):
     """f(z)ᵢ = exp(zᵢ) / Σⱼ exp(zⱼ), down each column."""
 
@@ -110,6 +220,13 @@ ACTIVATIONS: dict[str, ActivationFunction] = {
     "tanh": Tanh(),
     "relu": ReLU(),
     "leaky_relu": LeakyReLU(),
+    "elu": ELU(),
+    "selu": SELU(),
+    "silu": SiLU(),
+    "gelu": GELU(),
+    "softplus": Softplus(),
+    "mish": Mish(),
+    "exp": Exp(),
     "softmax": Softmax(),
 }
 

@@ -1,7 +1,8 @@
 """What a layer may know about the pass that it is part of, including its random numbers."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from xpnn.backend import Array, Arrays, Namespace
 
@@ -23,7 +24,7 @@ class Context:
 
     def inside(self, name: str, needs_dX: bool = True) -> "Context":
         """The context of the inner layer called `name`."""
-        return Context(self.training, self.key, needs_dX, f"{self.prefix}{name}.", self.statistics)
+        return replace(self, needs_dX=needs_dX, prefix=f"{self.prefix}{name}.")
 
     def update(self, name: str, value: Array) -> None:
         """Replace one of the layer's `statistics` when the step ends."""
@@ -32,6 +33,10 @@ class Context:
     def batch_mean(self, xp: Namespace, X: Array) -> Array:
         """The mean of each row of X over the examples of the batch."""
         return xp.mean(X, axis=1, keepdims=True)
+
+    def batch_size(self, X: Array) -> Any:
+        """How many examples `batch_mean` averages over. Under tracing it allows arithmetic, but no `if`."""
+        return X.shape[1]
 
     def uniform(self, xp: Namespace, like: Array) -> Array:
         """Random numbers in [0, 1), in the shape and dtype of `like`, for use while training.

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from xpnn.backend import Arrays, Namespace
+import numpy as np
+
+from xpnn import checks
+from xpnn.backend import Array, Arrays, Namespace
 from xpnn.nn.context import Context
 from xpnn.nn.sequential import Sequential
 
@@ -32,3 +35,27 @@ class Activations:
     def __call__(self, xp: Namespace, state: dict[str, Arrays], batch: Arrays) -> tuple[dict[str, Arrays], Arrays]:
         _, passes = self.model.forward(xp, state["weights"], batch["X"], Context())
         return {}, {str(index): A for index, (A, _) in enumerate(passes)}
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    """The derivatives of one output for all inputs. The batch has a column for each pair of example and "output"."""
+
+    model: Sequential
+
+    @staticmethod
+    def data(X: Array, pairs: np.ndarray, outputs: int) -> Arrays:
+        """The rows for some pairs, of which number k stands for example k // outputs and output k % outputs."""
+        examples, output = np.divmod(pairs, outputs)
+        if checks.is_sparse(X):
+            rows = X[examples].toarray()
+        else:
+            xp = checks.namespace(X)
+            rows = xp.take(X, xp.asarray(examples, device=X.device), axis=0)
+        return {"X": rows, "output": output.astype(np.int32)[:, None]}
+
+    def __call__(self, xp: Namespace, state: dict[str, Arrays], batch: Arrays) -> tuple[dict[str, Arrays], Arrays]:
+        A, saved = self.model.forward(xp, state["weights"], batch["X"], Context())
+        dA = xp.astype(xp.arange(A.shape[0], dtype=xp.int32, device=A.device)[:, None] == batch["output"], A.dtype)
+        dX, _ = self.model.backward(xp, state["weights"], saved, dA, Context())
+        return {}, {"dX": dX}

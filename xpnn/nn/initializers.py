@@ -31,6 +31,15 @@ class Glorot:
 
 
 @dataclass(frozen=True)
+class LeCun:
+    """Normal with variance 1 / inputs, which SELU needs to keep its outputs standardized."""
+
+    def __call__(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        _, inputs = shape
+        return rng.normal(0.0, math.sqrt(1 / inputs), shape)
+
+
+@dataclass(frozen=True)
 class Normal:
     """Normal with the standard deviation `scale`."""
 
@@ -51,7 +60,13 @@ class Zeros:
         return np.zeros(shape)
 
 
-INITIALIZERS: dict[str, Initializer] = {"he": He(), "glorot": Glorot(), "normal": Normal(), "zeros": Zeros()}
+INITIALIZERS: dict[str, Initializer] = {
+    "he": He(),
+    "glorot": Glorot(),
+    "lecun": LeCun(),
+    "normal": Normal(),
+    "zeros": Zeros(),
+}
 
 
 def as_initializer(init: str | Initializer) -> Initializer:

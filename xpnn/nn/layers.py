@@ -1,7 +1,8 @@
-"""What every layer does, and the dense layer."""
+"""What every layer does, and the layers that most networks are made of."""
 
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+import copy
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,11 +10,18 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.nn.activations import ActivationFunction, Identity, as_activation
 from xpnn.nn.context import Context
-from xpnn.nn.initializers import Initializer, as_initializer
+from xpnn.nn.initializers import Glorot, Initializer, as_initializer
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
 class Layer:
     """The base of layers. A layer holds settings alone: its weights are handed to it, as matrices by name."""
+
+    def __init_subclass__(cls) -> None:
+        # A subclass with weights of its own must not inherit the shapes of its parent's.
+        if "initialize" in vars(cls) and "shapes" not in vars(cls):
+            cls.shapes = Layer.shapes  # type: ignore[method-assign]
 
     def input_width(self) -> int | None:
         """How many rows X must have, or None for a layer that takes any number."""
@@ -22,6 +30,10 @@ class Layer:
     def initialize(self, rng: np.random.Generator) -> Arrays:
         """The starting weights, as NumPy matrices."""
         return {}
+
+    def shapes(self) -> Shapes:
+        """The shape of each weight. A layer that can be large defines it, so that sizes are known without memory."""
+        return {name: np.shape(start) for name, start in self.initialize(np.random.default_rng(0)).items()}
 
     def statistics(self) -> tuple[str, ...]:
         """The names of the weights that have no gradient, such as running means."""
@@ -39,6 +51,10 @@ class Layer:
         """This layer without its final activation, and that activation. A cross-entropy works on the former."""
         return self, Identity()
 
+    def index_columns(self) -> tuple[int, ...]:
+        """The inputs that are indices and not quantities. They are never scaled, and the layer must come first."""
+        return ()
+
     def check_inputs(self, name: str, X: Array) -> None:
         """Refuse a user's examples, a row each, that this layer cannot take as the first of a network."""
 
@@ -54,8 +70,8 @@ class Dense(Layer):
     outputs: int
     activation: ActivationFunction
     _: KW_ONLY
-    bias: bool
-    init: Initializer
+    bias: bool = True
+    init: Initializer = field(default=Glorot(), compare=False, repr=False)  # no part of the math
 
     def __init__(
         self,
@@ -83,6 +99,9 @@ class Dense(Layer):
         W = self.init(rng, (self.outputs, self.inputs))
         return {"W": W, "b": np.zeros((self.outputs, 1))} if self.bias else {"W": W}
 
+    def shapes(self) -> Shapes:
+        return {"W": (self.outputs, self.inputs)} | ({"b": (self.outputs, 1)} if self.bias else {})
+
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
         Z = params["W"] @ X + params["b"] if self.bias else params["W"] @ X
         A = self.activation.forward(xp, Z)
@@ -98,4 +117,46 @@ class Dense(Layer):
         return dX, grads
 
     def split_activation(self) -> tuple[Layer, ActivationFunction]:
-        return replace(self, activation=Identity()), self.activation
+        linear = copy.copy(self)
+        checks.settle(linear, activation=Identity())
+        return linear, self.activation
+
+
+@dataclass(frozen=True, init=False)
+class Activation(Layer):
+    """A = f(Z) as a layer of its own, to follow a normalization or a residual sum."""
+
+    activation: ActivationFunction
+
+    def __init__(self, activation: str | ActivationFunction) -> None:
+        checks.settle(self, activation=as_activation(activation))
+
+    def forward(self, xp: Namespace, params: Arrays, Z: Array, context: Context) -> tuple[Array, Any]:
+        A = self.activation.forward(xp, Z)
+        return A, (Z, A)
+
+    def backward(self, xp: Namespace, params: Arrays, saved: Any, dA: Array, context: Context) -> tuple[Array, Arrays]:
+        Z, A = saved
+        return self.activation.backward(xp, Z, A, dA), {}
+
+    def split_activation(self) -> tuple[Layer, ActivationFunction]:
+        return Activation(Identity()), self.activation
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    """While training, zeroes each input with probability `p` and divides the others by 1 − p. Otherwise Y = X."""
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        checks.settle(self, p=checks.number("p", self.p, "[0, 1)"))
+
+    def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
+        if not context.training or not self.p:
+            return X, None
+        mask = xp.astype(context.uniform(xp, X) >= self.p, X.dtype) * (1 / (1 - self.p))
+        return X * mask, mask
+
+    def backward(self, xp: Namespace, params: Arrays, mask: Any, dY: Array, context: Context) -> tuple[Array, Arrays]:
+        return dY if mask is None else dY * mask, {}

@@ -1,10 +1,14 @@
 """Losses. Each gives the loss of every example, a sum over outputs, and its gradient. The trainer takes the mean."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
 
 from xpnn import checks
-from xpnn.backend import Array, Namespace
-from xpnn.nn.activations import ActivationFunction, Sigmoid, Softmax
+from xpnn.backend import Array, Namespace, to_numpy
+from xpnn.nn.activations import ActivationFunction, Exp, Identity, Sigmoid, Softmax
 
 # How far from 1 a row of probabilities may sum. It lets through what was rounded to two decimals or to float16.
 PROBABILITY_TOLERANCE = 0.02
@@ -12,6 +16,9 @@ PROBABILITY_TOLERANCE = 0.02
 
 class Loss:
     """The base of losses. A and Y have a column per example."""
+
+    takes_any_units: ClassVar[bool] = True
+    """False where targets are classes, probabilities or counts, which cannot be standardized."""
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         """The loss of each example, as a row."""
@@ -42,11 +49,107 @@ class SquaredError(Loss):
 
 
 @dataclass(frozen=True)
-class CrossEntropy(Loss):
-    """−Σ y log softmax(z), for class indices or rows of probabilities.
+class AbsoluteError(Loss):
+    """Σ |a − y|, which is least at the median."""
 
-    It works on the logits z, where it is exact even when a probability rounds to 0.
+    def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
+        return xp.sum(xp.abs(A - Y), axis=0, keepdims=True)
+
+    def backward(self, xp: Namespace, A: Array, Y: Array) -> Array:
+        return xp.sign(A - Y)
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """½ (a − y)² for errors up to `delta`, and the straight line that continues it for larger ones."""
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.settle(self, delta=checks.number("delta", self.delta, "(0, inf)"))
+
+    def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
+        slope = self.backward(xp, A, Y)
+        return xp.sum(slope * (A - Y - 0.5 * slope), axis=0, keepdims=True)
+
+    def backward(self, xp: Namespace, A: Array, Y: Array) -> Array:
+        return xp.minimum(xp.maximum(A - Y, -self.delta), self.delta)
+
+
+@dataclass(frozen=True, init=False)
+class Quantile(Loss):
+    """The pinball loss, τ (y − a) below the target and (1 − τ) (a − y) above it, which is least at the quantile τ.
+
+    The network has an output for each of `levels` and each target: all targets at the first level, then at the next.
     """
+
+    levels: tuple[float, ...]
+
+    def __init__(self, levels: float | Sequence[float] = 0.5) -> None:
+        checks.settle(self, levels=_numbers("levels", levels, "(0, 1)"))
+
+    def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
+        return xp.sum(self.backward(xp, A, Y) * self._errors(xp, A, Y), axis=0, keepdims=True)
+
+    def backward(self, xp: Namespace, A: Array, Y: Array) -> Array:
+        levels = _column(xp, [level for level in self.levels for _ in range(Y.shape[0])], A)
+        return xp.astype(self._errors(xp, A, Y) > 0.0, A.dtype) - levels
+
+    def _errors(self, xp: Namespace, A: Array, Y: Array) -> Array:
+        return A - (Y if Y.shape[0] == 1 else xp.concat([Y] * len(self.levels)))
+
+    def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
+        if outputs != len(self.levels) * y.shape[1]:
+            raise ValueError(
+                f"{len(self.levels)} quantiles of the {y.shape[1]} columns of {name} need "
+                f"{len(self.levels) * y.shape[1]} outputs, but the network has {outputs}."
+            )
+        return checks.targets(name, y, dtype, y.shape[1])
+
+
+@dataclass(frozen=True)
+class Poisson(Loss):
+    """Σ eᶻ − y z, the negative log-likelihood of counts y at the rate eᶻ, less the constant log y!.
+
+    A network that ends in "exp" predicts the rate, and one that ends in no activation its logarithm.
+    """
+
+    takes_any_units = False
+
+    def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        return xp.sum(xp.exp(Z) - Y * Z, axis=0, keepdims=True)
+
+    def backward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        return xp.exp(Z) - Y
+
+    def absorbs(self, activation: ActivationFunction) -> bool:
+        if type(activation) not in (Exp, Identity):
+            raise ValueError(f'The network ends in {activation}, but "poisson" works on a log-rate. End it in "exp".')
+        return True
+
+    def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
+        y = checks.targets(name, y, dtype, outputs)
+        if found := checks.first_where(y, lambda xp, entries: entries < 0):
+            raise ValueError(f"{name} holds {float(y[found]):g} (row {found[0]}), but no count is negative.")
+        return y
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Loss):
+    """−Σ w y log softmax(z), for class indices or rows of probabilities.
+
+    It works on the logits z, where it is exact even when a probability rounds to 0. `label_smoothing` is the share of
+    each target that is spread evenly over all classes. `class_weights` lists w, a number per class.
+    """
+
+    label_smoothing: float = 0.0
+    class_weights: Sequence[float] | None = None
+    takes_any_units = False
+
+    def __post_init__(self) -> None:
+        checks.settle(self, label_smoothing=checks.number("label_smoothing", self.label_smoothing, "[0, 1]"))
+        if self.class_weights is not None:
+            checks.settle(self, class_weights=_numbers("class_weights", self.class_weights))
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         shifted = Z - xp.max(Z, axis=0, keepdims=True)
@@ -54,14 +157,16 @@ class CrossEntropy(Loss):
         return xp.sum(self.distribution(xp, Z, Y) * surprise, axis=0, keepdims=True)
 
     def backward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
-        return Softmax().forward(xp, Z) - self.distribution(xp, Z, Y)
+        P, Y = Softmax().forward(xp, Z), self.distribution(xp, Z, Y)
+        return P - Y if self.class_weights is None else P * xp.sum(Y, axis=0, keepdims=True) - Y
 
     def distribution(self, xp: Namespace, Z: Array, Y: Array) -> Array:
-        """The target probabilities. A class index stands for a column with a single 1."""
-        if Y.dtype == Z.dtype:
-            return Y
-        classes = xp.arange(Z.shape[0], dtype=Y.dtype, device=Y.device)[:, None]
-        return xp.astype(classes == Y, Z.dtype)
+        """The target probabilities, smoothed and weighted. A class index stands for a column with a single 1."""
+        if Y.dtype != Z.dtype:
+            Y = xp.astype(xp.arange(Z.shape[0], dtype=Y.dtype, device=Y.device)[:, None] == Y, Z.dtype)
+        if self.label_smoothing:
+            Y = (1 - self.label_smoothing) * Y + self.label_smoothing / Z.shape[0]
+        return Y if self.class_weights is None else Y * _column(xp, self.class_weights, Z)
 
     def absorbs(self, activation: ActivationFunction) -> bool:
         if type(activation) is Sigmoid:
@@ -77,6 +182,8 @@ class CrossEntropy(Loss):
                 '"cross_entropy" needs an output per class, but the network has one. '
                 'Give it more, or use loss="binary_cross_entropy".'
             )
+        if self.class_weights is not None and len(self.class_weights) != outputs:
+            raise ValueError(f"class_weights lists {len(self.class_weights)}, but the network has {outputs} classes.")
         if y.shape[1] == 1:
             return checks.class_indices(name, y, outputs)
         y = checks.targets(name, y, dtype, outputs)
@@ -93,14 +200,34 @@ class CrossEntropy(Loss):
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
-    """−Σ y log σ(z) + (1 − y) log(1 − σ(z)), with a target between 0 and 1 for each output. It works on the logits."""
+    """−Σ w y log σ(z) + (1 − y) log(1 − σ(z)), with a target between 0 and 1 for each output. It works on the logits.
+
+    `label_smoothing` moves each target that share of the way to ½. `positive_weight` is w, for all outputs or each.
+    """
+
+    label_smoothing: float = 0.0
+    positive_weight: float | Sequence[float] | None = None
+    takes_any_units = False
+
+    def __post_init__(self) -> None:
+        checks.settle(self, label_smoothing=checks.number("label_smoothing", self.label_smoothing, "[0, 1]"))
+        if self.positive_weight is not None:
+            checks.settle(self, positive_weight=_numbers("positive_weight", self.positive_weight))
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        positive, negative = self._shares(xp, Y)
         # The same sum, arranged so that exp never overflows.
-        return xp.sum(xp.maximum(Z, 0.0) - Y * Z + xp.log1p(xp.exp(-xp.abs(Z))), axis=0, keepdims=True)
+        beyond = positive * xp.maximum(-Z, 0.0) + negative * xp.maximum(Z, 0.0)
+        return xp.sum(beyond + (positive + negative) * xp.log1p(xp.exp(-xp.abs(Z))), axis=0, keepdims=True)
 
     def backward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
-        return Sigmoid().forward(xp, Z) - Y
+        P, (positive, negative) = Sigmoid().forward(xp, Z), self._shares(xp, Y)
+        return P - positive if self.positive_weight is None else P * (positive + negative) - positive
+
+    def _shares(self, xp: Namespace, Y: Array) -> tuple[Array, Array]:
+        if self.label_smoothing:
+            Y = (1 - self.label_smoothing) * Y + self.label_smoothing / 2
+        return Y if self.positive_weight is None else Y * _column(xp, self.positive_weight, Y), 1.0 - Y
 
     def absorbs(self, activation: ActivationFunction) -> bool:
         if type(activation) is Softmax:
@@ -111,13 +238,34 @@ class BinaryCrossEntropy(Loss):
         return type(activation) is Sigmoid
 
     def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
+        if (count := np.size(self.positive_weight or 1)) not in (1, outputs):
+            raise ValueError(f"positive_weight lists {count}, but the network has {outputs} outputs.")
         y = checks.targets(name, y, dtype, outputs)
         checks.probabilities(name, y)
         return y
 
 
+def _numbers(name: str, values: Any, interval: str = "[0, inf)") -> tuple[float, ...]:
+    """One number, a sequence of them, or a mapping from 0, 1, 2, ... to them."""
+    if isinstance(values, Mapping):
+        if set(values) != set(range(len(values))):
+            raise ValueError(f"{name} has the keys {list(values)}, but it needs every one from 0 to the last.")
+        values = [values[index] for index in range(len(values))]
+    array = to_numpy(values)
+    if array.ndim > 1 or not array.size:
+        raise ValueError(f"{name} must be a number or a flat list of numbers, but it is {values!r}.")
+    return tuple(checks.number(name, value, interval) for value in array.ravel().tolist())
+
+
+def _column(xp: Namespace, values: Any, like: Array) -> Array:
+    return xp.asarray([[value] for value in values], dtype=like.dtype, device=like.device)
+
+
 LOSSES: dict[str, Loss] = {
     "squared_error": SquaredError(),
+    "absolute_error": AbsoluteError(),
+    "huber": Huber(),
+    "poisson": Poisson(),
     "cross_entropy": CrossEntropy(),
     "binary_cross_entropy": BinaryCrossEntropy(),
 }

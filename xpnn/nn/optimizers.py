@@ -1,17 +1,19 @@
 """Optimizers: from weights and their gradients to better weights. The equations and defaults are PyTorch's."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from fnmatch import fnmatchcase
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.nn.schedules import Schedule, checked_rate, rate_at
 
-Schedule: TypeAlias = Callable[[Namespace, Array], Array]
-"""From the number of steps taken so far, as a (1, 1) float64 array, to the learning rate."""
+Adjusted: TypeAlias = dict[str, tuple[Array, Array, Array]]
+"""For each weight, the W, dW and learning rate that `update` is given."""
 
 
 class Optimizer:
@@ -37,9 +39,9 @@ class Optimizer:
     def apply(self, xp: Namespace, weights: Arrays, grads: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
         """One step for every weight that has a gradient: the new weights, and the new state."""
         steps_taken = xp.astype(state["step"], xp.float64)
-        rate = state["lr_factor"] * (self.lr(xp, steps_taken) if callable(self.lr) else self.lr)
         dtype = next(iter(grads.values())).dtype
-        lr, t = xp.astype(rate, dtype), xp.astype(steps_taken + 1.0, dtype)
+        lr = xp.astype(state["lr_factor"] * rate_at(xp, self.lr, steps_taken), dtype)
+        t = xp.astype(steps_taken + 1.0, dtype)
 
         memories: dict[str, Arrays] = {name: {} for name in grads}
         for key, value in state.items():
@@ -48,30 +50,83 @@ class Optimizer:
                 memories[name][slot] = value
 
         new_weights, new_state = {}, {"step": state["step"] + 1}
-        for name, dW in grads.items():
-            new_weights[name], memory = self.update(xp, weights[name], dW, memories[name], lr, t)
+        for name, (W, dW, rate) in self._adjusted(xp, weights, grads, lr, steps_taken).items():
+            new_weights[name], memory = self.update(xp, W, dW, memories[name], rate, t)
             new_state |= {f"{name}/{slot}": value for slot, value in memory.items()}
         return new_weights, new_state
 
+    def _adjusted(self, xp: Namespace, weights: Arrays, grads: Arrays, lr: Array, steps_taken: Array) -> Adjusted:
+        return {name: (weights[name], dW, lr) for name, dW in grads.items()}
 
-def checked_rate(lr: float | Schedule) -> float | Schedule:
-    """A learning rate is a number or a schedule."""
-    return lr if callable(lr) else checks.number("lr", lr)
+
+def clipped(xp: Namespace, grads: Arrays, limit: float) -> Arrays:
+    """The gradients, shrunk by one factor so that their norm, taken as a single vector, is at most `limit`."""
+    first, *others = (xp.sum(dW * dW, keepdims=True) for dW in grads.values())
+    factor = xp.minimum(limit / (xp.sqrt(sum(others, first)) + 1e-6), 1.0)
+    return {name: dW * factor for name, dW in grads.items()}
 
 
 @dataclass(frozen=True)
-class SGD(Optimizer):
+class StandardOptimizer(Optimizer):
+    """An optimizer with the settings that all of xpnn's share. One of your own gets them by starting from here.
+
+    - `lr` is a number or a schedule, and `lr_factors` multiplies it for some weights: {"*.b": 0.1, "0.*": 0.0}.
+    - `clip_norm` shrinks all gradients alike where their joint norm exceeds it.
+    - `weight_decay`, a number or a schedule, then adds weight_decay · W to dW. `no_decay` lists weights to spare.
+
+    In the name of a weight, `*` stands for anything. Of several names that fit, the first counts.
+    """
+
+    lr: float | Schedule = 1e-3
+    _: KW_ONLY
+    weight_decay: float | Schedule = 0.0
+    clip_norm: float | None = None
+    no_decay: Sequence[str] = ()
+    lr_factors: Mapping[str, float] | Sequence[tuple[str, float]] = ()
+    decay_is_decoupled: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        checks.settle(
+            self,
+            lr=checked_rate("lr", self.lr),
+            weight_decay=checked_rate("weight_decay", self.weight_decay),
+            clip_norm=None if self.clip_norm is None else checks.number("clip_norm", self.clip_norm, "(0, inf)"),
+            no_decay=(self.no_decay,) if isinstance(self.no_decay, str) else tuple(self.no_decay),
+            lr_factors=tuple((key, checks.number("lr_factors", value)) for key, value in dict(self.lr_factors).items()),
+        )
+
+    def initial_state(self, weights: Arrays) -> Arrays:
+        for pattern in (*self.no_decay, *dict(self.lr_factors)):
+            if not any(fnmatchcase(name, pattern) for name in weights):
+                raise ValueError(f"The optimizer's pattern {pattern!r} fits none of the weights {', '.join(weights)}.")
+        return super().initial_state(weights)
+
+    def _adjusted(self, xp: Namespace, weights: Arrays, grads: Arrays, lr: Array, steps_taken: Array) -> Adjusted:
+        if self.clip_norm is not None:
+            grads = clipped(xp, grads, self.clip_norm)
+        decay = xp.astype(rate_at(xp, self.weight_decay, steps_taken), lr.dtype) if self.weight_decay else None
+        factors, adjusted = dict(self.lr_factors), {}
+        for name, dW in grads.items():
+            W, rate = weights[name], next((lr * factors[key] for key in factors if fnmatchcase(name, key)), lr)
+            if decay is not None and not any(fnmatchcase(name, pattern) for pattern in self.no_decay):
+                W, dW = (W * (1.0 - rate * decay), dW) if self.decay_is_decoupled else (W, dW + decay * W)
+            adjusted[name] = (W, dW, rate)
+        return adjusted
+
+
+@dataclass(frozen=True)
+class SGD(StandardOptimizer):
     """Gradient descent: v ← momentum · v + dW, and W ← W − lr · v.
 
     Nesterov's form looks one step ahead, and goes along dW + momentum · v.
     """
 
-    lr: float | Schedule = 1e-3
     momentum: float = 0.0
     nesterov: bool = False
 
     def __post_init__(self) -> None:
-        checks.settle(self, lr=checked_rate(self.lr), momentum=checks.number("momentum", self.momentum, "[0, 1]"))
+        super().__post_init__()
+        checks.settle(self, momentum=checks.number("momentum", self.momentum, "[0, 1]"))
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9.")
 
@@ -87,22 +142,22 @@ class SGD(Optimizer):
 
 
 @dataclass(frozen=True)
-class Adam(Optimizer):
+class Adam(StandardOptimizer):
     """Steps along the running mean m of the gradient, divided by the root of its running mean square v.
 
     m ← β₁ m + (1 − β₁) dW,  v ← β₂ v + (1 − β₂) dW²,  W ← W − lr · m̂ / (√v̂ + ε).
     Both means start at zero, and m̂ = m / (1 − β₁ᵗ) and v̂ = v / (1 − β₂ᵗ) make up for that.
     """
 
-    lr: float | Schedule = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if np.shape(self.betas) != (2,):
             raise ValueError(f"betas must be a pair, such as (0.9, 0.999), but it is {self.betas!r}.")
         betas = tuple(checks.number("betas", beta, "[0, 1)") for beta in self.betas)
-        checks.settle(self, lr=checked_rate(self.lr), betas=betas, eps=checks.number("eps", self.eps, "(0, inf)"))
+        checks.settle(self, betas=betas, eps=checks.number("eps", self.eps, "(0, inf)"))
 
     def initialize(self, W: np.ndarray) -> Arrays:
         return {"m": np.zeros_like(W), "v": np.zeros_like(W)}
@@ -117,12 +172,55 @@ class Adam(Optimizer):
         return W - step_size * m / (xp.sqrt(v) + self.eps * root), {"m": m, "v": v}
 
 
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam whose decay bypasses the running means: before each step, W ← W − lr · weight_decay · W."""
+
+    _: KW_ONLY
+    weight_decay: float | Schedule = 0.01
+    decay_is_decoupled = True
+
+
+@dataclass(frozen=True)
+class RMSprop(StandardOptimizer):
+    """Steps along the gradient, divided by the root of its running mean square v.
+
+    v ← α v + (1 − α) dW²,  m ← momentum · m + dW / (√v + ε),  W ← W − lr · m.
+    """
+
+    lr: float | Schedule = 1e-2
+    alpha: float = 0.99
+    eps: float = 1e-8
+    _: KW_ONLY
+    momentum: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.settle(
+            self,
+            alpha=checks.number("alpha", self.alpha, "[0, 1)"),
+            eps=checks.number("eps", self.eps, "(0, inf)"),
+            momentum=checks.number("momentum", self.momentum, "[0, 1]"),
+        )
+
+    def initialize(self, W: np.ndarray) -> Arrays:
+        return {"v": np.zeros_like(W), "m": np.zeros_like(W)} if self.momentum else {"v": np.zeros_like(W)}
+
+    def update(self, xp: Namespace, W: Array, dW: Array, memory: Arrays, lr: Array, t: Array) -> tuple[Array, Arrays]:
+        v = self.alpha * memory["v"] + (1 - self.alpha) * (dW * dW)
+        direction = dW / (xp.sqrt(v) + self.eps)
+        if not self.momentum:
+            return W - lr * direction, {"v": v}
+        m = self.momentum * memory["m"] + direction
+        return W - lr * m, {"v": v, "m": m}
+
+
 def one_minus_power(xp: Namespace, beta: float, t: Array) -> Array:
     """1 − βᵗ, without the cancellation that costs float32 half of its digits when β is near 1."""
     return -xp.expm1(t * (math.log(beta) if beta else -math.inf))
 
 
-OPTIMIZERS: dict[str, Optimizer] = {"sgd": SGD(), "adam": Adam()}
+OPTIMIZERS: dict[str, Optimizer] = {"sgd": SGD(), "adam": Adam(), "adamw": AdamW(), "rmsprop": RMSprop()}
 
 
 def as_optimizer(optimizer: str | Optimizer) -> Optimizer:

@@ -1,17 +1,21 @@
 """Layers in a row: forward from the first to the last, and backward from the last to the first."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
-from xpnn.nn.activations import ActivationFunction
+from xpnn.nn.activations import ActivationFunction, Identity
 from xpnn.nn.context import Context
-from xpnn.nn.layers import Layer
+from xpnn.nn.layers import Layer, Shapes
+
+T = TypeVar("T")
 
 
-def prefixed(prefix: object, arrays: Arrays) -> Arrays:
+def prefixed(prefix: object, arrays: Mapping[str, T]) -> dict[str, T]:
     """{"W": W} as {"0.W": W}."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
@@ -25,11 +29,25 @@ def grouped(arrays: Arrays) -> dict[str, Arrays]:
     return groups
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Sequential(Layer):
     """Each layer feeds the next. A weight's name starts with the index of its layer."""
 
     layers: tuple[Layer, ...]
+
+    def __init__(self, layers: Iterable[Layer]) -> None:
+        layers = (layers,) if isinstance(layers, Layer) else tuple(layers)
+        if not layers:
+            raise ValueError("layers is empty, but at least one is needed.")
+        for index, layer in enumerate(layers):
+            if not isinstance(layer, Layer):
+                raise TypeError(f"Layer {index} is {layer!r}, which is not a Layer. To pass widths, use xpnn.MLP.")
+            if index and layer.index_columns():
+                raise ValueError(
+                    f"Layer {index} ({type(layer).__name__}) reads indices, which only the first layer may do. "
+                    "One Embedding takes any number of columns."
+                )
+        checks.settle(self, layers=layers)
 
     def input_width(self) -> int | None:
         return next((width for layer in self.layers if (width := layer.input_width()) is not None), None)
@@ -40,6 +58,11 @@ class Sequential(Layer):
             params |= prefixed(index, layer.initialize(rng))
         return params
 
+    def shapes(self) -> Shapes:
+        return {
+            name: shape for i, layer in enumerate(self.layers) for name, shape in prefixed(i, layer.shapes()).items()
+        }
+
     def statistics(self) -> tuple[str, ...]:
         return tuple(f"{index}.{name}" for index, layer in enumerate(self.layers) for name in layer.statistics())
 
@@ -48,7 +71,11 @@ class Sequential(Layer):
         own = grouped(params)
         passes = []
         for index, layer in enumerate(self.layers):
+            if (width := layer.input_width()) not in (None, X.shape[0]):
+                raise ValueError(f"Layer {context.prefix}{index} takes {width} inputs, but {X.shape[0]} reach it.")
             X, saved = layer.forward(xp, own.get(str(index), {}), X, context.inside(str(index)))
+            if X.ndim != 2:
+                raise ValueError(f"Layer {context.prefix}{index} gives {X.ndim} axes, but it must give a matrix.")
             passes.append((X, saved))
         return X, passes
 
@@ -71,5 +98,29 @@ class Sequential(Layer):
         last, activation = self.layers[-1].split_activation()
         return Sequential((*self.layers[:-1], last)), activation
 
+    def index_columns(self) -> tuple[int, ...]:
+        return self.layers[0].index_columns()
+
     def check_inputs(self, name: str, X: Array) -> None:
         self.layers[0].check_inputs(name, X)
+
+
+@dataclass(frozen=True, init=False)
+class Residual(Sequential):
+    """Y = X + F(X), where F is `layers` in a row. The gradient too goes both through them and around them."""
+
+    def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
+        F, saved = super().forward(xp, params, X, context)
+        if F.shape[0] != X.shape[0]:
+            raise ValueError(
+                f"The layers inside Residual layer {context.prefix[:-1]} turn {X.shape[0]} inputs into {F.shape[0]} "
+                "outputs, but the two are added, so they must be as many."
+            )
+        return X + F, saved
+
+    def backward(self, xp: Namespace, params: Arrays, saved: Any, dY: Array, context: Context) -> tuple[Array, Arrays]:
+        dX, grads = super().backward(xp, params, saved, dY, context)
+        return dY + dX if context.needs_dX else None, grads
+
+    def split_activation(self) -> tuple[Sequential, ActivationFunction]:
+        return self, Identity()

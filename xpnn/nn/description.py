@@ -1,0 +1,142 @@
+"""The settings of layers, losses and optimizers as JSON, and layers back from it. No code is stored or run."""
+
+import dataclasses
+import functools
+import hashlib
+import numbers
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from xpnn import checks
+from xpnn.nn.activations import ActivationFunction
+from xpnn.nn.layers import Dense, Layer
+
+
+class UnknownClassError(ValueError):
+    """A description names a class that is neither xpnn's nor among those given."""
+
+
+def describe(value: Any, where: str = "layers") -> Any:
+    """A layer, or a value that it holds, as JSON from which `rebuild` makes an equal one."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        return {"array": value.ravel().tolist(), "shape": list(value.shape), "dtype": value.dtype.name}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) in (tuple, list):
+        items = [describe(item, f"{where}[{index}]") for index, item in enumerate(value)]
+        return items if isinstance(value, tuple) else {"list": items}
+    if type(value) is dict:
+        return {"dict": describe(tuple(value.items()), where)}
+    if not isinstance(value, type) and (
+        isinstance(value, Layer | ActivationFunction) or dataclasses.is_dataclass(value)
+    ):
+        settings = {name: describe(setting, f"{where}.{name}") for name, setting in _settings(value).items()}
+        return {"class": _name(type(value)), "settings": settings}
+    raise TypeError(
+        f"Cannot save {where}, which is {value!r}. A file holds no code, so a layer's attributes must be numbers, "
+        "text, NumPy arrays, layers, activations or dataclasses, or tuples, lists or dicts of those."
+    )
+
+
+def rebuild(description: Any, classes: Iterable[type] = ()) -> Any:
+    """The value that was described. It may hold xpnn's own layers and activations, and instances of `classes`."""
+    known = {_name(cls): cls for cls in _subclasses(Layer, ActivationFunction) if _is_ours(cls)}
+    return _rebuild(description, known | {_name(cls): cls for cls in classes})
+
+
+def _rebuild(description: Any, known: Mapping[str, type]) -> Any:
+    match description:
+        case None | bool() | int() | float() | str():
+            return description
+        case list():
+            return tuple(_rebuild(item, known) for item in description)
+        case {"list": list(items)}:
+            return list(_rebuild(items, known))
+        case {"dict": list(items)}:
+            return dict(_rebuild(items, known))
+        case {"array": list(items), "shape": list(shape), "dtype": str(dtype)} if np.dtype(dtype).kind in "biuf":
+            return np.array(items, dtype).reshape(shape)[()]
+        case {"class": str(name), "settings": dict(settings)}:
+            return _instance(name, {key: _rebuild(value, known) for key, value in settings.items()}, known)
+    raise ValueError(f"{str(description)[:80]} describes nothing.")
+
+
+def _instance(name: str, settings: dict[str, Any], known: Mapping[str, type]) -> Any:
+    if name not in known:
+        raise UnknownClassError(
+            f"It needs {name}, which this xpnn lacks. Upgrade xpnn."
+            if name.startswith("xpnn.")
+            else f"It needs your class {name}, and a file holds no code. Pass it: xpnn.load(path, classes=[{name}])."
+        )
+    if _is_ours(known[name]):
+        return known[name](**settings)
+    # A user's constructor may take other arguments than it keeps, so the attributes are put back as they were.
+    piece: object = object.__new__(known[name])
+    checks.settle(piece, **settings)
+    return piece
+
+
+def fingerprint(value: Any, _within: tuple[int, ...] = ()) -> Any:
+    """Any setting as JSON that is equal for equal settings, from one process to the next. It cannot be rebuilt."""
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else repr(float(value))  # NaN equals itself as text
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+        contents = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+        return [array.dtype.name, list(array.shape), hashlib.sha256(contents).hexdigest()]
+    if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType | np.ufunc) or id(value) in _within:
+        return getattr(value, "__name__", type(value).__name__)
+    inner = functools.partial(fingerprint, _within=(*_within, id(value)))
+    if isinstance(value, Mapping):
+        return {str(key): inner(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(inner, value), key=str)
+    if isinstance(value, tuple | list):
+        return list(map(inner, value))
+    return {"class": _name(type(value)), "settings": inner(_parts(value))}
+
+
+def _parts(value: Any) -> Any:
+    """What makes one function or object differ from another."""
+    if isinstance(value, types.CodeType):
+        return [value.co_code.hex(), value.co_consts, value.co_names]
+    if isinstance(value, types.FunctionType):
+        used = {name: value.__globals__.get(name) for name in value.__code__.co_names}
+        constants = {name: number for name, number in used.items() if isinstance(number, numbers.Real)}
+        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, constants, cells]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    return _settings(value)
+
+
+def _settings(piece: Any) -> dict[str, Any]:
+    """A piece's attributes. A dense layer's initializer is left out: its work is done, and it may be a function."""
+    fields = dataclasses.fields(piece) if dataclasses.is_dataclass(piece) else ()
+    settings = {field.name: getattr(piece, field.name, None) for field in fields if field.compare}
+    if fields and _is_ours(type(piece)):
+        return settings
+    attributes = settings | getattr(piece, "__dict__", {})
+    return {name: value for name, value in attributes.items() if not (name == "init" and isinstance(piece, Dense))}
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("xpnn.")
+
+
+def _name(cls: type) -> str:
+    """The name in a file, which holds no module so that code may move."""
+    return f"xpnn.{cls.__name__}" if _is_ours(cls) else cls.__name__
+
+
+def _subclasses(*classes: type) -> Iterator[type]:
+    for cls in classes:
+        yield cls
+        yield from _subclasses(*cls.__subclasses__())

@@ -1,0 +1,151 @@
+"""Between a user's units and the standardized ones in which a network learns. Arrays have a row per example.
+
+This happens outside the layers and before any cast. In float32, 1e9 + 1 is 1e9, so a signal on top of a large offset
+would be gone before a first layer could subtract the offset.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xpnn import checks
+from xpnn.backend import Array, Backend
+from xpnn.nn.activations import Identity
+from xpnn.nn.losses import Loss
+from xpnn.nn.sequential import Sequential
+
+ELEMENTS_PER_PIECE = 1 << 18  # a float64 copy of this many stays in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The mean and the standard deviation of each column, as rows in the precision that the data came in."""
+
+    center: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, table: np.ndarray, dtype: str, unscaled: Sequence[int] = ()) -> "Units":
+        """The units of a finite table, for a network of `dtype`. A constant column is only shifted."""
+        low, high = (extreme(table, axis=0, keepdims=True).astype(np.float64) for extreme in (np.min, np.max))
+        # The sums are taken in [−1, 1], where nothing overflows or cancels.
+        middle, radius = low / 2 + high / 2, np.where(low == high, 1.0, high / 2 - low / 2)
+        pieces = np.array_split(table, min(len(table), table.size // ELEMENTS_PER_PIECE + 1))
+        mean = sum(((piece - middle) / radius).sum(axis=0) for piece in pieces) / len(table)
+        variance = sum((((piece - middle) / radius - mean) ** 2).sum(axis=0) for piece in pieces) / len(table)
+        precision = np.result_type(table.dtype, dtype)
+        center, spread = (middle + radius * mean).astype(precision), (radius * np.sqrt(variance)).astype(precision)
+        spread[spread < np.finfo(precision).tiny] = 1.0
+        center[:, list(unscaled)], spread[:, list(unscaled)] = 0.0, 1.0
+        return cls(center, spread)
+
+    def standardized(self, table: Array, dtype: str) -> Array:
+        """(table − center) / spread as a new array, which is cast to `dtype` only afterwards."""
+        xp = checks.namespace(table)
+        center, spread = self._beside(table)
+        result = xp.empty(table.shape, dtype=getattr(xp, dtype), device=table.device)
+        rows = table.shape[0]
+        step = max(1, ELEMENTS_PER_PIECE // table.shape[1]) if xp is np else rows
+        with np.errstate(over="ignore"):  # what overflows is infinite, and the checks name it
+            for start in range(0, rows, step):
+                piece = slice(start, min(start + step, rows))
+                result[piece, :] = xp.astype((xp.astype(table[piece, :], xp.float64) - center) / spread, result.dtype)
+        return result
+
+    def restored(self, table: Array) -> Array:
+        """Table · spread + center, in the precision of the units."""
+        xp = checks.namespace(table)
+        center, spread = self._beside(table)
+        return xp.astype(
+            xp.astype(table, xp.float64) * spread + center, getattr(xp, self.center.dtype.name), copy=False
+        )
+
+    def repeated(self, columns: int) -> "Units":
+        """The units of `columns` outputs that estimate these columns several times over, as quantiles do."""
+        times = columns // self.center.shape[1]
+        return self if times == 1 else Units(np.tile(self.center, times), np.tile(self.spread, times))
+
+    def _beside(self, table: Array) -> tuple[Array, Array]:
+        xp = checks.namespace(table)
+        center, spread = (xp.asarray(row, dtype=xp.float64, device=table.device) for row in (self.center, self.spread))
+        return center, spread
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The units of a network's inputs and targets. None leaves them as they are."""
+
+    inputs: Units | None = None
+    targets: Units | None = None
+
+    def fitted(self, X: Any, y: Any, model: Sequential, widths: Sequence[int], dtype: str) -> "Scaling":
+        """This scaling, with the units of whichever of a user's X and y is given."""
+        if X is None and y is None:
+            raise TypeError("standardize needs X, y or both.")
+        scaling = self
+        if X is not None:
+            X = _dense_inputs("X", X, Backend(), widths[0])
+            checks.finite("X", X)
+            scaling = replace(scaling, inputs=Units.of(X, dtype, unscaled=model.index_columns()))
+        if y is not None:
+            if type(last := model.split_activation()[1]) is not Identity:
+                raise ValueError(
+                    f"The network ends in {last}, but standardized targets need an output with no activation. "
+                    "For classes or counts, call standardize(X) alone."
+                )
+            y = checks.real_array("y", y, Backend())
+            y = checks.per_example("y", y, Backend(), len(np.atleast_1d(y)))
+            if widths[-1] % y.shape[1]:
+                raise ValueError(f"y has {y.shape[1]} columns, but the network has {widths[-1]} outputs.")
+            checks.finite("y", y)
+            scaling = replace(scaling, targets=Units.of(y, dtype))
+        return scaling
+
+    def standardized_inputs(self, name: str, X: Any, backend: Backend, dtype: str, width: int) -> Array:
+        """What `checks.inputs` gives, in the network's units."""
+        if self.inputs is None:
+            return checks.inputs(name, X, backend, dtype, width)
+        return self.inputs.standardized(_dense_inputs(name, X, backend, width), dtype)
+
+    def standardized_targets(self, name: str, y: Array, loss: Loss, dtype: str) -> Array:
+        """A matrix of targets in the network's units."""
+        if self.targets is None:
+            return y
+        if not loss.takes_any_units:
+            raise ValueError(
+                f"The network's targets are standardized, but {type(loss).__name__} needs them as they are. "
+                "Make the network anew, and call standardize(X) alone."
+            )
+        if y.shape[1] != (columns := self.targets.center.shape[1]):
+            raise ValueError(f"{name} has {y.shape[1]} columns, but the network was standardized for {columns}.")
+        return self.targets.standardized(y, dtype)
+
+    def restore(self, A: Array) -> Array:
+        """Outputs of the last layer, or standardized targets, in the user's units."""
+        return A if self.targets is None else self.targets.repeated(A.shape[1]).restored(A)
+
+    def restore_jacobian(self, J: Array) -> Array:
+        """Derivatives of the shape (examples, outputs, inputs), in the user's units."""
+        if self.inputs is None and self.targets is None:
+            return J
+        rise = 1.0 if self.targets is None else self.targets.repeated(J.shape[1]).spread.T
+        run = 1.0 if self.inputs is None else self.inputs.spread
+        xp, slopes = checks.namespace(J), np.asarray(rise / run)
+        return J * xp.asarray(slopes, device=J.device)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a file stores: "inputs.center", "inputs.spread", and the same for "targets"."""
+        sides = {side: units for side, units in vars(self).items() if units is not None}
+        return {f"{side}.{name}": row for side, units in sides.items() for name, row in vars(units).items()}
+
+
+def _dense_inputs(name: str, X: Any, backend: Backend, width: int) -> Array:
+    """Examples as a matrix that has lost no digit."""
+    if checks.is_sparse(X):
+        raise TypeError(f"{name} is sparse, which standardized inputs cannot be. Pass {name}.toarray().")
+    X = checks.real_array(name, X, backend)
+    xp = checks.namespace(X)
+    is_exact = X.dtype in (xp.float32, xp.bool, xp.int8, xp.uint8, xp.int16, xp.uint16)
+    return checks.inputs(name, X, backend, "float32" if is_exact else "float64", width)

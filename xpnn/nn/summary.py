@@ -1,0 +1,59 @@
+"""The table that `print(net)` shows."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from xpnn.backend import Arrays
+from xpnn.nn.activations import ACTIVATIONS, ActivationFunction
+from xpnn.nn.embedding import Embedding
+from xpnn.nn.layers import Layer
+from xpnn.nn.sequential import Sequential, grouped
+
+SHAPES_SHOWN = 4
+
+
+def summary(model: Sequential, weights: Arrays, widths: tuple[int, ...]) -> str:
+    """A line for each layer, with its outputs, its weights' shapes and how many numbers it learns, and the total."""
+    rows = [("", "Layer", "Outputs", "Weights", "Parameters"), *_rows(model, weights, widths[1:], "")]
+    rows.append(("", "Total", "", "", f"{_parameters(model, weights):,}"))
+    sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(f"{cell:{side}{size}}" for cell, side, size in zip(row, "<<><>", sizes, strict=True)).rstrip()
+        for row in rows
+    )
+
+
+def _rows(model: Sequential, weights: Arrays, widths: tuple[int, ...], prefix: str) -> Iterator[tuple[str, ...]]:
+    groups = grouped(weights)
+    for index, layer in enumerate(model.layers):
+        own, name = groups.get(str(index), {}), f"{prefix}{index}"
+        title, outputs = "  " * prefix.count(".") + _title(layer), str(widths[index]) if widths else ""
+        if isinstance(layer, Sequential):
+            yield name, title, outputs, "", ""
+            yield from _rows(layer, own, (), f"{name}.")
+        else:
+            shapes = [f"{key} {W.shape[0]}x{W.shape[1]}" for key, W in own.items()]
+            shown = shapes[:SHAPES_SHOWN] + ["..."] * (len(shapes) > SHAPES_SHOWN)
+            yield name, title, outputs, ", ".join(shown), f"{_parameters(layer, own):,}"
+
+
+def _parameters(layer: Layer, weights: Arrays) -> int:
+    statistics = layer.statistics()
+    return sum(math.prod(W.shape) for name, W in weights.items() if name not in statistics)
+
+
+def _title(layer: Layer) -> str:
+    """The layer's class and the settings that are not at their defaults."""
+    if isinstance(layer, Sequential | Embedding) or not dataclasses.is_dataclass(layer):
+        return type(layer).__name__
+    settings = []
+    for position, field in enumerate(dataclasses.fields(layer)):
+        value = getattr(layer, field.name, None)
+        if field.repr and isinstance(value, int | float | str | ActivationFunction):
+            if position and value == field.default:
+                continue
+            text = next((name for name, known in ACTIVATIONS.items() if known == value), str(value))
+            is_optional = position and field.default is not dataclasses.MISSING
+            settings.append(f"{field.name}={text}" if is_optional else text)
+    return f"{type(layer).__name__}({', '.join(settings)})"

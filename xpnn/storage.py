@@ -1,0 +1,119 @@
+"""Arrays and a JSON document, to and from a safetensors file that is either whole or refused."""
+
+import contextlib
+import glob
+import hashlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+FORMAT_VERSION = 1
+PROCESS_START = time.time()
+
+
+class FileFormatError(ValueError):
+    """A file is truncated, damaged, of another kind, or from a newer xpnn."""
+
+
+def write(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], document: Any) -> None:
+    """Store NumPy arrays and any JSON value. `kind`, such as "network", is what `read` will ask for."""
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}  # safetensors ignores strides
+    metadata = {"format": "xpnn", "version": str(FORMAT_VERSION), "kind": kind, "document": json.dumps(document)}
+    replace_file(path, safetensors.numpy.save(arrays, metadata | {"sha256": _checksum(arrays, metadata)}))
+
+
+def read(path: FilePath, kind: str) -> tuple[dict[str, np.ndarray], Any]:
+    """The arrays, in no particular order, and the document. It never takes more memory than the file's size."""
+    path = Path(path)
+    with path.open("rb") as stream:
+        start = stream.read(9)  # the length of the header, and its first character
+    if len(start) < 9:
+        raise FileFormatError(f"{path} is truncated: it has only {len(start)} bytes. Copy or save it again.")
+    if not start.endswith(b"{"):
+        raise FileFormatError(f"{path} is not an xpnn file, or its start is damaged: it is not in safetensors format.")
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            _check_origin(path, metadata)
+            arrays = {name: file.get_tensor(name) for name in names}
+    except (safetensors.SafetensorError, TypeError) as error:  # the latter for a dtype that NumPy lacks
+        raise FileFormatError(f"{path} is truncated or damaged ({error}). Copy or save it again.") from error
+    if metadata.get("sha256") != _checksum(arrays, metadata):
+        raise FileFormatError(f"{path} is damaged: its contents do not match its checksum. Copy or save it again.")
+    if metadata["kind"] != kind:
+        raise FileFormatError(f"{path} holds a {metadata['kind']}, not a {kind}.")
+    return arrays, json.loads(metadata["document"])
+
+
+def _check_origin(path: Path, metadata: Mapping[str, str]) -> None:
+    if metadata.get("format") != "xpnn":
+        raise FileFormatError(
+            f"{path} is not an xpnn file, or its header is damaged. To use another library's weights, read them with "
+            "safetensors.numpy.load_file and pass them to net.set_weights."
+        )
+    version = metadata.get("version", "")
+    if not version.isdecimal() or not {"kind", "document"} <= metadata.keys():
+        raise FileFormatError(f"{path} is damaged: its header is incomplete. Copy or save it again.")
+    if int(version) > FORMAT_VERSION:
+        raise FileFormatError(
+            f"{path} is from a newer xpnn: its format has version {version}, and this one reads up to "
+            f"{FORMAT_VERSION}. Upgrade xpnn."
+        )
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> str:
+    names = sorted(arrays)
+    described = [[name, arrays[name].dtype.name, arrays[name].shape] for name in names]
+    header = [metadata["version"], metadata["kind"], metadata["document"], described]
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name in names:
+        digest.update(arrays[name].data)
+    return digest.hexdigest()
+
+
+def replace_file(path: FilePath, contents: bytes) -> None:
+    """Write a file so that after any crash or error it is the old one or the new one, and on return is on the disk."""
+    target = Path(path).resolve()  # a link stays, and what it points to is replaced
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist. Make it first.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+    prefix = f".{target.name[:48]}.xpnn-"  # short enough for any file system
+    _remove_leftovers(target.parent, prefix)
+    partial = target.with_name(prefix + uuid.uuid4().hex)
+    try:
+        with partial.open("xb") as stream:
+            if target.exists():
+                shutil.copymode(target, partial)
+            stream.write(contents)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    # The new name is on the disk once its folder is. Windows and some network file systems do not sync folders.
+    with contextlib.suppress(OSError):
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _remove_leftovers(folder: Path, prefix: str) -> None:
+    """Remove what killed writers left. A file untouched since this process began has no writer any more."""
+    for leftover in folder.glob(glob.escape(prefix) + "[0-9a-f]" * 32):
+        with contextlib.suppress(OSError):
+            if leftover.stat().st_mtime < PROCESS_START:
+                leftover.unlink()
