@@ -72,6 +72,18 @@ def lint(session):
     session.run("lint-imports")
 
 
+@nox.session(name="sklearn-tests", default=False)
+def sklearn_tests(session):
+    """Run the MLP tests that scikit-learn installs, with our estimators swapped in."""
+    install(session, "sklearn", "test", "interop")
+    session.install("scikit-learn==1.9.*")  # each release's tests follow its own MLP
+    session.run(
+        *("pytest", "-p", "tests.estimators.swap_in", "-o", "filterwarnings=ignore"),
+        *("--pyargs", "sklearn.neural_network.tests.test_mlp", *session.posargs),
+        env={"XPNN_CACHE": session.create_tmp()},
+    )
+
+
 @nox.session(name="oldest-llvmlite", default=False)
 def oldest_llvmlite(session):
     """Test the CPU engine on the oldest llvmlite allowed, since numba holds its users to one release."""

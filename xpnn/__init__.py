@@ -1,5 +1,8 @@
 """Feed-forward neural networks from one body of Array API math, compiled for the CPU and the GPU."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from xpnn import datasets
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
@@ -14,10 +17,21 @@ from xpnn.nn.losses import Loss
 from xpnn.nn.normalization import BatchNorm, LayerNorm
 from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOptimizer
 from xpnn.nn.sequential import Residual, Sequential
+from xpnn.onnx import to_onnx
 from xpnn.storage import FileFormatError
 from xpnn.training.gradient_check import check_gradients
 from xpnn.training.learner import DivergenceError
 from xpnn.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from xpnn.estimators.mlp_classifier import MLPClassifier as MLPClassifier
+    from xpnn.estimators.mlp_regressor import MLPRegressor as MLPRegressor
+
+# These need an extra, so each is imported from its module when first asked for, and `import *` leaves them out.
+_LAZY = {
+    "MLPClassifier": "xpnn.estimators.mlp_classifier",
+    "MLPRegressor": "xpnn.estimators.mlp_regressor",
+}
 
 __all__ = [
     "MLP",
@@ -52,4 +66,11 @@ __all__ = [
     "losses",
     "scatter_add",
     "schedules",
+    "to_onnx",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'xpnn' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
