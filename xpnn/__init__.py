@@ -19,8 +19,11 @@ from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOpt
 from xpnn.nn.sequential import Residual, Sequential
 from xpnn.onnx import to_onnx
 from xpnn.storage import FileFormatError
+from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
+from xpnn.training.checkpoint import CheckpointError
 from xpnn.training.gradient_check import check_gradients
 from xpnn.training.learner import DivergenceError
+from xpnn.training.metrics import Metric
 from xpnn.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -41,19 +44,24 @@ __all__ = [
     "Adam",
     "AdamW",
     "BatchNorm",
+    "Callback",
+    "CheckpointError",
     "CompileError",
     "Context",
     "Dense",
     "DivergenceError",
     "Dropout",
+    "EarlyStopping",
     "Embedding",
     "FileFormatError",
     "Layer",
     "LayerNorm",
     "Loss",
+    "Metric",
     "Network",
     "Optimizer",
     "RMSprop",
+    "ReduceOnPlateau",
     "Residual",
     "Sequential",
     "StandardOptimizer",

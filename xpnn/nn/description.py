@@ -1,10 +1,6 @@
-"""The settings of layers, losses and optimizers as JSON, and layers back from it. No code is stored or run."""
+"""The settings of layers as JSON, and layers back from it. No code is stored or run."""
 
 import dataclasses
-import functools
-import hashlib
-import numbers
-import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -77,44 +73,6 @@ def _instance(name: str, settings: dict[str, Any], known: Mapping[str, type]) ->
     piece: object = object.__new__(known[name])
     checks.settle(piece, **settings)
     return piece
-
-
-def fingerprint(value: Any, _within: tuple[int, ...] = ()) -> Any:
-    """Any setting as JSON that is equal for equal settings, from one process to the next. It cannot be rebuilt."""
-    if value is None or isinstance(value, bool | str):
-        return value
-    if isinstance(value, numbers.Real):
-        return int(value) if isinstance(value, numbers.Integral) else repr(float(value))  # NaN equals itself as text
-    if isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value)
-        contents = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-        return [array.dtype.name, list(array.shape), hashlib.sha256(contents).hexdigest()]
-    if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType | np.ufunc) or id(value) in _within:
-        return getattr(value, "__name__", type(value).__name__)
-    inner = functools.partial(fingerprint, _within=(*_within, id(value)))
-    if isinstance(value, Mapping):
-        return {str(key): inner(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        return sorted(map(inner, value), key=str)
-    if isinstance(value, tuple | list):
-        return list(map(inner, value))
-    return {"class": _name(type(value)), "settings": inner(_parts(value))}
-
-
-def _parts(value: Any) -> Any:
-    """What makes one function or object differ from another."""
-    if isinstance(value, types.CodeType):
-        return [value.co_code.hex(), value.co_consts, value.co_names]
-    if isinstance(value, types.FunctionType):
-        used = {name: value.__globals__.get(name) for name in value.__code__.co_names}
-        constants = {name: number for name, number in used.items() if isinstance(number, numbers.Real)}
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, constants, cells]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    return _settings(value)
 
 
 def _settings(piece: Any) -> dict[str, Any]:

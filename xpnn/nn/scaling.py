@@ -41,35 +41,42 @@ class Units:
         center[:, list(unscaled)], spread[:, list(unscaled)] = 0.0, 1.0
         return cls(center, spread)
 
-    def standardized(self, table: Array, dtype: str) -> Array:
-        """(table − center) / spread as a new array, which is cast to `dtype` only afterwards."""
-        xp = checks.namespace(table)
+    def deviations(self, table: Array) -> Array:
+        """(table − center) / spread, in the finer of the two precisions."""
+        table = self._promoted(table)
         center, spread = self._beside(table)
+        return (table - center) / spread
+
+    def standardized(self, table: Array, dtype: str) -> Array:
+        """The deviations as a new array of `dtype`."""
+        xp = checks.namespace(table)
         result = xp.empty(table.shape, dtype=getattr(xp, dtype), device=table.device)
         rows = table.shape[0]
         step = max(1, ELEMENTS_PER_PIECE // table.shape[1]) if xp is np else rows
         with np.errstate(over="ignore"):  # what overflows is infinite, and the checks name it
             for start in range(0, rows, step):
                 piece = slice(start, min(start + step, rows))
-                result[piece, :] = xp.astype((xp.astype(table[piece, :], xp.float64) - center) / spread, result.dtype)
+                result[piece, :] = xp.astype(self.deviations(table[piece, :]), result.dtype, copy=False)
         return result
 
     def restored(self, table: Array) -> Array:
-        """Table · spread + center, in the precision of the units."""
-        xp = checks.namespace(table)
+        """Table · spread + center, in the finer of the two precisions."""
+        table = self._promoted(table)
         center, spread = self._beside(table)
-        return xp.astype(
-            xp.astype(table, xp.float64) * spread + center, getattr(xp, self.center.dtype.name), copy=False
-        )
+        return table * spread + center
 
     def repeated(self, columns: int) -> "Units":
         """The units of `columns` outputs that estimate these columns several times over, as quantiles do."""
         times = columns // self.center.shape[1]
         return self if times == 1 else Units(np.tile(self.center, times), np.tile(self.spread, times))
 
+    def _promoted(self, table: Array) -> Array:
+        xp = checks.namespace(table)
+        return table if table.dtype == xp.float32 and self.center.dtype == "float32" else xp.astype(table, xp.float64)
+
     def _beside(self, table: Array) -> tuple[Array, Array]:
         xp = checks.namespace(table)
-        center, spread = (xp.asarray(row, dtype=xp.float64, device=table.device) for row in (self.center, self.spread))
+        center, spread = (xp.asarray(row, dtype=table.dtype, device=table.device) for row in (self.center, self.spread))
         return center, spread
 
 
