@@ -44,6 +44,8 @@ class Context:
         The standard has no generator, so each is a hash of the step, the layer and its own position. That makes them
         the same on every back end and engine. A second call in one step gives the same numbers again.
         """
+        if self.key is None:
+            raise ValueError("Random numbers are for training alone. Draw them under `if context.training:`.")
         rows = xp.arange(like.shape[0], dtype=xp.uint32, device=like.device)[:, None]
         columns = xp.arange(like.shape[1], dtype=xp.uint32, device=like.device)[None, :]
         layer_key = scramble(self.key ^ zlib.crc32(self.prefix.encode()))

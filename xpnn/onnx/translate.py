@@ -99,7 +99,7 @@ class Writer:
                 positions = self.op("Range", self.constant(0), self.op("Squeeze", self.examples()), self.constant(1))
                 return self.cast(self.reshape(positions, -1, 1), node.dtype)
             case "iota":
-                return self.constant(np.arange(node.rows * int(node.columns)).reshape(node.columns, -1), node.dtype)
+                return self.constant(np.arange(node.rows * int(node.columns)).reshape(-1, node.rows), node.dtype)
             case "cast":
                 return self.cast(args[0], node.dtype)
             case "copy":

@@ -1,0 +1,113 @@
+"""A stored file comes back as it was or is refused, and a failed write leaves the last one whole."""
+
+import errno
+import os
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from xpnn import FileFormatError, storage
+
+ARRAYS = {"W": np.arange(12, dtype="float32").reshape(3, 4).T[::2], "step": np.int64([[7]])}
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "état [1].safetensors"
+    storage.write(path, "sample", ARRAYS, {"rate": 0.1})
+    return path
+
+
+def assert_whole(path):
+    arrays, document = storage.read(path, "sample")
+    assert document == {"rate": 0.1}
+    np.testing.assert_equal(arrays, ARRAYS)
+
+
+def test_strided_arrays_come_back_also_through_safetensors_itself(path):
+    assert_whole(str(path))
+    np.testing.assert_equal(safetensors.numpy.load_file(path), ARRAYS)
+
+
+def test_a_file_cut_at_any_length_is_called_truncated(path):
+    whole = path.read_bytes()
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(FileFormatError, match="is truncated"):
+            storage.read(path, "sample")
+
+
+def test_a_flipped_bit_in_any_byte_is_noticed(path):
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[position] ^= 1 << position % 8
+        path.write_bytes(damaged)
+        with pytest.raises(FileFormatError, match=r"damaged|newer"):
+            storage.read(path, "sample")
+
+
+def test_foreign_and_newer_files_are_called_so(path, monkeypatch):
+    with pytest.raises(FileFormatError, match="holds a sample, not a network"):
+        storage.read(path, "network")
+    for contents in (b"PK\x03\x04 some archive", safetensors.numpy.save({"weight": np.ones(3)})):
+        path.write_bytes(contents)
+        with pytest.raises(FileFormatError, match="not an xpnn file"):
+            storage.read(path, "sample")
+    with monkeypatch.context() as future:
+        future.setattr(storage, "FORMAT_VERSION", 99)
+        storage.write(path, "sample", ARRAYS, None)
+    with pytest.raises(FileFormatError, match="newer xpnn.*99"):
+        storage.read(path, "sample")
+
+
+def test_a_full_disk_leaves_the_previous_file_and_nothing_else(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        storage.write(path, "sample", {}, "new")
+    assert_whole(path)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_killed_write_leaves_the_previous_file_and_the_next_process_tidies_up(path):
+    write = "import os, sys; from xpnn import storage; {}; storage.write(sys.argv[1], 'sample', {{}}, 'new')"
+    subprocess.run([sys.executable, "-c", write.format("os.fsync = lambda _: os._exit(9)"), path], check=False)
+    assert_whole(path)
+    assert len(list(path.parent.iterdir())) == 2
+    subprocess.run([sys.executable, "-c", write.format("pass"), path], check=True)
+    assert list(path.parent.iterdir()) == [path]
+
+
+@posix
+def test_writers_at_the_same_time_leave_a_whole_file(path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: storage.write(path, "sample", ARRAYS, {"rate": 0.1}), range(16)))
+    assert_whole(path)
+
+
+@posix
+def test_permissions_and_links_behave_as_for_any_file(path):
+    (ordinary := path.with_name("ordinary")).touch()
+    assert path.stat().st_mode == ordinary.stat().st_mode
+    path.chmod(0o600)
+    (link := path.with_name("latest")).symlink_to(path)
+    storage.write(link, "sample", {}, "new")
+    assert link.is_symlink()
+    assert storage.read(path, "sample") == ({}, "new")
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_path_that_cannot_be_a_file_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        storage.write(tmp_path / "missing" / "a", "sample", {}, None)
+    with pytest.raises(OSError, match="is a folder"):
+        storage.write(tmp_path, "sample", {}, None)
