@@ -113,7 +113,7 @@ def test_training_goes_on_from_assigned_weights_and_keeps_the_optimizers_memory(
     ours, X, y = small(tasks["one target"])
     theirs = sklearn.neural_network.MLPRegressor(**SMALL)
     for mlp in (ours, theirs):
-        mlp.fit(X, y).coefs_ = [0.5 * W for W in mlp.coefs_]
+        mlp.coefs_ = [0.5 * W for W in mlp.fit(X, y).coefs_]
         mlp.partial_fit(X, y)
     assert_allclose(weights_of(ours), weights_of(theirs), atol=1e-10)
 
@@ -187,7 +187,9 @@ def test_dropout_changes_training_alone(tasks):
 @pytest.mark.parametrize(("loss", "level"), [("absolute_error", 0.5), (xpnn.losses.Quantile(0.9), 0.9)])
 def test_our_other_losses_and_activations(loss, level):
     y = np.random.default_rng(0).exponential(size=200)
-    mlp = MLPRegressor(loss, activation="gelu", **SMALL | {"max_iter": 200, "learning_rate_init": 0.01})
+    mlp = MLPRegressor(
+        loss, activation="gelu", n_iter_no_change=np.inf, **SMALL | {"max_iter": 200, "learning_rate_init": 0.01}
+    )
     assert mlp.fit(np.zeros((200, 1)), y).predict([[0.0]])[0] == pytest.approx(np.quantile(y, level), rel=0.1)
     with pytest.raises(ValueError, match="lacks the activation 'gelu'"):
         mlp.to_sklearn()

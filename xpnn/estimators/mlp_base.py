@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -72,7 +72,7 @@ class BaseMLP(MLPModel):
         with self._undone_on_error():
             if not self.warm_start:
                 for name in ("coefs_", "intercepts_", "_link", "_learner", *FIGURES):
-                    vars(self).pop(name, None)
+                    self.__dict__.pop(name, None)
             self._fit((X, y, sample_weight), validation, incremental=False)
         return self
 
@@ -94,14 +94,14 @@ class BaseMLP(MLPModel):
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             for name, length in lengths.items():
                 del before[name][length:]
             raise
 
     def _fit(self, training: Examples, validation: Examples | None, incremental: bool) -> None:
-        is_new, random = not self.__sklearn_is_fitted__(), check_random_state(self.random_state)
+        is_new, random = not self.__sklearn_is_fitted__(), self._random_numbers()
         backend = choose_backend(self.backend) if is_new else self.network_.options.backend
         with backend.active():
             X, y = mlp_data.examples(self, *training[:2], backend, reset=is_new)
@@ -118,6 +118,14 @@ class BaseMLP(MLPModel):
                     solver.lbfgs()
                 else:
                     solver.epochs(random, incremental)
+
+    def _random_numbers(self) -> np.random.RandomState:
+        """An integer seed starts afresh on every call. Seeding a generator takes a twentieth as long as making one."""
+        if not isinstance(self.random_state, int):
+            return cast(np.random.RandomState, check_random_state(self.random_state))
+        self._random_state: np.random.RandomState = vars(self).get("_random_state") or np.random.RandomState(0)
+        self._random_state.seed(self.random_state)
+        return self._random_state
 
     def _new_link(self, X: Array, random: np.random.RandomState) -> Link:
         widths = [X.shape[1], *self._hidden_widths(), self.n_outputs_]
@@ -158,7 +166,7 @@ class BaseMLP(MLPModel):
                 "best_validation_score_": -math.inf if self.early_stopping else None,
                 "_no_improvement_count": 0,
             }
-        vars(self).update({name: start for name, start in figures.items() if vars(self).get(name) is None})
+        self.__dict__.update({name: start for name, start in figures.items() if vars(self).get(name) is None})
 
     @contextlib.contextmanager
     def _learning(self, net: Network, random: Any, is_new: bool, incremental: bool) -> Iterator[Learner]:
@@ -175,18 +183,15 @@ class BaseMLP(MLPModel):
         except BaseException as error:
             if before is not None:
                 before.restore()
-            elif incremental:
-                learner.go_back()
             if isinstance(error, FloatingPointError):
                 raise ValueError(NOT_FINITE) from error
             raise
-        if self.solver != "lbfgs":  # whose learner has room for all of X, and nothing to remember
-            self._learner = learner
+        self._learner = learner
 
     def _configured_learner(self, net: Network, random: np.random.RandomState) -> Learner:
         """The last call's learner, which has the optimizer's memory and compiled code, for as long as it fits."""
         objective, optimizer = self._objective(net), self._optimizer()
-        learner: Learner | None = vars(self).pop("_learner", None)
+        learner: Learner | None = self.__dict__.pop("_learner", None)
         if learner is None or (learner.net is not net and _layout(learner.net) != _layout(net)):
             # Without dropout nothing is drawn, so the shuffles that follow are scikit-learn's.
             return Learner(net, objective, optimizer, int(random.randint(2**31)) if self.dropout else 0)
@@ -198,9 +203,12 @@ class BaseMLP(MLPModel):
 
     def _objective(self, net: Network) -> Objective:
         loss = self._loss()
-        # scikit-learn reports the mean over outputs and descends their sum. L-BFGS needs the two to agree.
-        scale = 1 / net.widths[-1] if type(loss) is SquaredError and self.solver != "lbfgs" else 1.0
-        return PenalizedObjective(Objective.of(net.model, loss).model, loss, alpha=float(self.alpha), loss_scale=scale)
+        plain = Objective.of(net.model, loss)
+        if self.solver == "lbfgs":  # which adds the penalty once for all batches, and needs the true loss
+            return plain
+        # scikit-learn reports the mean over outputs, and descends their sum.
+        scale = 1 / net.widths[-1] if type(loss) is SquaredError else 1.0
+        return PenalizedObjective(plain.model, loss, float(self.alpha), scale, absorbed=plain.absorbed)
 
     def _optimizer(self) -> Optimizer:
         rate = float(self.learning_rate_init)
@@ -208,7 +216,7 @@ class BaseMLP(MLPModel):
             return FoldedAdam(rate, float(self.beta_1), float(self.beta_2), float(self.epsilon))
         if self.solver == "sgd":
             return VelocitySGD(rate, float(self.momentum), bool(self.nesterovs_momentum))
-        return SGD()  # L-BFGS asks the learner for gradients alone
+        return SGD()  # L-BFGS uses the learner only to validate
 
 
 def _layout(net: Network) -> list[tuple[Any, ...]]:

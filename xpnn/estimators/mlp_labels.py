@@ -61,7 +61,8 @@ def class_factors(class_weight: Any, classes: np.ndarray, indices: Array, weight
         xp = checks.namespace(indices)
         row = xp.ones_like(indices, dtype=xp.float64)[None, :] if weights is None else like(indices, weights).mT
         totals = to_numpy(scatter_add(xp, row, indices, len(classes)))[0]
-        return np.divide(totals.sum() / np.count_nonzero(totals), totals, out=np.ones_like(totals), where=totals > 0)
+        share = totals.sum() / max(1, np.count_nonzero(totals))
+        return np.array([share / total if total else 1.0 for total in totals])
     if isinstance(class_weight, str):
         raise ValueError(f'class_weight is {class_weight!r}. Choose "balanced", a dict from label to weight, or None.')
     labels = classes.tolist()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from xpnn.backend import Arrays
+from xpnn.backend import Array, Arrays
 from xpnn.training.lbfgs import LBFGS
 from xpnn.training.learner import Learner
 from xpnn.training.snapshot import Snapshot
@@ -31,13 +31,12 @@ class Solver:
 
     def lbfgs(self) -> None:
         """Minimize over all of the data at once."""
-        mlp, search = self.mlp, LBFGS(self.learner, self.data)
-
-        def after_iteration() -> None:
-            self._report(search.iterations, search.loss)
-
+        mlp = self.mlp
+        search = LBFGS(self.learner.net, self.learner.objective, self.data, float(mlp.alpha))
         try:
-            result = search.run(mlp.max_iter, mlp.max_fun, mlp.tol, after_iteration)
+            result = search.run(
+                mlp.max_iter, mlp.max_fun, mlp.tol, lambda: self._report(search.iterations, search.loss)
+            )
         except KeyboardInterrupt:
             warnings.warn("Training interrupted by user.", stacklevel=CALLER)
         else:
@@ -88,18 +87,22 @@ class Solver:
             )
         return min(int(self.mlp.batch_size), examples)
 
-    def _report(self, iteration: int, loss: float) -> None:
+    def _report(self, iteration: int, loss: float, predicts: bool = False) -> Array | None:
+        """Tell of an iteration and validate it. If it `predicts`, that gives the outputs for the validation data."""
         self._say(f"Iteration {iteration}, loss = {loss:.8f}")
-        if self.held_out is not None:
-            self.mlp.validation_loss_curve_.append(self.learner.evaluate(self.held_out))
+        if self.held_out is None:
+            return None
+        outputs = self.learner.assess(self.held_out, predicts=predicts)
+        self.mlp.validation_loss_curve_.append(self.learner.total(outputs["loss"]) / outputs["loss"].shape[0])
+        return outputs.get("prediction")
 
     def _end_epoch(self, loss: float) -> bool:
         """Record the epoch and set the next one's rate. True means stop."""
         mlp = self.mlp
         mlp.n_iter_, mlp.t_, mlp.loss_ = mlp.n_iter_ + 1, mlp.t_ + len(self.rows), loss
         mlp.loss_curve_.append(loss)
-        self._report(mlp.n_iter_, loss)
-        improved = self._score_improved() if mlp.early_stopping else self._loss_improved()
+        A = self._report(mlp.n_iter_, loss, predicts=bool(mlp.early_stopping))
+        improved = self._score_improved(A) if mlp.early_stopping else self._loss_improved()
         mlp._no_improvement_count = 0 if improved else mlp._no_improvement_count + 1
         if mlp.solver == "sgd" and mlp.learning_rate == "invscaling":
             self._scale_rate((mlp.t_ + 1.0) ** -mlp.power_t)
@@ -110,10 +113,10 @@ class Solver:
         best, mlp.best_loss_ = mlp.best_loss_, min(mlp.best_loss_, mlp.loss_)
         return bool(mlp.loss_ <= best - mlp.tol)
 
-    def _score_improved(self) -> bool:
+    def _score_improved(self, A: Array) -> bool:
         assert self.held_out is not None
         mlp, best = self.mlp, self.mlp.best_validation_score_
-        score = mlp._score(self.learner.net.predict(self.held_out["X"]), self.held_out)
+        score = mlp._score(A, self.held_out)
         mlp.validation_scores_.append(score)
         self._say(f"Validation score: {score:f}")
         if score > best:
@@ -149,6 +152,7 @@ class Solver:
             Y = net.options.backend.asarray(self.data["y"]).mT
             zeros = xp.zeros((net.widths[-1], Y.shape[1]), dtype=getattr(xp, net.dtype), device=Y.device)
             if worst_loss > DIVERGED_LOSS_RATIO * float(xp.mean(self.learner.objective.loss.forward(xp, zeros, Y))):
+                self.learner.go_back()
                 raise ValueError(
                     f"Training diverged: the loss rose to {worst_loss:.3g}, and a weight to {largest:.3g}. "
                     "Scale X and y, or lower learning_rate_init. The model is as it was before this call."

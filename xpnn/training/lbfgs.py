@@ -1,28 +1,59 @@
-"""Full-batch training by SciPy's L-BFGS, over a learner's loss and gradient."""
+"""Full-batch training by SciPy's L-BFGS, over our loss and gradient."""
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.optimize
 
-from xpnn.backend import Array, Arrays, to_numpy
-from xpnn.training.learner import DivergenceError, Learner
+from xpnn import checks
+from xpnn.backend import Array, Arrays, Namespace, to_numpy
+from xpnn.engines.protocol import Groups
+from xpnn.engines.runner import Runner
+from xpnn.engines.variables import Variables
+from xpnn.network import Network
+from xpnn.nn.context import Context
+from xpnn.training.step import Objective
+
+# The gradient is summed over batches that stay in the cache. Each adds to every weight, so none should be too small.
+FEWEST_PER_BATCH = 256
+
+
+@dataclass(frozen=True)
+class AddGradients:
+    """Add the gradients of a batch's losses to the sums so far."""
+
+    objective: Objective
+
+    def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
+        losses, grads = self.objective.gradients(xp, state["weights"], batch, Context(needs_dX=False))
+        sums = {name: state["sums"][name] + losses.shape[1] * dW for name, dW in grads.items()}
+        return {"sums": sums}, {"loss": losses}
 
 
 class LBFGS:
-    """Minimizes the learner's objective on all of `data`. SciPy sees the weights as one float64 vector on the host."""
+    """Minimizes (Σ wᵢ lossᵢ + ½ α Σ ‖W‖²) / Σ wᵢ. SciPy sees the weights as one float64 vector on the host."""
 
-    def __init__(self, learner: Learner, data: Arrays) -> None:
-        self.learner, self.data = learner, data
+    def __init__(self, net: Network, objective: Objective, data: Arrays, alpha: float) -> None:
+        self.net, self.data = net, data
         self.iterations = 0
         self.loss = math.nan
         """The loss at the weights of the last iteration."""
-        self._shapes = {name: tuple(W.shape) for name, W in learner.net.variables.items()}
-        self._accepted = self._pack(learner.net.variables)
+        self._shapes = {name: tuple(W.shape) for name, W in net.variables.items()}
+        self._accepted = self._pack(net.variables)
+        self._alpha = self._pack(
+            {name: np.full(shape, alpha * name.endswith(".W")) for name, shape in self._shapes.items()}
+        )
+        self._sums = Variables(net.options.backend, dict(net.variables))
+        self._runner = Runner(AddGradients(objective), {"weights": net.variables, "sums": self._sums}, net.options)
+        self._examples = data["X"].shape[0]
+        self._total_weight = _total(data["weight"]) if "weight" in data else self._examples
+        batch_size = max(FEWEST_PER_BATCH, net.inference_batch_size)
+        self._batch_size = self._examples if checks.is_sparse(data["X"]) else min(batch_size, self._examples)
 
-    def run(self, max_iter: int, max_fun: int, tol: float, after_iteration: Callable[[], None]) -> Any:
+    def run(self, max_iter: int, max_fun: int, tol: float, after_iteration: Callable[[], Any]) -> Any:
         """SciPy's result. However this ends, the network holds the last iteration's weights. The caller holds it."""
 
         def accept(intermediate_result: Any) -> None:
@@ -30,8 +61,6 @@ class LBFGS:
             self.iterations += 1
             after_iteration()  # the accepted point is the one tried last, so the network holds it
 
-        examples = self.data["X"].shape[0]
-        self.learner.runner("gradients").expect(self.data, min(max_iter, max_fun) * examples, examples)
         options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol}
         try:
             return scipy.optimize.minimize(
@@ -42,25 +71,33 @@ class LBFGS:
 
     def _loss_and_gradient(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         self._unpack(vector)
-        try:
-            loss, grads = self.learner.gradients(self.data)
-        except FloatingPointError as error:
+        for block in self._sums.blocks:
+            block[...] = 0
+        outputs, finite = self._runner.run(self.data, self._batch_size)
+        if not finite:
             if math.isnan(self.loss):
-                raise DivergenceError(str(error)) from error
+                raise FloatingPointError("The loss or a gradient is not finite at the starting weights.")
             # A trial step went too far. The line search shortens it on a higher loss, but is lost on an infinite one.
             return self.loss + abs(self.loss) + 1.0, np.zeros_like(vector)
+        decay = self._alpha * vector
+        loss = (_total(outputs["loss"]) + 0.5 * float(np.sum(decay * vector))) / self._total_weight
         if math.isnan(self.loss):
             self.loss = loss
-        return loss, self._pack(grads)
+        return loss, (self._pack(self._sums) + decay) / self._total_weight
 
     def _pack(self, matrices: Mapping[str, Array]) -> np.ndarray:
         return np.concatenate([to_numpy(matrices[name]).ravel("F") for name in self._shapes], dtype=np.float64)
 
     def _unpack(self, vector: np.ndarray) -> None:
-        net, start, matrices = self.learner.net, 0, {}
+        start, matrices = 0, {}
         with np.errstate(over="ignore"):
-            vector = vector.astype(net.dtype, copy=False)
+            vector = vector.astype(self.net.dtype, copy=False)
         for name, shape in self._shapes.items():
             matrices[name] = vector[start : start + math.prod(shape)].reshape(shape, order="F")
             start += math.prod(shape)
-        net.variables.assign(matrices)
+        self.net.variables.assign(matrices)
+
+
+def _total(column: Array) -> float:
+    xp = checks.namespace(column)
+    return float(xp.sum(column, dtype=xp.float64))

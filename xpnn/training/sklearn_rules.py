@@ -33,11 +33,10 @@ class PenalizedObjective(Objective):
     def gradients(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context) -> tuple[Array, Arrays]:
         losses, grads = super().gradients(xp, weights, batch, context)
         alpha = self.alpha / losses.shape[1]
-        for name in grads:
-            if name.endswith(".W"):
-                W = weights[name]
-                losses = losses + 0.5 * alpha * xp.sum(xp.sum(W * W, axis=0, keepdims=True), axis=1, keepdims=True)
-                grads[name] = grads[name] + alpha * W
+        penalized = {name: W for name, W in weights.items() if name.endswith(".W")}
+        first, *others = (xp.sum(W * W, keepdims=True) for W in penalized.values())
+        losses = losses + 0.5 * alpha * sum(others, first)
+        grads |= {name: grads[name] + alpha * W for name, W in penalized.items()}
         if "weight" not in batch:
             return losses, grads
         # So far all is divided by the number of examples. A batch that weighs nothing teaches nothing.

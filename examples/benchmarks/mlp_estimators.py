@@ -1,0 +1,126 @@
+"""Time xpnn's MLPClassifier and MLPRegressor beside scikit-learn's, each in a new process and with the defaults.
+
+xpnn runs twice: with an empty cache of compiled code, and then with what that left. Imports and loading are not timed.
+The tables come from the `tables.py` in $XPNN_DATA, whose `load(name)` gives the task, a DataFrame and the targets.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import pickle
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+TABLES = ["abalone", "adult", "bank", "housing", "letter", "wine"]
+OTHERS = ["one-row", "iris", "lbfgs", "partial-fit", "text"]
+CHUNK = 100  # rows for each call of partial_fit
+
+
+def table(name):
+    """The estimator's name, X and y. Numbers are filled and standardized, and categories are one-hot."""
+    import pandas as pd
+
+    task, frame, y = runpy.run_path(str(Path(os.environ["XPNN_DATA"], "tables.py")))["load"](name)
+    numbers = frame.select_dtypes("number")
+    frame[numbers.columns] = ((numbers - numbers.mean()) / numbers.std()).fillna(0.0)
+    X = np.ascontiguousarray(pd.get_dummies(frame), dtype=np.float64)
+    if task == "class":
+        return "MLPClassifier", X, np.unique(y, return_inverse=True)[1]
+    return "MLPRegressor", X, (y - y.mean()) / y.std()
+
+
+def text(documents=4000, words=50_000, length=100):
+    """TF-IDF of made-up documents on four topics, whose words follow Zipf's law."""
+    import scipy.sparse
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    rng = np.random.default_rng(0)
+    topics, frequency = rng.integers(4, size=documents), 1 / np.arange(1, words + 1)
+    drawn = (rng.choice(words, (documents, length), p=frequency / frequency.sum()) + topics[:, None]) % words
+    counts = (np.ones(drawn.size), (np.repeat(np.arange(documents), length), drawn.ravel()))
+    return "MLPClassifier", TfidfTransformer().fit_transform(scipy.sparse.csr_array(counts, (documents, words))), topics
+
+
+def problem(case, dtype):
+    from sklearn import datasets, preprocessing
+
+    if case in TABLES:
+        name, X, y = table(case)
+    elif case == "text":
+        name, X, y = text()
+    else:
+        X, y = (datasets.load_iris if case == "iris" else datasets.load_digits)(return_X_y=True)
+        name, X = "MLPClassifier", preprocessing.scale(X)
+    return name, X.astype(dtype), y
+
+
+def measure(case, module, path):
+    """Seconds for the case, and the epochs or iterations that it took."""
+    name, X, y = pickle.loads(Path(path).read_bytes())
+    params = {"lbfgs": {"solver": "lbfgs"}, "text": {"max_iter": 2}}.get(case, {})
+    mlp = getattr(importlib.import_module(module), name)(random_state=0, **params)
+    warnings.simplefilter("ignore")
+    if case == "one-row":
+        mlp.set_params(max_iter=5).fit(X, y)
+    start = time.perf_counter()
+    if case == "one-row":
+        for row in list(X[:, None]) * 5:
+            mlp.predict_proba(row)
+    elif case == "partial-fit":
+        for first in list(range(0, len(X), CHUNK)) * 50:
+            mlp.partial_fit(X[first : first + CHUNK], y[first : first + CHUNK], classes=np.arange(10))
+    else:
+        mlp.fit(X, y)
+    return time.perf_counter() - start, mlp.n_iter_
+
+
+def race(case, dtype):
+    """Seconds and iterations of scikit-learn, of xpnn cold and of xpnn warm."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "problem.pickle")
+        path.write_bytes(pickle.dumps(problem(case, dtype)))
+        environment = os.environ | {"XPNN_CACHE": str(Path(folder, "cache"))}
+        commands = [
+            [sys.executable, __file__, case, "--measure", module, path]
+            for module in ("sklearn.neural_network", "xpnn", "xpnn")
+        ]
+        return [json.loads(subprocess.check_output(command, env=environment)) for command in commands]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=TABLES + OTHERS, help=f"any of {', '.join(TABLES + OTHERS)}")
+    parser.add_argument("--dtype", choices=["float64", "float32"], default="float64")
+    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(TABLES + OTHERS):
+        parser.error(f"unknown cases: {', '.join(unknown)}")
+    if options.measure:
+        print(json.dumps(measure(options.cases[0], *options.measure)))
+        return
+
+    print("| Case | Iterations, theirs and ours | scikit-learn, s | Cold, s | Warm, s | Cold ratio | Warm ratio |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    ratios = []
+    for case in options.cases:
+        (theirs, their_iterations), (cold, _), (warm, iterations) = race(case, options.dtype)
+        figures = f"{theirs:.3f} | {cold:.3f} | {warm:.3f} | {theirs / cold:.2f} | {theirs / warm:.2f}"
+        print(f"| {case} | {their_iterations}, {iterations} | {figures} |", flush=True)
+        if case in TABLES:
+            ratios.append((theirs / cold, theirs / warm))
+    if ratios:
+        cold, warm = map(statistics.geometric_mean, zip(*ratios, strict=True))
+        print(f"\nGeometric mean of {len(ratios)} tables in {options.dtype}: {cold:.2f} cold, {warm:.2f} warm")
+
+
+if __name__ == "__main__":
+    main()
