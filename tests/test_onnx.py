@@ -103,9 +103,9 @@ def test_scaling_is_exported_in_the_precision_of_the_data(export):
     np.testing.assert_allclose(export(net)(rows) - 5e8, net.predict(rows) - 5e8, rtol=1e-5, atol=1e-5)
 
     rows = (X * 100 + 7).astype("float32")
-    assert_agrees(export(net.standardize(rows, rows[:, :1] / 100)), net, rows)
-    net.standardize(rows.astype("float64"), X[:, :1])
-    assert_agrees(export(net, dtype="float32"), net, rows)
+    for given, options in [(rows, {}), (rows.astype("float64"), {"dtype": "float32"})]:
+        net = xpnn.MLP([6, 8, 3], seed=0, compile=False).standardize(given, given[:, :1] / 100)
+        assert_agrees(export(net, **options), net, rows)
 
 
 def test_what_is_no_category_gives_no_answer(export):

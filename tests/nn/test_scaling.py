@@ -62,6 +62,7 @@ def test_the_gradient_check_works_in_the_standardized_units():
         (lambda net: net.standardize(), "needs X, y or both"),
         (lambda net: net.standardize(X[:, :2]), "2 columns"),
         (lambda net: net.standardize(X * [1, np.nan, 1]), r"NaN \(row 0, column 1"),
+        (lambda net: net.standardize(X, Y).standardize(X).standardize(X[:9]), "already standardized"),
         (lambda net: net.standardize(X, X), "3 columns, but the network has 2"),
         (lambda net: net.standardize(X).predict(X * [1, 1, 1e300]), "too large"),
         (lambda net: xpnn.Trainer(net.standardize(X, Y[:, 0]), "cross_entropy").step(X, X[:, 0] > 0), "as they are"),

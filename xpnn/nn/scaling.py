@@ -108,6 +108,12 @@ class Scaling:
                 raise ValueError(f"y has {y.shape[1]} columns, but the network has {widths[-1]} outputs.")
             checks.finite("y", y)
             scaling = replace(scaling, targets=Units.of(y, dtype))
+        new = scaling.arrays()
+        if not all(np.array_equal(row, new[name]) for name, row in self.arrays().items()):
+            raise ValueError(
+                "The network is already standardized for other data, and its weights mean something only in those "
+                "units. New data needs no second call. To start over, make a new network."
+            )
         return scaling
 
     def standardized_inputs(self, name: str, X: Any, backend: Backend, dtype: str, width: int) -> Array:
