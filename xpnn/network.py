@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from xpnn import checks, storage
+from xpnn import checks, slices, storage
 from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, to_numpy
 from xpnn.engines.protocol import Function
 from xpnn.engines.runner import Options, Runner
@@ -100,7 +100,10 @@ class Network:
         return self.options.backend.name
 
     def predict(self, X: Any) -> Array:
-        """The last layer's output, as a new array of the kind that X is."""
+        """The last layer's output, as a new array of the kind that X is. A file is read a slice at a time."""
+        return slices.map_rows(self._predict, X) if slices.is_stored(X) else self._predict(X)
+
+    def _predict(self, X: Any) -> Array:
         rows = self.check_inputs("X", X, finite=False)
         if checks.is_sparse(rows):
             checks.finite("X", rows)
@@ -187,7 +190,7 @@ class Network:
 
     def _checked_weight(self, name: str, value: Any) -> np.ndarray:
         shape = tuple(checks.choice("The name of a weight", name, self.variables).shape)
-        array = to_numpy(checks.real_array(name, value, Backend()))
+        array: np.ndarray = to_numpy(checks.real_array(name, value, Backend()))
         if array.ndim < 2 and 1 in shape and array.size == max(shape):
             array = array.reshape(shape)
         if array.shape != shape:

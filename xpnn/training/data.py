@@ -10,23 +10,33 @@ from xpnn.nn.losses import Loss
 
 def prepare(net: Network, loss: Loss, X: Any, y: Any, sample_weight: Any = None, suffix: str = "") -> Arrays:
     """{"X", "y"} and, if there are weights, "weight", each with a row per example. `suffix` is for messages."""
+    return placed(net, checked(net, loss, X, y, sample_weight, suffix))
+
+
+def checked(
+    net: Network, loss: Loss, X: Any, y: Any, sample_weight: Any, suffix: str, mean_weight: float | None = None
+) -> Arrays:
+    """`prepare`, but what is on the host stays there. For a part of the data, `mean_weight` is that of the whole."""
     backend = net.options.backend
     data = {"X": net.check_inputs(f"X{suffix}", X)}
     examples = data["X"].shape[0]
     with backend.active():
         y = checks.per_example(f"y{suffix}", y, backend, examples)
-        data["y"] = loss.check_targets(f"y{suffix}", y, net.dtype, net.widths[-1])
+        data["y"] = net.check_targets(f"y{suffix}", y, loss)
         if sample_weight is not None:
             weights = checks.sample_weights(f"sample_weight{suffix}", sample_weight, backend, examples)
-            data["weight"] = checks.cast(_with_mean_one(weights), net.dtype)
-    return {name: backend.place(array) for name, array in data.items()}
+            mean = mean_of(weights) if mean_weight is None else mean_weight
+            data["weight"] = checks.cast(weights / (mean or 1.0), net.dtype)  # all zero: such examples teach nothing
+    return data
 
 
-def _with_mean_one(weights: Array) -> Array:
-    """Weights that are all zero stay so: such examples teach nothing."""
+def placed(net: Network, data: Arrays) -> Arrays:
+    """Checked data, where the network's engines read it best."""
+    return {name: net.options.backend.place(array) for name, array in data.items()}
+
+
+def mean_of(weights: Array) -> float:
+    """The mean of checked weights, also where their sum would overflow."""
     xp = checks.namespace(weights)
     largest = float(xp.max(weights))
-    if largest == 0:
-        return weights
-    weights = weights / largest  # or their sum might overflow
-    return weights / xp.mean(weights)
+    return largest and largest * float(xp.mean(weights / largest))

@@ -32,6 +32,7 @@ def check_gradients(
     """
     tolerance, entries = checks.number("tolerance", tolerance), checks.integer("entries", entries)
     twin = Network(net.layers, dtype="float64", compile=False, seed=0)
+    twin.scaling = net.scaling
     objective = Objective.of(twin.model, as_loss(loss))
     data = prepare(twin, objective.loss, X.toarray() if checks.is_sparse(X) else X, y, sample_weight)
     batch = {name: array.T for name, array in data.items()}

@@ -1,5 +1,6 @@
 """The state of training, and the guarded runs that change it."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,18 @@ from xpnn.engines.protocol import Function, State
 from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables
 from xpnn.network import Network
+from xpnn.nn.assembly import require_memory
 from xpnn.nn.optimizers import Optimizer
+from xpnn.nn.sequential import grouped, prefixed
+from xpnn.training.ranks import Ranks
 from xpnn.training.snapshot import Snapshot
 from xpnn.training.step import Evaluate, Gradients, Objective, Step
 
 # Copying the state costs about as much as training on a few dozen examples, so a large one is copied only this often.
 EXAMPLES_BETWEEN_SNAPSHOTS = 4096
 BYTES_COPIED_FREELY = 1 << 16
+
+AND_PREDICT = " and predict"  # ends the name of a task that gives predictions too
 
 
 class DivergenceError(FloatingPointError):
@@ -26,22 +32,31 @@ class DivergenceError(FloatingPointError):
 class Learner:
     """A network with its optimizer's state. It works on checked data, and leaves epochs and history to `Trainer`."""
 
+    ranks = Ranks()
+
     def __init__(self, net: Network, objective: Objective, optimizer: Optimizer, seed: int) -> None:
         self.net, self.objective, self.optimizer = net, objective, optimizer
         backend = net.options.backend
-        key = np.random.SeedSequence(seed).generate_state(1).reshape(1, 1)
+        matrices = 1 + len(optimizer.initialize(np.zeros((1, 1), net.dtype)))
+        require_memory("Training, which keeps a copy of its state to go back to,", 2 * matrices * net.variables.nbytes)
         self.state = {
             "weights": net.variables,
             "optimizer": Variables(backend, optimizer.initial_state(self._learned_weights())),
-            "random": Variables(backend, {"seed": key}),
+            "random": Variables(backend, self._random_state(seed)),
         }
         self.runners: dict[str, Runner] = {}
+        self.compiled = False
+        """Whether the latest steps were."""
         self._snapshot: Snapshot | None = None
         self._unsaved_examples = 0
         self._edits_seen = -1
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_snapshot": None}
+
+    def _random_state(self, seed: int) -> Arrays:
+        """Each rank has its own, and so draws other dropout masks."""
+        return {"seed": np.random.SeedSequence(seed).generate_state(self.ranks.rank + 1)[-1:].reshape(1, 1)}
 
     def _learned_weights(self) -> Arrays:
         statistics = self.net.model.statistics()
@@ -70,16 +85,20 @@ class Learner:
         self.runners, self._snapshot = {}, None
 
     def _function(self, task: str) -> Function:
-        if task == "step":
-            return Step(self.objective, self.optimizer)
-        return Gradients(self.objective) if task == "gradients" else Evaluate(self.objective)
+        predicts = task.endswith(AND_PREDICT)
+        if task.startswith("step"):
+            return Step(self.objective, self.optimizer, predicts)
+        return Gradients(self.objective) if task == "gradients" else Evaluate(self.objective, predicts)
+
+    def _follow_network(self) -> None:
+        if self.state["weights"] is not self.net.variables:  # it has moved to another back end
+            self._rebuild(dict(self.state["optimizer"]))
 
     def runner(self, task: str) -> Runner:
         """The runner of "step", "gradients" or "evaluate"."""
-        if self.state["weights"] is not self.net.variables:  # the network has moved to another back end
-            self._rebuild(dict(self.state["optimizer"]))
+        self._follow_network()
         if task not in self.runners:
-            state: State = {"weights": self.net.variables} if task == "evaluate" else self.state
+            state: State = {"weights": self.net.variables} if task.startswith("evaluate") else self.state
             if task == "gradients":
                 state = {**state, "gradients": Variables(self.net.options.backend, self._learned_weights())}
             self.runners[task] = Runner(self._function(task), state, self.net.options)
@@ -92,19 +111,37 @@ class Learner:
 
     def train(self, data: Arrays, batch_size: int, order: np.ndarray | None = None, *, expected: bool = False) -> float:
         """Take a step for each batch, and return the sum of the examples' losses. The caller holds the network."""
-        runner = self.runner("step")
-        snapshot = self._recent_snapshot()
-        outputs, finite = runner.run(data, batch_size, order, expected=expected)
-        if not finite:
-            snapshot.restore()
-            raise DivergenceError(
-                "Training diverged: the loss, a weight or the optimizer's state is no longer finite. All are back as "
-                f"they were after step {self.steps}. Lower the learning rate, or scale the inputs and targets."
-            )
-        self._unsaved_examples += outputs["loss"].shape[0]
-        return self._total(outputs["loss"])
+        return self.total(self.advance(data, batch_size, order, expected=expected)["loss"])
 
-    def _recent_snapshot(self) -> Snapshot:
+    def advance(
+        self, data: Arrays, batch_size: int, order: np.ndarray | None, *, expected: bool = False, predicts: bool = False
+    ) -> Arrays:
+        """`train`, which gives each example's "loss", and its "prediction" if it `predicts`."""
+        runner = self.runner("step" + AND_PREDICT * predicts)
+        self._renew_snapshot()
+        outputs, finite = runner.run(data, batch_size, order, expected=expected)
+        self.compiled = runner.compiled
+        if not finite:
+            raise self._diverged()
+        self._unsaved_examples += outputs["loss"].shape[0]
+        return outputs
+
+    def expect(self, examples: int, batch_size: int, predicts: bool) -> None:
+        """Count the steps to come, so that a long fit is compiled from its first. They then pass `expected`."""
+        self.runner("step" + AND_PREDICT * predicts).expect({}, examples, batch_size)
+
+    def in_step_with_others(self) -> contextlib.AbstractContextManager[None]:
+        """The block around all of an epoch's calls of `advance`, for a learner that shares its steps."""
+        return contextlib.nullcontext()
+
+    def _diverged(self) -> DivergenceError:
+        self.go_back()
+        return DivergenceError(
+            "Training diverged: the loss, a weight or the optimizer's state is no longer finite. All are back as "
+            f"they were after step {self.steps}. Lower the learning rate, or scale the inputs and targets."
+        )
+
+    def _renew_snapshot(self) -> None:
         # Going back must never undo what someone else did, such as `set_weights`.
         others_edited = self.net.edits - self._edits_seen not in (0, 1)
         self._edits_seen = self.net.edits
@@ -114,13 +151,17 @@ class Learner:
         elif is_small or others_edited or self._unsaved_examples >= EXAMPLES_BETWEEN_SNAPSHOTS:
             self._snapshot.retake()
         else:
-            return self._snapshot
+            return
         self._unsaved_examples = 0
-        return self._snapshot
 
     def keep(self) -> None:
         """Let no later divergence go back further than the present state."""
         self._unsaved_examples = EXAMPLES_BETWEEN_SNAPSHOTS
+
+    def go_back(self) -> None:
+        """Return to the latest snapshot."""
+        if self._snapshot is not None:
+            self._snapshot.restore()
 
     def gradients(self, data: Arrays) -> tuple[float, Variables]:
         """The mean loss of all of `data` as one batch, and its gradients, which the next call overwrites."""
@@ -128,16 +169,51 @@ class Learner:
         outputs, finite = runner.run(data, examples)
         if not finite:
             raise FloatingPointError("The loss or a gradient is not finite. Scale the inputs and targets.")
-        return self._total(outputs["loss"]) / examples, runner.state["gradients"]
+        return self.total(outputs["loss"]) / examples, runner.state["gradients"]
 
     def evaluate(self, data: Arrays) -> float:
         """The mean loss, with the network as it predicts."""
-        outputs, finite = self.runner("evaluate").run(data, self.net.inference_batch_size)
+        return self.total(self.assess(data)["loss"]) / int(data["X"].shape[0])
+
+    def assess(self, data: Arrays, order: np.ndarray | None = None, *, predicts: bool = False) -> Arrays:
+        """What `advance` gives, with the network as it predicts."""
+        runner = self.runner("evaluate" + AND_PREDICT * predicts)
+        outputs, finite = runner.run(data, self.net.inference_batch_size, order)
         if not finite:
             raise FloatingPointError("The loss on this data is not finite. Scale it as the training data was scaled.")
-        return self._total(outputs["loss"]) / int(data["X"].shape[0])
+        return outputs
 
-    def _total(self, losses: Array) -> float:
+    def total(self, losses: Array) -> float:
+        """The sum of the examples' losses."""
         xp = checks.namespace(losses)
         with self.net.options.backend.active():
             return float(xp.sum(losses, dtype=xp.float64))
+
+    def export(self) -> dict[str, np.ndarray]:
+        """Copies of the weights and of the optimizer's state, on the host."""
+        weights, optimizer = self.net.variables.to_numpy(), self.state["optimizer"].to_numpy()
+        return prefixed("weights", weights) | prefixed("optimizer", optimizer)
+
+    def load(self, exported: dict[str, np.ndarray]) -> None:
+        """Go back to what `export` gave. An optimizer of another kind than it was then keeps its own state."""
+        groups = grouped(exported)
+        with self.net.exclusive():
+            self.net.variables.assign(groups["weights"])
+            if groups["optimizer"].keys() == self.state["optimizer"].keys():
+                self.state["optimizer"].assign(groups["optimizer"])
+        self.keep()
+
+    def engine_counts(self) -> dict[str, tuple[float, int]]:
+        """What each runner has counted. It decides which engine runs next, and so how results are rounded."""
+        return {task: (runner.repayable, runner.eager.steps) for task, runner in self.runners.items()}
+
+    def resume(self, seed: int, engine_counts: dict[str, tuple[float, int]]) -> None:
+        """Take the place of a learner in another process, down to its random numbers and its choice of engines."""
+        self.state["random"].assign(self._random_state(seed))
+        self.runners = {}
+        for task, counts in engine_counts.items():
+            self.runner(task).repayable, self.runner(task).eager.steps = counts
+
+    def begin(self) -> None:
+        """A fit begins."""
+        self.keep()

@@ -12,14 +12,15 @@ def someone_is_watching() -> bool:
 class Progress:
     """Counts examples, and shows the figures of the last epoch. With `show=None`, only to a person who is watching."""
 
-    def __init__(self, epochs: int, examples: int, show: bool | None) -> None:
-        self._epochs, self._done = epochs, 0
+    def __init__(self, done: int, epochs: int, examples: int | None, show: bool | None) -> None:
+        self._epochs, self._done = epochs, done
         self._bar: Any = None
         if show or (show is None and someone_is_watching()):
             from tqdm import tqdm
 
-            # Unasked, it appears only once there is something to wait for.
-            self._bar = tqdm(total=epochs * examples, unit=" examples", unit_scale=True, delay=0 if show else 0.5)
+            initial, total = (0, None) if examples is None else (done * examples, epochs * examples)
+            delay = 0 if show else 0.5  # unasked, it appears only once there is something to wait for
+            self._bar = tqdm(initial=initial, total=total, unit=" examples", unit_scale=True, delay=delay)
 
     def __enter__(self) -> Self:
         return self

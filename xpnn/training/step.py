@@ -1,9 +1,10 @@
 """One step of training, as pure functions for an engine to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.engines.protocol import Groups
+from xpnn.nn.activations import ActivationFunction, Identity
 from xpnn.nn.context import Context, step_key
 from xpnn.nn.losses import Loss
 from xpnn.nn.optimizers import Optimizer
@@ -19,12 +20,14 @@ class Objective:
 
     model: Sequential
     loss: Loss
+    absorbed: ActivationFunction = field(default=Identity(), kw_only=True)
+    """The network's final activation, if the loss has taken it over."""
 
     @classmethod
     def of(cls, model: Sequential, loss: Loss) -> "Objective":
         """The objective of a whole network. A cross-entropy takes over its final softmax or sigmoid."""
         logits, activation = model.split_activation()
-        return cls(logits if loss.absorbs(activation) else model, loss)
+        return cls(logits, loss, absorbed=activation) if loss.absorbs(activation) else cls(model, loss)
 
     def losses(self, xp: Namespace, A: Array, batch: Arrays) -> Array:
         """Each example's loss, as a row."""
@@ -38,6 +41,11 @@ class Objective:
 
     def gradients(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context) -> tuple[Array, Arrays]:
         """Forward and backward: each example's loss, and the gradient of their mean for every weight that learns."""
+        A, grads = self.propagate(xp, weights, batch, context)
+        return self.losses(xp, A, batch), grads
+
+    def propagate(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context) -> tuple[Array, Arrays]:
+        """The model's output, and the gradients."""
         A, saved = self.model.forward(xp, weights, batch["X"], context)
         dA = self.loss.backward(xp, A, batch["y"]) / A.shape[1]
         if "weight" in batch:
@@ -46,7 +54,12 @@ class Objective:
         for name, dW in grads.items():
             if dW.shape != weights[name].shape:
                 raise ValueError(f"The gradient of {name} has the shape {dW.shape}, not {weights[name].shape}.")
-        return self.losses(xp, A, batch), grads
+        return A, grads
+
+    def outputs(self, xp: Namespace, A: Array, batch: Arrays, predicts: bool) -> Arrays:
+        """Each example's "loss" and, for metrics, its "prediction"."""
+        outputs = {"loss": self.losses(xp, A, batch)}
+        return outputs | {"prediction": self.absorbed.forward(xp, A)} if predicts else outputs
 
 
 def training_context(xp: Namespace, state: Groups) -> Context:
@@ -61,12 +74,18 @@ class Step:
 
     objective: Objective
     optimizer: Optimizer
+    predicts: bool = False
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
         context = training_context(xp, state)
-        losses, grads = self.objective.gradients(xp, state["weights"], batch, context)
+        if self.predicts:
+            A, grads = self.objective.propagate(xp, state["weights"], batch, context)
+            outputs = self.objective.outputs(xp, A, batch, predicts=True)
+        else:
+            losses, grads = self.objective.gradients(xp, state["weights"], batch, context)
+            outputs = {"loss": losses}
         weights, memory = self.optimizer.apply(xp, state["weights"], grads, state["optimizer"])
-        return {"weights": weights | context.statistics, "optimizer": memory}, {"loss": losses}
+        return {"weights": weights | context.statistics, "optimizer": memory}, outputs
 
 
 @dataclass(frozen=True)
@@ -85,7 +104,8 @@ class Evaluate:
     """Each example's loss, with the network as it predicts."""
 
     objective: Objective
+    predicts: bool = False
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
         A, _ = self.objective.model.forward(xp, state["weights"], batch["X"], Context())
-        return {}, {"loss": self.objective.losses(xp, A, batch)}
+        return {}, self.objective.outputs(xp, A, batch, self.predicts)

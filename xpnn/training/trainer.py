@@ -1,6 +1,6 @@
-"""The trainer: epochs of shuffled minibatches, and the history that they leave."""
+"""The trainer: what users call to train a network and to judge it."""
 
-import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,23 @@ from xpnn.backend import Arrays
 from xpnn.network import Network
 from xpnn.nn.losses import Loss, as_loss
 from xpnn.nn.optimizers import Optimizer, as_optimizer
+from xpnn.storage import FilePath
+from xpnn.training.callbacks import CallbackLike, as_callbacks
 from xpnn.training.data import prepare
-from xpnn.training.learner import EXAMPLES_BETWEEN_SNAPSHOTS, Learner
-from xpnn.training.progress import Progress
+from xpnn.training.fit import Fit
+from xpnn.training.learner import Learner
+from xpnn.training.metrics import Metrics, as_metrics
+from xpnn.training.opening import open_data, unpacked
 from xpnn.training.step import Objective
-
-# An epoch is cut into runs of about this many weights times examples, between which the progress bar moves.
-WORK_PER_RUN = {"cupy": 1e12}
-WORK_PER_CPU_RUN = 1e10
+from xpnn.training.tally import evaluate
 
 
 class Trainer:
     """Trains a network by minibatch gradient descent.
 
-    `seed` fixes the shuffles and the dropout masks, and defaults to the network's. `loss`, `optimizer`, `batch_size`
-    and `shuffle` may be assigned between calls.
+    `seed` fixes the shuffles and the dropout masks, and defaults to the network's. `metrics` lists "accuracy", "r2" or
+    functions of (y, predictions). `loss`, `optimizer`, `batch_size`, `shuffle` and `metrics` may be assigned between
+    calls.
     """
 
     def __init__(
@@ -35,17 +37,25 @@ class Trainer:
         batch_size: int = 32,
         shuffle: bool = True,
         seed: int | None = None,
+        *,
+        metrics: Metrics = (),
     ) -> None:
         if not isinstance(net, Network):
             raise TypeError(f"net must be a Network or an MLP, but it is {net!r}.")
-        self.net = net
+        if not isinstance(shuffle, bool | np.bool_):
+            raise TypeError(f"shuffle must be True or False, but it is {shuffle!r}.")
+        self.net, self.shuffle, self.metrics = net, shuffle, metrics
         self.batch_size = checks.integer("batch_size", batch_size)
-        self.shuffle = shuffle
-        seed = net.seed if seed is None else checks.integer("seed", seed, at_least=0)
-        self.seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
+        self.given_seed = net.seed if seed is None else checks.integer("seed", seed, at_least=0)
+        seed = int(np.random.default_rng().integers(2**63)) if self.given_seed is None else self.given_seed
         self.epoch = 0
         """How many epochs have been completed, over all calls of `fit`."""
-        self.learner = Learner(net, Objective.of(net.model, as_loss(loss)), as_optimizer(optimizer), self.seed)
+        self.history: dict[str, list[float]] = {}
+        """The history of the latest `fit`, as far as it has come."""
+        objective = Objective.of(net.model, as_loss(loss))
+        as_metrics(metrics, objective)  # to refuse a wrong one now
+        self.learner = Learner(net, objective, as_optimizer(optimizer), seed)
+        self.seed = seed
 
     @property
     def loss(self) -> Loss:
@@ -65,63 +75,55 @@ class Trainer:
         self.learner.configure(self.learner.objective, as_optimizer(optimizer))
 
     @property
+    def lr_factor(self) -> float:
+        """A factor on the optimizer's learning rate, and part of its state. It starts at 1."""
+        return float(self.learner.state["optimizer"]["lr_factor"][0, 0])
+
+    @lr_factor.setter
+    def lr_factor(self, factor: float) -> None:
+        self.learner.state["optimizer"].assign({"lr_factor": np.full((1, 1), checks.number("lr_factor", factor))})
+        self.learner.keep()
+
+    @property
     def compiled(self) -> bool:
         """Whether the latest steps ran as compiled code."""
-        return self.learner.runner("step").compiled
+        return self.learner.compiled
 
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         epochs: int = 1,
         *,
-        validation: tuple[Any, ...] | None = None,
+        validation: Any = None,
         sample_weight: Any = None,
+        callbacks: CallbackLike | Iterable[CallbackLike] = (),
+        checkpoint: FilePath | None = None,
         progress: bool | None = None,
     ) -> dict[str, list[float]]:
-        """Train for `epochs` more epochs, and return the mean "loss", and any "val_loss", of each.
+        """Train for `epochs` more epochs, and return the mean "loss" and the metrics of each.
 
-        `validation` is (X, y) or (X, y, sample_weight). By default a progress bar shows if a person is watching.
+        X and y may be memory maps or arrays that are read by slices. Without y, X is a series of (X, y) chunks.
+        `validation` is (X, y), (X, y, sample_weight) or such a series, and adds figures such as "val_loss".
+        If `checkpoint` names a file, the same call after a crash goes on from it, to `epochs` epochs in all.
+        By default a progress bar shows if a person is watching.
         """
-        epochs = checks.integer("epochs", epochs, at_least=0)
-        batch_size = checks.integer("batch_size", self.batch_size)
-        data = prepare(self.net, self.loss, X, y, sample_weight)
-        held_out = None if validation is None else self._prepare_validation(validation)
-        examples = data["X"].shape[0]
-        history: dict[str, list[float]] = {"loss": []} if held_out is None else {"loss": [], "val_loss": []}
+        epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
+        passes, ranks = epochs + (checkpoint is not None), self.learner.ranks
+        data = open_data(self.net, self.loss, ranks, (X, y, sample_weight), passes)
+        held_out = None
+        if validation is not None:
+            held_out = open_data(self.net, self.loss, ranks, unpacked(validation), passes, suffix="_val")
+        Fit(self, data, held_out, callbacks).run(epochs, checkpoint, progress)
+        return self.history
 
-        with self.net.exclusive(), Progress(epochs, examples, progress) as bar:
-            self.learner.keep()
-            self.learner.runner("step").expect(data, epochs * examples, min(batch_size, examples))
-            for _ in range(epochs):
-                history["loss"].append(self._train_epoch(data, batch_size, bar))
-                self.epoch += 1
-                if held_out is not None:
-                    history["val_loss"].append(self.learner.evaluate(held_out))
-                bar.end_epoch({name: values[-1] for name, values in history.items()})
-        return history
-
-    def _prepare_validation(self, validation: tuple[Any, ...]) -> Arrays:
-        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-            raise TypeError("validation must be (X, y) or (X, y, sample_weight).")
-        X, y, sample_weight = (*validation, None)[:3]
-        return prepare(self.net, self.loss, X, y, sample_weight, suffix="_val")
-
-    def _train_epoch(self, data: Arrays, batch_size: int, bar: Progress) -> float:
-        examples = int(data["X"].shape[0])
-        order = np.arange(examples, dtype=np.int64)
-        if self.shuffle:
-            np.random.default_rng([self.seed, self.epoch]).shuffle(order)
-        weights = sum(math.prod(W.shape) for W in self.net.variables.values())
-        wanted = max(EXAMPLES_BETWEEN_SNAPSHOTS, WORK_PER_RUN.get(self.net.backend, WORK_PER_CPU_RUN) / weights)
-        run_length = batch_size * math.ceil(wanted / batch_size)
-
-        total = 0.0
-        for start in range(0, examples, run_length):
-            rows = order[start : start + run_length]
-            total += self.learner.train(data, min(batch_size, examples), rows, expected=True)
-            bar.advance(len(rows))
-        return total / examples
+    def evaluate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, metrics: Metrics | None = None
+    ) -> dict[str, float]:
+        """The mean "loss" and the metrics, which default to the trainer's, of the network as it predicts."""
+        chosen = as_metrics(self.metrics if metrics is None else metrics, self.learner.objective)
+        data = open_data(self.net, self.loss, self.learner.ranks, (X, y, sample_weight), passes=1)
+        return evaluate(self.learner, data, chosen)
 
     def step(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Make one update with all of X as the batch, and return the batch's loss before it."""

@@ -1,0 +1,98 @@
+"""Arrays that lie in a file or a store, and are read a slice of rows at a time."""
+
+import contextlib
+import math
+import mmap
+import re
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xpnn.checks import is_sparse
+
+T = TypeVar("T")
+
+# How many values are read at once: 32 MB of float32. Up to three such windows are in memory at a time.
+VALUES_PER_WINDOW = 1 << 23
+
+
+def is_stored(array: Any) -> bool:
+    """Whether `array` is read by slices: a large memory map, or an array such as h5py's and Zarr's."""
+    if isinstance(array, np.ndarray):
+        return array.size > VALUES_PER_WINDOW and _is_mapped(array)
+    is_in_memory = hasattr(array, "__dlpack__") or hasattr(array, "to_numpy") or is_sparse(array)
+    return not is_in_memory and hasattr(array, "dtype") and hasattr(array, "__getitem__") and _has_rows(array)
+
+
+def _has_rows(array: Any) -> bool:
+    return bool(getattr(array, "shape", ())) and isinstance(array.shape[0], int)
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def rows_per_window(*arrays: Any) -> int:
+    """How many rows of these arrays, side by side, fill a window."""
+    return max(1, VALUES_PER_WINDOW // max(1, sum(math.prod(array.shape[1:]) for array in arrays)))
+
+
+@contextlib.contextmanager
+def counting_rows_as(rows: range | np.ndarray) -> Iterator[None]:
+    """Make an error about some row of a window name that row's place in the whole array."""
+
+    def renumbered(found: re.Match[str]) -> str:
+        return str(rows[int(found[0])]) if int(found[0]) < len(rows) else found[0]
+
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if len(error.args) == 1 and isinstance(error.args[0], str):
+            error.args = (re.sub(r"(?<=\b[Rr]ow )\d+", renumbered, error.args[0]),)
+        raise
+
+
+@contextlib.contextmanager
+def read_ahead(items: Generator[T | None, None, None]) -> Iterator[Iterator[T]]:
+    """The items, each fetched by a thread while the caller works on the one before. The thread ends with the block.
+
+    A slow generator yields None in between, at the points where it may be abandoned.
+    """
+    abandoned = Event()
+
+    def fetch() -> T | None:
+        return next((item for item in items if item is not None or abandoned.is_set()), None)
+
+    def fetched() -> Iterator[T]:
+        coming = thread.submit(fetch)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(fetch)
+            yield item
+
+    with ThreadPoolExecutor(1, thread_name_prefix="xpnn-reader") as thread:
+        try:
+            yield fetched()
+        finally:
+            abandoned.set()
+            thread.submit(items.close)
+
+
+def map_rows(function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+    """`function` of a stored array, for a function that treats each row alone."""
+    examples, step = X.shape[0], rows_per_window(X)
+    if examples <= step:
+        return function(np.asarray(X[0:examples]))
+    windows = (range(start, min(start + step, examples)) for start in range(0, examples, step))
+    with read_ahead((rows, np.asarray(X[rows.start : rows.stop])) for rows in windows) as fetched:
+        for rows, window in fetched:
+            with counting_rows_as(rows):
+                answers = function(window)
+            if rows.start == 0:
+                result = np.empty((examples, *answers.shape[1:]), answers.dtype)
+            result[rows.start : rows.stop] = answers
+    return result

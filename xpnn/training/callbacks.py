@@ -1,0 +1,176 @@
+"""Callbacks: what happens between epochs."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from xpnn import checks
+from xpnn.nn.sequential import grouped, prefixed
+
+if TYPE_CHECKING:
+    from xpnn.training.trainer import Trainer
+
+Figures: TypeAlias = dict[str, float]
+"""The loss and the metrics of one epoch, named as in the history."""
+
+KNOWN_MODES = {"loss": "min", "accuracy": "max", "r2": "max"}
+
+
+class Callback:
+    """The base of callbacks. A plain function of (trainer, figures) may stand in for one that has only `end_epoch`."""
+
+    def begin(self, trainer: "Trainer") -> None:
+        """A call of `fit` begins."""
+
+    def end_epoch(self, trainer: "Trainer", figures: Figures) -> bool | None:
+        """An epoch has ended. Return True to stop training."""
+        return None
+
+    def end(self, trainer: "Trainer") -> None:
+        """The call of `fit` ends, also if by an exception or Ctrl-C."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """What a checkpoint must hold for this callback to go on after a crash."""
+        return {}
+
+    def load_state(self, state: dict[str, np.ndarray]) -> None:
+        """Take back what `state` gave. It is called after `begin`."""
+
+
+CallbackLike: TypeAlias = Callback | Callable[["Trainer", Figures], bool | None]
+
+
+@dataclass
+class Watcher(Callback):
+    """Follows one figure, and counts the epochs since it last improved."""
+
+    monitor: str = "val_loss"
+    _: KW_ONLY
+    patience: int = 10
+    min_delta: float = 0.0
+    mode: Literal["min", "max"] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.monitor, str):
+            raise TypeError(f'monitor must name a figure, such as "val_loss", but it is {self.monitor!r}.')
+        self.patience = checks.integer("patience", self.patience, at_least=0)
+        self.min_delta = checks.number("min_delta", self.min_delta)
+        mode = self.mode or KNOWN_MODES.get(self.monitor.removeprefix("val_"))
+        if mode is None:
+            raise ValueError(f'Say whether {self.monitor!r} should fall or rise, with mode="min" or mode="max".')
+        self._sign = checks.choice("mode", mode, {"min": 1.0, "max": -1.0})
+        self._forget()
+
+    def _forget(self) -> None:
+        self.best = self._sign * math.inf
+        """The best value of the figure in the latest fit."""
+        self._waited = 0
+
+    def begin(self, trainer: "Trainer") -> None:
+        if self.monitor not in trainer.history:
+            lacks_validation = self.monitor.startswith("val_") and "val_loss" not in trainer.history
+            remedy = "Pass validation=(X, y)" if lacks_validation else "Add it to the trainer's metrics"
+            raise ValueError(
+                f"{type(self).__name__} monitors {self.monitor!r}, but this fit reports only "
+                f"{', '.join(map(repr, trainer.history))}. {remedy}, or monitor one of those."
+            )
+        self._forget()
+
+    def _has_stalled(self, figures: Figures) -> bool:
+        """Count an epoch, and say whether it is the `patience`-th in a row that did not improve by `min_delta`."""
+        if self._sign * figures[self.monitor] < self._sign * self.best - self.min_delta:
+            self.best, self._waited = figures[self.monitor], 0
+            return False
+        self._waited += 1
+        return self._waited >= self.patience
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"best": np.array([self.best]), "waited": np.array([self._waited])}
+
+    def load_state(self, state: dict[str, np.ndarray]) -> None:
+        self.best, self._waited = state["best"].item(), state["waited"].item()
+
+
+@dataclass
+class EarlyStopping(Watcher):
+    """Stops once `monitor` has not improved by `min_delta` for `patience` epochs.
+
+    However the fit ends, it leaves the weights and the optimizer's state of the best epoch. `best` is then that epoch's
+    figure, and `best_epoch` its index in the history.
+    """
+
+    def _forget(self) -> None:
+        super()._forget()
+        self.best_epoch: int | None = None
+        self._kept: dict[str, np.ndarray] = {}
+
+    def end_epoch(self, trainer: "Trainer", figures: Figures) -> bool:
+        has_stalled = self._has_stalled(figures)
+        # A gain too small to extend the patience is a gain all the same.
+        values = trainer.history[self.monitor]
+        record = math.inf if self.best_epoch is None else self._sign * values[self.best_epoch]
+        if self._sign * values[-1] < record:
+            self._kept, self.best_epoch = trainer.learner.export(), len(values) - 1
+        return has_stalled
+
+    def end(self, trainer: "Trainer") -> None:
+        if self.best_epoch is not None:
+            trainer.learner.load(self._kept)
+            self.best, self._kept = trainer.history[self.monitor][self.best_epoch], {}
+
+    def state(self) -> dict[str, np.ndarray]:
+        best_epoch = np.array([] if self.best_epoch is None else [self.best_epoch], np.int64)
+        return super().state() | {"best_epoch": best_epoch} | prefixed("kept", self._kept)
+
+    def load_state(self, state: dict[str, np.ndarray]) -> None:
+        super().load_state(state)
+        if state["best_epoch"].size:
+            self._kept, self.best_epoch = grouped(state)["kept"], state["best_epoch"].item()
+
+
+@dataclass(kw_only=True)
+class ReduceOnPlateau(Watcher):
+    """Multiplies the learning rate by `factor` whenever `monitor` has not improved for `patience` epochs.
+
+    It turns the trainer's `lr_factor`, down to `min_factor` at most, and so works on top of a schedule.
+    """
+
+    factor: float = 0.1
+    min_factor: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.factor = checks.number("factor", self.factor, "(0, 1)")
+        self.min_factor = checks.number("min_factor", self.min_factor, "[0, 1]")
+
+    def end_epoch(self, trainer: "Trainer", figures: Figures) -> None:
+        if self._has_stalled(figures) and trainer.lr_factor > self.min_factor:
+            trainer.lr_factor = max(trainer.lr_factor * self.factor, self.min_factor)
+            self._waited = 0
+
+
+@dataclass
+class _FunctionCallback(Callback):
+    function: Callable[["Trainer", Figures], bool | None]
+
+    def end_epoch(self, trainer: "Trainer", figures: Figures) -> bool | None:
+        return self.function(trainer, figures)
+
+
+def as_callbacks(given: CallbackLike | Iterable[CallbackLike]) -> list[Callback]:
+    """Callbacks, from one or several of themselves or of plain functions."""
+    return [_as_callback(callback) for callback in (given if isinstance(given, Iterable) else [given])]
+
+
+def _as_callback(callback: Any) -> Callback:
+    if isinstance(callback, Callback):
+        return callback
+    if not callable(callback) or isinstance(callback, type):
+        raise TypeError(
+            "A callback must be a function of (trainer, figures) or an instance such as xpnn.EarlyStopping(), "
+            f"but one is {callback!r}."
+        )
+    return _FunctionCallback(callback)

@@ -1,0 +1,128 @@
+"""Metrics: figures beside the loss, worked out a part of the data at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpnn import checks
+from xpnn.nn.activations import Sigmoid
+from xpnn.nn.losses import BinaryCrossEntropy
+from xpnn.training.step import Objective
+
+
+class Metric:
+    """The base of metrics. One sums up each part of the data, and then combines what it kept of the parts.
+
+    `predictions` is what `predict` gives, as NumPy's. `y` has a row per example too, but class indices are flat.
+    """
+
+    name: str
+
+    def summarize(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray | None) -> Any:
+        """What `combine` has to know about these examples."""
+        raise NotImplementedError(f"{type(self).__name__} must define summarize(y, predictions, weight).")
+
+    def combine(self, summaries: list[Any]) -> float:
+        """The figure for all of the data."""
+        raise NotImplementedError(f"{type(self).__name__} must define combine(summaries).")
+
+
+MetricLike: TypeAlias = str | Metric | Callable[..., float]
+Metrics: TypeAlias = MetricLike | Sequence[MetricLike] | dict[str, MetricLike]
+
+
+@dataclass(frozen=True)
+class Accuracy(Metric):
+    """The share of examples whose largest output is their class, or of outputs on the right side of a threshold."""
+
+    judges_each_output: bool = False
+    threshold: float = 0.5
+    name = "accuracy"
+
+    def summarize(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray | None) -> tuple[float, float]:
+        if y.ndim == 2 and (y.min() < 0 or y.max() > 1):
+            raise ValueError('"accuracy" needs classes or probabilities as targets. For regression, use "r2".')
+        if self.judges_each_output or predictions.shape[1] == 1:
+            right = ((predictions > self.threshold) == (y > 0.5)).mean(axis=1)
+        else:
+            right = predictions.argmax(axis=1) == (y if y.ndim == 1 else y.argmax(axis=1))
+        return (right.sum(), len(right)) if weight is None else (right @ weight, weight.sum())
+
+    def combine(self, summaries: list[tuple[float, float]]) -> float:
+        right, total = np.sum(summaries, axis=0)
+        return float(right / total) if total else math.nan
+
+
+class R2(Metric):
+    """1 − Σ (y − a)² / Σ (y − ȳ)², averaged over the outputs. A constant target scores 1 if it is met, or else 0."""
+
+    name = "r2"
+
+    def summarize(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+        if y.shape != predictions.shape:
+            raise ValueError('"r2" needs a number as the target of each output. For classes, use "accuracy".')
+        y = y.astype(np.float64)
+        weight = np.ones(len(y)) if weight is None else weight
+        total = weight.sum()
+        mean = y[0] + weight @ (y - y[0]) / (total or 1)  # exact for a constant target
+        return np.stack([np.full_like(mean, total), mean, weight @ (y - mean) ** 2, weight @ (y - predictions) ** 2])
+
+    def combine(self, summaries: list[np.ndarray]) -> float:
+        totals, means, spreads, errors = np.stack(summaries, axis=1)
+        if not totals.any():
+            return math.nan
+        means = means - means[0]
+        mean = np.average(means, axis=0, weights=totals)
+        spread, error = (spreads + totals * (means - mean) ** 2).sum(axis=0), errors.sum(axis=0)
+        unexplained = np.divide(error, spread, out=np.sign(error), where=spread > 0)
+        return float(1 - unexplained.mean())
+
+
+@dataclass(frozen=True)
+class FunctionMetric(Metric):
+    """`function(y, predictions)` of all the data at once, with `sample_weight=` if there are weights."""
+
+    name: str
+    function: Callable[..., float]
+
+    def summarize(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        return (y, predictions) if weight is None else (y, predictions, weight)
+
+    def combine(self, summaries: list[tuple[np.ndarray, ...]]) -> float:
+        y, predictions, *weight = map(np.concatenate, zip(*summaries, strict=True))
+        return self.function(y, predictions, sample_weight=weight[0]) if weight else self.function(y, predictions)
+
+
+def as_metrics(given: Metrics, objective: Objective) -> dict[str, Metric]:
+    """Metrics by the names that they are reported under. A dict chooses those names."""
+    if isinstance(given, dict):
+        named = [(name, _as_metric(metric, objective)) for name, metric in given.items()]
+    else:
+        several = given if isinstance(given, list | tuple) else [given]
+        named = [(metric.name, metric) for metric in (_as_metric(metric, objective) for metric in several)]
+    metrics: dict[str, Metric] = {}
+    for name, metric in named:
+        if not isinstance(name, str) or name == "loss" or name.startswith("val_") or name in metrics:
+            raise ValueError(f"A metric cannot go by the name {name!r} here. Name each: metrics={{'auc': function}}.")
+        metrics[name] = metric
+    return metrics
+
+
+def _as_metric(metric: Any, objective: Objective) -> Metric:
+    if isinstance(metric, Metric):
+        return metric
+    if callable(metric) and not isinstance(metric, type):
+        return FunctionMetric(getattr(metric, "__name__", type(metric).__name__), metric)
+    if not isinstance(metric, str):
+        raise TypeError(f"A metric must be a name, a function of (y, predictions) or a Metric, but one is {metric!r}.")
+    return checks.choice("A metric", metric, {"accuracy": _accuracy(objective), "r2": R2()})
+
+
+def _accuracy(objective: Objective) -> Accuracy:
+    if isinstance(objective.loss, BinaryCrossEntropy):
+        gives_logits = not isinstance(objective.absorbed, Sigmoid)
+        return Accuracy(judges_each_output=True, threshold=0.0 if gives_logits else 0.5)
+    return Accuracy()

@@ -1,0 +1,227 @@
+"""Where an epoch's examples come from: memory, a file that is read by slices, or a series of chunks."""
+
+import contextlib
+import mmap
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xpnn import slices
+from xpnn.backend import Array, Arrays, to_numpy
+from xpnn.checks import is_sparse
+
+Check: TypeAlias = Callable[..., Arrays]
+"""From a user's X, y and perhaps weights to checked data."""
+
+# A window draws its blocks from this many stretches of the file, so that it is a fair sample even of a sorted one.
+BLOCKS_PER_WINDOW = 256
+# A store decompresses a whole chunk for each block that touches it, so there the blocks are fewer and larger.
+FEWEST_BLOCKS_PER_WINDOW = 64
+TOLERATED_REREADS = 8
+
+
+class Part(NamedTuple):
+    """Some examples of an epoch: the rows of `data` that `order` lists, or all in turn."""
+
+    data: Arrays
+    order: np.ndarray | None = None
+
+
+Parts: TypeAlias = contextlib.AbstractContextManager[Iterable[Part]]
+Reading: TypeAlias = Generator[Part | None, None, None]
+
+
+class Source:
+    """The base of sources. By itself it is the empty shard of a rank."""
+
+    examples: int | None = 0
+    """None if that shows only by reading them all."""
+
+    def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
+        """Every example once, shuffled by `rng` if there is one. All parts but the last hold whole batches."""
+        return contextlib.nullcontext([])
+
+    def contents(self) -> Parts:
+        """Parts whose `data`, one after the other, is all of the data."""
+        return self.parts()
+
+
+class InMemory(Source):
+    """Checked arrays, which are shuffled as a whole."""
+
+    examples: int
+
+    def __init__(self, data: Arrays) -> None:
+        self.data, self.examples = data, int(data["X"].shape[0])
+
+    def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
+        return contextlib.nullcontext([Part(self.data, _order(self.examples, rng))])
+
+
+class Sliced(Source):
+    """Arrays too large to load. Blocks from all over them are copied into a window, checked, and shuffled there."""
+
+    examples: int
+
+    def __init__(self, arrays: list[Any], check: Check) -> None:
+        self._arrays, self._check, self.examples = arrays, check, int(arrays[0].shape[0])
+
+    def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
+        window = max(1, slices.rows_per_window(*self._arrays) // batch_size) * batch_size
+        blocks = [range(self.examples)] if rng is None else _spread(self.examples, window, self._block(window), rng)
+        return slices.read_ahead(self._read(_windows(blocks, window), rng))
+
+    def _block(self, window: int) -> int:
+        """The rows of a block: whole chunks of the store, where that leaves enough blocks in a window."""
+        rows = max(1, window // BLOCKS_PER_WINDOW)
+        chunk = (getattr(self._arrays[0], "chunks", None) or [1])[0]
+        chunk = chunk if isinstance(chunk, int) else max(chunk)  # Dask lists the size of each
+        largest = max(1, window // FEWEST_BLOCKS_PER_WINDOW)
+        if chunk > TOLERATED_REREADS * largest:
+            warnings.warn(
+                f"X is stored in chunks of {chunk} rows, so a shuffled epoch reads each about {chunk // largest} times."
+                f" Store it in chunks of at most {largest} rows or, if its order is random, pass shuffle=False.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return min(largest, max(1, rows // chunk) * chunk)
+
+    def _read(self, windows: Iterable[list[range]], rng: np.random.Generator | None) -> Reading:
+        for blocks in windows:
+            pieces = []
+            for block in blocks:
+                pieces.append([_on_host(array[block.start : block.stop]) for array in self._arrays])
+                yield None
+            window = [_stacked(column) if len(column) > 1 else column[0] for column in zip(*pieces, strict=True)]
+            del pieces
+            with slices.counting_rows_as(_rows(blocks)):
+                data = self._check(*window)
+            del window
+            yield Part(data, _order(data["X"].shape[0], rng))
+
+
+class Mapped(Sliced):
+    """A memory map that the engines read where it lies. It is shuffled just as if it were copied."""
+
+    def __init__(self, arrays: list[Any], data: Arrays) -> None:
+        self._arrays, self._data, self.examples = arrays, data, int(arrays[0].shape[0])
+
+    def contents(self) -> Parts:
+        return contextlib.nullcontext([Part(self._data)])
+
+    def _read(self, windows: Iterable[list[range]], rng: np.random.Generator | None) -> Reading:
+        X = self._data["X"]
+        rows_per_page = max(1, mmap.PAGESIZE // max(1, abs(X.strides[0])))
+        for blocks in windows:
+            rows = _rows(blocks)
+            # To touch each page brings it from the disk now, and not while the engine waits.
+            X[rows[::rows_per_page], :: mmap.PAGESIZE // X.itemsize].sum()
+            yield Part(self._data, rows if rng is None else rows[rng.permutation(len(rows))])
+
+
+class Chunks(Source):
+    """A series of (X, y). As many as fill a window are shuffled together. A sequence is also read in random order."""
+
+    examples = None
+
+    def __init__(self, chunks: Any, check: Check) -> None:
+        self._chunks, self._check = chunks, check
+
+    def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
+        return slices.read_ahead(self._read(batch_size, rng))
+
+    def _read(self, batch_size: int, rng: np.random.Generator | None) -> Reading:
+        waiting: list[Arrays] = []
+        rows = 0
+        for number, chunk in self._numbered(rng):
+            if data := self._checked(number, chunk):
+                rows += data["X"].shape[0]
+                if rows < max(batch_size, slices.rows_per_window(*data.values())):
+                    waiting.append({name: array.copy() for name, array in data.items()})  # a reader may reuse its own
+                else:
+                    data, waiting = _joined([*waiting, data]), []
+                    order = np.arange(rows, dtype=np.int64) if rng is None else rng.permutation(rows)
+                    order, rest = np.split(order, [rows - rows % batch_size])
+                    waiting, rows = [{name: array[rest] for name, array in data.items()}], len(rest)
+                    yield Part(data, order)
+            yield None
+        if rows:
+            yield Part(_joined(waiting), _order(rows, rng))
+
+    def _numbered(self, rng: np.random.Generator | None) -> Iterator[tuple[int, Any]]:
+        if not is_sequence(self._chunks):
+            return enumerate(self._chunks)
+        numbers = range(len(self._chunks)) if rng is None else rng.permutation(len(self._chunks)).tolist()
+        return ((number, self._chunks[number]) for number in numbers)
+
+    def _checked(self, number: int, chunk: Any) -> Arrays | None:
+        if not isinstance(chunk, tuple | list) or len(chunk) != 2:
+            raise TypeError(
+                f"Without y, X must be a series of (X, y) pairs, but its item {number} is a {type(chunk).__name__}."
+            )
+        if is_empty(chunk[0]):
+            return None
+        X, y = (_on_host(array) if hasattr(array, "__dlpack__") else array for array in chunk)
+        return self._check(X, y, place=f" of chunk {number}")
+
+
+def is_sequence(chunks: Any) -> bool:
+    """Whether the chunks can be fetched by their numbers."""
+    return hasattr(chunks, "__len__") and hasattr(chunks, "__getitem__") and not isinstance(chunks, Mapping)
+
+
+def is_empty(X: Any) -> bool:
+    """Whether an array or a list has no rows."""
+    return not X if isinstance(X, list | tuple) else tuple(getattr(X, "shape", ()))[:1] == (0,)
+
+
+def _order(examples: int, rng: np.random.Generator | None) -> np.ndarray | None:
+    return None if rng is None else rng.permutation(examples)
+
+
+def _spread(examples: int, window: int, block: int, rng: np.random.Generator) -> Iterator[range]:
+    """Blocks that cover the rows, in rounds that each take one at random from every stretch."""
+    blocks, stretches = -(-examples // block), window // block
+    rounds = -(-blocks // stretches)
+    numbers = rng.permuted(np.arange(stretches * rounds).reshape(stretches, rounds), axis=1)
+    for start in numbers.T.ravel() * block:
+        if start < examples:
+            yield range(start, min(start + block, examples))
+
+
+def _windows(blocks: Iterable[range], size: int) -> Iterator[list[range]]:
+    """The blocks in groups of exactly `size` rows, and then the rest."""
+    window, room = [], size
+    for block in blocks:
+        while len(block) >= room:
+            yield [*window, block[:room]]
+            window, block, room = [], block[room:], size
+        if block:
+            window.append(block)
+            room -= len(block)
+    if window:
+        yield window
+
+
+def _rows(blocks: list[range]) -> np.ndarray:
+    return np.concatenate([np.arange(block.start, block.stop, dtype=np.int64) for block in blocks])
+
+
+def _on_host(array: Array) -> Array:
+    return array if is_sparse(array) else to_numpy(array)
+
+
+def _joined(chunks: list[Arrays]) -> Arrays:
+    if len({chunk["y"].shape[1] for chunk in chunks}) > 1:
+        raise ValueError("Some chunks give y as class indices and others as probabilities. Give it in one way.")
+    return {name: _stacked([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def _stacked(arrays: Sequence[Array]) -> Array:
+    if not any(map(is_sparse, arrays)):
+        return np.concatenate(arrays)
+    from scipy.sparse import csr_array, vstack
+
+    return vstack(list(map(csr_array, arrays)), format="csr")
