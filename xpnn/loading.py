@@ -19,7 +19,7 @@ def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -
     No code in a file is ever run, so `classes` lists those of your own that the network is made of. `options` are a
     `Network`'s. `dtype` and `seed` default to those of the saved one.
     """
-    classes = [classes] if isinstance(classes, type) else list(classes)
+    classes = [classes] if isinstance(classes, type | str) else list(classes)
     if not all(isinstance(cls, type) for cls in classes):
         raise TypeError(f"classes must list classes, as in classes=[MyLayer], but it is {classes!r}.")
     arrays, document = storage.read(path, "network")

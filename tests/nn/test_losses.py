@@ -82,6 +82,11 @@ def test_settings_and_targets_that_cannot_work_are_refused(make, y, message):
         xpnn.Trainer(xpnn.MLP([4, 4]), make()).step(Z, y)
 
 
+def test_class_weights_from_value_counts_go_by_class_and_not_by_position():
+    counts = pytest.importorskip("pandas").Series([1, 1, 1, 1, 0]).value_counts()
+    assert losses.CrossEntropy(class_weights=1 / counts).class_weights == (1, 0.25)
+
+
 def test_poisson_refuses_an_output_that_is_no_log_rate():
     with pytest.raises(ValueError, match='End it in "exp"'):
         xpnn.Trainer(xpnn.MLP([4, 1], output_activation="softplus"), "poisson")

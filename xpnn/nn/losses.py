@@ -1,6 +1,6 @@
 """Losses. Each gives the loss of every example, a sum over outputs, and its gradient. The trainer takes the mean."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -247,7 +247,8 @@ class BinaryCrossEntropy(Loss):
 
 def _numbers(name: str, values: Any, interval: str = "[0, inf)") -> tuple[float, ...]:
     """One number, a sequence of them, or a mapping from 0, 1, 2, ... to them."""
-    if isinstance(values, Mapping):
+    if hasattr(values, "keys"):  # also a pandas Series, which value_counts orders by size and not by class
+        values = dict(values)
         if set(values) != set(range(len(values))):
             raise ValueError(f"{name} has the keys {list(values)}, but it needs every one from 0 to the last.")
         values = [values[index] for index in range(len(values))]
