@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -158,6 +158,16 @@ class _FunctionCallback(Callback):
 
     def end_epoch(self, trainer: "Trainer", figures: Figures) -> bool | None:
         return self.function(trainer, figures)
+
+
+def with_state(callbacks: Iterable[Callback]) -> list[Callback]:
+    """Those that remember something from epoch to epoch, and so are a part of the training itself."""
+    return [callback for callback in callbacks if type(callback).state is not Callback.state]
+
+
+def settings_of(callbacks: Iterable[Callback]) -> list[Any]:
+    """What tells these callbacks from others. Of a user's class that is its name, since its attributes may change."""
+    return [(type(each).__name__, isinstance(each, Watcher) and asdict(each)) for each in with_state(callbacks)]
 
 
 def as_callbacks(given: CallbackLike | Iterable[CallbackLike]) -> list[Callback]:

@@ -1,6 +1,5 @@
 """Checkpoints: all that a fit needs to go on after a crash, and to know that it is the same fit."""
 
-import dataclasses
 import os
 import weakref
 from pathlib import Path
@@ -13,7 +12,7 @@ from xpnn import storage
 from xpnn.backend import Arrays
 from xpnn.network import Network
 from xpnn.nn.sequential import grouped, prefixed
-from xpnn.training.callbacks import Callback, Watcher
+from xpnn.training.callbacks import settings_of, with_state
 from xpnn.training.fingerprint import digest, fingerprint
 from xpnn.training.sources import Source
 
@@ -28,7 +27,7 @@ _starts: weakref.WeakKeyDictionary[Network, set[str]] = weakref.WeakKeyDictionar
 
 
 class CheckpointError(ValueError):
-    """A checkpoint belongs to another fit. Neither it nor the trainer has changed."""
+    """A checkpoint belongs to another fit. Neither it nor the weights have changed."""
 
 
 class Checkpoint:
@@ -38,7 +37,7 @@ class Checkpoint:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be the path of a file, but it is {path!r}.")
         self._fit, self._trainer, self._path = fit, fit.trainer, Path(path)
-        self._callbacks = [callback for callback in fit.callbacks if type(callback).state is not Callback.state]
+        self._callbacks = with_state(fit.callbacks)
         self._settings = self._present_settings()
         with fit.ranks.together():
             data = [_digest_of(source) for source in (fit.data, fit.held_out)]
@@ -60,10 +59,7 @@ class Checkpoint:
             "shuffle": bool(trainer.shuffle),
             "seed": [net.seed, trainer.given_seed],
             "metrics": list(self._fit.metrics),
-            "callbacks": [
-                [type(callback).__name__, dataclasses.asdict(callback) if isinstance(callback, Watcher) else None]
-                for callback in self._callbacks
-            ],
+            "callbacks": settings_of(self._callbacks),
         }
         return {name: fingerprint(value) for name, value in settings.items()}
 
@@ -77,15 +73,15 @@ class Checkpoint:
         ranks, saved = self._fit.ranks, None
         with ranks.together():
             if ranks.rank == 0 and self._path.exists():
-                saved = storage.read(self._path, "checkpoint")
+                arrays, document = storage.read(self._path, "checkpoint")
+                self._refuse_another_fit(document, len(arrays["history.loss"]), epochs)
+                saved = grouped(arrays), document
             elif ranks.rank == 0:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 if not os.access(self._path.parent, os.W_OK):
                     raise PermissionError(f"The checkpoint {self._path} cannot be written: its folder is read-only.")
         if (saved := ranks.from_first(saved)) is not None:
-            groups, document = grouped(saved[0]), saved[1]
-            self._refuse_another_fit(document, len(groups["history"]["loss"]), epochs)
-            self._load(groups, document)
+            self._load(*saved)
         if self._start is not None:
             _starts.setdefault(self._trainer.net, set()).add(self._start)
 
@@ -108,7 +104,7 @@ class Checkpoint:
     def _load(self, groups: dict[str, Arrays], document: dict[str, Any]) -> None:
         fit, trainer = self._fit, self._trainer
         fit.learner.load(groups["learner"])
-        fit.learner.resume(document["seed"], document["engines"])
+        fit.learner.resume(document["seed"], document["engines"][fit.ranks.rank])
         trainer.seed, trainer.epoch = document["seed"], document["epoch"]
         trainer.history = {name: groups["history"][name].tolist() for name in trainer.history}
         fit.stopped, fit.planned, self._start = document["stopped"], document["planned"], document["start"]
@@ -117,13 +113,15 @@ class Checkpoint:
 
     def end_epoch(self, is_last: bool) -> None:
         """Write the file after the first epoch, after the last, and in between as often as is cheap."""
-        with self._fit.ranks.together():
-            if self._fit.ranks.rank == 0 and (is_last or monotonic() >= self._next_write):
+        ranks = self._fit.ranks
+        engines = ranks.gather(self._fit.learner.engine_counts())
+        with ranks.together():
+            if ranks.rank == 0 and (is_last or monotonic() >= self._next_write):
                 began = monotonic()
-                self._write()
+                self._write(engines)
                 self._next_write = monotonic() + TRAINING_PER_WRITE * (monotonic() - began)
 
-    def _write(self) -> None:
+    def _write(self, engines: list[Any]) -> None:
         fit, trainer = self._fit, self._trainer
         if changed := [name for name, value in self._present_settings().items() if value != self._settings[name]]:
             raise ValueError(
@@ -141,7 +139,7 @@ class Checkpoint:
             "epoch": trainer.epoch,
             "stopped": fit.stopped,
             "planned": fit.planned,
-            "engines": fit.learner.engine_counts(),
+            "engines": engines,
         }
         storage.write(self._path, "checkpoint", arrays, document)
 

@@ -12,7 +12,7 @@ from xpnn.training.callbacks import Callback, Figures
 from xpnn.training.checkpoint import Checkpoint
 from xpnn.training.data import placed
 from xpnn.training.learner import EXAMPLES_BETWEEN_SNAPSHOTS
-from xpnn.training.metrics import as_metrics
+from xpnn.training.metrics import Metric
 from xpnn.training.progress import Progress
 from xpnn.training.sources import Part, Source
 from xpnn.training.tally import Tally, evaluate
@@ -28,10 +28,17 @@ WORK_PER_CPU_RUN = 1e10
 class Fit:
     """Runs a trainer over its data, and writes `trainer.history`."""
 
-    def __init__(self, trainer: "Trainer", data: Source, held_out: Source | None, callbacks: list[Callback]) -> None:
+    def __init__(
+        self,
+        trainer: "Trainer",
+        data: Source,
+        held_out: Source | None,
+        metrics: dict[str, Metric],
+        callbacks: list[Callback],
+    ) -> None:
         self.trainer, self.data, self.held_out, self.callbacks = trainer, data, held_out, callbacks
         self.learner, self.ranks = trainer.learner, trainer.learner.ranks
-        self.metrics = as_metrics(trainer.metrics, self.learner.objective)
+        self.metrics = metrics
         self.stopped = False
         """Whether a callback has ended the training."""
         self.planned = 0
@@ -47,7 +54,6 @@ class Fit:
                 for callback in self.callbacks:
                     callback.begin(self.trainer)
                     endings.callback(callback.end, self.trainer)
-            self.learner.begin()
             checkpoint = None if path is None else Checkpoint(self, path)
             if checkpoint is not None:
                 checkpoint.resume(epochs)
@@ -81,12 +87,11 @@ class Fit:
                 figures |= {f"val_{name}": value for name, value in held_out.items()}
         for name, value in figures.items():
             self.trainer.history[name].append(value)
-        if self.callbacks:
-            with self.ranks.together():
-                verdicts = [callback.end_epoch(self.trainer, dict(figures)) for callback in self.callbacks]
-            # Only a truth value counts: a callback such as `lambda *_: log.write(...)` returns what it happens to.
-            stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
-            self.stopped = any(self.ranks.gather(stops))
+        with self.ranks.together():
+            verdicts = [callback.end_epoch(self.trainer, dict(figures)) for callback in self.callbacks]
+        # Only a truth value counts: a callback such as `lambda *_: log.write(...)` returns what it happens to.
+        stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
+        self.stopped = any(self.ranks.gather(stops))
         return figures
 
     def _train(self, bar: Progress) -> Figures:
@@ -95,7 +100,6 @@ class Fit:
         weights = sum(math.prod(W.shape) for W in trainer.net.variables.values())
         wanted = max(EXAMPLES_BETWEEN_SNAPSHOTS, WORK_PER_RUN.get(trainer.net.backend, WORK_PER_CPU_RUN) / weights)
         run_length = batch_size * math.ceil(wanted / batch_size)
-        batch_size = min(batch_size, self.data.examples or batch_size)
         expected, predicts = self.data.examples is not None, bool(self.metrics)
 
         tally = Tally(self.learner, self.metrics)

@@ -22,6 +22,7 @@ from xpnn.training.step import Evaluate, Gradients, Objective, Step
 EXAMPLES_BETWEEN_SNAPSHOTS = 4096
 BYTES_COPIED_FREELY = 1 << 16
 
+GRADIENTS_NOT_FINITE = "The loss or a gradient is not finite. Scale the inputs and targets."
 AND_PREDICT = " and predict"  # ends the name of a task that gives predictions too
 
 
@@ -98,11 +99,14 @@ class Learner:
         """The runner of "step", "gradients" or "evaluate"."""
         self._follow_network()
         if task not in self.runners:
-            state: State = {"weights": self.net.variables} if task.startswith("evaluate") else self.state
-            if task == "gradients":
-                state = {**state, "gradients": Variables(self.net.options.backend, self._learned_weights())}
-            self.runners[task] = Runner(self._function(task), state, self.net.options)
+            self.runners[task] = self._new_runner(task)
         return self.runners[task]
+
+    def _new_runner(self, task: str) -> Runner:
+        state: State = {"weights": self.net.variables} if task.startswith("evaluate") else self.state
+        if task == "gradients":
+            state = {**state, "gradients": Variables(self.net.options.backend, self._learned_weights())}
+        return Runner(self._function(task), state, self.net.options)
 
     @property
     def steps(self) -> int:
@@ -112,6 +116,11 @@ class Learner:
     def train(self, data: Arrays, batch_size: int, order: np.ndarray | None = None, *, expected: bool = False) -> float:
         """Take a step for each batch, and return the sum of the examples' losses. The caller holds the network."""
         return self.total(self.advance(data, batch_size, order, expected=expected)["loss"])
+
+    def step(self, data: Arrays) -> float:
+        """Take one step with all of `data` as the batch, and return its mean loss."""
+        examples = int(data["X"].shape[0])
+        return self.train(data, examples) / examples
 
     def advance(
         self, data: Arrays, batch_size: int, order: np.ndarray | None, *, expected: bool = False, predicts: bool = False
@@ -168,7 +177,7 @@ class Learner:
         runner, examples = self.runner("gradients"), data["X"].shape[0]
         outputs, finite = runner.run(data, examples)
         if not finite:
-            raise FloatingPointError("The loss or a gradient is not finite. Scale the inputs and targets.")
+            raise FloatingPointError(GRADIENTS_NOT_FINITE)
         return self.total(outputs["loss"]) / examples, runner.state["gradients"]
 
     def evaluate(self, data: Arrays) -> float:
@@ -214,6 +223,6 @@ class Learner:
         for task, counts in engine_counts.items():
             self.runner(task).repayable, self.runner(task).eager.steps = counts
 
-    def begin(self) -> None:
-        """A fit begins."""
+    def begin(self, settings: dict[str, Any]) -> None:
+        """A fit begins. Ranks that share it must agree on its `settings`, and start from the state of the first."""
         self.keep()

@@ -9,7 +9,7 @@ from xpnn import checks, slices
 from xpnn.backend import Arrays, Backend
 from xpnn.network import Network
 from xpnn.nn.losses import Loss
-from xpnn.training.data import checked, mean_of, placed
+from xpnn.training.data import checked, mean_of, placed, prepare
 from xpnn.training.ranks import Ranks
 from xpnn.training.sources import Check, Chunks, InMemory, Mapped, Sliced, Source, is_empty, is_sequence
 
@@ -34,6 +34,15 @@ def open_data(net: Network, loss: Loss, ranks: Ranks, given: tuple[Any, ...], pa
         if _is_large(X) or _is_large(y):
             return _open_large(net, given, check, suffix)
         return InMemory(placed(net, check(*(a[0 : a.shape[0]] if slices.is_stored(a) else a for a in given))))
+
+
+def open_batch(net: Network, loss: Loss, ranks: Ranks, X: Any, y: Any, sample_weight: Any) -> Arrays:
+    """This rank's part of a single batch, which is empty if it has no rows."""
+    if ranks.size == 1:
+        return prepare(net, loss, X, y, sample_weight)
+    mean_weight = _mean_weight("sample_weight", sample_weight, is_empty(X), ranks)
+    with ranks.together():
+        return {} if is_empty(X) else placed(net, checked(net, loss, X, y, sample_weight, "", mean_weight))
 
 
 def unpacked(validation: Any) -> tuple[Any, ...]:

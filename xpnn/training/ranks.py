@@ -38,12 +38,6 @@ class MpiRanks(Ranks):
             raise TypeError(f"comm must be a communicator of mpi4py, such as MPI.COMM_WORLD, but it is {comm!r}.")
         self.comm, self.rank, self.size = comm, comm.Get_rank(), comm.Get_size()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("A trainer on MPI cannot be pickled. Save its network, or give fit a checkpoint.")
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "MpiRanks":
-        return self
-
     def gather(self, value: T) -> list[T]:
         return list(self.comm.allgather(value))
 

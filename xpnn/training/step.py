@@ -1,6 +1,7 @@
 """One step of training, as pure functions for an engine to run."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.engines.protocol import Groups
@@ -44,10 +45,12 @@ class Objective:
         A, grads = self.propagate(xp, weights, batch, context)
         return self.losses(xp, A, batch), grads
 
-    def propagate(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context) -> tuple[Array, Arrays]:
-        """The model's output, and the gradients."""
+    def propagate(
+        self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context, divisor: Any = None
+    ) -> tuple[Array, Arrays]:
+        """The model's output, and the gradients of the losses' sum over `divisor`, which by default makes it a mean."""
         A, saved = self.model.forward(xp, weights, batch["X"], context)
-        dA = self.loss.backward(xp, A, batch["y"]) / A.shape[1]
+        dA = self.loss.backward(xp, A, batch["y"]) / (A.shape[1] if divisor is None else divisor)
         if "weight" in batch:
             dA = dA * batch["weight"]
         _, grads = self.model.backward(xp, weights, saved, dA, context)

@@ -11,12 +11,13 @@ from xpnn.network import Network
 from xpnn.nn.losses import Loss, as_loss
 from xpnn.nn.optimizers import Optimizer, as_optimizer
 from xpnn.storage import FilePath
-from xpnn.training.callbacks import CallbackLike, as_callbacks
-from xpnn.training.data import prepare
+from xpnn.training.callbacks import CallbackLike, as_callbacks, settings_of
 from xpnn.training.fit import Fit
 from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metrics, as_metrics
-from xpnn.training.opening import open_data, unpacked
+from xpnn.training.opening import open_batch, open_data, unpacked
+from xpnn.training.parallel.learner import ParallelLearner
+from xpnn.training.ranks import MpiRanks
 from xpnn.training.step import Objective
 from xpnn.training.tally import evaluate
 
@@ -27,6 +28,9 @@ class Trainer:
     `seed` fixes the shuffles and the dropout masks, and defaults to the network's. `metrics` lists "accuracy", "r2" or
     functions of (y, predictions). `loss`, `optimizer`, `batch_size`, `shuffle` and `metrics` may be assigned between
     calls.
+
+    With an mpi4py communicator as `comm`, its ranks train one network together. Each makes the same calls with its own
+    rows, of which `batch_size` go into each step.
     """
 
     def __init__(
@@ -39,6 +43,7 @@ class Trainer:
         seed: int | None = None,
         *,
         metrics: Metrics = (),
+        comm: Any = None,
     ) -> None:
         if not isinstance(net, Network):
             raise TypeError(f"net must be a Network or an MLP, but it is {net!r}.")
@@ -54,8 +59,12 @@ class Trainer:
         """The history of the latest `fit`, as far as it has come."""
         objective = Objective.of(net.model, as_loss(loss))
         as_metrics(metrics, objective)  # to refuse a wrong one now
-        self.learner = Learner(net, objective, as_optimizer(optimizer), seed)
-        self.seed = seed
+        if comm is None:
+            self.seed, self.learner = seed, Learner(net, objective, as_optimizer(optimizer), seed)
+        else:
+            ranks = MpiRanks(comm)
+            self.seed = ranks.from_first(seed)
+            self.learner = ParallelLearner(net, objective, as_optimizer(optimizer), self.seed, ranks)
 
     @property
     def loss(self) -> Loss:
@@ -109,12 +118,20 @@ class Trainer:
         By default a progress bar shows if a person is watching.
         """
         epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
+        metrics = as_metrics(self.metrics, self.learner.objective)
+        plan = {
+            "epochs": epochs,
+            "epochs so far": self.epoch,
+            "metrics": list(metrics),
+            "callbacks": settings_of(callbacks),
+        }
+        self.learner.begin(plan | {"validation": validation is not None, "checkpoint": checkpoint is not None})
         passes, ranks = epochs + (checkpoint is not None), self.learner.ranks
         data = open_data(self.net, self.loss, ranks, (X, y, sample_weight), passes)
         held_out = None
         if validation is not None:
             held_out = open_data(self.net, self.loss, ranks, unpacked(validation), passes, suffix="_val")
-        Fit(self, data, held_out, callbacks).run(epochs, checkpoint, progress)
+        Fit(self, data, held_out, metrics, callbacks).run(epochs, checkpoint, progress)
         return self.history
 
     def evaluate(
@@ -127,12 +144,11 @@ class Trainer:
 
     def step(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Make one update with all of X as the batch, and return the batch's loss before it."""
-        data = prepare(self.net, self.loss, X, y, sample_weight)
-        examples = int(data["X"].shape[0])
+        data = open_batch(self.net, self.loss, self.learner.ranks, X, y, sample_weight)
         with self.net.exclusive():
-            return self.learner.train(data, examples) / examples
+            return self.learner.step(data)
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> Arrays:
         """The gradients that `step` would hand to the optimizer, named as the weights are. Nothing changes."""
-        _, grads = self.learner.gradients(prepare(self.net, self.loss, X, y, sample_weight))
+        _, grads = self.learner.gradients(open_batch(self.net, self.loss, self.learner.ranks, X, y, sample_weight))
         return grads.copies()

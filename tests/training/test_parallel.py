@@ -1,0 +1,66 @@
+"""Training on MPI. The checks are in mpi_jobs.py, which these tests launch on this machine."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import xpnn
+
+pytest.importorskip("mpi4py")
+MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+pytestmark = pytest.mark.skipif(MPIEXEC is None, reason="needs mpiexec, which the mpich wheel provides")
+
+
+@pytest.fixture
+def launch(tmp_path):
+    def run(job, ranks, backend="numpy"):
+        # `-m mpi4py` ends the job if a check fails on one rank.
+        script = [sys.executable, "-m", "mpi4py", Path(__file__).with_name("mpi_jobs.py"), job, tmp_path, backend]
+        environment = os.environ | {"MPIEXEC_TIMEOUT": "150"}
+        command = [MPIEXEC, "-n", str(ranks), *script]
+        return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=180, check=False)
+
+    return run
+
+
+def assert_finished(job, ranks):
+    assert (job.returncode, job.stdout) == (0, f"{ranks} ranks finished\n"), job.stderr
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("engine_kind", ["eager", "compiled"])
+def test_ranks_with_unequal_and_empty_shards_give_the_weights_of_one_process(launch, engine_kind, ranks):
+    assert_finished(launch(engine_kind, ranks), ranks)
+
+
+def test_one_rank_gives_the_weights_of_one_process_on_its_back_end(launch, backend_name, engine_name):
+    if backend_name == "array-api-strict":
+        pytest.skip("MPI needs NumPy or CuPy")
+    if backend_name == "cupy" and not pytest.importorskip("cupy.cuda.nccl").available:
+        pytest.skip("needs NCCL")
+    assert_finished(launch(engine_name, 1, backend_name), 1)
+
+
+def test_ranks_draw_their_own_masks_stop_together_and_show_one_progress_bar(launch):
+    job = launch("features", 2)
+    assert_finished(job, 2)
+    assert job.stderr.count("| 0.00/") == 1
+
+
+def test_a_failure_on_one_rank_raises_on_all_and_training_can_go_on(launch):
+    assert_finished(launch("failures", 3), 3)
+
+
+def test_a_killed_rank_ends_the_job_and_the_rerun_resumes_from_the_file_of_rank_0(launch, tmp_path):
+    assert launch("killed", 2).returncode != 0
+    assert [file.name for file in tmp_path.iterdir()] == ["fit-0"]
+    assert_finished(launch("resumed", 2), 2)
+
+
+def test_comm_must_be_a_communicator():
+    with pytest.raises(TypeError, match="MPI.COMM_WORLD"):
+        xpnn.Trainer(xpnn.MLP([2, 2]), "squared_error", comm=2)
