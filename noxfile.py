@@ -58,7 +58,7 @@ def tests(session, backend):
     extras = TESTED_EXTRAS
     if backend == "cupy":
         extras += "," + (cuda_extra() or session.skip("nvidia-smi finds no GPU"))
-    install(session, extras, "test", "interop")
+    install(session, extras, "test", "interop", "cluster")
     pytest(session, "--backend", backend)
 
 
