@@ -1,10 +1,12 @@
 """Time xpnn's MLPClassifier and MLPRegressor beside scikit-learn's, each in a new process and with the defaults.
 
-xpnn runs twice: with an empty cache of compiled code, and then with what that left. Imports and loading are not timed.
+scikit-learn gets the better of one thread and all. xpnn runs with an empty cache of compiled code, and then with what
+that left. Importing the estimator and loading the data are not timed.
 The tables come from the `tables.py` in $XPNN_DATA, whose `load(name)` gives the task, a DataFrame and the targets.
 """
 
 import argparse
+import contextlib
 import importlib
 import json
 import os
@@ -88,12 +90,18 @@ def race(case, dtype):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "problem.pickle")
         path.write_bytes(pickle.dumps(problem(case, dtype)))
-        environment = os.environ | {"XPNN_CACHE": str(Path(folder, "cache"))}
-        commands = [
-            [sys.executable, __file__, case, "--measure", module, path]
-            for module in ("sklearn.neural_network", "xpnn", "xpnn")
-        ]
-        return [json.loads(subprocess.check_output(command, env=environment)) for command in commands]
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS_", "OMP_"))}
+
+        def run(module, timeout=None, **variables):
+            command = [sys.executable, __file__, case, "--measure", module, path]
+            variables |= {"XPNN_CACHE": str(Path(folder, "cache"))}
+            return json.loads(subprocess.check_output(command, env=environment | variables, timeout=timeout))
+
+        start = time.perf_counter()
+        theirs = run("sklearn.neural_network", OMP_NUM_THREADS="1")
+        with contextlib.suppress(subprocess.TimeoutExpired):  # by then it has lost
+            theirs = min(theirs, run("sklearn.neural_network", timeout=1.1 * (time.perf_counter() - start)))
+        return theirs, run("xpnn"), run("xpnn")
 
 
 def main():

@@ -70,6 +70,34 @@ def test_searching_cross_validating_and_calibrating_give_scikit_learns_results(t
     assert_allclose(results(MLPClassifier, -1), results(sklearn.neural_network.MLPClassifier, 1), atol=1e-6)
 
 
+def test_a_search_over_alpha_and_the_rate_compiles_once(tasks, tmp_path, monkeypatch):
+    monkeypatch.setenv("XPNN_CACHE", str(tmp_path))
+    mlp, X, y = small(tasks["one target"], hidden_layer_sizes=(13,), compile=True)  # a shape that no other test has
+    mlp.fit(X[:45], y[:45]).predict(X[45:])
+    programs = set(tmp_path.rglob("*.code"))
+    GridSearchCV(mlp, {"alpha": [0, 1e-3, 1.0], "learning_rate_init": [1e-3, 0.5]}, cv=2, refit=False).fit(X, y)
+    assert len(programs) == 2  # one trains, and one predicts
+    assert set(tmp_path.rglob("*.code")) == programs
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_skl2onnx_ships_a_converted_pipeline(tasks):
+    skl2onnx, onnxruntime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
+    mlp, X, y = small(tasks["multiclass"])
+    pipeline, X = make_pipeline(StandardScaler(), mlp), X.astype(np.float32)
+    converted = make_pipeline(pipeline.fit(X, y)[0], mlp.to_sklearn())
+    model = skl2onnx.to_onnx(converted, X[:1], options={"zipmap": False})
+    labels, probabilities = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"X": X})
+    assert_array_equal(labels, pipeline.predict(X))
+    assert_allclose(probabilities, pipeline.predict_proba(X), atol=1e-5)
+
+
+def test_the_network_saves_and_loads(tasks, tmp_path):
+    mlp, X, y = small(tasks["multiclass"], dropout=0.1)
+    mlp.fit(X, y).network_.save(tmp_path / "net.safetensors")
+    assert_allclose(xpnn.load(tmp_path / "net.safetensors").predict(X), mlp.predict_proba(X))
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda mlp: pickle.loads(pickle.dumps(mlp))])
 def test_a_copy_goes_on_exactly_as_its_twin(tasks, engine_name, duplicate):
     mlp, X, y = small(tasks["multiclass"], dropout=0.2, batch_size=32, compile=engine_name == "compiled")
@@ -148,6 +176,8 @@ def test_feature_names_are_checked_and_raise_no_false_warning(tasks, frame):
     assert mlp.fit(table, y, X_val=table, y_val=y).feature_names_in_.tolist() == list("abcde")
     with pytest.raises(ValueError, match="same order"):
         mlp.predict(table[list("bacde")])
+    with pytest.raises(ValueError, match="NaN"):
+        mlp.predict(frame({name: [np.nan] for name in "abcde"}))
     with pytest.warns(UserWarning, match="does not have valid feature names"):
         mlp.predict(X)
 

@@ -12,6 +12,10 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Backend, is_on_gpu, like, to_numpy
 
+SMALL_TABLE = (
+    1024  # rows: a larger table hides the time of scikit-learn's checks, which also keep sparse columns sparse
+)
+
 
 def is_on_device(mlp: Any, value: Any) -> bool:
     """Whether `value` is an array that scikit-learn's checks would refuse, or fetch from the back end."""
@@ -25,20 +29,28 @@ def on_host(mlp: Any, *values: Any) -> list[Any]:
     return [to_numpy(value) if is_on_device(mlp, value) else value for value in values]
 
 
-def _is_routine(mlp: Any, X: Any) -> bool:
-    """Whether scikit-learn's checks, which take longer than a small batch does, would find nothing that ours miss."""
-    return (
-        type(X) is np.ndarray
-        and X.dtype.kind == "f"
-        and X.shape[1:] == (getattr(mlp, "n_features_in_", None),)
-        and not hasattr(mlp, "feature_names_in_")
-    )
+def _routine(mlp: Any, X: Any, reset: bool) -> np.ndarray | None:
+    """X as an array, if it is floats in the expected columns.
+
+    scikit-learn's checks take longer than a small batch does, and could then find nothing that the network's miss.
+    """
+    names = None if reset else vars(mlp).get("feature_names_in_")
+    if names is not None:
+        if not (hasattr(X, "to_numpy") and list(getattr(X, "columns", ())) == list(names) and len(X) <= SMALL_TABLE):
+            return None
+        X = X.to_numpy()
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.char not in "fd" or not X.size:
+        return None
+    if reset:
+        mlp.n_features_in_ = X.shape[1]
+        mlp.__dict__.pop("feature_names_in_", None)
+    return X if X.shape[1] == vars(mlp).get("n_features_in_") else None
 
 
 def inputs(mlp: Any, X: Any, *, reset: bool = False) -> Array:
     """X as an array or a CSR matrix, with its columns noted or compared. The network will check its values."""
-    if not reset and _is_routine(mlp, X):
-        return X
+    if (array := _routine(mlp, X, reset)) is not None:
+        return array
     if is_on_device(mlp, X):
         if X.ndim != 2:
             raise ValueError(f"X has the shape {tuple(X.shape)}. Reshape your data so that it has a row per example.")
@@ -49,10 +61,11 @@ def inputs(mlp: Any, X: Any, *, reset: bool = False) -> Array:
 def examples(mlp: Any, X: Any, y: Any, backend: Backend, *, reset: bool) -> tuple[Array, Array]:
     """X, and a y that is flat or has several columns."""
     numeric = isinstance(mlp, RegressorMixin)
+    is_flat = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in ("biuf" if numeric else "biuU")
+    if is_flat and (array := _routine(mlp, X, reset)) is not None and len(array) == len(y):
+        return array, y
     if is_on_device(mlp, y):
         X, y = inputs(mlp, X, reset=reset), checks.real_array("y", y, backend)
-    elif not reset and _is_routine(mlp, X) and type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype != object:
-        return X, y
     elif is_on_device(mlp, X):
         X, y = inputs(mlp, X, reset=reset), check_array(y, input_name="y", ensure_2d=False, dtype=None)
     else:

@@ -1,6 +1,5 @@
 """Between a classifier's labels and a network's targets and outputs. Labels on a GPU stay there."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,8 @@ def find_classes(y: Array) -> np.ndarray:
         return np.arange(y.shape[1])
     if not isinstance(y, np.ndarray):
         y = to_numpy(checks.namespace(y).unique_values(y))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The number of unique classes")  # true of any list of unique labels
-        return np.asarray(unique_labels(y))
+    # Floats and objects may be no labels at all, which scikit-learn can tell.
+    return np.unique(y) if y.dtype.kind in "biuU" else np.asarray(unique_labels(y))
 
 
 def indicators(name: str, y: Array, classes: np.ndarray) -> Array:

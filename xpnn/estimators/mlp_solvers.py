@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from xpnn.estimators.mlp_base import BaseMLP
 
 AUTO_BATCH_SIZE = 200
+EXAMPLES_PER_RUN = 4096  # enough to hide what it costs to start and check a run
 ADAPTIVE_DIVISOR, LOWEST_ADAPTIVE_RATE = 5.0, 1e-6
 # A fit can blow up and stay finite. It takes both signs to say so, since large targets explain large weights, and
 # large inputs a large loss. The loss is measured against that of a network that always answers zero.
@@ -57,11 +58,12 @@ class Solver:
         mlp.n_iter_, worst, stopped = 0, 0.0, False
         try:
             while not stopped and mlp.n_iter_ < limit:
-                if mlp.shuffle:
-                    random.shuffle(self.rows)
-                loss = self.learner.train(self.data, batch_size, self.rows, expected=True) / examples
-                worst = max(worst, loss)
-                stopped = self._end_epoch(loss)
+                count = self._epochs_at_once(batch_size, limit - mlp.n_iter_)
+                order = np.concatenate([self._next_order(random) for _ in range(count)])
+                losses = self.learner.advance(self.data, batch_size, order, expected=True)["loss"]
+                for start in range(0, len(order), examples):
+                    loss = self.learner.total(losses[start : start + examples, :]) / examples
+                    worst, stopped = max(worst, loss), self._end_epoch(loss)
         except KeyboardInterrupt:
             stopped = True
             warnings.warn("Training interrupted by user.", stacklevel=CALLER)
@@ -75,6 +77,22 @@ class Solver:
                 ConvergenceWarning,
                 stacklevel=CALLER,
             )
+
+    def _next_order(self, random: np.random.RandomState) -> np.ndarray:
+        if self.mlp.shuffle:
+            self.rows = random.permutation(self.rows)
+        return self.rows
+
+    def _epochs_at_once(self, batch_size: int, left: int) -> int:
+        """Short epochs of whole batches share a run of the engine, as long as no rule could come between them."""
+        mlp, examples = self.mlp, len(self.rows)
+        if examples % batch_size or self.held_out is not None or mlp.verbose or self._decays():
+            return 1
+        until_plateau = mlp.n_iter_no_change + 1 - mlp._no_improvement_count
+        return max(1, int(min(left, until_plateau, EXAMPLES_PER_RUN // examples)))
+
+    def _decays(self) -> bool:
+        return self.mlp.solver == "sgd" and self.mlp.learning_rate == "invscaling"
 
     def _batch_size(self) -> int:
         examples = len(self.rows)
@@ -104,7 +122,7 @@ class Solver:
         A = self._report(mlp.n_iter_, loss, predicts=bool(mlp.early_stopping))
         improved = self._score_improved(A) if mlp.early_stopping else self._loss_improved()
         mlp._no_improvement_count = 0 if improved else mlp._no_improvement_count + 1
-        if mlp.solver == "sgd" and mlp.learning_rate == "invscaling":
+        if self._decays():
             self._scale_rate((mlp.t_ + 1.0) ** -mlp.power_t)
         return mlp._no_improvement_count > mlp.n_iter_no_change and not self._slow_down()
 

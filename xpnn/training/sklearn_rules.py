@@ -119,12 +119,16 @@ class VelocitySGD(Optimizer):
 
 @dataclass(frozen=True)
 class FoldedAdam(Optimizer):
-    """Adam with both corrections folded into the rate: W ← W − lr · √(1 − β₂ᵗ) / (1 − β₁ᵗ) · m / (√v + ε)."""
+    """Adam with both corrections in its schedule: lr = rate · √(1 − β₂ᵗ) / (1 − β₁ᵗ), and W ← W − lr · m / (√v + ε)."""
 
-    lr: float
+    rate: float
     beta1: float
     beta2: float
     eps: float
+
+    def lr(self, xp: Namespace, steps_taken: Array) -> Array:  # type: ignore[override]
+        t = steps_taken + 1.0
+        return self.rate * xp.sqrt(one_minus_power(xp, self.beta2, t)) / one_minus_power(xp, self.beta1, t)
 
     def initialize(self, W: np.ndarray) -> Arrays:
         return {"m": np.zeros_like(W), "v": np.zeros_like(W)}
@@ -132,5 +136,4 @@ class FoldedAdam(Optimizer):
     def update(self, xp: Namespace, W: Array, dW: Array, memory: Arrays, lr: Array, t: Array) -> tuple[Array, Arrays]:
         m = self.beta1 * memory["m"] + (1 - self.beta1) * dW
         v = self.beta2 * memory["v"] + (1 - self.beta2) * (dW * dW)
-        step_size = lr * xp.sqrt(one_minus_power(xp, self.beta2, t)) / one_minus_power(xp, self.beta1, t)
-        return W - step_size * m / (xp.sqrt(v) + self.eps), {"m": m, "v": v}
+        return W - lr * m / (xp.sqrt(v) + self.eps), {"m": m, "v": v}
