@@ -1,6 +1,7 @@
 """Training on MPI. The checks are in mpi_jobs.py, which these tests launch on this machine."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,16 +16,17 @@ MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable)
 pytestmark = pytest.mark.skipif(MPIEXEC is None, reason="needs mpiexec, which the mpich wheel provides")
 
 
+def mpiexec(ranks, *arguments):
+    # `-m mpi4py` ends the job if a check fails on one rank.
+    command = [MPIEXEC, "-n", str(ranks), sys.executable, "-m", "mpi4py", *arguments]
+    environment = os.environ | {"MPIEXEC_TIMEOUT": "150"}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=180, check=False)
+
+
 @pytest.fixture
 def launch(tmp_path):
-    def run(job, ranks, backend="numpy"):
-        # `-m mpi4py` ends the job if a check fails on one rank.
-        script = [sys.executable, "-m", "mpi4py", Path(__file__).with_name("mpi_jobs.py"), job, tmp_path, backend]
-        environment = os.environ | {"MPIEXEC_TIMEOUT": "150"}
-        command = [MPIEXEC, "-n", str(ranks), *script]
-        return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=180, check=False)
-
-    return run
+    script = Path(__file__).with_name("mpi_jobs.py")
+    return lambda job, ranks, backend="numpy": mpiexec(ranks, script, job, tmp_path, backend)
 
 
 def assert_finished(job, ranks):
@@ -59,6 +61,11 @@ def test_a_killed_rank_ends_the_job_and_the_rerun_resumes_from_the_file_of_rank_
     assert launch("killed", 2).returncode != 0
     assert [file.name for file in tmp_path.iterdir()] == ["fit-0"]
     assert_finished(launch("resumed", 2), 2)
+
+
+def test_the_example_learns_the_digits():
+    job = mpiexec(2, Path(__file__).parents[2] / "examples" / "data_parallel.py")
+    assert re.fullmatch(r"2 ranks. Accuracy on 450 unseen digits: 9[5-9].\d%\n", job.stdout), job.stderr
 
 
 def test_comm_must_be_a_communicator():

@@ -31,12 +31,20 @@ class StagedRunner(ReadyRunner):
         super()._bind(function)
         self.eager.function = functools.partial(function, send=self._exchange.send)  # type: ignore[call-arg]
 
-    def _compiled_engine(self, graph: Graph, capacity: int) -> Engine:
-        compiled = functools.partial(super()._compiled_engine, capacity=capacity)
+    def _compiled_engine(self, graph: Graph, data: Arrays, capacity: int) -> Engine:
         if len(self._exchange.messages) == 1:
-            return compiled(graph)
-        stages = {number: compiled(stage) for number, stage in cut(graph, list(self._exchange.messages)).items()}
-        return StagedEngine(stages, list(graph.outputs), self._exchange)
+            return super()._compiled_engine(graph, data, capacity)
+        stages = cut(graph, list(self._exchange.messages))
+        engines = {number: self._stage_engine(stage, data, capacity) for number, stage in stages.items()}
+        return StagedEngine(engines, list(graph.outputs), self._exchange)
+
+    def _stage_engine(self, stage: Graph, data: Arrays, capacity: int) -> Engine:
+        if self.options.backend.name != "cupy":
+            return super()._compiled_engine(stage, data, capacity)
+        from xpnn.engines.cuda.engine import CudaEngine
+
+        # A stage has no eager twin to be tried against, and the whole eager step would send messages.
+        return CudaEngine(stage, self.state, self.options.backend, capacity, self.options.precision)
 
 
 class StagedEngine:

@@ -1,0 +1,159 @@
+"""Time training from a file, with checkpoints and on MPI ranks, each beside plain training in one process."""
+
+import argparse
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from cases import CASES, Case, synthetic_data
+from report import machine
+
+import xpnn
+
+# Latency in seconds and bandwidth in bytes a second, as their makers name them. Neither was measured.
+NETWORKS = {"10 Gbit/s Ethernet": (50e-6, 1.25e9), "100 Gbit/s InfiniBand": (2e-6, 12.5e9)}
+
+
+def new_trainer(case: Case, comm=None) -> xpnn.Trainer:
+    net = xpnn.MLP(case.widths, compile=True, seed=0)
+    return xpnn.Trainer(net, "cross_entropy", batch_size=case.batch, comm=comm)
+
+
+def seconds(call: Callable, *arguments, **options) -> float:
+    start = time.perf_counter()
+    call(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def peak_private_megabytes(call: Callable[[], object]) -> float:
+    """The most that the process holds during the call, apart from pages of files. Linux alone tells."""
+    samples, thread = [], threading.Thread(target=call)
+    thread.start()
+    while thread.is_alive():
+        samples.append(int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6)
+        time.sleep(0.002)
+    return max(samples)
+
+
+def sorted_file(case: Case, path: Path, gigabytes: float, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    """A memory map of the case's rows, sorted by class and each repeated until the file has its size."""
+    X, y = synthetic_data(case)
+    X = X if np.dtype(dtype).kind == "f" else np.clip(X + 1.5, 0, None)
+    rows = int(gigabytes * 1e9 / (X.shape[1] * np.dtype(dtype).itemsize))
+    picks = np.argsort(y, kind="stable")[np.arange(rows) * len(y) // rows]
+    with path.open("wb") as stream:
+        for piece in np.array_split(picks, 1 + rows // 4096):
+            X[piece].astype(dtype).tofile(stream)
+        stream.flush()
+        os.fsync(stream.fileno())  # or the system would write it during the timing
+    return np.memmap(path, dtype, "r", shape=(rows, X.shape[1])), y[picks]
+
+
+def memmap(case: Case, args: argparse.Namespace, folder: Path) -> None:
+    X, y = sorted_file(case, folder / "rows", args.gigabytes, args.dtype)
+    from_file, in_memory = new_trainer(case), new_trainer(case)
+    private = peak_private_megabytes(lambda: from_file.fit(X, y, progress=False))
+    loaded = np.array(X)
+    in_memory.fit(loaded, y, progress=False)
+    losses = [trainer.evaluate(X[::97], y[::97])["loss"] for trainer in (from_file, in_memory)]
+    rounds = [
+        [
+            seconds(trainer.fit, rows, y, args.epochs or 1, progress=False)
+            for trainer, rows in ((from_file, X), (in_memory, loaded))
+        ]
+        for _ in range(args.rounds)
+    ]
+    file_time, memory_time = np.median(rounds, axis=0)
+    print(f"{args.gigabytes} GB of {args.dtype}, {len(X):,} rows: {private:.0f} MB of private memory.")
+    print(
+        f"{file_time:.2f} s from the file, {memory_time:.2f} s in memory: {memory_time / file_time:.0%} of the speed."
+    )
+    print("The loss after one epoch: {:.4f} from the sorted file, {:.4f} shuffled in memory.".format(*losses))
+
+
+def checkpoint(case: Case, args: argparse.Namespace, folder: Path) -> None:
+    X, y = synthetic_data(case)
+    new_trainer(case).fit(X, y, progress=False)
+    epochs = args.epochs or math.ceil(5 / seconds(new_trainer(case).fit, X, y, progress=False))
+    rounds = [
+        [
+            seconds(new_trainer(case).fit, X, y, epochs, checkpoint=path, progress=False)
+            for path in (None, folder / str(number))
+        ]
+        for number in range(args.rounds)
+    ]
+    without, with_file = np.median(rounds, axis=0)
+    print(f"{epochs} epochs: {without:.2f} s, and {with_file:.2f} s with checkpoints: {with_file / without - 1:+.1%}.")
+
+
+def rank(case: Case, args: argparse.Namespace, folder: Path) -> None:
+    """One process of `mpi`. Rank 0 also trains alone, in turns with all ranks, while the others sleep."""
+    from mpi4py import MPI
+
+    comm, (X, y) = MPI.COMM_WORLD, synthetic_data(case)
+    alone, shared, epochs, rounds = new_trainer(case), new_trainer(case, comm), args.epochs or case.epochs, []
+    for _ in range(1 + args.rounds):
+        one = seconds(alone.fit, X, y, epochs, progress=False) if comm.rank == 0 else 0
+        barrier = comm.Ibarrier()
+        while not barrier.Test():
+            time.sleep(0.005)
+        rounds.append((one, seconds(shared.fit, X, y, epochs, progress=False)))
+    if comm.rank == 0:
+        print(json.dumps((np.median(rounds[1:], axis=0) / (epochs * case.steps)).tolist()))
+
+
+def mpi(case: Case, args: argparse.Namespace, folder: Path) -> None:
+    command = ["mpiexec", "-n", str(args.ranks), sys.executable, "-m", "mpi4py", __file__, "rank", *sys.argv[2:]]
+    one, shared = json.loads(subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}))
+    print(f"One single-threaded process: {one * 1e6:,.0f} µs a step, {case.batch / one:,.0f} examples a second.")
+    print(
+        f"{args.ranks} ranks: {shared * 1e6:,.0f} µs a step, {args.ranks * case.batch / shared:,.0f} examples a second."
+    )
+    print(f"Ratio: {args.ranks * one / shared:.2f}")
+
+
+def model(case: Case, args: argparse.Namespace, folder: Path) -> None:
+    """The batch per machine at which computing takes as long as the all-reduce, so that half the time is useful."""
+    print(f"A model, for machines of {args.gflops:g} GFLOP/s.\n")
+    columns = [(name, machines) for name in NETWORKS for machines in (8, 64)]
+    print("| Network | Weights |", " | ".join(f"{machines} on {name}" for name, machines in columns), "|")
+    print("|---" * (2 + len(columns)) + "|")
+    for case in (CASES[name] for name in ("tabular", "mnist", "medium", "wide")):
+        weights, batches = sum((i + 1) * o for i, o in pairwise(case.widths)), []
+        for name, machines in columns:
+            latency, bandwidth = NETWORKS[name]
+            all_reduce = 2 * math.log2(machines) * latency + 2 * (1 - 1 / machines) * 4 * weights / bandwidth
+            batches.append(f"{float(f'{all_reduce * args.gflops * 1e9 / (6 * weights):.2g}'):,.0f}")
+        print(f"| {'-'.join(map(str, case.widths))} | {weights:,} |", " | ".join(batches), "|")
+
+
+def main() -> None:
+    tasks = {task.__name__: task for task in (memmap, checkpoint, mpi, rank, model)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=tasks, metavar="{memmap,checkpoint,mpi,model}")
+    parser.add_argument("--case", choices=CASES, default="medium")
+    parser.add_argument("--rounds", type=int, default=3, help="timed calls, of which the median counts (default: 3)")
+    parser.add_argument("--epochs", type=int, help="in each timed call")
+    parser.add_argument("--gigabytes", type=float, default=4.0, help="of the memory map (default: 4)")
+    parser.add_argument("--dtype", default="float32", help="of the memory map")
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--gflops", type=float, default=1000, help="of one machine in the model (default: 1000)")
+    args = parser.parse_args()
+    if args.task not in ("rank", "model"):
+        print(*machine(["xpnn"]).values(), sep="\n", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        tasks[args.task](CASES[args.case], args, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
