@@ -15,6 +15,7 @@ from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
 from xpnn.compiler.graph import Graph
 from xpnn.compiler.trace import trace, trace_twice
+from xpnn.engines import thread_limit  # noqa: F401 (threadpoolctl must know us before the first compile)
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.protocol import Engine, Function, Result, State
 
@@ -107,7 +108,7 @@ class Runner:
         try:
             graph = (trace if self._is_fixed else trace_twice)(self.function, self.state, data)
             if key not in self._compiled or not graph.same_as(self._compiled[key][0]):
-                self._compiled[key] = graph, self._compiled_engine(graph, capacity)
+                self._compiled[key] = graph, self._compiled_engine(graph, data, capacity)
         except CompileError as error:
             if self.options.compile is True or self.options.precision != "full":
                 raise
@@ -115,15 +116,15 @@ class Runner:
             warnings.warn(f"Running eagerly, which is slower. {error}", RuntimeWarning, stacklevel=2)
         return not self._gave_up
 
-    def _compiled_engine(self, graph: Graph, capacity: int) -> Engine:
+    def _compiled_engine(self, graph: Graph, data: Arrays, capacity: int) -> Engine:
         backend, precision = self.options.backend, self.options.precision
         if not _has_compiler(backend):
             needs = "llvmlite, which is not installed" if backend.name == "numpy" else "NumPy or CuPy as the back end"
             raise CompileError(f'Compiling needs {needs}. Pass compile=False or "auto".')
         if backend.name == "cupy":
-            from xpnn.engines.cuda.engine import CudaEngine
+            from xpnn.engines.cuda.verify import verified_engine
 
-            return CudaEngine(graph, self.state, capacity, precision)
+            return verified_engine(graph, self.eager, data, capacity, precision)
         from xpnn.engines.cpu.engine import CpuEngine
 
         return CpuEngine(graph, self.state, capacity, precision)

@@ -1,0 +1,159 @@
+"""Writes functions and modules of LLVM's intermediate language, so that a generator reads like the loops it emits."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+from xpnn.engines.cpu.target import Target
+from xpnn.engines.cpu.values import INDEX, POINTER, Pointer, Type, Value
+
+Argument = Value | Pointer | int
+
+
+class Variable:
+    """A value that changes in a loop. LLVM turns it into registers."""
+
+    def __init__(self, start: Value) -> None:
+        self._type = start.type
+        self._slot = start.code.stack_slot(start.type)
+        self.value = start
+
+    @property
+    def value(self) -> Value:
+        return self._slot.code.emit(self._type, f"load {self._type}, {self._slot}")
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._slot.code.line(f"store {value}, {self._slot}")
+
+
+class Function:
+    """The body of a function, written from the top down."""
+
+    def __init__(self, module: "Module") -> None:
+        self.module, self.target = module, module.target
+        self._parameters: list[Value] = []
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._names = 0
+
+    def _name(self) -> str:
+        self._names += 1
+        return f"v{self._names}"
+
+    def line(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        value = Value(self, type, f"%{self._name()}")
+        self._lines.append(f"{value.name} = {instruction}")
+        return value
+
+    def parameter(self, type: Type = INDEX) -> Value:
+        """Add a parameter. That can be done at any point of the body."""
+        self._parameters.append(Value(self, type, f"%{self._name()}"))
+        return self._parameters[-1]
+
+    def pointer(self, dtype: str) -> Pointer:
+        """Add a parameter that points to elements of `dtype`."""
+        return Pointer(self.parameter(POINTER), dtype)
+
+    def stack_slot(self, type: Type) -> Value:
+        slot = Value(self, POINTER, f"%{self._name()}")
+        self._slots.append(f"{slot.name} = alloca {type}")
+        return slot
+
+    def constant(self, number: float | Sequence[float], type: Type = INDEX) -> Value:
+        return Value(self, type, type.spell(number))
+
+    def index(self, value: Value | int) -> Value:
+        return value.cast("int64") if isinstance(value, Value) else self.constant(value)
+
+    def lane_numbers(self, lanes: int) -> Value:
+        return self.constant(range(lanes), Type("int32", lanes))
+
+    def first_lanes(self, count: Value, lanes: int) -> Value:
+        """A mask of the first `count` lanes, or of all if there are fewer."""
+        return self.lane_numbers(lanes) < count.at_most(lanes).cast("int32")
+
+    def call(self, function: str | Value, *arguments: Argument) -> None:
+        """Call a function that returns nothing, by its name or its address."""
+        given = (
+            a.address if isinstance(a, Pointer) else self.constant(a) if isinstance(a, int) else a for a in arguments
+        )
+        self.line(f"call void {getattr(function, 'name', function)}({', '.join(map(str, given))})")
+
+    def intrinsic(self, name: str, result: Type | None, *arguments: Value) -> Any:
+        returns = result or "void"
+        self.module.declare(f"declare {returns} @llvm.{name}({', '.join(str(a.type) for a in arguments)})")
+        call = f"call {returns} @llvm.{name}({', '.join(map(str, arguments))})"
+        return self.line(call) if result is None else self.emit(result, call)
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """`if condition:`."""
+        body, end = self._name(), self._name()
+        self.line(f"br {condition}, label %{body}, label %{end}\n{body}:")
+        yield
+        self.line(f"br label %{end}\n{end}:")
+
+    @contextlib.contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """`while condition():`, with the test at the bottom where it costs one jump."""
+        body, end = self._name(), self._name()
+        self.line(f"br {condition()}, label %{body}, label %{end}\n{body}:")
+        yield
+        self.line(f"br {condition()}, label %{body}, label %{end}\n{end}:")
+
+    @contextlib.contextmanager
+    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+        """`for i in range(start, stop, step):`."""
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and 0 < stop - start <= step:
+            yield self.constant(start)
+            return
+        position = Variable(self.index(start))
+        with self.repeat(lambda: position.value < stop):
+            i = position.value
+            yield i
+            position.value = self.emit(INDEX, f"add nsw {i}, {self.index(step).name}")
+
+    def text(self) -> str:
+        """All of the definition that follows the name."""
+        body = "\n".join([*self._slots, *self._lines])
+        return f"({', '.join(map(str, self._parameters))}) nounwind {{\n{body}\nret void\n}}"
+
+
+class Module:
+    """Functions that are compiled together. Those with the same body are one, so equal layers cost one compile."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._declarations: dict[str, None] = {}
+        self._definitions: dict[str, str] = {}
+        self._routines: dict[Hashable, str] = {}
+        self._exported: set[str] = set()
+
+    def declare(self, declaration: str) -> None:
+        self._declarations[declaration] = None
+
+    def add(self, function: Function, label: str) -> str:
+        """The name to call a finished function by."""
+        return self._definitions.setdefault(function.text(), f"@{label}.{len(self._definitions)}")
+
+    def export(self, function: Function, name: str) -> None:
+        self._definitions[function.text()] = f"@{name}"
+        self._exported.add(f"@{name}")
+
+    def routine(self, write: Callable[..., None], *settings: Hashable) -> str:
+        """The name of the function that `write(code, *settings)` writes. It is written only once."""
+        if (write, settings) not in self._routines:
+            write(code := Function(self), *settings)
+            self._routines[write, settings] = self.add(code, write.__name__.strip("_"))
+        return self._routines[write, settings]
+
+    def text(self) -> str:
+        definitions = (
+            f"define {'' if name in self._exported else 'internal '}void {name}{body}"
+            for body, name in self._definitions.items()
+        )
+        return "\n".join([f'target triple = "{self.target.triple}"', *self._declarations, *definitions])

@@ -1,0 +1,58 @@
+"""From LLVM's intermediate language to a function that Python can call."""
+
+import ctypes
+import os
+import threading
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from xpnn.engines import disk_cache
+from xpnn.engines.cpu.target import Target
+
+# LLVM is not thread-safe, and a child that is forked while it runs would find it locked for ever.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+def _machine(target: Target) -> Any:
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.feature_string, opt=2, jit=True
+    )
+
+
+def machine_code(text: str, target: Target) -> bytes:
+    """An object file. The text is vector code already, so tidying it up is all that is left to optimize."""
+    with (
+        _lock,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+        _machine(target) as machine,
+    ):
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        with llvm.create_new_module_pass_manager() as passes:
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
+                passes.run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+def native_function(text: str, target: Target, name: str, parameters: list[Any]) -> Any:
+    """The function `name` of a module, which releases the interpreter's lock while it runs."""
+    key = "\n".join([llvmlite.__version__, str(llvm.llvm_version_info), target.cpu, target.feature_string, text])
+    code = disk_cache.remembered(key, lambda: machine_code(text, target))
+    with _lock:
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        function = ctypes.CFUNCTYPE(None, *parameters)(engine.get_function_address(name))
+    function.engine = engine  # type: ignore[attr-defined]  # the code lives only as long as its engine
+    return function

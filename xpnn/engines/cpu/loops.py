@@ -1,0 +1,157 @@
+"""The kernels that pass once over a matrix: elementwise work, reductions, stacking and scattering."""
+
+import math
+
+import numpy as np
+
+from xpnn.compiler.graph import Node
+from xpnn.compiler.schedule import Split
+from xpnn.engines.cpu.elementwise import OPERATIONS
+from xpnn.engines.cpu.ir import Variable
+from xpnn.engines.cpu.scope import Position, Scope
+from xpnn.engines.cpu.values import Type, Value
+
+INDEPENDENT_SUMS = 4  # enough to hide the latency of an addition
+
+
+def elementwise(scope: Scope) -> None:
+    """Every node of the kernel, a vector at a time."""
+    code, nodes = scope.code, scope.kernel.nodes
+    rows, columns = nodes[0].shape
+    if columns == 1:
+        with scope.down(scope.origin(nodes, scope.lanes(nodes, rows)), scope.first, scope.last) as at:
+            scope.store(at)
+    elif rows == 1:
+        origin = scope.origin(nodes, scope.lanes(nodes, columns), across=True)
+        with code.loop(scope.first, scope.last, origin.lanes) as column:
+            at, remaining = origin.moved(column=column), scope.last - column
+            for node in nodes:
+                scope.value(node, at)
+            # A lone row has no padding: what follows our last column is another worker's.
+            with code.when(remaining >= origin.lanes):
+                scope.store(at)
+            with code.when(remaining < origin.lanes):
+                scope.store(at, code.first_lanes(remaining, origin.lanes))
+    else:
+        origin = scope.origin(nodes, scope.lanes(nodes, rows))
+        with (
+            code.loop(scope.first, scope.last) as column,
+            scope.down(scope.column(nodes, origin, column), 0, rows) as at,
+        ):
+            scope.store(at)
+
+
+def reduce(scope: Scope) -> None:
+    (node,) = scope.kernel.nodes
+    (x,), (op, axis) = node.args, node.attr
+    if axis == 1 and x.rows > 1:
+        _reduce_rows(scope, node)
+    elif axis == 1:
+        origin = scope.origin([x], scope.lanes([x], x.columns), across=True)
+        with scope.code.when(scope.first < scope.last):
+            scope.matrix(node).store(_reduce_vector(scope, x, op, origin, scope.extent(x.columns)))
+    else:
+        origin = scope.origin([x], scope.lanes([x], x.rows))
+        with scope.code.loop(scope.first, scope.last) as column:
+            scope.matrix(node, column).store(_reduce_vector(scope, x, op, scope.column([x], origin, column), x.rows))
+
+
+def _neutral(scope: Scope, op: str, type: Type) -> Value:
+    """The value that changes no result of `op`."""
+    lowest, highest = (
+        (-math.inf, math.inf) if type.kind == "f" else (np.iinfo(type.dtype).min, np.iinfo(type.dtype).max)
+    )
+    return scope.code.constant({"add": 0, "maximum": lowest, "minimum": highest}[op], type)
+
+
+def _reduce_vector(scope: Scope, x: Node, op: str, start: Position, length: Value | int) -> Value:
+    """Reduce one column of x, or its only row, to a scalar."""
+    code, lanes = scope.code, start.lanes
+    neutral = _neutral(scope, op, Type(x.dtype, lanes))
+
+    def terms(offset: Value) -> Value:
+        value = scope.value(x, start.moved(column=offset) if start.across else start.moved(row=offset))
+        if isinstance(length, int) and length % lanes == 0:
+            return value
+        return code.first_lanes(length - offset, lanes).select(value, neutral)
+
+    if isinstance(length, int) and length <= lanes:
+        return terms(code.constant(0)).fold(OPERATIONS[op])
+    total = Variable(neutral)
+    with code.loop(0, length, lanes) as offset:
+        total.value = OPERATIONS[op](total.value, terms(offset))
+    return total.value.fold(OPERATIONS[op])
+
+
+def _reduce_rows(scope: Scope, node: Node) -> None:
+    """Reduce each row over the columns, as a bias's gradient does. A few vectors of rows go side by side."""
+    code, (x,), (op, _) = scope.code, node.args, node.attr
+    origin = scope.origin([x], scope.lanes([x], x.rows))
+    lanes = origin.lanes
+    together = min(INDEPENDENT_SUMS, math.ceil(x.rows / lanes))
+    with code.loop(scope.first, scope.last, together * lanes) as top:
+        final = (scope.last - 1) // lanes * lanes  # a group that runs past the end repeats its last vector
+        rows = [(top + vector * lanes).at_most(final) for vector in range(together)]
+        totals = [Variable(_neutral(scope, op, Type(x.dtype, lanes))) for _ in rows]
+        with code.loop(0, scope.extent(x.columns)) as column:
+            at = scope.column([x], origin, column)
+            for row, total in zip(rows, totals, strict=True):
+                total.value = OPERATIONS[op](total.value, scope.value(x, at.moved(row=row)))
+        for row, total in zip(rows, totals, strict=True):
+            (scope.matrix(node) + row).store(total.value)
+
+
+def concat(scope: Scope) -> None:
+    code, (node,) = scope.code, scope.kernel.nodes
+    offset = 0
+    for piece in node.args:
+        origin = scope.origin([piece], scope.lanes([piece], piece.rows))
+        whole, rest = divmod(piece.rows, origin.lanes)
+        with code.loop(*own_columns(scope)) as column:
+            top, place = scope.column([piece], origin, column), scope.matrix(node, column) + offset
+            if whole:
+                with scope.down(top, 0, whole * origin.lanes) as at:
+                    (place + at.row).store(scope.value(piece, at))
+            if rest:
+                at = top.moved(row=code.constant(whole * origin.lanes))
+                (place + at.row).store(scope.value(piece, at).shuffle(range(rest)))
+        offset += piece.rows
+
+
+def own_columns(scope: Scope) -> tuple[Value, Value]:
+    """The range of columns that this worker writes. A private kernel has the only one."""
+    if scope.kernel.split == Split.PRIVATE:
+        return scope.code.constant(0), scope.code.constant(1)
+    return scope.first, scope.last
+
+
+def scatter(scope: Scope) -> None:
+    """Each worker goes through all indices and adds up its own columns, so the order of a sum never varies."""
+    code, (node,) = scope.code, scope.kernel.nodes
+    values, index = node.args
+    clear(scope, node)
+    origin = scope.origin([index], lanes=1)
+    with code.loop(0, scope.extent(values.columns)) as source:
+        column = scope.value(index, origin.moved(column=source)).lane(0).cast("int64")
+        add_if_own(scope, node, column.at_least(0).at_most(int(node.columns) - 1), values, source)
+
+
+def clear(scope: Scope, node: Node) -> None:
+    """Zero this worker's columns of a node."""
+    lanes = scope.lanes([node], node.rows)
+    with scope.code.loop(*own_columns(scope)) as column, scope.code.loop(0, node.rows, lanes) as row:
+        (scope.matrix(node, column) + row).store(scope.code.constant(0, Type(node.dtype, lanes)))
+
+
+def add_column(scope: Scope, node: Node, column: Value, x: Node, source: Value, factor: Value | None = None) -> None:
+    """node[:, column] += factor · x[:, source]."""
+    top = scope.column([x], scope.origin([x], scope.lanes([node], node.rows)), source)
+    with scope.down(top, 0, node.rows) as at:
+        place, term = scope.matrix(node, column) + at.row, scope.value(x, at)
+        place.store(place.load(at.lanes) + (term if factor is None else term * factor))
+
+
+def add_if_own(scope: Scope, node: Node, column: Value, x: Node, source: Value, factor: Value | None = None) -> None:
+    first, last = own_columns(scope)
+    with scope.code.when((column >= first) & (column < last)):
+        add_column(scope, node, column, x, source, factor)

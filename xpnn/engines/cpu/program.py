@@ -1,0 +1,157 @@
+"""Writes a whole program: a function for each kernel and each phase, and the loop over minibatches that calls them."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xpnn.compiler.graph import BATCH, Graph, Node
+from xpnn.compiler.schedule import Kernel, Reach, Split, schedule
+from xpnn.engines.cpu import loops, mailboxes, transfer
+from xpnn.engines.cpu.ir import Function, Module, Variable
+from xpnn.engines.cpu.matmul import matmul
+from xpnn.engines.cpu.memory import BATCH_SIZE, END, FIRST_ARRAY, NEXT_BATCH, NOT_FINITE, ORDER, Layout, Memory
+from xpnn.engines.cpu.scope import Scope
+from xpnn.engines.cpu.target import Target
+from xpnn.engines.cpu.values import POINTER, Pointer, Value
+
+WRITERS: dict[str, Callable[[Scope], None]] = {
+    "data": transfer.fetch,
+    "matmul": matmul,
+    "reduce": loops.reduce,
+    "concat": loops.concat,
+    "scatter": loops.scatter,
+}
+ROWS_PER_UNIT = 16  # a lone column is divided in whole vectors
+
+# Where NumPy's C interface has the address and the strides of an array. Reading them natively saves microseconds.
+ARRAY_DATA = object.__basicsize__
+ARRAY_STRIDES = ARRAY_DATA + 24
+
+
+@dataclass(frozen=True)
+class Source:
+    """A program as text. It exports one function:
+
+    run(frames, team, shares, apart, begin, end, batch_size, inspect, order, *arrays)
+
+    That takes the positions from `begin` up to `end` in batches. The workers share each batch, or if `apart` each takes
+    whole batches. With `inspect` it ends by checking that the state is finite. `order` is an address or 0.
+    """
+
+    text: str
+    layout: Layout
+
+
+def write_program(graph: Graph, capacity: int, target: Target) -> Source:
+    plan = schedule(graph)
+    module, memory = Module(target), Memory(graph, plan, capacity)
+    phases = [_Task(module, memory) for _ in plan.phases]
+    for task, kernels in zip(phases, plan.phases, strict=True):
+        for kernel in kernels:
+            task.run(kernel, _writer(kernel.nodes[0]))
+    for name, node in graph.outputs.items():
+        phases[plan.homes[node].phase].watch(node, BATCH, functools.partial(transfer.deliver, name=name))
+    inspection = _Task(module, memory)
+    for variable in graph.updates:
+        if variable.dtype.startswith("float"):
+            inspection.watch(variable, variable.columns, transfer.inspect)
+
+    tasks = [task.finish() for task in phases]
+    _write_run(module, memory.layout, tasks, inspection.finish() if graph.updates else None)
+    return Source(module.text(), memory.layout)
+
+
+def _writer(node: Node) -> Callable[[Scope], None]:
+    if node.op == "matmul" and node.args[1].op == "sparse":
+        return transfer.sparse_product
+    return WRITERS.get(node.op, loops.elementwise)
+
+
+class _Task:
+    """Writes `task(frame, start, count, share, shares)`: one worker's part of some kernels."""
+
+    def __init__(self, module: Module, memory: Memory) -> None:
+        self.module, self.memory = module, memory
+        self.code = Function(module)
+        self.frame = self.code.pointer("int64")
+        self.start, self.count, self.share, self.shares = (self.code.parameter() for _ in range(4))
+        self._ranges: dict[tuple[int | str, int], list[Value]] = {}
+
+    def _own(self, extent: int | str, unit: int = 1) -> list[Value]:
+        """Where this worker's part of an extent begins and ends."""
+        if (extent, unit) not in self._ranges:
+            length = self.count if extent == BATCH else self.code.constant(int(extent))
+            units = (length + (unit - 1)) // unit
+            ends = [(units * (self.share + n) // self.shares * unit).at_most(length) for n in (0, 1)]
+            self._ranges[extent, unit] = ends
+        return self._ranges[extent, unit]
+
+    def _call(self, scope: Scope, label: str, span: list[Value] | list[int], *more: Pointer) -> None:
+        slots = [(self.frame + slot).to(value.type.dtype).load() for slot, value in scope.slots.items()]
+        self.code.call(self.module.add(scope.code, label), *span, self.count, self.start, *more, *slots)
+
+    def run(self, kernel: Kernel, write: Callable[[Scope], None]) -> None:
+        write(scope := Scope(self.module, self.memory, kernel))
+        first = kernel.nodes[0]
+        if kernel.split == Split.PRIVATE:
+            self._call(scope, first.op, [0, first.rows])
+        else:
+            span = self._own(first.columns) if kernel.split == Split.COLUMNS else self._own(first.rows, ROWS_PER_UNIT)
+            self._call(scope, first.op, span)
+
+    def watch(self, node: Node, columns: int | str, write: Callable[..., None]) -> None:
+        """Pass over this worker's columns of a node, with the flag for what is not finite at hand."""
+        scope = Scope(self.module, self.memory, Kernel(0, Split.COLUMNS, reads={node: Reach.ELEMENT}))
+        write(scope, node=node, not_finite=scope.code.pointer("int64"))
+        self._call(scope, "watch", self._own(columns), self.frame + NOT_FINITE)
+
+    def finish(self) -> str:
+        return self.module.add(self.code, "task")
+
+
+def _write_batches_apart(module: Module, layout: Layout, phases: list[str]) -> str:
+    """A task that takes whole batches until none is left. Without state to write, batches are independent."""
+    code = Function(module)
+    frame, _, _, share, _ = code.pointer("int64"), *(code.parameter() for _ in range(4))
+    counter = frame + (NEXT_BATCH - share * layout.frame_length)  # in the first worker's frame
+    end, batch_size = (frame + END).load(), (frame + BATCH_SIZE).load()
+    start = Variable(mailboxes.claim(counter, batch_size))
+    with code.repeat(lambda: start.value < end):
+        for phase in phases:
+            code.call(phase, frame, start.value, (end - start.value).at_most(batch_size), 0, 1)
+        start.value = mailboxes.claim(counter, batch_size)
+    return module.add(code, "apart")
+
+
+def _write_run(module: Module, layout: Layout, phases: list[str], inspection: str | None) -> None:
+    code = Function(module)
+    frames, team = code.pointer("int64"), code.pointer("int64")
+    shares, apart, begin, end, batch_size, inspect, order = (code.parameter() for _ in range(7))
+    header = {NOT_FINITE: code.constant(0), ORDER: order, END: end, BATCH_SIZE: batch_size, NEXT_BATCH: begin}
+    for index in range(layout.arrays):
+        array = code.pointer("uint8")
+        header[FIRST_ARRAY + 2 * index] = (array + ARRAY_DATA).to("int64").load()
+        header[FIRST_ARRAY + 2 * index + 1] = (array + ARRAY_STRIDES).to("pointer").load().as_pointer("int64").load()
+    with code.loop(0, shares) as share:
+        for slot, value in header.items():
+            (frames + (share * layout.frame_length + slot)).store(value)
+
+    def together(task: str, start: Value | int = 0, count: Value | int = 0) -> None:
+        address = Value(code, POINTER, task)
+        code.call(module.routine(mailboxes.share_out), team, address, frames, layout.frame_length, start, count, shares)
+
+    with mailboxes.flushing_subnormals(code):
+        with code.when(apart.equals(0)), code.loop(begin, end, batch_size) as start:
+            for phase in phases:
+                together(phase, start, (end - start).at_most(batch_size))
+        if inspection is None:
+            with code.when(apart.differs(0)):
+                together(_write_batches_apart(module, layout, phases))
+        else:
+            with code.when(inspect.differs(0)):
+                together(inspection)
+    with code.loop(1, shares) as share:
+        (frames + NOT_FINITE).store(
+            (frames + NOT_FINITE).load() | (frames + share * layout.frame_length + NOT_FINITE).load()
+        )
+    module.export(code, "run")

@@ -1,0 +1,154 @@
+"""The function that one kernel is written into: its parameters, and the value of any node at any position."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from xpnn.compiler.graph import BATCH, ELEMENTWISE, LOOKUPS, SCALAR, Node
+from xpnn.compiler.schedule import Kernel
+from xpnn.engines.cpu import elementwise
+from xpnn.engines.cpu.ir import Function, Module
+from xpnn.engines.cpu.memory import Memory, ld
+from xpnn.engines.cpu.values import POINTER, Pointer, Type, Value
+
+
+@dataclass(frozen=True)
+class Position:
+    """A vector of elements that starts at (row, column). It runs down the column, or `across` a lone row."""
+
+    row: Value
+    column: Value
+    lanes: int
+    across: bool
+    known: dict[Node, Value]
+    """The values that have been emitted for this position already."""
+
+    def moved(self, row: Value | None = None, column: Value | None = None) -> "Position":
+        row, column = self.row if row is None else row, self.column if column is None else column
+        return replace(self, row=row, column=column, known=dict(self.known))
+
+
+class Scope:
+    """Writes `kernel(first, last, count, start, ...)`, which does the columns or rows from `first` up to `last`.
+
+    The batch has `count` examples, from position `start` of the run. Whatever else the body needs from the frame
+    becomes a further parameter, so kernels that differ only in their buffers are the same function.
+    """
+
+    def __init__(self, module: Module, memory: Memory, kernel: Kernel) -> None:
+        self.code, self.memory, self.kernel = Function(module), memory, kernel
+        self.first, self.last, self.count, self.start = (self.code.parameter() for _ in range(4))
+        self.slots: dict[int, Value] = {}
+        """The slots of the frame that the caller must pass, in order."""
+
+    def slot(self, slot: int, type: Type = POINTER) -> Value:
+        if slot not in self.slots:
+            self.slots[slot] = self.code.parameter(type)
+        return self.slots[slot]
+
+    def matrix(self, node: Node, column: Value | int = 0) -> Pointer:
+        """Where a column of a node lies."""
+        return self.slot(self.memory.buffer(node)).as_pointer(node.dtype) + column * ld(node)
+
+    def scratch(self, purpose: str, elements: int, like: Node) -> Pointer:
+        return self.slot(self.memory.scratch(purpose, elements * like.itemsize)).as_pointer(like.dtype)
+
+    def extent(self, extent: int | str) -> Value | int:
+        return self.count if extent == BATCH else int(extent)
+
+    def lanes(self, nodes: Iterable[Node], length: int | str) -> int:
+        """The lanes of a loop over `length` elements that computes `nodes`. Its widest type fills a register."""
+        widest = max([4, *(node.itemsize for node in self._expressions(nodes) if node.shape != SCALAR)])
+        return min(self.code.target.vector_bytes // widest, 1 << (self.memory.most(length) - 1).bit_length())
+
+    def _expressions(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes, and all that is computed or loaded at the same position for them."""
+        found, waiting = {}, list(nodes)
+        while waiting:
+            if (node := waiting.pop()) not in found:
+                found[node] = None
+                if node not in self.kernel.reads:
+                    waiting += node.args if node.op in ELEMENTWISE else node.args[1:] if node.op in LOOKUPS else ()
+        return list(found)
+
+    def origin(self, nodes: Iterable[Node], lanes: int, across: bool = False) -> Position:
+        """The position (0, 0) of a loop that computes `nodes`. Single numbers are loaded here, once."""
+        zero = self.code.constant(0)
+        origin = Position(zero, zero, lanes, across, {})
+        self._load_ahead(nodes, origin, lambda node: node.shape == SCALAR)
+        return origin
+
+    def column(self, nodes: Iterable[Node], origin: Position, column: Value) -> Position:
+        """The top of a column. What is the same all the way down is loaded here, once."""
+        top = origin.moved(column=column)
+        self._load_ahead(nodes, top, lambda node: node.rows == 1)
+        return top
+
+    def _load_ahead(self, nodes: Iterable[Node], at: Position, is_wanted: Callable[[Node], bool]) -> None:
+        for node in self._expressions(nodes):
+            if node in self.kernel.reads and is_wanted(node):
+                self.value(node, at)
+
+    @contextmanager
+    def down(self, top: Position, first: Value | int, last: Value | int) -> Iterator[Position]:
+        """Loop over the vectors of a column. The last may run into the padding."""
+        with self.code.loop(first, last, top.lanes) as row:
+            yield top.moved(row=row)
+
+    def value(self, node: Node, at: Position) -> Value:
+        if node not in at.known:
+            at.known[node] = self._emit(node, at)
+        return at.known[node]
+
+    def _emit(self, node: Node, at: Position) -> Value:
+        if node.op == "literal":
+            return self.code.constant(node.attr, Type(node.dtype, at.lanes))
+        if node.op == "count":
+            return self.count.splat(at.lanes)
+        if node.op == "iota":
+            start = at.row if node.rows != 1 else at.column if node.columns != 1 else self.code.constant(0)
+            steps = self.code.lane_numbers(at.lanes) * int(self._runs_along(node, at))
+            return (steps + start.cast("int32")).cast(node.dtype)
+        if node in self.kernel.reads or node.op in ("state", "constant"):
+            address = self.address(node, at)
+            return address.load(at.lanes) if self._runs_along(node, at) else address.load().splat(at.lanes)
+        if node.op in LOOKUPS:
+            return self._look_up(node, at)
+        return elementwise.compute(node, [self.value(arg, at) for arg in node.args])
+
+    def _runs_along(self, node: Node, at: Position) -> bool:
+        """Whether the lanes are different elements of the node, and not one that is broadcast."""
+        return (node.columns if at.across else node.rows) != 1
+
+    def address(self, node: Node, at: Position) -> Pointer:
+        return self.matrix(node, 0 if node.columns == 1 else at.column) + (0 if node.rows == 1 else at.row)
+
+    def _look_up(self, node: Node, at: Position) -> Value:
+        x, *index = node.args
+        base, stride = self.matrix(x), ld(x)
+        if node.op == "transpose" and 1 in x.shape:  # a vector lies the same way as its transpose
+            return (base + (at.column if at.across else at.row)).load(at.lanes)
+        picked = self.value(index[0], at).at_least(0) if index else None
+        if node.op == "slice" and not at.across:
+            return (self.matrix(x, 0 if x.columns == 1 else at.column) + node.attr + at.row).load(at.lanes)
+        if node.op == "take_columns":
+            assert picked is not None
+            picked = picked.at_most(int(x.columns) - 1)
+            if not at.across:
+                return (self.matrix(x, picked.lane(0).cast("int64")) + at.row).load(at.lanes)
+            return base.gather(picked)
+
+        # The rest go lane by lane. Lanes past the end repeat the last element, so that they stay inside x.
+        lanes = self.code.lane_numbers(at.lanes).cast("int64")
+        if node.op == "transpose":
+            return (base + at.column).gather((lanes + at.row).at_most(node.rows - 1) * stride)
+        columns = (lanes * int(at.across) + at.column).at_most(self.extent(x.columns) - 1)
+        rows = node.attr if picked is None else picked.at_most(x.rows - 1).cast("int64")
+        return base.gather(columns * stride + rows)
+
+    def store(self, at: Position, mask: Value | None = None) -> None:
+        """Compute and store all that the kernel stores. State is read before any of it is overwritten."""
+        for node in self.kernel.nodes:
+            self.value(node, at)
+        for node in self.kernel.stores:
+            self.address(node, at).store(at.known[node], mask)

@@ -1,0 +1,77 @@
+"""The helper threads of the process. They sleep in Python, and serve their mailboxes in native code."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from xpnn.engines.cpu import jit, mailboxes, target
+from xpnn.engines.cpu.ir import Function, Module
+from xpnn.engines.variables import allocate
+
+MOST_THREADS = 256
+
+
+@functools.cache
+def _serve() -> Any:
+    module = Module(target.host())
+    mailboxes.serve(code := Function(module))
+    module.export(code, "serve")
+    return jit.native_function(module.text(), module.target, "serve", [ctypes.c_void_p, ctypes.c_int64])
+
+
+class Team:
+    """One program at a time leads the team. Any other runs alone, which gives the same result."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Start without helpers, as a forked child has to."""
+        (buffer,), _ = allocate(np, [MOST_THREADS * mailboxes.MAILBOX_LENGTH * 8])
+        self._slots = buffer.view(np.int64)
+        self.address: int = buffer.ctypes.data
+        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        self._slots[mailboxes.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._leader = threading.Lock()
+        self._alarms: list[threading.Lock] = []
+
+    @contextlib.contextmanager
+    def hire(self, shares: int) -> Iterator[int]:
+        """Wake helpers for up to `shares` shares of work, and give the number of shares to make."""
+        if not self._leader.acquire(blocking=False):
+            yield 1
+            return
+        try:
+            self._slots[mailboxes.WANTED] = shares
+            while len(self._alarms) < shares - 1:
+                self._add_helper()
+            for alarm in self._alarms[: shares - 1]:
+                if alarm.locked():
+                    alarm.release()
+            yield shares
+        finally:
+            self._slots[mailboxes.WANTED] = 0
+            self._leader.release()
+
+    def _add_helper(self) -> None:
+        alarm, share, serve, slots = threading.Lock(), len(self._alarms) + 1, _serve(), self._slots
+
+        def sleep_and_serve() -> None:
+            while alarm.acquire():
+                serve(slots.ctypes.data, share)
+
+        self._alarms.append(alarm)
+        with contextlib.suppress(RuntimeError):  # no more threads are to be had, so the leader does this share
+            threading.Thread(target=sleep_and_serve, name=f"xpnn-{share}", daemon=True).start()
+
+
+TEAM = Team()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=TEAM.reset)

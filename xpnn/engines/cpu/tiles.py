@@ -1,0 +1,112 @@
+"""The innermost routines of a matrix product: a tile of sums held in registers, and the packing that feeds it."""
+
+import math
+from typing import NamedTuple
+
+from xpnn.engines.cpu.ir import Function, Variable
+from xpnn.engines.cpu.target import Target
+from xpnn.engines.cpu.values import Type, Value
+
+# Two multiply-add units with a latency of four cycles are busy only with this many sums in flight.
+SUMS_IN_FLIGHT = 8
+WIDEST_TILE = 8  # each column needs an address register
+
+
+class Tiling(NamedTuple):
+    """The left operand is cut into panels of `height` vectors of rows, and the result into tiles of some `widths`."""
+
+    vector: Type
+    height: int
+    widths: tuple[int, ...]
+
+    @property
+    def panel_rows(self) -> int:
+        return self.height * self.vector.lanes
+
+
+def choose_tiling(target: Target, vector: Type, rows: int, columns: int) -> Tiling:
+    """The largest tile that fits in the registers, with a few narrower ones for the last columns."""
+    vectors = math.ceil(rows / vector.lanes)
+    tallest = SUMS_IN_FLIGHT if columns == 1 else 4 if target.registers >= 32 else 3 if vectors == 3 else 2
+    height = math.ceil(vectors / math.ceil(vectors / tallest))
+    widest = 1 if columns == 1 else min(WIDEST_TILE, columns, (target.registers - height - 1) // height)
+    narrowest = math.ceil(SUMS_IN_FLIGHT / height)  # a narrower one would take as long
+    return Tiling(vector, height, tuple(sorted({min(w, widest) for w in (narrowest, max(4, narrowest), widest)})))
+
+
+def multiply_tiles(code: Function, vector: Type, height: int, width: int, chains: int) -> None:
+    """C = A B for a few columns of B and some panels of A, or C += A B if `accumulate` is not 0.
+
+    Each step of the inner loop multiplies a column of the panel by a row of B. A tile with too few sums to keep the
+    processor busy spreads the steps over several `chains`.
+    """
+    A, B, C = (code.pointer(vector.dtype) for _ in range(3))
+    panels, panel_stride, a_stride, steps, b_stride, b_column_stride, columns, c_stride, accumulate = (
+        code.parameter() for _ in range(9)
+    )
+    lanes = vector.lanes
+    # If fewer columns are left than the tile has, it repeats the last.
+    b_columns = [B + code.constant(j).at_most(columns - 1) * b_column_stride for j in range(width)]
+    cells = [(i, j) for j in range(width) for i in range(height)]
+
+    with code.loop(0, panels) as panel:
+        places = {(i, j): C + (panel * (height * lanes) + c_stride * j + i * lanes) for i, j in cells}
+        sums = [{cell: Variable(code.constant(0, vector)) for cell in cells} for _ in range(chains)]
+        with code.when(accumulate.differs(0)):
+            for cell in cells:
+                sums[0][cell].value = places[cell].load(lanes)
+        a_panel = A + panel * panel_stride
+
+        def step(k: Value, chain: int) -> None:
+            a_column, b_row = a_panel + k * a_stride, k * b_stride
+            a = [(a_column + i * lanes).load(lanes) for i in range(height)]
+            for j in range(width):
+                b = (b_columns[j] + b_row).load().splat(lanes)
+                for i in range(height):
+                    sums[chain][i, j].value = a[i].apply("fmuladd", b, sums[chain][i, j].value)
+
+        whole = steps // chains * chains
+        with code.loop(0, whole, chains) as k:
+            for chain in range(chains):
+                step(k + chain, chain)
+        if chains > 1:
+            with code.loop(whole, steps) as k:
+                step(k, 0)
+        for cell in cells:
+            places[cell].store(sum((chain[cell].value for chain in sums[1:]), sums[0][cell].value))
+
+
+def pack(code: Function, vector: Type, height: int) -> None:
+    """Copy a block of A so that each panel lies in one piece, in the order that `multiply_tiles` reads it."""
+    A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
+    a_stride, rows, steps, panel_stride = (code.parameter() for _ in range(4))
+    lanes = vector.lanes
+    final = (rows - 1) // lanes * lanes
+    with code.loop(0, steps) as k, code.loop(0, (rows - 1) // (height * lanes) + 1) as panel:
+        source, place = A + k * a_stride, packed + (panel * panel_stride + k * (height * lanes))
+        for i in range(height):
+            row = (panel * (height * lanes) + i * lanes).at_most(final)
+            (place + i * lanes).store((source + row).load(lanes))
+
+
+def pack_transposed(code: Function, vector: Type, height: int) -> None:
+    """`pack` for an A that is stored as its transpose. It goes by squares, which are turned in registers."""
+    A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
+    a_stride, rows, steps, panel_stride = (code.parameter() for _ in range(4))
+    lanes = vector.lanes
+    with code.loop(0, rows, lanes) as top:
+        place = packed + (top // (height * lanes) * panel_stride + top % (height * lanes))
+        sources = [A + (top + i).at_most(rows - 1) * a_stride for i in range(lanes)]
+        with code.loop(0, steps, lanes) as k:
+            for offset, column in enumerate(_transposed([(source + k).load(lanes) for source in sources])):
+                (place + (k + offset) * (height * lanes)).store(column)
+
+
+def _transposed(square: list[Value]) -> list[Value]:
+    """Swap the off-diagonal blocks of half the size, then of a quarter within each, and so on."""
+    size = len(square)
+    for block in (size >> shift for shift in range(1, size.bit_length())):
+        upper = [size + lane - block if lane & block else lane for lane in range(size)]
+        lower = [size + lane if lane & block else lane + block for lane in range(size)]
+        square = [square[i & ~block].shuffle(lower if i & block else upper, square[i | block]) for i in range(size)]
+    return square

@@ -1,0 +1,102 @@
+"""The kernels that touch the user's arrays. Those have no padding, so not a byte beyond a row is read or written."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+
+from xpnn.compiler.graph import Node
+from xpnn.engines.cpu import loops
+from xpnn.engines.cpu.ir import Variable
+from xpnn.engines.cpu.memory import END, ORDER
+from xpnn.engines.cpu.scope import Scope
+from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
+
+ROWS_AHEAD = 4  # a shuffled row is a cache miss that the processor cannot foresee, so we ask for it this early
+
+
+def _row(scope: Scope, array: Hashable, dtype: str, row: Value) -> Pointer:
+    slot = scope.memory.array(array)
+    return (scope.slot(slot).as_pointer("uint8") + row * scope.slot(slot + 1, INDEX)).to(dtype)
+
+
+def _example(scope: Scope, column: Value) -> Value:
+    """The row of the data that a column of the batch holds."""
+    position = (scope.start + column).at_most(scope.slot(END, INDEX) - 1)
+    example, order = Variable(position), scope.slot(ORDER, INDEX)
+    with scope.code.when(order.differs(0)):
+        example.value = (order.as_pointer("int64") + position).load()
+    return example.value
+
+
+def _each_piece(scope: Scope, node: Node, visit: Callable[[Value | int, int], None]) -> None:
+    """Call `visit(row, lanes)` for pieces that cover a column exactly."""
+    lanes = scope.code.target.vector_bytes // max(node.itemsize, 4)
+    whole, rest = divmod(node.rows, lanes)
+    if whole:
+        with scope.code.loop(0, whole * lanes, lanes) as row:
+            visit(row, lanes)
+    if rest:
+        visit(*((node.rows - lanes, lanes) if whole else (0, rest)))
+
+
+def fetch(scope: Scope) -> None:
+    """Copy the batch's rows of the data into columns."""
+    (node,) = scope.kernel.nodes
+    with scope.code.loop(scope.first, scope.last) as column:
+        source, later = (_row(scope, (node, 0), node.dtype, _example(scope, column + n)) for n in (0, ROWS_AHEAD))
+
+        def copy(row: Value | int, lanes: int) -> None:
+            (later + row).prefetch()
+            (scope.matrix(node, column) + row).store((source + row).load(lanes))
+
+        _each_piece(scope, node, copy)
+
+
+def deliver(scope: Scope, name: str, node: Node, not_finite: Pointer) -> None:
+    """Copy the columns of a node into the rows of an output."""
+    with _watching(scope, node, not_finite) as watch, scope.code.loop(scope.first, scope.last) as column:
+        place = _row(scope, name, node.dtype, scope.start + column)
+        _each_piece(scope, node, lambda row, n: (place + row).store(watch((scope.matrix(node, column) + row).load(n))))
+
+
+def inspect(scope: Scope, node: Node, not_finite: Pointer) -> None:
+    """Look for NaN and infinity in a variable."""
+    with _watching(scope, node, not_finite) as watch, scope.code.loop(scope.first, scope.last) as column:
+        _each_piece(scope, node, lambda row, lanes: watch((scope.matrix(node, column) + row).load(lanes)))  # type: ignore[arg-type]
+
+
+@contextmanager
+def _watching(scope: Scope, node: Node, not_finite: Pointer) -> Iterator[Callable[[Value], Value]]:
+    """Sets the flag `not_finite` if a vector that is passed to the yielded function is not."""
+    if not node.dtype.startswith("float"):
+        yield lambda value: value
+        return
+    # x − x is 0 for a number and NaN for the rest, and or-ing its bits never waits for the last vector.
+    lanes = min(scope.code.target.vector_bytes // node.itemsize, node.rows)
+    seen = Variable(scope.code.constant(0, Type(f"int{8 * node.itemsize}", lanes)))
+
+    def watch(value: Value) -> Value:
+        seen.value |= (value - value).bits_as(seen.value.type)
+        return value
+
+    yield watch
+    with scope.code.when(seen.value.differs(0).any()):
+        not_finite.store(scope.code.constant(1))
+
+
+def sparse_product(scope: Scope) -> None:
+    """W @ X gathers the columns of W that an example's entries pick, and dZ @ X.mT scatters to them."""
+    code, (node,) = scope.code, scope.kernel.nodes
+    dense, X = node.args
+    is_scatter = node.attr[1]
+    loops.clear(scope, node)
+    with code.loop(*((0, scope.count) if is_scatter else (scope.first, scope.last))) as column:
+        example = _example(scope, column)
+        first, last = (_row(scope, (X, 0), "int64", example + n).load() for n in (0, 1))
+        with code.loop(first, last) as entry:
+            # Indices are int32 or int64. They fit the former, which in little-endian order comes first.
+            feature = _row(scope, (X, 1), "uint32", entry).load().cast("int64").at_most(X.rows - 1)
+            value = _row(scope, (X, 2), X.dtype, entry).load()
+            if is_scatter:
+                loops.add_if_own(scope, node, feature, dense, column, value)
+            else:
+                loops.add_column(scope, node, column, dense, feature, value)

@@ -1,0 +1,227 @@
+"""Values of LLVM's intermediate language. Python's operators on them emit the instructions that they stand for."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from xpnn.engines.cpu.ir import Function
+
+LLVM_TYPES = {
+    "bool": "i1", "uint8": "i8", "uint16": "i16", "int32": "i32", "uint32": "i32", "int64": "i64", "uint64": "i64",
+    "float32": "float", "float64": "double", "pointer": "ptr",
+}  # fmt: skip
+BITS = {name: 64 if name == "pointer" else 1 if name == "bool" else 8 * np.dtype(name).itemsize for name in LLVM_TYPES}
+
+
+class Type(NamedTuple):
+    """A scalar, or with `lanes` a vector."""
+
+    dtype: str
+    lanes: int = 0
+
+    def __str__(self) -> str:
+        return f"<{self.lanes} x {LLVM_TYPES[self.dtype]}>" if self.lanes else LLVM_TYPES[self.dtype]
+
+    @property
+    def kind(self) -> str:
+        """ "f" for floats, "i" for signed integers, and "u" for the rest."""  # noqa: D210
+        return self.dtype[0] if self.dtype[0] in "fi" else "u"
+
+    @property
+    def suffix(self) -> str:
+        """What an intrinsic's name ends in."""
+        return f"{f'v{self.lanes}' if self.lanes else ''}{'f' if self.kind == 'f' else 'i'}{BITS[self.dtype]}"
+
+    def of(self, dtype: str) -> "Type":
+        return Type(dtype, self.lanes)
+
+    def spell(self, number: float | Sequence[float]) -> str:
+        """A constant of this type: one number for every lane, or a number for each."""
+        scalar = Type(self.dtype)
+        if isinstance(number, Sequence):
+            return f"<{', '.join(f'{scalar} {scalar.spell(each)}' for each in number)}>"
+        if self.lanes:
+            return f"splat ({scalar} {scalar.spell(number)})"
+        if self.kind == "f":
+            return "0x" + struct.pack(">d", np.dtype(self.dtype).type(number)).hex().upper()
+        return str(int(number))
+
+
+INDEX = Type("int64")
+POINTER = Type("pointer")
+Operand: TypeAlias = "Value | float"
+Binary: TypeAlias = Callable[["Value", Operand], "Value"]
+
+
+def _binary(signed: str, unsigned: str = "", floating: str = "") -> tuple[Binary, Binary]:
+    """The plain and the reflected method of an operator, which has an instruction for each kind of type."""
+    opcodes = {"i": signed, "u": unsigned or signed, "f": floating}
+
+    def plain(self: "Value", other: Operand) -> "Value":
+        opcode = opcodes[self.type.kind]
+        result = self.type.of("bool") if "cmp" in opcode else self.type
+        return self.code.emit(result, f"{opcode} {self}, {self.like(other).name}")
+
+    return plain, lambda self, other: plain(self.like(other), self)
+
+
+class Value:
+    """A register or a constant. A plain number beside it takes its type, and a scalar beside a vector fills it."""
+
+    def __init__(self, code: "Function", type: Type, name: str) -> None:
+        self.code, self.type, self.name = code, type, name
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, other: "Operand | Sequence[float]") -> "Value":
+        if not isinstance(other, Value):
+            return Value(self.code, self.type, self.type.spell(other))
+        return other.splat(self.type.lanes) if self.type.lanes and not other.type.lanes else other
+
+    # "contract" lets a product and a sum become one fused instruction, where the processor has it.
+    __add__, __radd__ = _binary("add", floating="fadd contract")
+    __sub__, __rsub__ = _binary("sub", floating="fsub contract")
+    __mul__, __rmul__ = _binary("mul", floating="fmul contract")
+    __truediv__, __rtruediv__ = _binary("", floating="fdiv")
+    __floordiv__, __rfloordiv__ = _binary("udiv")  # of sizes and positions, which are never negative
+    __mod__, __rmod__ = _binary("srem", "urem", "frem")  # as in C: it has the sign of the dividend
+    __and__, __rand__ = _binary("and")
+    __or__, __ror__ = _binary("or")
+    __xor__, __rxor__ = _binary("xor")
+    __lshift__, __rlshift__ = _binary("shl")
+    __rshift__, __rrshift__ = _binary("ashr", "lshr")
+    __lt__, __gt__ = _binary("icmp slt", "icmp ult", "fcmp olt")
+    __le__, __ge__ = _binary("icmp sle", "icmp ule", "fcmp ole")
+    equals, _ = _binary("icmp eq", floating="fcmp oeq")
+    differs, _ = _binary("icmp ne", floating="fcmp une")
+    rounded_product, _ = _binary("mul", floating="fmul")
+
+    def __neg__(self) -> "Value":
+        return self.code.emit(self.type, f"fneg {self}") if self.type.kind == "f" else 0 - self
+
+    def __invert__(self) -> "Value":
+        return self ^ -1
+
+    def __bool__(self) -> bool:
+        raise TypeError("A value is not known until the code runs. Use Function.when.")
+
+    def select(self, if_true: Operand, if_false: Operand) -> "Value":
+        """`if_true` where this is true. If both are plain numbers, the result is an index."""
+        model = next((x for x in (if_true, if_false) if isinstance(x, Value)), None)
+        model = self.code.constant(0) if model is None else model
+        return self.code.emit(model.type, f"select {self}, {model.like(if_true)}, {model.like(if_false)}")
+
+    def at_most(self, limit: Operand) -> "Value":
+        """The smaller of the two. A NaN in this value stays."""
+        limit = self.like(limit)
+        return (limit < self).select(limit, self)
+
+    def at_least(self, limit: Operand) -> "Value":
+        """The larger of the two. A NaN in this value stays."""
+        limit = self.like(limit)
+        return (self < limit).select(limit, self)
+
+    def apply(self, intrinsic: str, *others: Operand) -> "Value":
+        """One of LLVM's functions whose operands and result all have this type, such as "sqrt"."""
+        return self.code.intrinsic(f"{intrinsic}.{self.type.suffix}", self.type, self, *map(self.like, others))
+
+    def cast(self, dtype: str) -> "Value":
+        """Convert, as NumPy's `astype` does. A float that the integer cannot hold gives some integer."""
+        source, goal = self.type, self.type.of(dtype)
+        if dtype == "bool":
+            return self.differs(0)
+        if source.kind == "f" and goal.kind != "f":
+            converted = self.code.emit(goal, f"{'fptosi' if goal.kind == 'i' else 'fptoui'} {self} to {goal}")
+            return self.code.emit(goal, f"freeze {converted}")
+        if goal.kind == "f" and source.kind != "f":
+            opcode = "sitofp" if source.kind == "i" else "uitofp"
+        elif BITS[dtype] == BITS[source.dtype]:
+            return Value(self.code, goal, self.name)
+        elif BITS[dtype] < BITS[source.dtype]:
+            opcode = "fptrunc" if goal.kind == "f" else "trunc"
+        else:
+            opcode = {"f": "fpext", "i": "sext", "u": "zext"}[source.kind]
+        return self.code.emit(goal, f"{opcode} {self} to {goal}")
+
+    def bits_as(self, type: Type) -> "Value":
+        return self.code.emit(type, f"bitcast {self} to {type}")
+
+    def splat(self, lanes: int) -> "Value":
+        """A vector with this scalar in every lane."""
+        return self.code.constant(0, Type(self.type.dtype, 1)).with_lane(0, self).shuffle([0] * lanes)
+
+    def lane(self, index: int) -> "Value":
+        return self.code.emit(Type(self.type.dtype), f"extractelement {self}, i32 {index}")
+
+    def with_lane(self, index: int, scalar: "Value") -> "Value":
+        return self.code.emit(self.type, f"insertelement {self}, {scalar}, i32 {index}")
+
+    def shuffle(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
+        """The given lanes of this vector followed by `other`."""
+        mask = Type("int32", len(lanes))
+        second = f"{self.type} poison" if other is None else other
+        instruction = f"shufflevector {self}, {second}, {mask} {mask.spell(lanes)}"
+        return self.code.emit(Type(self.type.dtype, len(lanes)), instruction)
+
+    def fold(self, combine: Binary) -> "Value":
+        """Combine all lanes into a scalar, half against half."""
+        vector = self
+        while (half := vector.type.lanes // 2) > 0:
+            vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+        return vector.lane(0)
+
+    def any(self) -> "Value":
+        return self.code.intrinsic(f"vector.reduce.or.{self.type.suffix}", Type("bool"), self)
+
+    def as_pointer(self, dtype: str) -> "Pointer":
+        """The elements at this address, which is a pointer or an integer."""
+        address = self if self.type == POINTER else self.code.emit(POINTER, f"inttoptr {self} to ptr")
+        return Pointer(address, dtype)
+
+
+class Pointer:
+    """The address of some elements. Adding counts in elements, and a bool takes a byte."""
+
+    def __init__(self, address: Value, dtype: str) -> None:
+        self.address, self.dtype, self.code = address, dtype, address.code
+        self._stored = "uint8" if dtype == "bool" else dtype
+
+    def __add__(self, elements: "Value | int") -> "Pointer":
+        if isinstance(elements, int) and elements == 0:
+            return self
+        offset = self.code.index(elements)
+        instruction = f"getelementptr {LLVM_TYPES[self._stored]}, {self.address}, {offset}"
+        return Pointer(self.code.emit(POINTER, instruction), self.dtype)
+
+    def to(self, dtype: str) -> "Pointer":
+        return Pointer(self.address, dtype)
+
+    def load(self, lanes: int = 0) -> Value:
+        type = Type(self._stored, lanes)
+        value = self.code.emit(type, f"load {type}, {self.address}, align 1")
+        return value.cast("bool") if self.dtype == "bool" else value
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        """Write all of `value`, or only the lanes that `mask` picks."""
+        value = value.cast("uint8") if self.dtype == "bool" else value
+        if mask is None:
+            self.code.line(f"store {value}, {self.address}, align 1")
+        else:
+            alignment = self.code.constant(1, Type("int32"))
+            self.code.intrinsic(f"masked.store.{value.type.suffix}.p0", None, value, self.address, alignment, mask)
+
+    def gather(self, offsets: Value) -> Value:
+        """A vector of the elements at a vector of offsets."""
+        result = self.code.constant(0, offsets.type.of(self.dtype))
+        for lane in range(offsets.type.lanes):
+            result = result.with_lane(lane, (self + offsets.lane(lane)).load())
+        return result
+
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for this cache line to be brought as near as the given level. Any address is safe."""
+        read, locality, data = (self.code.constant(n, Type("int32")) for n in (0, 4 - level, 1))
+        self.code.intrinsic("prefetch.p0", None, self.address, read, locality, data)

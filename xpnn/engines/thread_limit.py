@@ -1,0 +1,71 @@
+"""How many threads we may use: the least of what the system and the user allow."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+import threadpoolctl
+
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets `threadpoolctl.threadpool_limits` reach us, as one more library that multiplies matrices."""
+
+    user_api = "blas"
+    internal_api = "xpnn"
+    # A controller has to name a loaded library. Ours is generated later, so it names NumPy's.
+    filename_prefixes = ("_multiarray_umath",)
+    limit: float = math.inf
+
+    def get_num_threads(self) -> int:
+        return thread_limit()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        # Leaving a `threadpool_limits` block sets the old count again, and that must not outlive its own causes.
+        _Controller.limit = num_threads if num_threads < _allowed() else math.inf
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_Controller)
+
+
+def thread_limit() -> int:
+    """The limit at this moment."""
+    return max(1, int(min(_allowed(), _Controller.limit)))
+
+
+def _allowed() -> float:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, _quota(), int(asked) if asked.isdecimal() and int(asked) else math.inf)
+
+
+@functools.cache
+def _quota() -> float:
+    """The cores' worth of time that a container grants, in either version of cgroups and at any level above ours."""
+    folders = [CGROUPS, CGROUPS / "cpu"]
+    for line in _text(OWN_CGROUPS).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            own = Path(name.lstrip("/"))
+            folders += [CGROUPS / controllers / level for level in (own, *own.parents)]
+    quota = math.inf
+    for folder in folders:
+        text = (
+            _text(folder / "cpu.max") or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
+        )
+        if len(numbers := text.split()) == 2 and all(number.isdecimal() for number in numbers):
+            quota = min(quota, math.ceil(int(numbers[0]) / int(numbers[1])))
+    return quota
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
