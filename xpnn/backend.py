@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -18,6 +20,12 @@ NO_GPU = (
     'backend="cupy" needs CuPy and a CUDA GPU, but {cause}. Install xpnn[cuda12] or xpnn[cuda13] to match your '
     'driver, or pass backend="auto" to use the CPU where there is no GPU.'
 )
+OUT_OF_MEMORY = (
+    "GPU {} is out of memory, and the weights are intact. {} It has {:.2f} of {:.2f} GiB free. Lower batch_size, "
+    "use a smaller network, or pass the data as NumPy arrays, which are streamed if they do not fit."
+)
+BYTES_UPLOADED_FREELY = 1 << 20  # to ask the driver what is free takes longer than to send these
+SHARE_OF_MEMORY_FOR_DATA = 0.5  # the rest is for the step
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Backend:
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which the library computes on our device. CuPy uses the current GPU, not the array's."""
-        return type(self.device)(self.device.id) if self.name == "cupy" else contextlib.nullcontext()
+        return _on_gpu(self.device) if self.name == "cupy" else contextlib.nullcontext()
 
     def asarray(self, array: Array) -> Array:
         """`array` on this back end, copied only if it is somewhere else."""
@@ -56,7 +64,9 @@ class Backend:
 
     def place(self, data: Array) -> Array:
         """Checked data, where a whole fit reads it best. The engines fetch what stays on the host batch by batch."""
-        return self.asarray(data) if isinstance(data, np.ndarray) else data
+        if not isinstance(data, np.ndarray) or (self.name == "cupy" and not _fits_on(self.device, data.nbytes)):
+            return data
+        return self.asarray(data)
 
     def owns(self, array: Array) -> bool:
         """Whether `array` belongs to this library, on any device."""
@@ -107,6 +117,30 @@ def _gpu(device: Any) -> Any:
     if not isinstance(number, int | np.integer) or not 0 <= number < count:
         raise ValueError(f"device is {device!r}, but the GPUs of this machine are numbered from 0 to {count - 1}.")
     return cupy.cuda.Device(number)
+
+
+@contextlib.contextmanager
+def _on_gpu(device: Any) -> Iterator[None]:
+    import cupy
+
+    with cupy.cuda.Device(device.id):  # a new one, because each remembers the GPU to go back to
+        try:
+            yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            free, total = device.mem_info
+            raise MemoryError(OUT_OF_MEMORY.format(device.id, error, free / 2**30, total / 2**30)) from error
+
+
+def _fits_on(device: Any, nbytes: int) -> bool:
+    """Whether data of this size may take its place on a GPU."""
+    import cupy
+
+    if nbytes <= BYTES_UPLOADED_FREELY:
+        return True
+    with _on_gpu(device):
+        pool = cupy.get_default_memory_pool()
+        free = min(device.mem_info[0] + pool.free_bytes(), (pool.get_limit() or math.inf) - pool.used_bytes())
+    return bool(nbytes <= SHARE_OF_MEMORY_FOR_DATA * free)
 
 
 def is_on_gpu(array: Array) -> bool:

@@ -1,0 +1,150 @@
+"""The CUDA engine computes what the eager engine does, however a graph is planned."""
+
+import numpy as np
+import pytest
+
+import xpnn
+from tests.engines.random_programs import assert_agree, run_random_function, run_random_network
+from xpnn.backend import Backend, to_numpy
+from xpnn.engines.runner import Options, Runner
+from xpnn.engines.variables import Variables
+
+WAYS = ("chosen", "tiles", "graph", "cublas")
+
+
+def run(function, backend, state, data, batch_size, order=None, precision="full", compile=True):
+    """The outputs and the final state on the host, and whether they were finite."""
+    variables = Variables(backend, state)
+    outputs, finite = Runner(function, {"weights": variables}, Options(backend, compile, precision)).run(
+        data, batch_size, order
+    )
+    return {name: to_numpy(array) for name, array in outputs.items()} | variables.to_numpy(), finite
+
+
+def assert_as_on_numpy(function, cuda, *arguments):
+    actual, finite = run(function, cuda, *arguments)
+    assert finite
+    assert_agree(actual, run(function, Backend(), *arguments, compile=False)[0])
+
+
+@pytest.fixture
+def planned(seed, force, backend_name, request, monkeypatch):
+    """Seeds take turns at the ways of planning, and at the order in which the imitated GPU runs its threads."""
+    force(WAYS[seed // 2 % len(WAYS)])
+    if backend_name == "numpy":
+        monkeypatch.setattr(request.getfixturevalue("host").machine, "backwards", seed % 3 == 0)
+
+
+@pytest.mark.usefixtures("planned")
+@pytest.mark.parametrize("seed", range(24))
+def test_random_functions_agree_with_the_eager_engine(cuda, seed):
+    assert_agree(run_random_function(seed, cuda, compile=True), run_random_function(seed, compile=False))
+
+
+@pytest.mark.usefixtures("planned")
+@pytest.mark.parametrize("seed", range(8))
+def test_random_networks_agree_with_the_eager_engine(cuda, seed):
+    actual = run_random_network(seed, backend=cuda.name, compile=True)
+    assert_agree(actual, run_random_network(seed, compile=False))
+
+
+def test_the_order_of_threads_and_blocks_changes_no_bit(host, monkeypatch):
+    forwards = run_random_network(0, compile=True)
+    monkeypatch.setattr(host.machine, "backwards", True)
+    np.testing.assert_equal(run_random_network(0, compile=True), forwards)
+
+
+def test_integers_wrap_and_divide_as_in_numpy(cuda):
+    def function(xp, state, batch):
+        a, b = batch["a"], batch["b"]
+        wide, unsigned = xp.astype(a, xp.int64), xp.astype(a, xp.uint32)
+        outputs = {"product": a * a, "negative": -a, "abs": xp.abs(a), "remainder": a % b, "wide": wide * -(2**40)}
+        outputs |= {"left": unsigned << xp.astype(xp.abs(b), xp.uint32), "right": a >> xp.abs(b), "not": ~(a < b)}
+        outputs |= {"float remainder": xp.astype(a, xp.float64) % -2.5, "largest": xp.max(a, axis=0, keepdims=True)}
+        return {}, outputs
+
+    data = {
+        "a": np.array([[-(2**31), -7], [2**31 - 1, 7], [-7, -1], [7, 0]], np.int32),
+        "b": np.array([[-1, 3], [40, -3], [0, 32], [31, 5]], np.int32),
+    }
+    np.testing.assert_equal(run(function, cuda, {}, data, 4), run(function, Backend(), {}, data, 4, compile=False))
+
+
+@pytest.mark.parametrize("categories", [7, 700])
+def test_scatter_sums_repeated_indices(cuda, categories):
+    def function(xp, state, batch):
+        return {"weights": {"sums": xpnn.scatter_add(xp, batch["X"], batch["index"][0, :], categories)}}, {}
+
+    rng = np.random.default_rng(0)
+    data = {"X": rng.normal(size=(300, 40)), "index": rng.choice(rng.integers(0, categories, 50), (300, 1))}
+    assert_as_on_numpy(function, cuda, {"sums": np.ones((40, categories))}, data, 300)
+
+
+@pytest.mark.parametrize("way", ["chosen", "cublas"])
+def test_sparse_rows_with_duplicates_are_made_dense(cuda, force, way):
+    sparse = pytest.importorskip("scipy.sparse")
+
+    def function(xp, state, batch):
+        Z = state["weights"]["W"] @ batch["X"]
+        return {"weights": {"W": state["weights"]["W"] - 0.01 * (Z @ batch["X"].mT)}}, {"Z": Z}
+
+    force(way)
+    rng = np.random.default_rng(0)
+    starts = np.cumsum([0, *rng.choice([0, 3, 50], 21)])
+    X = sparse.csr_array((rng.normal(size=starts[-1]), rng.integers(0, 90, starts[-1]), starts), shape=(21, 90))
+    assert_as_on_numpy(function, cuda, {"W": rng.normal(size=(5, 90))}, {"X": X}, 8, rng.permutation(21))
+    assert X.nnz == starts[-1]
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_strided_data_on_the_gpu_and_on_the_host_goes_through_many_legs(cuda, monkeypatch, shuffled):
+    def function(xp, state, batch):
+        total = 0.5 * state["weights"]["total"] + xp.sum(batch["host"] * batch["gpu"], axis=1, keepdims=True)
+        return {"weights": {"total": total}}, {"Y": batch["host"] + batch["gpu"] + total}
+
+    monkeypatch.setattr("xpnn.engines.cuda.feed.LEG_BYTES", 300)
+    rng = np.random.default_rng(0)
+    host, other = rng.normal(size=(61, 5))[::-1, :3], rng.normal(size=(6, 61))
+    arguments = 4, rng.permutation(61) if shuffled else None
+    state = {"total": np.zeros((3, 1))}
+    actual, _ = run(function, cuda, state, {"host": host, "gpu": cuda.place(other).T[::-1, ::2]}, *arguments)
+    expected, _ = run(function, Backend(), state, {"host": host, "gpu": other.T[::-1, ::2]}, *arguments, compile=False)
+    assert_agree(actual, expected)
+
+
+def test_a_function_may_read_no_data_and_give_no_output(cuda):
+    def swap(xp, state, batch):
+        return {"weights": {"a": state["weights"]["b"], "b": state["weights"]["a"] + 1}}, {}
+
+    assert_as_on_numpy(swap, cuda, {"a": np.eye(3), "b": np.ones((3, 3))}, {"X": np.zeros((5, 1))}, 1)
+
+
+def test_what_is_not_finite_is_reported_for_its_run_alone(cuda):
+    def function(xp, state, batch):
+        largest = xp.max(xp.maximum(batch["X"], 0.0), axis=1, keepdims=True)
+        return {"weights": {"largest": largest}}, {"inverse": 1.0 / batch["Y"]}
+
+    runner = Runner(function, {"weights": Variables(cuda, {"largest": np.zeros((1, 1))})}, Options(cuda, True))
+    good = np.ones((3, 1))
+    runs = [(good, good), (np.array([[1], [np.nan], [1]]), good), (good, 0 * good), (good, good)]
+    assert [runner.run({"X": X, "Y": Y}, 3).finite for X, Y in runs] == [True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("precision", "least", "most"), [("full", 0, 1e-6), ("tf32", 1e-4, 1e-3), ("bf16", 1e-3, 5e-3)]
+)
+def test_precision_sets_the_rounding_of_large_products(cuda, force, precision, least, most):
+    force("cublas")
+    rng = np.random.default_rng(0)
+    W, X = rng.normal(size=(2, 256, 256)).astype(np.float32)
+    results, _ = run(
+        lambda xp, state, batch: ({}, {"Z": state["weights"]["W"] @ batch["X"]}),
+        cuda,
+        {"W": W},
+        {"X": X},
+        256,
+        precision=precision,
+    )
+    exact = X.astype(np.float64) @ W.T
+    assert least < np.linalg.norm(results["Z"] - exact) / np.linalg.norm(exact) < most
+    np.testing.assert_array_equal(results["W"], W, strict=True)

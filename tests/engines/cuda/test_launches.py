@@ -1,0 +1,66 @@
+"""What the engine asks of the GPU, and how often."""
+
+import ctypes
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xpnn
+from xpnn.engines.cuda import cublas
+
+
+def fit_twice(host, widths, examples):
+    """What the GPU was asked in a second epoch, in batches of 4."""
+    trainer = xpnn.Trainer(xpnn.MLP(widths, compile=True, seed=0), "cross_entropy", xpnn.Adam(), batch_size=4)
+    X, y = np.random.default_rng(0).normal(size=(examples, widths[0])), np.arange(examples) % widths[-1]
+    trainer.fit(X, y)
+    host.log.clear()
+    trainer.fit(X, y)
+    return host.log
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_a_step_has_at_most_six_nodes_a_layer_and_two(host, force, layers):
+    force("cublas")  # the plan with the most nodes
+    log = fit_twice(host, [8] * layers + [3], examples=20)
+    assert 3 * layers - 1 < len(host.Graph.latest.nodes) <= 6 * layers + 2
+    assert log == ["clear", "upload", *["replay"] * 5, "wait"]
+
+
+def test_an_epoch_of_a_small_network_is_one_kernel_and_one_wait(host):
+    assert fit_twice(host, [8, 8, 3], examples=22) == ["clear", "upload", "resident", "wait"]
+
+
+def test_a_long_run_is_cut_up_so_that_ctrl_c_is_heard(host, monkeypatch):
+    monkeypatch.setattr("xpnn.engines.cuda.engine.CYCLES_PER_LEG", 1)
+    log = fit_twice(host, [8, 8, 3], examples=22)
+    assert log.count("resident") == 6
+    assert "resident" * 3 not in "".join(entry for entry in log if entry in ("resident", "wait"))
+
+
+def header(name):
+    nvidia = pytest.importorskip("nvidia")
+    found = [path for folder in nvidia.__path__ for path in Path(folder).glob(f"*/include/{name}")]
+    return found[0].read_text() if found else pytest.skip(f"needs {name}")
+
+
+@pytest.mark.parametrize("name", cublas.SIGNATURES)
+def test_cublas_is_called_as_its_header_declares(name):
+    def c_type(parameter):
+        kind = parameter.strip().rpartition(" ")[0]
+        if "*" in kind or kind in ("cublasHandle_t", "cudaStream_t"):
+            return ctypes.c_void_p
+        enumerations = ("cublasOperation_t", "cudaDataType", "cublasComputeType_t", "cublasGemmAlgo_t")
+        return {"size_t": ctypes.c_size_t, **dict.fromkeys(("int", *enumerations), ctypes.c_int)}[kind]
+
+    parameters = re.search(rf"CUBLASWINAPI\s+{name}\((.*?)\);", header("cublas_api.h"), re.DOTALL)[1].split(",")
+    assert list(getattr(cublas.load(), name).argtypes) == list(map(c_type, parameters))
+
+
+def test_the_constants_of_cublas_are_those_of_its_headers():
+    declared = dict(re.findall(r"(\w+)\s*=\s*(-?\d+)", header("cublas_api.h") + header("library_types.h")))
+    ours = {name: value for name, value in vars(cublas).items() if name.startswith(("CUBLAS_", "CUDA_"))}
+    ours |= {"CUBLAS_OP_N": int(False), "CUBLAS_OP_T": int(True)}
+    assert ours == {name: int(declared[name]) for name in ours}

@@ -1,0 +1,54 @@
+"""Kernels that are wrong, or do not compile, never touch the weights."""
+
+import numpy as np
+import pytest
+
+import xpnn
+from xpnn.backend import to_numpy
+from xpnn.compiler import CompileError
+from xpnn.engines.cuda import expressions
+
+X = np.random.default_rng(0).normal(size=(16, 3))
+y = np.arange(16) % 2
+
+
+def trainer_on(cuda, **options):
+    return xpnn.Trainer(xpnn.MLP([3, 5, 2], backend=cuda.name, seed=0, **options), "cross_entropy", batch_size=16)
+
+
+def weights_of(trainer):
+    return {name: to_numpy(W) for name, W in trainer.net.weights().items()}
+
+
+@pytest.mark.parametrize(
+    ("op", "formula"),
+    [("log", "1.05 * log({0})"), ("less", "true"), ("sqrt", "{0}")],
+    ids=["in the loss", "in the gradients", "in the update"],
+)
+def test_a_wrong_kernel_raises_and_leaves_the_weights(cuda, monkeypatch, op, formula):
+    monkeypatch.setitem(expressions.FORMULAS, op, formula)
+    trainer = trainer_on(cuda, compile=True)
+    before = weights_of(trainer)
+    with pytest.raises(CompileError, match="disagree with the eager step"):
+        trainer.fit(X, y)
+    np.testing.assert_equal(weights_of(trainer), before)
+
+
+@pytest.mark.parametrize(("formula", "cause"), [("true", "disagree"), ("no such code", "NVRTC could not compile")])
+def test_auto_warns_and_trains_eagerly(cuda, monkeypatch, formula, cause):
+    monkeypatch.setitem(expressions.FORMULAS, "less", formula)
+    trainer, eager = trainer_on(cuda), trainer_on(cuda, compile=False)
+    trainer.learner.runner("step").repayable = 1e9
+    with pytest.warns(RuntimeWarning, match=f"Running eagerly.*{cause}"):
+        trainer.fit(X, y)
+    eager.fit(X, y)
+    np.testing.assert_equal(weights_of(trainer), weights_of(eager))
+
+
+def test_a_gradient_that_is_only_rounding_raises_no_alarm(cuda):
+    """A bias before batch normalization has no gradient, and Adam makes whole steps of the noise in its place."""
+    net = xpnn.Network([xpnn.Dense(3, 8), xpnn.BatchNorm(8), xpnn.Dense(8, 2)], backend=cuda.name, compile=True, seed=0)
+    trainer = xpnn.Trainer(net, "cross_entropy", xpnn.Adam(), batch_size=16)
+    trainer.fit(X, y)
+    assert trainer.compiled
+    assert np.abs(to_numpy(net.weights()["0.b"])).max() > 1e-5

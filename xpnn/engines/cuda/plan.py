@@ -1,0 +1,132 @@
+"""All that is decided before any code is written: the stages, their tiles, and where each matrix lies."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xpnn.compiler.graph import Graph, Node
+from xpnn.engines.cuda import tiling
+from xpnn.engines.cuda.stages import Share, Task, stages
+from xpnn.engines.cuda.tiling import Cut, Machine
+from xpnn.engines.variables import aligned, leading_dimension
+
+VECTOR_BYTES = 16
+SHARED_BYTES_WANTED = 96 << 10  # what is not taken for shared memory serves as cache
+STREAMING_CYCLES = 150_000  # a step this long gains more from several blocks to a multiprocessor than launches cost
+
+
+class Place(NamedTuple):
+    """Where a matrix starts, in bytes from the address that the kernels call `base`, and its leading dimension."""
+
+    base: str
+    offset: int
+    ld: int
+
+
+@dataclass(frozen=True)
+class Strand:
+    """Tasks that a block runs on a tile, one after the other."""
+
+    cut: Cut
+    local: dict[Node, Place]
+    """The results that the strand keeps in shared memory for itself."""
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One stage: calls of cuBLAS, and then a kernel if there are any strands."""
+
+    calls: list[Task]
+    strands: list[Strand]
+
+    @property
+    def tiles(self) -> int:
+        return sum(strand.cut.tiles for strand in self.strands)
+
+    @property
+    def shared_bytes(self) -> int:
+        return max((strand.shared_bytes for strand in self.strands), default=0)
+
+
+class Plan:
+    """A graph laid out for one machine. `variables` says where its "state" nodes lie."""
+
+    def __init__(self, graph: Graph, machine: Machine, variables: Mapping[Node, Place]) -> None:
+        self.graph, self.machine = graph, machine
+        self.inputs = graph.leaves("data", "sparse")
+        self.bases = list(dict.fromkeys(place.base for place in variables.values()))
+        self.places = dict(variables)
+        """The nodes that lie in the GPU's main memory."""
+        self.work_bytes = aligned(1)  # it starts with the flag that says that something was not finite
+        for constant in graph.leaves("constant"):
+            self._reserve(constant)
+        self.constant_bytes = self.work_bytes
+
+        ordered = stages(graph, lambda product: tiling.share_of(product, machine), machine.precision == "bf16")
+        tasks = [task for stage in ordered for strand in (stage.calls, *stage.strands) for task in strand]
+        self.homes = {node: task for task in tasks for node in task.nodes}
+        self._readers: dict[Node, list[Task]] = defaultdict(list)
+        for task in tasks:
+            for node in task.reads:
+                self._readers[node].append(task)
+
+        self.launches = []
+        for stage in ordered:
+            for call in stage.calls:
+                self._reserve(call.nodes[0])
+            needed = [strand for strand in stage.strands if not self._is_only_recomputed(strand[0])]
+            self.launches.append(Launch(stage.calls, [self._strand(cut) for cut in tiling.cut(needed, machine)]))
+
+        self.cycles = sum(map(self._cycles, self.launches))
+        """Roughly how long a step takes."""
+        self.is_resident = self.cycles < STREAMING_CYCLES and not any(launch.calls for launch in self.launches)
+        """Whether one kernel stays on the GPU for many steps, in place of a launch for each stage of each."""
+        self.blocks = max(min(max(launch.tiles for launch in self.launches), machine.processors), 1)
+        """Those of the resident kernel."""
+
+    def _cycles(self, launch: Launch) -> float:
+        cuts = [strand.cut for strand in launch.strands]
+        calls = sum(tiling.cublas_cycles(call.nodes[0], self.machine) for call in launch.calls)
+        return calls + tiling.makespan(cuts, self.machine.processors) + tiling.BARRIER
+
+    def _reserve(self, node: Node) -> None:
+        columns = self.machine.columns(node)
+        if node.rows == columns == 1 and node.op == "constant":  # packed, so that one line of the cache holds many
+            offset = -(-self.work_bytes // node.itemsize) * node.itemsize
+            self.places[node], self.work_bytes = Place("work", offset, 1), offset + node.itemsize
+        else:
+            place = self.places[node] = Place(
+                "work", aligned(self.work_bytes), leading_dimension(node.rows, node.itemsize)
+            )
+            self.work_bytes = place.offset + aligned(place.ld * columns * node.itemsize)
+
+    def _is_only_recomputed(self, task: Task) -> bool:
+        readers = (reader for node in task.stores for reader in self._readers[node])
+        return task.share == Share.RECOMPUTED and all(reader.stage == task.stage for reader in readers)
+
+    def _strand(self, cut: Cut) -> Strand:
+        """Give each result a place: in shared memory while there is room, and in main memory if others need it."""
+        scratch = [r.scratch * task.nodes[0].itemsize for task, r in cut.registers.items()]
+        used = aligned(max([tiling.THREADS * 8, *scratch]))  # loops.cuh takes a number for each thread
+        local: dict[Node, Place] = {}
+        members = set(cut.tasks)
+        stores = [(node, place) for task in cut.tasks for node, place in task.stores.items()]
+        for node, place in sorted(stores, key=lambda store: store[0].rows):
+            readers = self._readers[node]
+            ld = _local_leading_dimension(cut.rows or node.rows, node.itemsize)
+            size = aligned(ld * cut.columns * node.itemsize)
+            fits = used + size <= min(self.machine.shared_bytes, SHARED_BYTES_WANTED)
+            if fits and node.op not in ("scatter", "sparse") and not members.isdisjoint(readers):
+                local[node], used = Place("shared", used, ld), used + size
+            if place is not node:
+                self.places[node] = self.places[place]
+            elif node.op in ("scatter", "sparse") or (readers and not (node in local and members.issuperset(readers))):
+                self._reserve(node)
+        return Strand(cut, local, used)
+
+
+def _local_leading_dimension(rows: int, itemsize: int) -> int:
+    """Whole vectors, and an odd number of them, so that neighbouring columns start in different banks."""
+    return 1 if rows == 1 else (-(-rows * itemsize // VECTOR_BYTES) | 1) * VECTOR_BYTES // itemsize
