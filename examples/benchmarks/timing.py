@@ -7,6 +7,7 @@ import statistics
 import time
 from dataclasses import dataclass
 
+import numpy as np
 from cases import Case, synthetic_data
 from contenders import MODULES, Fit
 
@@ -41,14 +42,14 @@ def check_learning(case: Case, library: str, fit: Fit, loss: float) -> None:
         raise SystemExit(f"{library} did not learn {case}: its loss is {loss:.3f}, and a blind guess's is {blind:.3f}.")
 
 
-def race(case: Case, libraries: list[str], rounds: int) -> dict[str, Timing]:
+def on_cpu(library: str, case: Case, X: np.ndarray, y: np.ndarray) -> dict[str, Fit]:
+    return importlib.import_module(f"contenders.{MODULES[library]}").prepare(case, X, y)
+
+
+def race(case: Case, libraries: list[str], rounds: int, prepare=on_cpu) -> dict[str, Timing]:
     """Every contender runs once in each round, so a change in the machine's load falls on all alike."""
     X, y = synthetic_data(case)
-    fits = {
-        (library, way): fit
-        for library in libraries
-        for way, fit in importlib.import_module(f"contenders.{MODULES[library]}").prepare(case, X, y).items()
-    }
+    fits = {(library, way): fit for library in libraries for way, fit in prepare(library, case, X, y).items()}
 
     compile_seconds, losses, times = {}, {}, {key: [] for key in fits}
     gc.collect()

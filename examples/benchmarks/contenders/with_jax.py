@@ -10,8 +10,6 @@ from cases import CLIP_NORM, COSINE_STEPS, DROPOUT, LEARNING_RATE, WEIGHT_DECAY,
 
 from contenders import Fit
 
-jax.config.update("jax_platforms", "cpu")
-
 EPSILON = 1e-5
 MOMENTUM = 0.1  # of batch normalisation's running statistics
 
@@ -53,7 +51,7 @@ def first_state(case: Case, optimizer):
     return params, optimizer.init(params), running, jnp.uint32(0)
 
 
-def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool) -> Fit:
+def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool, unroll: int = 1) -> Fit:
     if case.variant == "adamw":
         rate = optax.cosine_decay_schedule(LEARNING_RATE, COSINE_STEPS)
         optimizer = optax.chain(optax.clip_by_global_norm(CLIP_NORM), optax.adamw(rate, weight_decay=WEIGHT_DECAY))
@@ -71,9 +69,11 @@ def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool) -> Fit:
     @partial(jax.jit, donate_argnums=0)
     def epoch(state, X, y, order):
         if gather_first:
-            state, losses = jax.lax.scan(step, state, (X[order], y[order]))
+            state, losses = jax.lax.scan(step, state, (X[order], y[order]), unroll=unroll)
         else:
-            state, losses = jax.lax.scan(lambda state, rows: step(state, (X[rows], y[rows])), state, order)
+            state, losses = jax.lax.scan(
+                lambda state, rows: step(state, (X[rows], y[rows])), state, order, unroll=unroll
+            )
         return state, losses.mean()
 
     state, rng = first_state(case, optimizer), np.random.default_rng(0)
@@ -90,6 +90,7 @@ def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool) -> Fit:
 
 
 def prepare(case: Case, X: np.ndarray, y: np.ndarray) -> dict[str, Fit]:
+    jax.config.update("jax_platforms", "cpu")
     data = jnp.asarray(X), jnp.asarray(y, dtype=jnp.int32)
     return {
         "gather in the scan": scanned(case, *data, gather_first=False),

@@ -17,10 +17,10 @@ def hidden_layer(variant: str, inputs: int, outputs: int) -> list:
     return [xpnn.Dense(inputs, outputs, "relu")]
 
 
-def prepare(case: Case, X: np.ndarray, y: np.ndarray) -> dict[str, Fit]:
+def prepare(case: Case, X: np.ndarray, y: np.ndarray, **options) -> dict[str, Fit]:
     *hidden, last = pairwise(case.widths)
     layers = [layer for shape in hidden for layer in hidden_layer(case.variant, *shape)] + [xpnn.Dense(*last)]
-    net = xpnn.Network(layers, compile=True, seed=0)
+    net = xpnn.Network(layers, compile=True, seed=0, **options)
     names = [f"{index}.W" for index, layer in enumerate(layers) if isinstance(layer, xpnn.Dense)]
     net.set_weights(dict(zip(names, first_weights(case), strict=True)))
 
