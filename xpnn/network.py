@@ -190,7 +190,7 @@ class Network:
 
     def _checked_weight(self, name: str, value: Any) -> np.ndarray:
         shape = tuple(checks.choice("The name of a weight", name, self.variables).shape)
-        array: np.ndarray = to_numpy(checks.real_array(name, value, Backend()))
+        array = to_numpy(checks.real_array(name, value, Backend()))
         if array.ndim < 2 and 1 in shape and array.size == max(shape):
             array = array.reshape(shape)
         if array.shape != shape:
@@ -198,7 +198,7 @@ class Network:
             raise ValueError(f"{name} has the shape {shape}, but the new value has {array.shape}.{hint}")
         array = checks.cast(array, self.dtype)
         checks.finite(name, array)
-        return array.copy()  # it may be a view of another weight that this call overwrites
+        return np.array(array)  # a copy, since it may be a view of another weight that this call overwrites
 
     def to(self, backend: str | Namespace, device: Any = None) -> Self:
         """Move the weights to another back end or device. The network's trainers follow it."""
