@@ -33,7 +33,12 @@ class SparseBatch:
         return SparseBatch(self.matrix.T)
 
     def __rmatmul__(self, left: Array) -> Array:
-        return left @ self.matrix
+        if self.matrix.format != "csc" or self.matrix.nnz >= self.shape[0]:
+            return left @ self.matrix
+        # SciPy copies all of `left`, so a few examples hand it only the columns that they use.
+        used, rows = np.unique(self.matrix.indices, return_inverse=True)
+        shape = (len(used), self.shape[1])
+        return left[:, used] @ type(self.matrix)((self.matrix.data, rows, self.matrix.indptr), shape=shape)
 
 
 class EagerEngine:
@@ -68,7 +73,8 @@ class EagerEngine:
             finally:
                 self._store(changed)
             written = [array for arrays in (outputs, *changed.values()) for array in arrays.values()]
-            return Result(outputs, all([xp.all(xp.isfinite(array)) for array in written]))  # noqa: C419 (a GPU queues all)
+            is_true = np.ndarray.all if xp is np else xp.all  # NumPy's function takes longer than a small array does
+            return Result(outputs, all([is_true(xp.isfinite(array)) for array in written]))  # noqa: C419 (a GPU queues all)
 
     def _batch(self, array: Array, rows: slice | np.ndarray) -> Array:
         """Some rows of the data, as columns on the back end."""
