@@ -27,6 +27,7 @@ from xpnn.training.metrics import Metric
 from xpnn.training.trainer import Trainer
 
 if TYPE_CHECKING:
+    from xpnn import plot as plot
     from xpnn.estimators.mlp_classifier import MLPClassifier as MLPClassifier
     from xpnn.estimators.mlp_regressor import MLPRegressor as MLPRegressor
 
@@ -79,6 +80,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("xpnn.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'xpnn' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

@@ -5,6 +5,7 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import RegressorMixin
 from sklearn.model_selection import train_test_split
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
@@ -29,8 +30,8 @@ def on_host(mlp: Any, *values: Any) -> list[Any]:
     return [to_numpy(value) if is_on_device(mlp, value) else value for value in values]
 
 
-def _routine(mlp: Any, X: Any, reset: bool) -> np.ndarray | None:
-    """X as an array, if it is floats in the expected columns.
+def _routine(mlp: Any, X: Any, reset: bool) -> Array | None:
+    """X as an array or a CSR matrix, if it is floats in the expected columns.
 
     scikit-learn's checks take longer than a small batch does, and could then find nothing that the network's miss.
     """
@@ -39,7 +40,7 @@ def _routine(mlp: Any, X: Any, reset: bool) -> np.ndarray | None:
         if not (hasattr(X, "to_numpy") and list(getattr(X, "columns", ())) == list(names) and len(X) <= SMALL_TABLE):
             return None
         X = X.to_numpy()
-    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.char not in "fd" or not X.size:
+    if type(X) not in (np.ndarray, csr_array, csr_matrix) or X.ndim != 2 or X.dtype.char not in "fd" or 0 in X.shape:
         return None
     if reset:
         mlp.n_features_in_ = X.shape[1]
@@ -62,7 +63,7 @@ def examples(mlp: Any, X: Any, y: Any, backend: Backend, *, reset: bool) -> tupl
     """X, and a y that is flat or has several columns."""
     numeric = isinstance(mlp, RegressorMixin)
     is_flat = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in ("biuf" if numeric else "biuU")
-    if is_flat and (array := _routine(mlp, X, reset)) is not None and len(array) == len(y):
+    if is_flat and (array := _routine(mlp, X, reset)) is not None and array.shape[0] == len(y):
         return array, y
     if is_on_device(mlp, y):
         X, y = inputs(mlp, X, reset=reset), checks.real_array("y", y, backend)

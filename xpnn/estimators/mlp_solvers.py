@@ -1,11 +1,13 @@
 """One call of `fit` or `partial_fit`: scikit-learn's rules for holding out, shuffling, slowing down and stopping."""
 
+import math
 import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from xpnn import checks
 from xpnn.backend import Array, Arrays
 from xpnn.training.lbfgs import LBFGS
 from xpnn.training.learner import Learner
@@ -163,18 +165,18 @@ class Solver:
         self.learner.state["optimizer"].assign({"lr_factor": np.full((1, 1), factor)})
 
     def _refuse_blow_up(self, worst_loss: float) -> None:
-        net = self.learner.net
+        net, y = self.learner.net, self.data["y"]
+        xp, Y = checks.namespace(y), y[:: math.ceil(y.shape[0] / EXAMPLES_PER_RUN), :].mT
+        zeros = xp.zeros((net.widths[-1], Y.shape[1]), dtype=getattr(xp, net.dtype), device=Y.device)
+        if worst_loss <= DIVERGED_LOSS_RATIO * float(xp.mean(self.learner.objective.loss.forward(xp, zeros, Y))):
+            return
         xp = net.options.backend.xp
-        largest = max(float(xp.max(xp.abs(W))) for W in net.variables.values())
-        if largest > DIVERGED_WEIGHT:
-            Y = net.options.backend.asarray(self.data["y"]).mT
-            zeros = xp.zeros((net.widths[-1], Y.shape[1]), dtype=getattr(xp, net.dtype), device=Y.device)
-            if worst_loss > DIVERGED_LOSS_RATIO * float(xp.mean(self.learner.objective.loss.forward(xp, zeros, Y))):
-                self.learner.go_back()
-                raise ValueError(
-                    f"Training diverged: the loss rose to {worst_loss:.3g}, and a weight to {largest:.3g}. "
-                    "Scale X and y, or lower learning_rate_init. The model is as it was before this call."
-                )
+        if (largest := max(float(xp.max(xp.abs(W))) for W in net.variables.values())) > DIVERGED_WEIGHT:
+            self.learner.go_back()
+            raise ValueError(
+                f"Training diverged: the loss rose to {worst_loss:.3g}, and a weight to {largest:.3g}. "
+                "Scale X and y, or lower learning_rate_init. The model is as it was before this call."
+            )
 
     def _say(self, line: str) -> None:
         if self.mlp.verbose:

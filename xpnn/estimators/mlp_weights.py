@@ -63,8 +63,11 @@ class Link:
         coefs, intercepts = [to_numpy(W) for W in coefs], [to_numpy(b).ravel() for b in intercepts]
         dtype = "float32" if all(array.dtype == np.float32 for array in coefs + intercepts) else "float64"
         net = design.build(_widths(coefs, intercepts), dtype)
-        values = itertools.chain.from_iterable((W.T, b) for W, b in zip(coefs, intercepts, strict=True))
-        net.set_weights(dict(zip(net.variables, values, strict=True)))
+        if not all(np.isfinite(array).all() for array in coefs + intercepts):
+            raise ValueError("coefs_ or intercepts_ holds NaN or infinity. Assign finite weights, or call fit.")
+        # `set_weights` would reorder each matrix twice, and these are in the network's own order already.
+        values = itertools.chain.from_iterable((W.T, b[:, None]) for W, b in zip(coefs, intercepts, strict=True))
+        net.variables.assign(dict(zip(net.variables, values, strict=True)))
         return cls(net, design)
 
     def __reduce__(self) -> tuple[Any, ...]:
