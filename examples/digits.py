@@ -1,14 +1,20 @@
 """Learn to read the 8 × 8 handwritten digits that come with scikit-learn."""
 
+import argparse
+
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import xpnn
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--backend", choices=["numpy", "cupy", "auto"], default="numpy")
+args = parser.parse_args()
+
 images, labels = load_digits(return_X_y=True)
 X, X_test, y, y_test = train_test_split(images / 16, labels, stratify=labels, random_state=0)
 
-net = xpnn.MLP([64, 128, 10], activation="relu", output_activation="softmax", seed=0)
+net = xpnn.MLP([64, 128, 10], activation="relu", output_activation="softmax", backend=args.backend, seed=0)
 trainer = xpnn.Trainer(net, loss="cross_entropy", optimizer=xpnn.Adam(3e-3), batch_size=32, seed=0)
 history = trainer.fit(X, y, epochs=30)
 

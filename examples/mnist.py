@@ -1,27 +1,57 @@
-"""Train a 784-512-10 network on MNIST, compiled, and print its test accuracy and the time that it took."""
+"""Train a 784-512-256-10 network on MNIST, compiled, and print its test accuracy and the time that it took."""
 
 import argparse
-import dataclasses
+import math
 import time
 
+import numpy as np
+
 import xpnn
+
+EPOCHS, BATCH_SIZE = 8, 256
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--backend", choices=["numpy", "cupy", "auto"], default="numpy")
 parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--validate", action="store_true", help="judge on the last 10,000 training images, to tune on")
+parser.add_argument("--save", metavar="FILE", help="also draw the result, with Matplotlib")
 args = parser.parse_args()
 
+
+def shifted(X, rng):
+    """Each image moved by up to a pixel each way. A dense layer has to be taught that this changes nothing."""
+    padded = np.pad(X.reshape(-1, 28, 28), [(0, 0), (1, 1), (1, 1)])
+    crops = np.lib.stride_tricks.sliding_window_view(padded, (28, 28), axis=(1, 2))
+    top, left = rng.integers(3, size=(2, len(X)))
+    return crops[np.arange(len(X)), top, left].reshape(X.shape)
+
+
 (X, y), (X_test, y_test) = xpnn.datasets.mnist()
+if args.validate:
+    (X, X_test), (y, y_test) = np.split(X, [50_000]), np.split(y, [50_000])
 
 start = time.perf_counter()
-net = xpnn.MLP([784, 512, 10], output_activation="softmax", backend=args.backend, compile=True, seed=args.seed)
-trainer = xpnn.Trainer(net, loss="cross_entropy", optimizer=xpnn.Adam(2e-3), batch_size=128, seed=args.seed)
-trainer.fit(X, y, epochs=6)
-# Smaller steps settle into the minimum that the larger ones were circling.
-trainer.optimizer = dataclasses.replace(trainer.optimizer, lr=2e-4)
-trainer.fit(X, y, epochs=2)
+net = xpnn.MLP([784, 512, 256, 10], "relu", "softmax", backend=args.backend, compile=True, seed=args.seed)
+schedule = xpnn.schedules.OneCycle(3e-3, steps=EPOCHS * math.ceil(len(X) / BATCH_SIZE))
+loss = xpnn.losses.CrossEntropy(label_smoothing=0.1)
+trainer = xpnn.Trainer(net, loss, xpnn.AdamW(schedule, weight_decay=0.05), BATCH_SIZE)
+rng = np.random.default_rng(args.seed)
+for _ in range(EPOCHS):
+    trainer.fit(shifted(X, rng), y)  # each call goes on from the last, and so does the schedule
+predictions = net.predict(X_test).argmax(axis=1)
 seconds = time.perf_counter() - start
 
-accuracy = (net.predict(X_test).argmax(axis=1) == y_test).mean()
-print(f"Test accuracy: {accuracy:.2%}")
-print(f"Training took {seconds:.1f} s on {args.backend}, compiling included.")
+accuracy = np.mean(predictions == y_test)
+print(f"{'Validation' if args.validate else 'Test'} accuracy: {accuracy:.2%}")
+print(f"That took {seconds:.1f} s on {net.backend}, compiling included.")
+
+if args.save:
+    import matplotlib.pyplot as plt
+
+    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(12, 4.2), layout="constrained")
+    wrong = predictions != y_test
+    xpnn.plot.confusion_matrix(y_test, predictions, ax=left).set_title(f"{accuracy:.2%} of unseen digits are right")
+    xpnn.plot.images(X_test[wrong], predictions[wrong], y_test[wrong], limit=35, columns=7, ax=middle)
+    middle.set_title("Mistakes, with the label in brackets")
+    xpnn.plot.weights(net, (28, 28), limit=36, ax=right).set_title("Weights of the first layer")
+    figure.savefig(args.save)
