@@ -45,18 +45,25 @@ def peak_private_megabytes(call: Callable[[], object]) -> float:
     return max(samples)
 
 
+def noisy_rows(case: Case, y: np.ndarray, dtype: str, seed: int) -> np.ndarray:
+    """Whole numbers from 0 to 3, at random, but for a faint pattern that tells the class."""
+    width = case.widths[0]
+    patterns = np.random.default_rng(0).random((case.classes, width)) < 6 / width
+    return (np.random.default_rng([1, seed]).integers(3, size=(len(y), width), dtype=np.uint8) + patterns[y]).astype(
+        dtype
+    )
+
+
 def sorted_file(case: Case, path: Path, gigabytes: float, dtype: str) -> tuple[np.ndarray, np.ndarray]:
-    """A memory map of the case's rows, sorted by class and each repeated until the file has its size."""
-    X, y = synthetic_data(case)
-    X = X if np.dtype(dtype).kind == "f" else np.clip(X + 1.5, 0, None)
-    rows = int(gigabytes * 1e9 / (X.shape[1] * np.dtype(dtype).itemsize))
-    picks = np.argsort(y, kind="stable")[np.arange(rows) * len(y) // rows]
+    """A memory map whose rows are sorted by class, and the classes."""
+    rows = int(gigabytes * 1e9 / (case.widths[0] * np.dtype(dtype).itemsize))
+    y = np.arange(rows) * case.classes // rows
     with path.open("wb") as stream:
-        for piece in np.array_split(picks, 1 + rows // 4096):
-            X[piece].astype(dtype).tofile(stream)
+        for number, piece in enumerate(np.array_split(y, 1 + rows // 4096), start=1):
+            noisy_rows(case, piece, dtype, number).tofile(stream)
         stream.flush()
         os.fsync(stream.fileno())  # or the system would write it during the timing
-    return np.memmap(path, dtype, "r", shape=(rows, X.shape[1])), y[picks]
+    return np.memmap(path, dtype, "r", shape=(rows, case.widths[0])), y
 
 
 def memmap(case: Case, args: argparse.Namespace, folder: Path) -> None:
@@ -65,7 +72,11 @@ def memmap(case: Case, args: argparse.Namespace, folder: Path) -> None:
     private = peak_private_megabytes(lambda: from_file.fit(X, y, progress=False))
     loaded = np.array(X)
     in_memory.fit(loaded, y, progress=False)
-    losses = [trainer.evaluate(X[::97], y[::97])["loss"] for trainer in (from_file, in_memory)]
+    y_test = np.arange(10_000) % case.classes
+    X_test = noisy_rows(case, y_test, args.dtype, seed=0)
+    accuracies = [
+        trainer.evaluate(X_test, y_test, metrics="accuracy")["accuracy"] for trainer in (from_file, in_memory)
+    ]
     rounds = [
         [
             seconds(trainer.fit, rows, y, args.epochs or 1, progress=False)
@@ -78,7 +89,7 @@ def memmap(case: Case, args: argparse.Namespace, folder: Path) -> None:
     print(
         f"{file_time:.2f} s from the file, {memory_time:.2f} s in memory: {memory_time / file_time:.0%} of the speed."
     )
-    print("The loss after one epoch: {:.4f} from the sorted file, {:.4f} shuffled in memory.".format(*losses))
+    print("Test accuracy after one epoch: {:.1%} from the sorted file, {:.1%} in memory.".format(*accuracies))
 
 
 def checkpoint(case: Case, args: argparse.Namespace, folder: Path) -> None:
@@ -109,17 +120,30 @@ def rank(case: Case, args: argparse.Namespace, folder: Path) -> None:
             time.sleep(0.005)
         rounds.append((one, seconds(shared.fit, X, y, epochs, progress=False)))
     if comm.rank == 0:
-        print(json.dumps((np.median(rounds[1:], axis=0) / (epochs * case.steps)).tolist()))
+        print(json.dumps((np.array(rounds[1:]) / (epochs * case.steps)).tolist()))
 
 
 def mpi(case: Case, args: argparse.Namespace, folder: Path) -> None:
-    command = ["mpiexec", "-n", str(args.ranks), sys.executable, "-m", "mpi4py", __file__, "rank", *sys.argv[2:]]
-    one, shared = json.loads(subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}))
+    command = [
+        "mpiexec",
+        "--bind-to",
+        "core",
+        "-n",
+        str(args.ranks),
+        sys.executable,
+        "-m",
+        "mpi4py",
+        __file__,
+        "rank",
+        *sys.argv[2:],
+    ]
+    rounds = json.loads(subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}))
+    one, shared = np.median(rounds, axis=0)
     print(f"One single-threaded process: {one * 1e6:,.0f} µs a step, {case.batch / one:,.0f} examples a second.")
     print(
         f"{args.ranks} ranks: {shared * 1e6:,.0f} µs a step, {args.ranks * case.batch / shared:,.0f} examples a second."
     )
-    print(f"Ratio: {args.ranks * one / shared:.2f}")
+    print(f"Ratio: {args.ranks * one / shared:.2f}. By round:", *(f"{args.ranks * a / b:.2f}" for a, b in rounds))
 
 
 def model(case: Case, args: argparse.Namespace, folder: Path) -> None:
@@ -150,7 +174,7 @@ def main() -> None:
     parser.add_argument("--gflops", type=float, default=1000, help="of one machine in the model (default: 1000)")
     args = parser.parse_args()
     if args.task not in ("rank", "model"):
-        print(*machine(["xpnn"]).values(), sep="\n", flush=True)
+        print(*machine([]).values(), sep="\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         tasks[args.task](CASES[args.case], args, Path(folder))
 

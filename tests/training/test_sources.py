@@ -143,6 +143,18 @@ def test_data_sorted_by_class_learns_as_well_as_shuffled_data(store, kind):
     assert loss(*data) < 1.1 * loss(X, y) < 0.7 * loss(X, y, shuffle=False)
 
 
+@pytest.mark.parametrize("rows", [2310, 2500, 2745])
+@pytest.mark.parametrize("kind", ["float32", "list"])
+def test_an_epoch_of_sorted_data_ends_on_a_fair_sample_however_the_windows_fall(store, kind, rows):
+    def classes_at_the_end(y, predictions):
+        return len(np.unique(y[-48:]))
+
+    labels = np.arange(rows) * 5 // rows
+    data = (as_list(X[:rows], labels, rows // 5),) if kind == "list" else (store(X[:rows]), labels)
+    history = new_trainer(batch_size=8, metrics=classes_at_the_end).fit(*data, epochs=2)
+    assert history["classes_at_the_end"] == [5, 5]
+
+
 @pytest.mark.parametrize("kind", ["uint8", "h5py", "chunks"])
 def test_ten_times_the_rows_take_no_more_memory(store, kind, monkeypatch):
     monkeypatch.setattr("xpnn.slices.VALUES_PER_WINDOW", 1 << 16)

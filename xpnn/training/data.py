@@ -32,6 +32,8 @@ def checked(
 
 def placed(net: Network, data: Arrays) -> Arrays:
     """Checked data, where the network's engines read it best."""
+    if net.options.backend.name == "numpy":
+        return data
     return {name: net.options.backend.place(array) for name, array in data.items()}
 
 

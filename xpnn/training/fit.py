@@ -97,7 +97,7 @@ class Fit:
     def _train(self, bar: Progress) -> Figures:
         trainer, batch_size = self.trainer, self._batch_size()
         rng = np.random.default_rng([trainer.seed, trainer.epoch, self.ranks.rank]) if trainer.shuffle else None
-        weights = sum(math.prod(W.shape) for W in trainer.net.variables.values())
+        weights = trainer.net.variables.nbytes / np.dtype(trainer.net.dtype).itemsize
         wanted = max(EXAMPLES_BETWEEN_SNAPSHOTS, WORK_PER_RUN.get(trainer.net.backend, WORK_PER_CPU_RUN) / weights)
         run_length = batch_size * math.ceil(wanted / batch_size)
         expected, predicts = self.data.examples is not None, bool(self.metrics)

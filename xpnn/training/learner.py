@@ -194,6 +194,8 @@ class Learner:
 
     def total(self, losses: Array) -> float:
         """The sum of the examples' losses."""
+        if isinstance(losses, np.ndarray):  # `np.sum` takes as long as a small step
+            return float(np.add.reduce(losses, None, np.float64))
         xp = checks.namespace(losses)
         with self.net.options.backend.active():
             return float(xp.sum(losses, dtype=xp.float64))

@@ -1,6 +1,7 @@
 """Where an epoch's examples come from: memory, a file that is read by slices, or a series of chunks."""
 
 import contextlib
+import math
 import mmap
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -69,8 +70,11 @@ class Sliced(Source):
         self._arrays, self._check, self.examples = arrays, check, int(arrays[0].shape[0])
 
     def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
-        window = max(1, slices.rows_per_window(*self._arrays) // batch_size) * batch_size
-        blocks = [range(self.examples)] if rng is None else _spread(self.examples, window, self._block(window), rng)
+        # Windows are of one size. A short last one would hold few blocks, and end each epoch on a lopsided sample.
+        largest = slices.rows_per_window(*self._arrays)
+        windows = math.ceil(self.examples / max(largest, batch_size))
+        window = batch_size * math.ceil(self.examples / windows / batch_size)
+        blocks = [range(self.examples)] if rng is None else _spread(self.examples, windows, self._block(largest), rng)
         return slices.read_ahead(self._read(_windows(blocks, window), rng))
 
     def _block(self, window: int) -> int:
@@ -122,7 +126,10 @@ class Mapped(Sliced):
 
 
 class Chunks(Source):
-    """A series of (X, y). As many as fill a window are shuffled together. A sequence is also read in random order."""
+    """A series of (X, y), which is read in random order if it is a sequence.
+
+    Whenever the chunks fill a window, a random half of its rows is trained on, and the rest wait to mix with the next.
+    """
 
     examples = None
 
@@ -138,12 +145,12 @@ class Chunks(Source):
         for number, chunk in self._numbered(rng):
             if data := self._checked(number, chunk):
                 rows += data["X"].shape[0]
-                if rows < max(batch_size, slices.rows_per_window(*data.values())):
+                if rows < max(2 * batch_size, slices.rows_per_window(*data.values())):
                     waiting.append({name: array.copy() for name, array in data.items()})  # a reader may reuse its own
                 else:
                     data, waiting = _joined([*waiting, data]), []
                     order = np.arange(rows, dtype=np.int64) if rng is None else rng.permutation(rows)
-                    order, rest = np.split(order, [rows - rows % batch_size])
+                    order, rest = np.split(order, [rows // (2 * batch_size) * batch_size])
                     waiting, rows = [{name: array[rest] for name, array in data.items()}], len(rest)
                     yield Part(data, order)
             yield None
@@ -181,19 +188,19 @@ def _order(examples: int, rng: np.random.Generator | None) -> np.ndarray | None:
     return None if rng is None else rng.permutation(examples)
 
 
-def _spread(examples: int, window: int, block: int, rng: np.random.Generator) -> Iterator[range]:
+def _spread(examples: int, rounds: int, block: int, rng: np.random.Generator) -> Iterator[range]:
     """Blocks that cover the rows, in rounds that each take one at random from every stretch."""
-    blocks, stretches = -(-examples // block), window // block
-    rounds = -(-blocks // stretches)
+    stretches = math.ceil(examples / (block * rounds))
     numbers = rng.permuted(np.arange(stretches * rounds).reshape(stretches, rounds), axis=1)
-    for start in numbers.T.ravel() * block:
+    for start in rng.permuted(numbers, axis=0).T.ravel() * block:
         if start < examples:
             yield range(start, min(start + block, examples))
 
 
 def _windows(blocks: Iterable[range], size: int) -> Iterator[list[range]]:
     """The blocks in groups of exactly `size` rows, and then the rest."""
-    window, room = [], size
+    window: list[range] = []
+    room = size
     for block in blocks:
         while len(block) >= room:
             yield [*window, block[:room]]

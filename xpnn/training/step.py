@@ -1,7 +1,6 @@
 """One step of training, as pure functions for an engine to run."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.engines.protocol import Groups
@@ -46,11 +45,11 @@ class Objective:
         return self.losses(xp, A, batch), grads
 
     def propagate(
-        self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context, divisor: Any = None
+        self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context, *, of_mean: bool = True
     ) -> tuple[Array, Arrays]:
-        """The model's output, and the gradients of the losses' sum over `divisor`, which by default makes it a mean."""
+        """The model's output, and the gradients of the losses' mean, or else of their sum."""
         A, saved = self.model.forward(xp, weights, batch["X"], context)
-        dA = self.loss.backward(xp, A, batch["y"]) / (A.shape[1] if divisor is None else divisor)
+        dA = self.loss.backward(xp, A, batch["y"]) / (A.shape[1] if of_mean else 1)
         if "weight" in batch:
             dA = dA * batch["weight"]
         _, grads = self.model.backward(xp, weights, saved, dA, context)

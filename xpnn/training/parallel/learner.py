@@ -1,12 +1,13 @@
 """A learner whose every step is shared among the ranks of an MPI job."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from xpnn.backend import Arrays
+from xpnn.backend import Arrays, to_numpy
 from xpnn.engines.protocol import Engine, Function, Result
 from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables
@@ -54,8 +55,13 @@ class ParallelLearner(Learner):
         net = self.net
         own = {"layers": net.layers, "dtype": net.dtype, "scaling": net.scaling, "loss": self.objective.loss}
         self._agree(own | {"back end": net.backend, "optimizer": self.optimizer} | settings)
-        self.load(self.ranks.from_first(self.export()))
-        self._connected()
+        self._follow_network()
+        backend = self._connected().backend
+        with net.exclusive(), backend.active():
+            for block in (*self.state["weights"].blocks, *self.state["optimizer"].blocks):
+                self.ranks.comm.Bcast(on_host := to_numpy(block))
+                block[...] = backend.asarray(on_host)
+        self.keep()
 
     def _connected(self) -> Exchange:
         backend = self.net.options.backend
@@ -67,7 +73,7 @@ class ParallelLearner(Learner):
 
     def _function(self, task: str) -> Function:
         if task.startswith("step"):
-            return Contribute(self.objective, self.ranks.size, task.endswith(AND_PREDICT))
+            return Contribute(self.objective, task.endswith(AND_PREDICT))
         return Apply(self.optimizer, self.net.model.statistics()) if task == "apply" else super()._function(task)
 
     def _new_runner(self, task: str) -> Runner:
@@ -113,7 +119,7 @@ class ParallelLearner(Learner):
         if exchange.has_diverged or not self._applying.run(self._no_batch, 1, None).finite:
             exchange.has_stopped = True
             raise self._diverged()
-        self._unsaved_examples += exchange.examples
+        self._unsaved_examples += math.ceil(exchange.examples / self.ranks.size)
 
     @contextlib.contextmanager
     def in_step_with_others(self) -> Iterator[None]:

@@ -54,17 +54,12 @@ class Contribute:
     """Write this rank's part of the gradients and of the layers' statistics, each as a sum over its examples."""
 
     objective: Objective
-    ranks: int
     predicts: bool = False
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays, send: Send | None = None) -> tuple[Groups, Arrays]:
         context = SharedContext(True, training_context(xp, state).key, needs_dX=False, state=state, send=send)
-        own = batch["X"].shape[1]
-        # Ranks that add up their dY on the way back must all have divided it by the same number.
-        divisor = context.batch_size(batch["X"]) / self.ranks if COUNT in state else own
-        A, grads = self.objective.propagate(xp, state["weights"], batch, context, divisor)
-        sums = {name: dW * divisor for name, dW in grads.items()}
-        sums |= {name: value * own for name, value in context.statistics.items()}
+        A, sums = self.objective.propagate(xp, state["weights"], batch, context, of_mean=False)
+        sums |= {name: value * batch["X"].shape[1] for name, value in context.statistics.items()}
         return context.sent | {GRADIENTS: sums}, self.objective.outputs(xp, A, batch, self.predicts)
 
 
