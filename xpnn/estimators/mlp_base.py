@@ -71,7 +71,7 @@ class BaseMLP(MLPModel):
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
         with self._undone_on_error():
             if not self.warm_start:
-                for name in ("coefs_", "intercepts_", "_link", "_learner", *FIGURES):
+                for name in ("coefs_", "intercepts_", "class_weight_", "_link", "_learner", *FIGURES):
                     self.__dict__.pop(name, None)
             self._fit((X, y, sample_weight), validation, incremental=False)
         return self

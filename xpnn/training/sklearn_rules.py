@@ -126,7 +126,7 @@ class FoldedAdam(Optimizer):
     beta2: float
     eps: float
 
-    def lr(self, xp: Namespace, steps_taken: Array) -> Array:  # type: ignore[override]
+    def lr(self, xp: Namespace, steps_taken: Array) -> Array:
         t = steps_taken + 1.0
         return self.rate * xp.sqrt(one_minus_power(xp, self.beta2, t)) / one_minus_power(xp, self.beta1, t)
 
