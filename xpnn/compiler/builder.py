@@ -24,7 +24,7 @@ def broadcast(*shapes: Shape) -> Shape:
         if BATCH in columns:
             raise refuse(f"it pairs the examples with a fixed number of columns, in the shapes {shapes}")
         raise ValueError(f"The shapes {shapes} do not broadcast together.")
-    return int(rows.pop()), columns.pop()  # type: ignore[return-value]
+    return int(rows.pop()), columns.pop()
 
 
 class Builder:
@@ -39,7 +39,7 @@ class Builder:
             return node
         if dtype not in DTYPES:
             raise refuse(f"it uses the dtype {dtype}")
-        if 0 in shape:
+        if any(extent != BATCH and extent < 1 for extent in shape):
             raise refuse("it makes an empty array")
         if op != "matmul" and any(arg.op == "sparse" for arg in args):
             raise refuse(f"it applies {op} to sparse data, which can only stand on the right of @")
@@ -56,7 +56,7 @@ class Builder:
         """Integers are part of the math, and are compiled in. Floats are settings, and can change at no cost."""
         if isinstance(value, float) and dtype.startswith("float"):
             with np.errstate(over="ignore"):
-                return self.constant(np.full(SCALAR, value, dtype))
+                return self.constant(np.full((1, 1), value, dtype))
         return self.node("literal", (), SCALAR, dtype, np.array(value, dtype).item())
 
     def elementwise(self, op: str, *args: Node) -> Node:
@@ -145,6 +145,8 @@ class Builder:
         """An int32 index, where a negative one counts from the end as it does in NumPy."""
         if np.dtype(index.dtype).kind not in "iu":
             raise refuse(f"it indexes with an array of {index.dtype}")
+        if index.op == "constant" and not -size <= _value(index).min() <= _value(index).max() < size:
+            raise IndexError(f"The indices {_value(index).ravel()} do not all lie within an axis of length {size}.")
         index = self.cast(index, "int32")
         is_negative = self.elementwise("less", index, self.number(0, "int32"))
         return self.elementwise("where", is_negative, self.elementwise("add", index, self.number(size, "int32")), index)

@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from xpnn.backend import Array, Namespace
+from xpnn.compiler.builder import refuse
 
 # Up to this size a whole exponent is done by multiplying, which is exact for a negative base too.
 LARGEST_UNROLLED_POWER = 16
@@ -51,7 +53,7 @@ class Composites:
         return 1 / x
 
     def sign(xp: Namespace, x: Array) -> Array:
-        return xp.where(x > 0, 1, xp.where(x < 0, -1, x))
+        return xp.where(x > 0, 1, x if x.dtype.kind == "u" else xp.where(x < 0, -1, x))
 
     def ceil(xp: Namespace, x: Array) -> Array:
         return -xp.floor(-x)
@@ -59,32 +61,44 @@ class Composites:
     def trunc(xp: Namespace, x: Array) -> Array:
         return xp.where(x < 0, xp.ceil(x), xp.floor(x))
 
+    def round(xp: Namespace, x: Array) -> Array:
+        below = xp.floor(x)
+        goes_up = (x - below > 0.5) | ((x - below == 0.5) & _is_odd(xp, below))  # a half goes to the even side
+        return xp.where(goes_up, below + 1, below)
+
     def clip(xp: Namespace, x: Array, min: Array = None, max: Array = None) -> Array:
         x = x if min is None else xp.maximum(x, min)
         return xp.positive(x) if max is None else xp.minimum(x, max)
 
     def floor_divide(xp: Namespace, a: Array, b: Array) -> Array:
         remainder = xp.remainder(a, b)
-        quotient = xp.floor((a - remainder) / b + 0.5)
-        return xp.astype(quotient, remainder.dtype, weak=remainder.weak)
+        if remainder.dtype.kind == "f":
+            return xp.floor((a - remainder) / b + 0.5)
+        # Integers can be longer than a float's fraction, so a second division makes up what the first falls short by.
+        most = xp.astype(a / b * (1 - 2.0**-48), remainder.dtype, weak=remainder.weak)
+        rest = xp.astype(xp.floor((a - remainder - most * b) / b + 0.5), remainder.dtype, weak=remainder.weak)
+        return xp.where(b == 0, 0, most + rest)
 
     def pow(xp: Namespace, base: Array, exponent: Array) -> Array:
-        if isinstance(exponent, int | float):
+        like = xp.multiply(base, exponent)
+        is_integer = like.dtype.kind != "f"
+        if isinstance(exponent, int | float | np.integer | np.floating):
+            base = xp.astype(base, like.dtype, weak=like.weak)
             if exponent == 0.5:
                 return xp.sqrt(base)
-            if exponent == 0:
-                return xp.ones_like(base * exponent)
-            if abs(exponent) <= LARGEST_UNROLLED_POWER and exponent == int(exponent):
-                base = base * 1.0 if isinstance(exponent, float) and base.dtype.kind != "f" else base
-                product = math.prod([base] * (abs(int(exponent)) - 1), start=xp.positive(base))
-                return product if exponent > 0 else 1 / product
+            if is_integer and exponent < 0 and not like.weak:
+                raise ValueError("Integers have no negative powers. Cast them to a float dtype.")
+            if is_integer or (abs(float(exponent)) <= LARGEST_UNROLLED_POWER and exponent == int(exponent)):
+                product = _whole_power(base, abs(int(exponent))) if exponent else xp.ones_like(base)
+                return product if exponent >= 0 else 1 / product
+        if is_integer:
+            raise refuse("it raises integers to a power that varies. Cast them to a float dtype")
         # The logarithm magnifies rounding, so it is taken in float64.
-        like = base * exponent
         x, y = xp.astype(base, xp.float64), xp.astype(exponent, xp.float64)
-        size = xp.where((y == 0) | (x == 1), 1, xp.exp(y * xp.log(xp.abs(x))))
-        parity = y - 2 * xp.floor(y / 2)
-        power = xp.where((x >= 0) | (parity == 0), size, xp.where(parity == 1, -size, math.nan))
-        return xp.astype(power if like.dtype.kind == "f" else xp.floor(power + 0.5), like.dtype, weak=like.weak)
+        size = xp.where((y == 0) | (xp.abs(x) == 1), 1, xp.exp(y * xp.log(xp.abs(x))))
+        is_real = (x >= 0) | (x == -math.inf) | (y == xp.floor(y))
+        power = xp.where((x < 0) & _is_odd(xp, y), -size, xp.where(is_real, size, math.nan))
+        return xp.astype(power, like.dtype, weak=like.weak)
 
     def log2(xp: Namespace, x: Array) -> Array:
         return xp.log(x) / math.log(2)
@@ -121,20 +135,17 @@ class Composites:
     def all(xp: Namespace, x: Array, axis: Any = None, keepdims: bool = False) -> Array:
         return ~xp.any(x == 0, axis=axis, keepdims=keepdims)
 
-    def argmax(xp: Namespace, x: Array, axis: int, keepdims: bool = False) -> Array:
-        positions = xp.arange(x.shape[axis])
-        positions = positions[:, None] if x.ndim == 2 and axis % 2 == 0 else positions
-        is_largest = (x == xp.max(x, axis=axis, keepdims=True)) | xp.isnan(x)
-        return xp.min(xp.where(is_largest, positions, x.shape[axis]), axis=axis, keepdims=keepdims)
+    def argmax(xp: Namespace, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        return _position_of(xp, xp.max, x, axis, keepdims)
 
-    def argmin(xp: Namespace, x: Array, axis: int, keepdims: bool = False) -> Array:
-        return xp.argmax(-x, axis=axis, keepdims=keepdims)
+    def argmin(xp: Namespace, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        return _position_of(xp, xp.min, x, axis, keepdims)
 
     def matrix_transpose(xp: Namespace, x: Array) -> Array:
         return x.mT
 
     def permute_dims(xp: Namespace, x: Array, axes: tuple[int, ...]) -> Array:
-        return x.mT if tuple(axes) == (1, 0) else x[...]
+        return x.mT if normalize_axis_tuple(axes, x.ndim) == (1, 0) else x[...]
 
     def stack(xp: Namespace, arrays: Any, axis: int = 0) -> Array:
         return xp.concat([xp.expand_dims(array, axis=axis) for array in arrays], axis=axis)
@@ -163,3 +174,26 @@ def _terms(x: Array, axis: Any) -> Any:
     if axis is None:
         return x.size
     return math.prod(x.shape[each] for each in axis) if isinstance(axis, tuple) else x.shape[axis]
+
+
+def _whole_power(x: Array, n: int) -> Array:
+    """xⁿ by squaring, for n ≥ 1."""
+    if n == 1:
+        return x
+    root = _whole_power(x, n // 2)
+    return root * root * x if n % 2 else root * root
+
+
+def _is_odd(xp: Namespace, x: Array) -> Array:
+    return x - 2 * xp.floor(x / 2) == 1
+
+
+def _position_of(xp: Namespace, extreme: Any, x: Array, axis: int | None, keepdims: bool) -> Array:
+    """Where the first extreme value lies. A NaN counts as one, as in NumPy."""
+    if axis is None:
+        position = _position_of(xp, extreme, xp.reshape(x, -1), 0, keepdims=False)
+        return xp.reshape(position, (1,) * x.ndim) if keepdims else position
+    positions = xp.arange(x.shape[axis])
+    positions = positions[:, None] if x.ndim == 2 and axis % 2 == 0 else positions
+    is_extreme = (x == extreme(x, axis=axis, keepdims=True)) | xp.isnan(x)
+    return xp.min(xp.where(is_extreme, positions, x.shape[axis]), axis=axis, keepdims=keepdims)

@@ -5,16 +5,17 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xpnn.backend import to_numpy
 from xpnn.compiler.builder import Builder, refuse
 from xpnn.compiler.composites import Composites
-from xpnn.compiler.graph import BATCH, ELEMENTWISE, FLOAT_FUNCTIONS, SCALAR, Node
+from xpnn.compiler.graph import BATCH, DTYPES, ELEMENTWISE, FLOAT_FUNCTIONS, SCALAR, Node
 from xpnn.compiler.tracer import Tracer
 
 # What has the same meaning whether or not anything is traced.
-NUMPY_NAMES = ("bool", "int32", "uint32", "int64", "uint64", "float32", "float64")
-NUMPY_NAMES += ("finfo", "iinfo", "isdtype", "e", "pi", "inf", "nan", "newaxis")  # type: ignore[assignment]
+NUMPY_NAMES = (*DTYPES, "finfo", "iinfo", "isdtype", "e", "pi", "inf", "nan", "newaxis")
+ON_BOOLEANS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
 
 class TracingNamespace(Composites):
@@ -71,12 +72,9 @@ class TracingNamespace(Composites):
         if op.startswith("bitwise") and dtype.kind == "f":
             raise TypeError(f"{op} takes integers or booleans, not {dtype}")
         if dtype.kind == "b":
-            op = {
-                "add": "bitwise_or",
-                "maximum": "bitwise_or",
-                "multiply": "bitwise_and",
-                "minimum": "bitwise_and",
-            }.get(op, op)
+            if op in ("subtract", "negative", "remainder") or op.endswith("shift"):
+                raise TypeError(f"{op} takes numbers, not booleans")
+            op = ON_BOOLEANS.get(op, op)
         arrays = conditions + [self.astype(x, dtype) for x in values]
         flipped = _common_orientation(arrays)
         node = self.builder.elementwise(op, *(array.laid(flipped) for array in arrays))
@@ -110,7 +108,7 @@ class TracingNamespace(Composites):
     def _reduce(self, op: str, x: Tracer, axis: Any, keepdims: bool) -> Tracer:
         if x.dtype.kind == "b":
             return self.astype(self._reduce(op, self.astype(x, np.int32), axis, keepdims), np.bool)
-        axes = np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+        axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
         node = x.node
         # Down the columns first: each worker can do that for its own.
         for node_axis in sorted(_node_axis(x, each) for each in axes):
@@ -119,32 +117,31 @@ class TracingNamespace(Composites):
         return result if keepdims else self.astype(self.squeeze(result, axis=axes), x.dtype)
 
     def squeeze(self, x: Tracer, axis: Any) -> Tracer:
-        for each in sorted(np.lib.array_utils.normalize_axis_tuple(axis, x.ndim), reverse=True):
+        for each in sorted(normalize_axis_tuple(axis, x.ndim), reverse=True):
             if x.node.shape[_node_axis(x, each)] != 1:
                 raise ValueError(f"Axis {each} cannot be squeezed out, since its length is not 1.")
             x = x.drop(each) if x.ndim == 2 else x.view(x.node, 0)
         return x
 
-    def expand_dims(self, x: Any, axis: int = 0) -> Tracer:
-        x = self.asarray(x)
-        if x.ndim == 2:
+    def expand_dims(self, x: Any, axis: Any = 0) -> Tracer:
+        array = self.asarray(x)
+        if (ndim := array.ndim + int(np.size(axis))) > 2:
             raise refuse("it makes an array of three dimensions")
-        view: Tracer = x.view(x.node, x.ndim + 1, flipped=x.ndim == 1 and axis in (1, -1))
-        return view
+        return array.view(array.node, ndim, flipped=normalize_axis_tuple(axis, ndim) == (1,))
 
-    def reshape(self, x: Any, shape: Any, copy: bool | None = None) -> Tracer:
+    def reshape(self, array: Any, shape: Any, copy: bool | None = None) -> Tracer:
         """Only a vector can change its shape, by gaining or losing axes of length 1."""
-        x, extents = self.asarray(x), self._extents(shape)
+        x, extents = self.asarray(array), self._extents(shape)
         lengths = [extent for extent in x.node.shape if extent != 1]
         if extents == self._extents(x.shape):
-            return x[...]  # type: ignore[no-any-return]
+            return x[...]
         if len(lengths) > 1 or [extent for extent in extents if extent != 1] not in (lengths, [-1]):
             raise refuse("it reshapes a matrix")
         node_is_column = x.node.columns == 1
         wants_column = len(extents) == 2 and extents[0] != 1
         if len(extents) < 2:
-            return x.view(self.builder.transpose(x.node) if node_is_column else x.node, len(extents))  # type: ignore[no-any-return]
-        return x.view(x.node, 2, flipped=node_is_column != wants_column)  # type: ignore[no-any-return]
+            return x.view(self.builder.transpose(x.node) if node_is_column else x.node, len(extents))
+        return x.view(x.node, 2, flipped=node_is_column != wants_column)
 
     def _extents(self, shape: Any) -> list[Any]:
         shape = shape if isinstance(shape, tuple | list) else (shape,)
@@ -172,10 +169,12 @@ class TracingNamespace(Composites):
             return Tracer(self, self.builder.node("iota", (), (1, length), np.dtype(dtype or np.int64).name), ndim=1)
         return self.asarray(np.arange(start, stop, step, dtype=dtype))
 
-    def concat(self, arrays: Any, axis: int = 0) -> Tracer:
-        arrays = [self.asarray(array) for array in arrays]
+    def concat(self, arrays: Any, axis: int | None = 0) -> Tracer:
+        arrays = [self.reshape(array, -1) if axis is None else self.asarray(array) for array in arrays]
         dtype, ndim = self.result_type(*arrays), arrays[0].ndim
-        flipped = ndim == 1 or axis in (1, -1)
+        if any(array.ndim != ndim for array in arrays):
+            raise ValueError("Arrays cannot be joined unless they have the same number of dimensions.")
+        flipped = normalize_axis_index(axis or 0, ndim) == ndim - 1
         # An empty piece cannot be a node, so callers leave such pieces out.
         node = self.builder.concat([self.astype(array, dtype).laid(flipped) for array in arrays])
         return Tracer(self, self.builder.transpose(node), 1) if ndim == 1 else Tracer(self, node, 2, flipped)
@@ -184,7 +183,7 @@ class TracingNamespace(Composites):
         x, index = self.asarray(x), self.asarray(indices)
         if index.ndim != 1 or (axis is None and x.ndim != 1):
             raise refuse("xp.take needs a vector of indices and an axis")
-        if _node_axis(x, (axis or 0) % x.ndim) == 1:
+        if _node_axis(x, normalize_axis_index(axis or 0, x.ndim)) == 1:
             return Tracer(self, self.builder.take_columns(x.node, index.node), x.ndim, x.flipped)
         if index.node.columns == BATCH:
             columns = self.builder.take_columns(self.builder.transpose(x.node), index.node)
@@ -195,7 +194,7 @@ class TracingNamespace(Composites):
         x, index = self.asarray(x), self.asarray(indices)
         if x.ndim == 1:
             return self.take(x, index)
-        flipped = axis in (1, -1)
+        flipped = normalize_axis_index(axis, 2) == 1
         return Tracer(self, self.builder.take_rows(x.laid(flipped), index.laid(flipped)), 2, flipped)
 
     def scatter_add(self, values: Any, indices: Any, columns: Any) -> Tracer:

@@ -8,6 +8,7 @@ from xpnn.checks import is_sparse
 from xpnn.compiler.builder import refuse
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.namespace import TracingNamespace
+from xpnn.compiler.side_effects import Attributes
 from xpnn.compiler.tracer import Tracer
 
 
@@ -29,7 +30,7 @@ def trace(function: Callable[..., Any], state: Mapping[str, Mapping[str, Array]]
     tracers = {group: {name: Tracer(xp, leaf) for name, leaf in leaves.items()} for group, leaves in variables.items()}
     try:
         changed, results = function(xp, tracers, batch)
-    except (AttributeError, TypeError) as error:  # what NumPy's arrays can do beyond the standard
+    except (AttributeError, OverflowError, TypeError) as error:  # what NumPy's arrays can do beyond the standard
         raise refuse(str(error)) from error
 
     updates: dict[Node, Node] = {}
@@ -50,7 +51,15 @@ def trace_twice(
     function: Callable[..., Any], state: Mapping[str, Mapping[str, Array]], data: Mapping[str, Array]
 ) -> Graph:
     """`trace`, for a function that may not be pure. What changes from call to call must not be frozen into a graph."""
-    graph = trace(function, state, data)
-    if not graph.same_as(trace(function, state, data)):
-        raise refuse("it differs from call to call. For random numbers, use context.uniform")
-    return graph
+    untouched = Attributes(function)
+    try:
+        graph = trace(function, state, data)
+        after_one_call = Attributes(function)  # the first may fill a cache, which is harmless
+        if not graph.same_as(trace(function, state, data)) or after_one_call.have_moved_on():
+            raise refuse(
+                "it differs from call to call, or changes its own attributes. Take random numbers from "
+                "context.uniform, and keep what has to last in an optimizer's memory or a layer's statistics"
+            )
+        return graph
+    finally:
+        untouched.restore()

@@ -28,7 +28,11 @@ def _operator(name: str) -> tuple[Method, Method, Method]:
             return plain(self, other)
         if self.shares_memory:
             raise refuse(f"it applies {name} in place to an input or a view. Write x = x + y in place of x += y")
-        result = self.xp.astype(plain(self, other), self.dtype)
+        result = plain(self, other)
+        same_shape = result.ndim == self.ndim and result.laid(self.flipped).shape == self.node.shape
+        if not same_shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise ValueError(f"The result of {name} does not fit in place: it has another shape or kind of dtype.")
+        result = self.xp.astype(result, self.dtype)
         self.node, self.flipped = result.node, result.flipped
         return self
 
@@ -84,7 +88,9 @@ class Tracer:
             raise ValueError("Only a matrix can be transposed.")
         return self.view(self.node, 2, not self.flipped)
 
-    T = mT
+    @property
+    def T(self) -> "Tracer":
+        return self.mT if self.ndim == 2 else self[...]
 
     def laid(self, flipped: bool = False) -> Node:
         """The node of the array's matrix, or with `flipped` of its transpose."""
@@ -103,6 +109,8 @@ class Tracer:
         parts = [part for part in key if part is not None]
         if len(parts) > self.ndim:
             raise IndexError(f"An array of {self.ndim} dimensions cannot take {len(parts)} indices.")
+        if any(isinstance(part, bool) for part in parts):
+            raise refuse("it indexes with a truth value")
         is_array = [not isinstance(part, slice | int | np.integer) for part in parts]
         if sum(is_array) > 1:
             raise refuse("it indexes with two arrays at once")

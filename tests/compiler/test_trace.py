@@ -1,0 +1,77 @@
+"""Graphs hold what the math needs and no more, and share their structure where only numbers differ."""
+
+import numpy as np
+import pytest
+
+import xpnn
+from xpnn.compiler.schedule import schedule
+from xpnn.compiler.trace import trace, trace_twice
+
+STATE = {"weights": {"W": np.zeros((3, 4), np.float32), "b": np.zeros((3, 1), np.float32)}}
+DATA = {"X": np.zeros((10, 4), np.float32)}
+
+
+def graph_of(formula, tracer=trace):
+    return tracer(lambda xp, state, batch: ({}, {"A": formula(xp, **state["weights"], **batch)}), STATE, DATA)
+
+
+def operations(graph):
+    return [node.op for node in graph.nodes if node.args]
+
+
+def test_what_is_repeated_is_computed_once_and_what_is_unused_not_at_all():
+    def wasteful(xp, W, b, X):
+        xp.exp(W @ X + b)
+        return xp.tanh(W @ X) * xp.tanh(W.mT.mT @ X)
+
+    assert operations(graph_of(wasteful)) == ["matmul", "tanh", "multiply"]
+
+
+def test_floats_are_settings_and_integers_are_part_of_the_code():
+    def line(slope, offset):
+        return graph_of(lambda xp, W, b, X: slope * X + offset)
+
+    assert line(0.5, 0.5).structure == line(0.1, 3.0).structure
+    assert not line(0.5, 0.5).same_as(line(0.1, 3.0))
+    assert line(2, 0.5).structure != line(3, 0.5).structure
+
+
+def test_in_place_arithmetic_reaches_every_name_of_the_array():
+    def aliased(xp, W, b, X):
+        Z = same = W @ X
+        Z += b
+        return same
+
+    assert operations(graph_of(aliased)) == ["matmul", "add"]
+
+
+def test_an_output_needs_a_column_per_example():
+    with pytest.raises(xpnn.CompileError, match="column per example"):
+        graph_of(lambda xp, W, b, X: xp.sum(X, axis=1, keepdims=True))
+
+
+def test_what_differs_from_call_to_call_is_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(xpnn.CompileError, match="differs from call to call"):
+        graph_of(lambda xp, W, b, X: X + rng.random(), trace_twice)
+
+
+def test_an_array_from_another_trace_is_refused():
+    kept = []
+    with pytest.raises(xpnn.CompileError, match="kept from an earlier step"):
+        graph_of(lambda xp, W, b, X: kept.append(X) or X + kept[0], trace_twice)
+
+
+def test_elementwise_work_is_the_epilogue_of_its_product():
+    plan = schedule(graph_of(lambda xp, W, b, X: xp.maximum(W @ X + b, 0.0)))
+    assert len(plan.phases) == 1
+    assert [kernel.nodes[0].op for kernel in plan.kernels] == ["data", "matmul"]
+
+
+def test_a_step_of_descent_has_one_barrier_between_the_examples_and_the_weights():
+    def step(xp, state, batch):
+        W, b, X = state["weights"]["W"], state["weights"]["b"], batch["X"]
+        dZ = xp.tanh(W @ X + b)
+        return {"weights": {"W": W - 0.1 * (dZ @ X.mT), "b": b - 0.1 * xp.sum(dZ, axis=1, keepdims=True)}}, {}
+
+    assert len(schedule(trace(step, STATE, DATA)).phases) == 2
