@@ -187,6 +187,19 @@ def scatter_add(xp: Namespace, values: Array, indices: Array, columns: int) -> A
     if _library(xp) not in ("numpy", "cupy"):
         sums = scatter_add(np, to_numpy(values), to_numpy(indices), columns)
         return xp.asarray(sums, device=values.device)
+    if _library(xp) == "cupy":
+        return _scatter_add_in_order(values, indices % columns, columns)
     sums = xp.zeros((columns, values.shape[0]), dtype=values.dtype)
     xp.add.at(sums, indices, values.T)
     return sums.T
+
+
+def _scatter_add_in_order(values: Array, indices: Array, columns: int) -> Array:
+    """CuPy's `add.at` adds in whatever order its threads arrive, so its sums do not repeat bit for bit."""
+    import cupy
+
+    order = cupy.argsort(indices)  # it is stable
+    bounds = cupy.searchsorted(indices[order], cupy.arange(columns + 1))
+    add_up = "sum = 0; for (long long k = start; k < stop; ++k) sum += terms[first + k];"
+    kernel = cupy.ElementwiseKernel("raw T terms, int64 first, int64 start, int64 stop", "T sum", add_up, "xpnn_sums")
+    return kernel(values[:, order], cupy.arange(len(values))[:, None] * len(order), bounds[:-1], bounds[1:])

@@ -59,6 +59,8 @@ DEVICE void increment_and_release(uint32* counter) {
     asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
+DEVICE void fetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+
 DEVICE uint32 load_and_acquire(const uint32* counter) {
     uint32 value;
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");

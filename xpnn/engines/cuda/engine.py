@@ -11,7 +11,7 @@ from xpnn.backend import Arrays, Backend
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines.cuda import cublas, gpu
 from xpnn.engines.cuda.feed import Feed, examples_per_leg
-from xpnn.engines.cuda.plan import Place, Plan
+from xpnn.engines.cuda.plan import Place, Plan, make_plan
 from xpnn.engines.cuda.source import source
 from xpnn.engines.cuda.stages import Task
 from xpnn.engines.cuda.tiling import Machine
@@ -31,7 +31,7 @@ class CudaEngine:
         self._lock = threading.Lock()
         with backend.active():
             variables, self._bases = _locate(graph, state)
-            self.plan = plan = Plan(graph, Machine(*gpu.limits(), capacity, precision), variables)
+            self.plan = plan = make_plan(graph, Machine(*gpu.limits(), capacity, precision), variables)
             self.source = source(plan)
             self._work = gpu.empty((plan.work_bytes,), "uint8")
             self._bases = {"work": gpu.address(self._work)} | self._bases

@@ -33,6 +33,17 @@ template <int ROWS, int COLUMNS, class Compute> DEVICE void each(Tile tile, Comp
     }
 }
 
+// Starts to bring a tile into the first-level cache.
+template <int ROWS, int COLUMNS, class T, int LD> DEVICE void prefetch(Tile tile, Matrix<T, LD> matrix) {
+    constexpr int SECTOR = 32 / sizeof(T), DOWN = (ROWS + SECTOR - 1) / SECTOR;
+#pragma unroll
+    for (int first = 0; first < DOWN * COLUMNS; first += THREADS) {
+        const uint32 e = first + threadIdx.x;
+        const int i = tile.top + e % DOWN * SECTOR, j = tile.left + e / DOWN;
+        if (e < DOWN * COLUMNS && i < tile.rows && j < tile.columns) fetch(&matrix(i, j));
+    }
+}
+
 // Combines the values of the lanes of a warp whose numbers differ in the bits from FIRST up to LIMIT.
 template <int FIRST, int LIMIT, class T, class Combine> DEVICE T across_lanes(T value, Combine combine) {
 #pragma unroll

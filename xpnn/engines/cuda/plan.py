@@ -1,18 +1,21 @@
 """All that is decided before any code is written: the stages, their tiles, and where each matrix lies."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from xpnn.compiler.graph import Graph, Node
+from xpnn.compiler.graph import SCALAR, Graph, Node
 from xpnn.engines.cuda import tiling
-from xpnn.engines.cuda.stages import Share, Task, stages
+from xpnn.engines.cuda.stages import Share, Stage, Task, stages
 from xpnn.engines.cuda.tiling import Cut, Machine
-from xpnn.engines.variables import aligned, leading_dimension
+from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 
 VECTOR_BYTES = 16
 SHARED_BYTES_WANTED = 96 << 10  # what is not taken for shared memory serves as cache
+GATHERED_BYTES = 8 << 20  # they should still be in the second-level cache when their step comes
+MOST_SLOTS = 256
 STREAMING_CYCLES = 150_000  # a step this long gains more from several blocks to a multiprocessor than launches cost
 
 
@@ -50,21 +53,35 @@ class Launch:
         return max((strand.shared_bytes for strand in self.strands), default=0)
 
 
-class Plan:
-    """A graph laid out for one machine. `variables` says where its "state" nodes lie."""
+def make_plan(graph: Graph, machine: Machine, variables: Mapping[Node, Place]) -> "Plan":
+    """The plan for a resident kernel if that suits the graph. `variables` says where its "state" nodes lie."""
+    if all(tiling.share_of(product, machine) != Share.CUBLAS for product in graph.leaves("matmul")):
+        plan = Plan(graph, machine, variables, is_resident=True)
+        if plan.cycles < STREAMING_CYCLES:
+            return plan
+    return Plan(graph, machine, variables, is_resident=False)
 
-    def __init__(self, graph: Graph, machine: Machine, variables: Mapping[Node, Place]) -> None:
-        self.graph, self.machine = graph, machine
+
+class Plan:
+    """A graph laid out for one machine.
+
+    A resident kernel stays on the GPU for many steps, where otherwise each stage of each step is a launch. It gathers
+    batches for many steps at once, each into a slot of its own.
+    """
+
+    def __init__(self, graph: Graph, machine: Machine, variables: Mapping[Node, Place], is_resident: bool) -> None:
+        self.graph, self.machine, self.is_resident = graph, machine, is_resident
         self.inputs = graph.leaves("data", "sparse")
         self.bases = list(dict.fromkeys(place.base for place in variables.values()))
         self.places = dict(variables)
         """The nodes that lie in the GPU's main memory."""
-        self.work_bytes = aligned(1)  # it starts with the flag that says that something was not finite
-        for constant in graph.leaves("constant"):
+        self.sizes = {"work": ALIGNMENT, "slot": 0}  # first comes the flag that says that something was not finite
+        for constant in sorted(graph.leaves("constant"), key=lambda node: node.shape != SCALAR):
             self._reserve(constant)
-        self.constant_bytes = self.work_bytes
+        self.constant_bytes = self.sizes["work"]
 
-        ordered = stages(graph, lambda product: tiling.share_of(product, machine), machine.precision == "bf16")
+        share_of = functools.partial(tiling.share_of, machine=machine)
+        ordered = stages(graph, share_of, machine.precision == "bf16", ahead=is_resident)
         tasks = [task for stage in ordered for strand in (stage.calls, *stage.strands) for task in strand]
         self.homes = {node: task for task in tasks for node in task.nodes}
         self._readers: dict[Node, list[Task]] = defaultdict(list)
@@ -72,19 +89,23 @@ class Plan:
             for node in task.reads:
                 self._readers[node].append(task)
 
-        self.launches = []
-        for stage in ordered:
-            for call in stage.calls:
-                self._reserve(call.nodes[0])
-            needed = [strand for strand in stage.strands if not self._is_only_recomputed(strand[0])]
-            self.launches.append(Launch(stage.calls, [self._strand(cut) for cut in tiling.cut(needed, machine)]))
+        batch_bytes = sum(node.rows * node.itemsize for node in self.inputs) * machine.capacity
+        self.slots = min(max(GATHERED_BYTES // max(batch_bytes, 1), 1), MOST_SLOTS) if is_resident else 1
+        for_each_slot = replace(machine, processors=-(-machine.processors // self.slots))
+        self.launches = [self._launch(stage, machine if n else for_each_slot) for n, stage in enumerate(ordered)]
+        self.first_slot = aligned(self.sizes["work"])
+        self.work_bytes = self.first_slot + self.slots * self.sizes["slot"]
 
-        self.cycles = sum(map(self._cycles, self.launches))
+        self.cycles = sum(map(self._cycles, self.launches[is_resident:])) + tiling.BARRIER
         """Roughly how long a step takes."""
-        self.is_resident = self.cycles < STREAMING_CYCLES and not any(launch.calls for launch in self.launches)
-        """Whether one kernel stays on the GPU for many steps, in place of a launch for each stage of each."""
-        self.blocks = max(min(max(launch.tiles for launch in self.launches), machine.processors), 1)
+        self.blocks = min(max(1, *(launch.tiles for launch in self.launches)), machine.processors)
         """Those of the resident kernel."""
+
+    def _launch(self, stage: Stage, machine: Machine) -> Launch:
+        for call in stage.calls:
+            self._reserve(call.nodes[0])
+        needed = [strand for strand in stage.strands if not self._is_only_recomputed(strand[0])]
+        return Launch(stage.calls, [self._strand(cut) for cut in tiling.cut(needed, machine)])
 
     def _cycles(self, launch: Launch) -> float:
         cuts = [strand.cut for strand in launch.strands]
@@ -92,15 +113,12 @@ class Plan:
         return calls + tiling.makespan(cuts, self.machine.processors) + tiling.BARRIER
 
     def _reserve(self, node: Node) -> None:
-        columns = self.machine.columns(node)
-        if node.rows == columns == 1 and node.op == "constant":  # packed, so that one line of the cache holds many
-            offset = -(-self.work_bytes // node.itemsize) * node.itemsize
-            self.places[node], self.work_bytes = Place("work", offset, 1), offset + node.itemsize
-        else:
-            place = self.places[node] = Place(
-                "work", aligned(self.work_bytes), leading_dimension(node.rows, node.itemsize)
-            )
-            self.work_bytes = place.offset + aligned(place.ld * columns * node.itemsize)
+        base = "slot" if self.is_resident and node in self.inputs else "work"
+        # Numbers are packed, so that one line of the cache holds many.
+        unit = node.itemsize if node.shape == SCALAR and node.op == "constant" else ALIGNMENT
+        offset, ld = -(-self.sizes[base] // unit) * unit, leading_dimension(node.rows, node.itemsize)
+        self.places[node] = Place(base, offset, ld)
+        self.sizes[base] = offset + -(-ld * self.machine.columns(node) * node.itemsize // unit) * unit
 
     def _is_only_recomputed(self, task: Task) -> bool:
         readers = (reader for node in task.stores for reader in self._readers[node])

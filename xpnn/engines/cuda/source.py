@@ -15,6 +15,8 @@ from xpnn.engines.cuda.tiling import FEW_CATEGORIES, THREADS, WARP, power_of_two
 
 # A product that is not fused with the sum after it rounds as it does in the eager engine, wherever it is computed.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+PREFETCH = 0
+PREFETCHED_BYTES = 128 << 10
 TERMS_PER_LANE = 4  # fewer are added sooner by one thread than by shuffling
 
 
@@ -42,13 +44,7 @@ def source(plan: Plan) -> str:
 
     if plan.is_resident:
         with out.block(kernel("resident", 1)):
-            out.line("const Run run = *shared_run;")
-            out.line(f"GridBarrier<{plan.blocks}> barrier{{&shared_run->arrivals, 0}};")
-            with out.block("for (int start = 0; start < run.examples; start += batch)"):
-                out.line("const int n = minimum(batch, (int)run.examples - start);")
-                for launch in plan.launches:
-                    _stage(out, plan, launch)
-                    out.line("barrier.wait();")
+            _resident(out, plan)
     else:
         for number, launch in enumerate(plan.launches):
             if launch.strands:
@@ -61,22 +57,71 @@ def source(plan: Plan) -> str:
     return "\n".join([f"constexpr int THREADS = {THREADS};", _headers(), *out.lines, ""])
 
 
+def _resident(out: Writer, plan: Plan) -> None:
+    gather, *others = plan.launches
+
+    def enter_step(step: str) -> None:
+        out.line(f"const int start = first + {step} * batch, n = minimum(batch, (int)run.examples - start);")
+        out.line(f"char* const slot = work + {plan.first_slot} + (int64){step} * {plan.sizes['slot']};")
+
+    out.line("const Run run = *shared_run;")
+    out.line(f"GridBarrier<{plan.blocks}> barrier{{&shared_run->arrivals, 0}};")
+    with out.block(f"for (int first = 0; first < run.examples; first += {plan.slots} * batch)"):
+        out.line(f"const int steps = minimum({plan.slots}, ((int)run.examples - first - 1) / batch + 1);")
+        if gather.tiles:
+            with out.block(f"for (int job = blockIdx.x; job < steps * {gather.tiles}; job += gridDim.x)"):
+                out.line(f"const int step = job / {gather.tiles}, item = job % {gather.tiles};")
+                enter_step("step")
+                _item(out, plan, gather)
+            out.line("barrier.wait();")
+        with out.block("for (int step = 0; step < steps; ++step)"):
+            enter_step("step")
+            for launch in others:
+                _stage(out, plan, launch)
+                out.line("barrier.wait();")
+
+
 def _stage(out: Writer, plan: Plan, launch: Launch) -> None:
     with out.block(f"for (int item = blockIdx.x; item < {launch.tiles}; item += gridDim.x)"):
-        first = 0
-        for strand in launch.strands:
-            cut = strand.cut
-            with out.block(f"if (item >= {first} && item < {first + cut.tiles})"):
-                tile = f"(item - {first})"
-                out.line(
-                    f"const int top = {tile} % {cut.down} * {cut.rows}, left = {tile} / {cut.down} * {cut.columns};"
-                )
-                out.line(f"if (left >= {extent(cut.tasks[0].nodes[0].columns)}) continue;")
-                for _, independent in itertools.groupby(cut.tasks, key=lambda task: task.depth):
-                    for task in independent:
-                        _Loop(out, plan, strand, task).write()
-                    out.line("__syncthreads();")
-            first += cut.tiles
+        _item(out, plan, launch)
+
+
+def _item(out: Writer, plan: Plan, launch: Launch) -> None:
+    """The tiles of a stage are numbered through all its strands."""
+    first = 0
+    for strand in launch.strands:
+        cut = strand.cut
+        with out.block(f"if (item >= {first} && item < {first + cut.tiles})"):
+            out.line(f"const int top = (item - {first}) % {cut.down} * {cut.rows};")
+            out.line(f"const int left = (item - {first}) / {cut.down} * {cut.columns};")
+            out.line(f"if (left >= {extent(cut.tasks[0].nodes[0].columns)}) continue;")
+            if PREFETCH and (len(cut.tasks) > 1 or cut.registers):
+                _prefetch(out, plan, strand)
+            for _, independent in itertools.groupby(cut.tasks, key=lambda task: task.depth):
+                for task in independent:
+                    _Loop(out, plan, strand, task).write()
+                out.line("__syncthreads();")
+        first += cut.tiles
+
+
+def _prefetch(out: Writer, plan: Plan, strand: Strand) -> None:
+    """Ask at once for what the strand will read, where its tasks would otherwise wait for memory one by one."""
+    cut, room = strand.cut, PREFETCHED_BYTES
+    out.line(f"prefetch<{min(plan.constant_bytes, 4096)}, 1>({{0, 0, {plan.constant_bytes}, 1}}, Matrix<char, 1>{{work, 0}});")
+    reads = {
+        node: reach for task in cut.tasks for node, reach in task.reads.items() if task.depth or node not in task.factors
+    }
+    for node, reach in reads.items():
+        home = plan.homes.get(node)
+        if node.op != "state" and not (home and home.stage < cut.tasks[0].stage):
+            continue
+        first = cut.tasks[0].nodes[0]
+        top, rows = ("top", cut.rows) if cut.rows and node.rows == first.rows else ("0", node.rows)
+        left, columns = ("left", cut.columns) if node.columns == first.columns and (reach < 2) else ("0", plan.machine.columns(node))
+        if (size := rows * columns * node.itemsize) <= room:
+            room -= size
+            tile = f"{{{top}, {left}, {node.rows}, {extent(node.columns)}}}"
+            out.line(f"prefetch<{rows}, {columns}>({tile}, {matrix(node, plan.places[node], strand)});")
 
 
 class _Loop:

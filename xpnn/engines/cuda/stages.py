@@ -51,8 +51,11 @@ class Stage:
     strands: list[list[Task]] = field(default_factory=list)
 
 
-def stages(graph: Graph, share_of: Callable[[Node], Share], rounds_to_bfloat16: bool) -> list[Stage]:
-    """Put each task in the earliest stage that it can run in. `share_of` says how to share a product."""
+def stages(graph: Graph, share_of: Callable[[Node], Share], rounds_to_bfloat16: bool, ahead: bool) -> list[Stage]:
+    """Put each task in the earliest stage that it can run in. `share_of` says how to share a product.
+
+    With `ahead` the first stage only gathers the batch, so that it can be run for many steps at once.
+    """
     tasks = list(_tasks(graph, share_of, rounds_to_bfloat16))
     homes: dict[Node, Task] = {}
     readers: dict[Node, list[Task]] = defaultdict(list)
@@ -61,7 +64,8 @@ def stages(graph: Graph, share_of: Callable[[Node], Share], rounds_to_bfloat16: 
         # It follows those that write what it reads, and those that read the state that it overwrites.
         sources = [(homes[x], reach, x not in task.factors) for x, reach in task.reads.items() if x in homes]
         sources += [(other, other.reads[old], False) for old in task.stores.values() for other in readers[old]]
-        task.stage = max((source[0].stage + _needs_barrier(task, *source) for source in sources), default=0)
+        earliest = int(ahead and task.nodes[0].op not in ("data", "sparse"))
+        task.stage = max([earliest, *(source[0].stage + _needs_barrier(task, *source) for source in sources)])
         strand = strand_of[task] = [task]
         for other, *_ in sources:
             if other.stage == task.stage and other.share == task.share and task.share in (Share.COLUMNS, Share.ROWS):

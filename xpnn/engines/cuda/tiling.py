@@ -17,6 +17,7 @@ from xpnn.engines.cuda.stages import Share, Task
 
 THREADS = 256
 WARP = 32
+SECTOR_BYTES = 32  # the least that memory delivers
 
 # In cycles of one multiprocessor. They were tuned on an H100.
 MEMORY_LATENCY = 300  # of the second-level cache
@@ -24,6 +25,7 @@ TASK_LATENCY = 150
 BARRIER = 2200
 CUBLAS_LATENCY = 12_000  # with the launch of the kernel that follows it
 BYTES_PER_CYCLE = 32  # from the second-level cache
+MAIN_BYTES_PER_CYCLE = 12
 FIRST_LEVEL_BYTES_PER_CYCLE = 128
 FLOAT32_FMAS_PER_CYCLE = 128
 CUBLAS_FMAS_PER_CYCLE = {"full": 95, "tf32": 500, "bf16": 900}
@@ -31,6 +33,7 @@ CUBLAS_FMAS_PER_CYCLE = {"full": 95, "tf32": 500, "bf16": 900}
 SUM_BYTES = 128  # of registers in which a thread holds its part of a product
 FACTOR_BYTES = 384  # and in which it holds what it is about to multiply
 MOST_SLICES = 32
+LIMITS_TRIED = 48
 LARGEST_TILE = 1 << 14  # elements: several blocks to a multiprocessor keep more loads on their way than one
 FEW_CATEGORIES = 256  # up to here a scatter gives each column a block, and beyond it a warp
 
@@ -109,8 +112,11 @@ def share_of(product: Node, machine: Machine) -> Share:
 
 
 def cublas_cycles(product: Node, machine: Machine) -> float:
-    speed = CUBLAS_FMAS_PER_CYCLE[machine.precision] * machine.processors
-    return CUBLAS_LATENCY + math.prod(machine.extents(product)) / speed
+    """They include writing the product to memory and reading it back, which our own tiles are spared."""
+    rows, columns, terms = machine.extents(product)
+    arithmetic = rows * columns * terms / CUBLAS_FMAS_PER_CYCLE[machine.precision]
+    reading, round_trip = (n * product.itemsize / MAIN_BYTES_PER_CYCLE for n in ((rows + columns) * terms, 2 * rows * columns))
+    return CUBLAS_LATENCY + (max(arithmetic, reading) + round_trip) / machine.processors
 
 
 def cut(strands: list[list[Task]], machine: Machine) -> list[Cut]:
@@ -121,7 +127,7 @@ def cut(strands: list[list[Task]], machine: Machine) -> list[Cut]:
     # Large tiles do the least work in all, and small ones spread it. Try each limit on the cycles of a tile.
     least, most = (max(extreme(c.cycles for c in cuts) for cuts in options) for extreme in (min, max))
     candidates = []
-    for limit in least * 1.15 ** np.arange(2 + math.log(most / least, 1.15)):
+    for limit in np.geomspace(least + 1, most + 1, LIMITS_TRIED):
         chosen = [min((c for c in cuts if c.cycles <= limit), key=lambda c: c.tiles * c.cycles) for cuts in options]
         candidates.append(sorted(chosen, key=lambda c: -c.cycles))
     return min(candidates, key=lambda cuts: makespan(cuts, machine.processors))
@@ -161,7 +167,7 @@ def _cuts(tasks: list[Task], machine: Machine) -> Iterator[Cut]:
 def _loop_cycles(task: Task, rows: int, columns: int, machine: Machine) -> float:
     """For a tile of a task, apart from any product."""
     first = task.nodes[0]
-    elements = rows * columns
+    elements = max(rows, min(first.rows, SECTOR_BYTES // first.itemsize)) * columns
     if first.op == "scatter":
         terms = machine.columns(first.args[0])
         elements += elements * terms if machine.columns(first) <= FEW_CATEGORIES else THREADS * terms // WARP
@@ -207,7 +213,7 @@ def _product_cycles(r: Registers, terms: int, itemsize: int) -> float:
     own_terms = min(4 * rounds, terms)
     arithmetic = own_terms * r.height * r.width * max(warps, 4) * WARP * itemsize / 4 / FLOAT32_FMAS_PER_CYCLE
     loads = own_terms * (r.height + r.width) * warps * WARP * itemsize / FIRST_LEVEL_BYTES_PER_CYCLE
-    fetching = terms * (max(r.rows, 8) + r.columns) * itemsize / BYTES_PER_CYCLE
+    fetching = terms * (max(r.rows, SECTOR_BYTES // itemsize) + r.columns) * itemsize / BYTES_PER_CYCLE
     waiting = math.ceil(rounds / r.unroll) * MEMORY_LATENCY
     summing = r.slices * max(6, 2 * r.rows * r.columns * itemsize / FIRST_LEVEL_BYTES_PER_CYCLE)
     return TASK_LATENCY + max(arithmetic, loads, fetching) + 0.25 * (arithmetic + loads) + waiting + summing
