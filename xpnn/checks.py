@@ -65,6 +65,8 @@ def namespace(array: Array) -> Any:
 
 def real_array(name: str, value: Any, backend: Backend) -> Array:
     """`value` as an array of real numbers. What is on the back end's device stays there, and the rest is NumPy's."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if backend.name != "numpy" and (backend.owns(value) or (backend.name == "cupy" and is_on_gpu(value))):
         array = backend.asarray(value)
     else:
@@ -120,8 +122,15 @@ def first_where(array: Array, is_wrong: Any) -> tuple[int, int] | None:
     return None
 
 
+def _is_small(array: Array) -> bool:
+    """Whether one call of NumPy should clear `array`. For a batch, a search costs more than the step."""
+    return isinstance(array, np.ndarray) and array.size <= ELEMENTS_PER_SEARCH
+
+
 def finite(name: str, array: Array) -> None:
     """Refuse a matrix that holds NaN or infinity."""
+    if _is_small(array) and np.count_nonzero(np.isfinite(array)) == array.size:
+        return
     if is_sparse(array):
         if np.isfinite(array.data).all():
             return
@@ -204,6 +213,8 @@ def probabilities(name: str, y: Array) -> None:
 
 def class_indices(name: str, y: Array, classes: int) -> Array:
     """A column of whole numbers from 0 to `classes` − 1, as int32."""
+    if _is_small(y) and y.dtype.kind in "iu" and not np.count_nonzero(y.astype(np.uint64) >= classes):
+        return y.astype(np.int32, order="C")  # a negative one would have wrapped around
     if not namespace(y).isdtype(y.dtype, "integral"):
         y = cast(y, "float64")
         finite(name, y)

@@ -96,7 +96,8 @@ class Fit:
 
     def _train(self, bar: Progress) -> Figures:
         trainer, batch_size = self.trainer, self._batch_size()
-        rng = np.random.default_rng([trainer.seed, trainer.epoch, self.ranks.rank]) if trainer.shuffle else None
+        shuffles = trainer.shuffle and (self.data.examples is None or self.data.examples > batch_size)
+        rng = np.random.default_rng([trainer.seed, trainer.epoch, self.ranks.rank]) if shuffles else None
         weights = trainer.net.variables.nbytes / np.dtype(trainer.net.dtype).itemsize
         wanted = max(EXAMPLES_BETWEEN_SNAPSHOTS, WORK_PER_RUN.get(trainer.net.backend, WORK_PER_CPU_RUN) / weights)
         run_length = batch_size * math.ceil(wanted / batch_size)
@@ -105,11 +106,10 @@ class Fit:
         tally = Tally(self.learner, self.metrics)
         with self.learner.in_step_with_others(), self.data.parts(batch_size, rng) as parts:
             for data, order in parts:
-                data = placed(trainer.net, data)
-                order = np.arange(data["X"].shape[0], dtype=np.int64) if order is None else order
-                for start in range(0, len(order), run_length):
-                    rows = order[start : start + run_length]
-                    outputs = self.learner.advance(data, batch_size, rows, expected=expected, predicts=predicts)
-                    tally.add(Part(data, rows), outputs)
-                    bar.advance(len(rows))
+                for run in Part(placed(trainer.net, data), order).runs(run_length):
+                    outputs = self.learner.advance(
+                        run.data, batch_size, run.order, expected=expected, predicts=predicts
+                    )
+                    tally.add(run, outputs)
+                    bar.advance(outputs["loss"].shape[0])
         return tally.figures()

@@ -1,5 +1,6 @@
 """From whatever a user passes as data to the source that reads it."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -97,7 +98,7 @@ def _open_large(net: Network, given: tuple[Any, ...], check: Check, suffix: str)
     def needs_no_copy(name: str, array: Any) -> bool:
         return isinstance(array, np.ndarray) and np.may_share_memory(sample[name], array)
 
-    y_is_cheap = sample["y"].shape[1] == 1 or needs_no_copy("y", arrays[1])
+    y_is_cheap = math.prod(arrays[1].shape) <= 2 * slices.VALUES_PER_WINDOW or needs_no_copy("y", arrays[1])
     if net.backend == "numpy" and "weight" not in sample and needs_no_copy("X", arrays[0]) and y_is_cheap:
         return Mapped(arrays, check(*arrays))
     return Sliced(arrays, check)

@@ -29,6 +29,14 @@ class Part(NamedTuple):
     data: Arrays
     order: np.ndarray | None = None
 
+    def runs(self, length: int) -> list["Part"]:
+        """The same examples in parts of at most `length`."""
+        examples = self.data["X"].shape[0] if self.order is None else len(self.order)
+        if examples <= length:
+            return [self]
+        order = np.arange(examples, dtype=np.int64) if self.order is None else self.order
+        return [Part(self.data, order[start : start + length]) for start in range(0, examples, length)]
+
 
 Parts: TypeAlias = contextlib.AbstractContextManager[Iterable[Part]]
 Reading: TypeAlias = Generator[Part | None, None, None]
