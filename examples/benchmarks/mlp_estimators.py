@@ -23,7 +23,7 @@ from pathlib import Path
 import numpy as np
 
 TABLES = ["abalone", "adult", "bank", "housing", "letter", "wine"]
-OTHERS = ["one-row", "iris", "lbfgs", "partial-fit", "text"]
+OTHERS = ["one-row", "iris", "lbfgs-digits", "lbfgs-wine", "partial-fit", "text"]
 CHUNK = 100  # rows for each call of partial_fit
 
 
@@ -55,8 +55,8 @@ def text(documents=4000, words=50_000, length=100):
 def problem(case, dtype):
     from sklearn import datasets, preprocessing
 
-    if case in TABLES:
-        name, X, y = table(case)
+    if (source := case.removeprefix("lbfgs-")) in TABLES:
+        name, X, y = table(source)
     elif case == "text":
         name, X, y = text()
     else:
@@ -68,7 +68,7 @@ def problem(case, dtype):
 def measure(case, module, path):
     """Seconds for the case, and the epochs or iterations that it took."""
     name, X, y = pickle.loads(Path(path).read_bytes())
-    params = {"lbfgs": {"solver": "lbfgs"}, "text": {"max_iter": 2}}.get(case, {})
+    params = {"lbfgs": {"solver": "lbfgs"}, "text": {"max_iter": 2}}.get(case.partition("-")[0], {})
     mlp = getattr(importlib.import_module(module), name)(random_state=0, **params)
     warnings.simplefilter("ignore")
     if case == "one-row":

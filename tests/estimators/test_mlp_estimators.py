@@ -4,12 +4,14 @@ import copy
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import sklearn.neural_network
+import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_expit, log_softmax
 from sklearn.base import clone
@@ -279,6 +281,15 @@ def test_lbfgs_steps_back_from_an_overflow():
     mlp = MLPRegressor("poisson", (), solver="lbfgs", max_iter=1, warm_start=True, alpha=0.0).fit(X / 1000, y)
     mlp.coefs_[0][:] = mlp.intercepts_[0][:] = 0  # from here the first trial step reaches e¹⁰⁰⁰
     assert_allclose(mlp.set_params(max_iter=200).fit(X, y).predict(X), y, rtol=1e-2)
+
+
+def test_lbfgs_in_several_threads_leaves_the_thread_limits_as_they_were(tasks):
+    mlp, X, y = small(tasks["one target"], solver="lbfgs")
+    with threadpoolctl.threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before = threadpoolctl.threadpool_info()
+        fits = list(pool.map(lambda _: weights_of(clone(mlp).fit(X, y)), range(8)))
+        assert threadpoolctl.threadpool_info() == before
+    assert_array_equal(fits, [fits[0]] * 8)
 
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])

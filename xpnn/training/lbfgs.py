@@ -1,12 +1,15 @@
 """Full-batch training by SciPy's L-BFGS, over our loss and gradient."""
 
+import functools
 import math
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.optimize
+from threadpoolctl import ThreadpoolController
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace, to_numpy
@@ -31,6 +34,36 @@ class AddGradients:
         losses, grads = self.objective.gradients(xp, state["weights"], batch, Context(needs_dX=False))
         sums = {name: state["sums"][name] + losses.shape[1] * dW for name, dW in grads.items()}
         return {"sums": sums}, {"loss": losses}
+
+
+class OneBlasThread:
+    """Holds BLAS to one thread while any search runs. Searches in several threads may end in any order.
+
+    SciPy's BLAS threads go on spinning after each of its short calls, on the cores that the gradient needs.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._searches = threading.Lock(), 0
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        # Our own engine answers to user_api="blas" too, and has to keep its threads.
+        return ThreadpoolController().select(internal_api=["openblas", "flexiblas", "blis", "mkl"])
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._searches:
+                self._limiter = self._libraries.limit(limits=1)
+            self._searches += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._searches -= 1
+            if not self._searches:
+                self._limiter.restore_original_limits()
+
+
+ONE_BLAS_THREAD = OneBlasThread()
 
 
 class LBFGS:
@@ -63,13 +96,14 @@ class LBFGS:
 
         options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol}
         try:
-            return scipy.optimize.minimize(
-                self._loss_and_gradient, self._accepted, method="L-BFGS-B", jac=True, callback=accept, options=options
-            )
+            with ONE_BLAS_THREAD:
+                return scipy.optimize.minimize(
+                    self._evaluate, self._accepted, method="L-BFGS-B", jac=True, callback=accept, options=options
+                )
         finally:
             self._unpack(self._accepted)
 
-    def _loss_and_gradient(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+    def _evaluate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         self._unpack(vector)
         for block in self._sums.blocks:
             block[...] = 0
