@@ -1,5 +1,6 @@
 """What users pass, made into clean arrays and numbers, or into an error that names the cause."""
 
+import decimal
 import difflib
 import math
 import numbers
@@ -87,15 +88,23 @@ def _host_array(name: str, value: Any) -> np.ndarray:
         raise ValueError(f"{name} is not a table of numbers with rows of one length: {error}") from error
     if array.dtype.kind not in "OUST":
         return array
-    for position, entry in np.ndenumerate(array):
-        if not isinstance(entry, numbers.Number | np.bool_) or isinstance(entry, complex):
-            where = f" (row {position[0]})" if position else ""
-            shown = entry.item() if isinstance(entry, np.generic) else entry
-            raise TypeError(
-                f"{name} holds {shown!r}{where}, which is not a real number. Encode text as numbers and fill gaps, "
-                "or use TabularClassifier or TabularRegressor, which do both."
-            )
-    return array.astype(np.float64)
+    # A table that mixes bool and float columns arrives as objects, so only their few types are looked at in Python.
+    if wrong := {kind for kind in set(map(type, array.flat)) if not _is_real(kind)}:
+        position, entry = next(found for found in np.ndenumerate(array) if type(found[1]) in wrong)
+        where = f" (row {position[0]})" if position else ""
+        shown = entry.item() if isinstance(entry, np.generic) else entry
+        raise TypeError(
+            f"{name} holds {shown!r}{where}, which is not a real number. Encode text as numbers and fill gaps, "
+            "or use TabularClassifier or TabularRegressor, which do both."
+        )
+    try:
+        return array.astype(np.float64)
+    except OverflowError as error:
+        raise ValueError(f"{name} holds a number that is too large for float64. Rescale its column.") from error
+
+
+def _is_real(kind: type) -> bool:
+    return issubclass(kind, numbers.Real | decimal.Decimal | np.bool_) and kind is not np.timedelta64
 
 
 def cast(array: Array, dtype: str) -> Array:

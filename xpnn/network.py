@@ -13,7 +13,7 @@ from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like
 from xpnn.engines.protocol import Function
 from xpnn.engines.runner import Options, Runner
 from xpnn.engines.variables import Variables
-from xpnn.nn.activations import ActivationFunction
+from xpnn.nn.activations import ActivationFunction, as_activation
 from xpnn.nn.assembly import checked_start, layer_widths, require_memory, starting_weights
 from xpnn.nn.description import describe
 from xpnn.nn.inference import Activations, Jacobian, Predict
@@ -66,6 +66,7 @@ class Network:
         self.edits = 0
         """Counts changes to the weights, so that a trainer can tell whether they were all its own."""
         self._lock = threading.Lock()
+        self._holder: int | None = None
         self._place(weights, options)
 
     def _place(self, weights: Arrays, options: Options) -> None:
@@ -80,7 +81,7 @@ class Network:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(state, _lock=threading.Lock(), _holder=None)
         # The network's trainers share its options, which must suit a machine that may have no GPU.
         checks.settle(self.options, precision=_precision_on(self.options.backend, self.options.precision))
 
@@ -209,15 +210,19 @@ class Network:
         return self
 
     @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Hold the sole right to change the weights."""
-        if not self._lock.acquire(blocking=False):
+    def exclusive(self, *, may_nest: bool = True) -> Iterator[None]:
+        """Hold the sole right to change the weights. It may nest in one thread, so that callbacks can use it."""
+        is_nested = may_nest and self._holder == threading.get_ident()
+        if not is_nested and not self._lock.acquire(blocking=False):
             raise RuntimeError("This network is being trained. Wait for that to end, or train a copy.deepcopy of it.")
         try:
+            self._holder = threading.get_ident()
             self.edits += 1
             yield
         finally:
-            self._lock.release()
+            if not is_nested:
+                self._holder = None
+                self._lock.release()
 
 
 class MLP(Network):
@@ -238,6 +243,7 @@ class MLP(Network):
     ) -> None:
         if np.ndim(widths) != 1 or len(widths) < 2:
             raise ValueError(f"widths must list the inputs, any hidden layers and the outputs, but it is {widths!r}.")
+        activation = as_activation(activation)  # a wrong name is an error even where there is no hidden layer
         *hidden, last = itertools.pairwise(checks.integer("A width", width) for width in widths)
         after = [Dropout(dropout)] if checks.number("dropout", dropout, "[0, 1)") else []
         layers = [layer for shape in hidden for layer in (Dense(*shape, activation, init=init), *after)]
