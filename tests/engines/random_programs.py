@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse
 
 import xpnn
 from xpnn.backend import Backend, to_numpy
@@ -150,7 +151,7 @@ def random_layers(rng):
 
 
 def run_random_network(seed, **options):
-    """The losses, gradients, predictions and weights of network number `seed` after a short fit, on the host."""
+    """The losses, predictions and weights of network number `seed` after a short fit, on the host."""
     rng = np.random.default_rng(seed)
     inputs, layers = random_layers(rng)
     net = xpnn.Network(layers, dtype=("float32", "float64")[seed % 2], seed=seed, **options)
@@ -164,8 +165,27 @@ def run_random_network(seed, **options):
     optimizers = [xpnn.SGD(0.01), xpnn.SGD(0.01, 0.9, True), xpnn.Adam(eps=1e-2), xpnn.AdamW(eps=1e-2, clip_norm=0.5)]
     trainer = xpnn.Trainer(net, loss, optimizers[rng.integers(4)], batch_size)
     weights = rng.random(examples) if rng.random() < 0.3 else None
+    if isinstance(layers[0], xpnn.Dense) and rng.random() < 0.25:
+        X = scipy.sparse.csr_array(X * (rng.random(X.shape) < 0.3))
     results = {"loss": np.array(trainer.fit(X, y, epochs=2, sample_weight=weights)["loss"], net.dtype)}
     results["predictions"] = net.predict(X)
+    return results | {name: to_numpy(W) for name, W in net.weights().items()}
+
+
+def run_large_network(seed, **options):
+    """`run_random_network` for a perceptron whose products are large enough to be done in blocks, and shared."""
+    rng = np.random.default_rng(seed)
+    widths = [
+        int(rng.choice([rng.integers(1, 40), rng.integers(40, 1200), 256, 1024])) for _ in range(rng.integers(2, 5))
+    ]
+    batch_size = int(rng.choice([rng.integers(1, 20), rng.integers(20, 700), 256]))
+    net = xpnn.MLP(widths, "tanh", dtype=("float32", "float64")[seed % 2], seed=seed, **options)
+    examples = int(rng.integers(batch_size, 3 * batch_size))
+    X, y = rng.normal(size=(examples, widths[0])), rng.normal(size=(examples, widths[-1]))
+    trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(0.3 / max(widths), 0.5), batch_size)
+    results = {"loss": np.array(trainer.fit(X, y)["loss"], net.dtype), "predictions": net.predict(X)}
+    # A step is small beside a weight, so the gradients are compared too.
+    results |= {f"d{name}": to_numpy(dW) for name, dW in trainer.gradients(X[:batch_size], y[:batch_size]).items()}
     return results | {name: to_numpy(W) for name, W in net.weights().items()}
 
 

@@ -1,0 +1,90 @@
+"""Compares compiled code with eager, with a forbidden page next to every buffer and every array of the user's.
+
+A stray read or write kills the process, so the tests run this in one of its own. For a long run from any seed:
+
+    python -m tests.engines.cpu.guard_pages FIRST_SEED LAST_SEED
+"""
+
+import copy
+import ctypes
+import faulthandler
+import mmap
+import sys
+
+import numpy as np
+import pytest
+
+from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_processor, use_threads
+from tests.engines.random_programs import assert_agree, run_large_network, run_random_function, run_random_network
+from xpnn.engines import variables
+from xpnn.engines.cpu import engine
+
+PROT_NONE = 0
+
+
+def fenced(size, at_end, readable_after=0):
+    """Zeroed bytes that begin right after a forbidden page, or end `readable_after` bytes before one."""
+    inside = -(-(size + readable_after) // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
+    for fence in (pages[: mmap.PAGESIZE], pages[-mmap.PAGESIZE :]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), mmap.PAGESIZE, PROT_NONE) == 0
+    start = mmap.PAGESIZE + (inside - size - readable_after if at_end else 0)
+    return pages[start : start + size]
+
+
+def put_up_fences(monkeypatch, at_end):
+    def allocate(xp, sizes):
+        buffers = [fenced(size, at_end, variables.aligned(size) - size + variables.ALIGNMENT) for size in sizes]
+        return buffers, buffers
+
+    class NumPyWithFences:
+        """Stands in for the engine's NumPy, where it makes the outputs."""
+
+        def __getattr__(self, name):
+            return getattr(np, name)
+
+        def empty(self, shape, dtype):
+            return fenced(int(np.prod(shape)) * np.dtype(dtype).itemsize, at_end).view(dtype).reshape(shape)
+
+    def moved(array):
+        if hasattr(array, "tocsr"):
+            array = copy.copy(array)
+            array.data, array.indices, array.indptr = map(
+                moved, (array.data, array.indices, array.indptr.astype(np.int64))
+            )
+            return array
+        place = NumPyWithFences().empty(array.shape, array.dtype)
+        place[...] = array
+        return place
+
+    def run(self, data, batch_size, order, unfenced=engine.CpuEngine.run):
+        data = {name: moved(array) for name, array in data.items()}
+        return unfenced(self, data, batch_size, None if order is None else moved(order))
+
+    monkeypatch.setattr(variables, "allocate", allocate)
+    monkeypatch.setattr(engine, "np", NumPyWithFences())
+    monkeypatch.setattr(engine.CpuEngine, "run", run)
+
+
+def compare(seed):
+    rng = np.random.default_rng([seed, 1])
+    program = rng.choice([run_random_function, run_random_network, run_large_network], p=[0.65, 0.25, 0.1])
+    processor, threads, parts = map(rng.choice, (["host", "host", *RUNNABLE], [2, 3, 5, 8], [0, 0, 2, 2, 4, 8]))
+    print(seed, program.__name__, f"{processor}, {threads} threads, {parts} parts", flush=True)  # noqa: T201
+    results = []
+    with sharing_small_work(int(parts)):
+        for at_end, threads_now in [(True, threads), (True, 1), (False, threads)]:
+            with pytest.MonkeyPatch.context() as monkeypatch:
+                put_up_fences(monkeypatch, at_end)
+                use_threads(monkeypatch, int(threads_now))
+                if processor != "host":
+                    use_processor(monkeypatch, X86[processor])
+                results.append(program(seed, compile=True))
+    assert_agree(results[0], program(seed, compile=False))
+    np.testing.assert_equal(results[1:], [results[0]] * 2)
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
+        compare(seed)

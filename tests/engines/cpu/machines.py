@@ -1,0 +1,49 @@
+"""Makes the CPU engine believe in another processor, or in more threads than a small program would be given."""
+
+import contextlib
+import math
+
+import pytest
+
+from xpnn.compiler import partition
+from xpnn.engines.cpu import engine, target
+
+HOST = target.host()
+SSE2 = {"64bit", "cmov", "sse", "sse2"}
+SSE4 = SSE2 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"}
+AVX2 = SSE4 | {"avx", "avx2", "fma", "bmi", "bmi2"}
+X86 = {
+    "sse2": SSE2,
+    "sse4": SSE4,
+    "avx": SSE4 | {"avx"},
+    "avx2": AVX2,
+    "avx512": AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
+}
+RUNNABLE = [name for name, features in X86.items() if HOST.is_x86 and features <= HOST.features]
+
+
+def use_processor(monkeypatch, features, triple=HOST.triple):
+    cpu = "x86-64" if triple.startswith("x86") else "generic"
+    monkeypatch.setattr(target, "host", lambda: target.Target(triple, cpu, frozenset(features)))
+
+
+def use_threads(monkeypatch, threads):
+    monkeypatch.setattr(engine, "thread_limit", lambda: threads)
+
+
+@contextlib.contextmanager
+def sharing_small_work(parts):
+    """Treat every program as worth many threads, and cut its sums into `parts` where that can be, or with 0 never."""
+    forget_programs()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(partition, "useful_workers", lambda work: parts or 64)
+        monkeypatch.setattr(partition, "WORK_PER_BARRIER", 0)
+        monkeypatch.setattr(partition, "WORTHWHILE_SAVING", 1e-9 if parts else math.inf)
+        try:
+            yield
+        finally:
+            forget_programs()
+
+
+def forget_programs():
+    engine._program.cache_clear()

@@ -1,0 +1,70 @@
+"""Fit after fit in one process leaves no memory, threads or native code behind."""
+
+import gc
+import threading
+import tracemalloc
+import weakref
+
+import numpy as np
+
+import xpnn
+from tests.engines.cpu.machines import forget_programs, sharing_small_work, use_threads
+from xpnn.engines.cpu import jit
+
+X = np.random.default_rng(0).normal(size=(40, 16)).astype(np.float32)
+
+
+def fit(hidden=64, seed=0):
+    net = xpnn.MLP([16, hidden, 16], compile=True, seed=seed)
+    xpnn.Trainer(net, "squared_error", xpnn.SGD(1e-3 / (seed + 1)), batch_size=16).fit(X, X)
+
+
+def growth(work):
+    """The bytes that `work` leaves allocated."""
+    gc.collect()
+    tracemalloc.start()
+    try:
+        work()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+def test_new_networks_leave_no_memory_or_threads(monkeypatch):
+    use_threads(monkeypatch, 3)
+    with sharing_small_work(parts=0):
+        fit()
+        threads = threading.active_count()
+        assert growth(lambda: [fit(seed=seed) for seed in range(50)]) < 100_000  # each network's state is 10,000
+    assert threading.active_count() <= threads
+
+
+def test_a_long_run_with_changing_sizes_and_settings_does_not_grow():
+    trainer = xpnn.Trainer(xpnn.MLP([16, 64, 16], compile=True, seed=0), "squared_error", "sgd")
+
+    def steps(count):
+        for step in range(count):
+            rows = 9 + step % 8
+            if step % 20 == 0:
+                trainer.optimizer = xpnn.SGD(1e-3 / (step + 1))
+            trainer.step(X[:rows], X[:rows])
+
+    steps(1)
+    assert growth(lambda: steps(1000)) < growth(lambda: steps(200)) + 30_000
+
+
+def test_native_code_is_freed_once_the_cache_and_its_networks_let_go(monkeypatch):
+    functions = weakref.WeakSet()
+
+    def watched(*arguments, load=jit.native_function):
+        function = load(*arguments)
+        functions.add(function.engine)
+        return function
+
+    monkeypatch.setattr(jit, "native_function", watched)
+    fit(hidden=13)
+    assert functions
+    forget_programs()
+    gc.collect()
+    assert not functions

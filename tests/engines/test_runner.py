@@ -1,0 +1,101 @@
+"""When the math is compiled, when it is compiled again, and what happens where it cannot be."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import xpnn
+
+X, Y = np.random.default_rng(0).normal(size=(2, 64, 6)).astype(np.float32)
+
+
+def new_trainer(optimizer="adam", **options):
+    return xpnn.Trainer(xpnn.MLP([6, 19, 6], "leaky_relu", seed=0, **options), "squared_error", optimizer, 8)
+
+
+def test_auto_runs_a_short_fit_eagerly_and_compiles_a_long_one_from_its_first_epoch():
+    short, long, engines = new_trainer(), new_trainer(), []
+    short.fit(X, Y)
+    long.fit(X, Y, 10_000, callbacks=lambda trainer, figures: engines.append(trainer.compiled) or True)
+    assert (short.compiled, engines) == (False, [True])
+
+
+def test_auto_counts_work_across_calls_and_decides_alike_each_time():
+    def first_compiled_step():
+        trainer = new_trainer()
+        return next((step, loss) for step in range(20_000) if (loss := trainer.step(X[:8], Y[:8])) and trainer.compiled)
+
+    step, loss = first_compiled_step()
+    assert step > 10
+    assert first_compiled_step() == (step, loss)
+
+
+def test_numbers_that_change_take_effect_without_new_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("XPNN_CACHE", str(tmp_path))  # every new program leaves a file here
+    trainers = [new_trainer(xpnn.SGD(0.01, 0.9, weight_decay=0.1), compile=compile) for compile in (True, False)]
+    trainers[0].fit(X, Y)
+    trainers[1].fit(X, Y)
+    programs = sorted(tmp_path.rglob("*"))
+    assert programs
+    for lr, momentum, rows in [(0.02, 0.5, 61), (0.01, 0.01, 9), (0.1, 0.1, 64)]:
+        for trainer in trainers:
+            trainer.optimizer = xpnn.SGD(lr, momentum, weight_decay=lr / 2)
+        compiled, eager = (trainer.fit(X[:rows], Y[:rows], 2)["loss"] for trainer in trainers)
+        assert compiled == pytest.approx(eager, rel=1e-4)
+    xpnn.Trainer(trainers[0].net, "squared_error", trainers[0].optimizer, 8, seed=5).fit(X, Y)
+    assert sorted(tmp_path.rglob("*")) == programs
+
+
+def test_a_network_too_deep_to_compile_is_refused_or_run_eagerly():
+    def fit(compile, epochs):
+        net = xpnn.MLP([6] * 2000, "tanh", compile=compile, seed=0)
+        return xpnn.Trainer(net, "squared_error", batch_size=64).fit(X, Y, epochs, callbacks=lambda *_: True)
+
+    with pytest.raises(xpnn.CompileError, match=r"more than [\d,]+ operations"):
+        fit(True, epochs=1)
+    with pytest.warns(RuntimeWarning, match="Running eagerly"):
+        assert fit("auto", epochs=10**6) == fit(False, epochs=1)
+
+
+def test_a_long_chain_of_elementwise_work_compiles(engine):
+    class Compound(xpnn.ActivationFunction):
+        def forward(self, xp, Z):
+            for _ in range(600):  # more operations in a row than Python's stack has frames
+                Z = Z * 1.001 - 0.001
+            return Z
+
+    net = xpnn.Network([xpnn.Activation(Compound()), xpnn.Dense(6, 1)], dtype="float64", **engine)
+    np.testing.assert_allclose(net.activations(X)[0], 1 + (X.astype(float) - 1) * 1.001**600, atol=1e-10)
+
+
+def test_a_back_end_without_a_compiler_says_so():
+    import array_api_strict
+
+    with pytest.raises(xpnn.CompileError, match="NumPy or CuPy"):
+        new_trainer(backend=array_api_strict, compile=True).fit(X, Y)
+
+
+WITHOUT_LLVMLITE = """
+import sys
+sys.modules["llvmlite"] = None
+import xpnn
+
+X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+trainer = xpnn.Trainer(xpnn.MLP([2, 16, 2], seed=0), "cross_entropy", xpnn.Adam(0.05))
+trainer.fit(X, y, 10**6, callbacks=lambda trainer, figures: figures["loss"] < 0.01)
+print(trainer.compiled, trainer.net.predict(X).argmax(axis=1))
+try:
+    xpnn.MLP([2, 2], compile=True).predict(X)
+except xpnn.CompileError as error:
+    print(error)
+"""
+
+
+def test_without_llvmlite_training_is_eager_and_compile_says_what_is_missing():
+    run = subprocess.run(
+        [sys.executable, "-c", WITHOUT_LLVMLITE], capture_output=True, text=True, timeout=120, check=False
+    )
+    assert run.stderr == ""
+    assert run.stdout.startswith("False [0 1 1 0]\nCompiling needs llvmlite")

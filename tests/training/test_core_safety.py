@@ -1,0 +1,190 @@
+"""Divergence, Ctrl-C, threads and fork leave a usable network, and the process as it was found."""
+
+import _thread
+import copy
+import multiprocessing
+import random
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import xpnn
+from xpnn.backend import to_numpy
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(2, 200, 64)).astype(np.float32)
+PATIENCE = 120  # seconds, after which a test is taken to hang
+
+
+def new_trainer(options, seed=0, optimizer="adam"):
+    """Large enough that compiled code shares each batch among threads."""
+    return xpnn.Trainer(xpnn.MLP([64, 128, 64], seed=seed, **options), "squared_error", optimizer, batch_size=64)
+
+
+def weights_of(net):
+    return {name: to_numpy(W) for name, W in net.weights().items()}
+
+
+def trained(options, seed=0):
+    trainer = new_trainer(options, seed)
+    trainer.fit(X, Y, 5)
+    return weights_of(trainer.net)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "scale"),
+    [(xpnn.SGD(1e-3), 1e30), (xpnn.SGD(1e37), 1e3), (xpnn.Adam(), 3e10)],
+    ids=["the loss", "a weight", "the optimizer's memory"],
+)
+def test_divergence_raises_and_the_whole_state_goes_back(engine, optimizer, scale):
+    trainer = new_trainer(engine, optimizer=optimizer)
+    if optimizer.lr < 1:
+        trainer.fit(X, Y)
+    twin = copy.deepcopy(trainer)
+    with pytest.raises(xpnn.DivergenceError, match="Lower the learning rate"):
+        trainer.fit(scale * X[:64], Y[:64])
+    np.testing.assert_equal(weights_of(trainer.net), weights_of(twin.net))
+    trainer.optimizer = twin.optimizer = type(optimizer)(1e-3)
+    assert trainer.fit(X, Y, 2) == twin.fit(X, Y, 2)
+
+
+def test_a_rate_that_is_too_high_leaves_finite_weights(engine):
+    trainer = new_trainer(engine, optimizer=xpnn.SGD(5.0))
+    with pytest.raises(xpnn.DivergenceError):
+        trainer.fit(X, Y, 100)
+    assert all(np.isfinite(W).all() for W in weights_of(trainer.net).values())
+
+
+def test_going_back_never_undoes_set_weights(engine):
+    net = xpnn.MLP([64, 300, 64], seed=0, **engine)  # too large to be copied before every step
+    trainer = xpnn.Trainer(net, "squared_error")
+    trainer.step(X[:2], Y[:2])
+    net.set_weights({"1.b": np.arange(64)})
+    with pytest.raises(xpnn.DivergenceError):
+        trainer.step(1e30 * X[:2], Y[:2])
+    assert weights_of(net)["1.b"][:, 0].tolist() == list(range(64))
+
+
+def test_ctrl_c_stops_between_two_steps(engine):
+    # Every step moves every weight by exactly 1, so a torn step would leave weights that differ.
+    class Count(xpnn.Optimizer):
+        lr = 1.0
+
+        def update(self, xp, W, dW, memory, lr, t):
+            return W + 1.0 + 0.0 * dW, {}
+
+    net = xpnn.MLP([64, 128, 64], "tanh", init="zeros", **engine)
+    trainer, rows = xpnn.Trainer(net, "squared_error", Count(), batch_size=64), np.tile(X, (50, 1))
+    trainer.fit(X, Y)
+    for delay in (0.02, 0.035, 0.05):
+        alarm = threading.Timer(delay, _thread.interrupt_main)
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012 (the alarm may ring at once)
+            alarm.start()
+            trainer.fit(rows, rows, 10_000)
+        alarm.join()
+        assert len({value for W in weights_of(net).values() for value in np.unique(W)}) == 1
+    before = weights_of(net)["0.b"]
+    trainer.fit(X, Y)
+    np.testing.assert_array_equal(weights_of(net)["0.b"], before + 4)
+
+
+def test_fits_in_several_threads_give_what_each_gives_alone(engine):
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(lambda seed: trained(engine, seed), range(6), timeout=PATIENCE))
+    np.testing.assert_equal(together, [trained(engine, seed) for seed in range(6)])
+
+
+def test_many_threads_predict_with_one_network(engine):
+    net, reference = (xpnn.MLP([64, 128, 64], seed=0, **options) for options in (engine, {"compile": False}))
+    expected = reference.predict(X)
+    picks = [np.random.default_rng(n).integers(0, len(X), (1, 200, 3000)[n % 3]) for n in range(120)]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda rows: net.predict(X[rows]), picks, timeout=PATIENCE))
+    np.testing.assert_allclose(np.concatenate(answers), expected[np.concatenate(picks)], atol=1e-4)
+
+
+def test_a_network_that_is_being_trained_refuses_a_second_fit():
+    inside, may_go_on = threading.Event(), threading.Event()
+
+    def rate(xp, steps):
+        inside.set()
+        assert may_go_on.wait(PATIENCE)
+        return 1e-3
+
+    first = new_trainer({"compile": False}, optimizer=xpnn.SGD(rate))
+    second = xpnn.Trainer(first.net, "squared_error")
+    with ThreadPoolExecutor(1) as pool:
+        fit = pool.submit(first.fit, X, Y, 2)
+        assert inside.wait(PATIENCE)
+        try:
+            for change in (lambda: second.fit(X, Y), lambda: first.fit(X, Y), lambda: first.step(X, Y)):
+                with pytest.raises(RuntimeError, match="is being trained"):
+                    change()
+        finally:
+            may_go_on.set()
+    assert fit.result() == new_trainer({"compile": False}, optimizer=xpnn.SGD(1e-3)).fit(X, Y, 2)
+
+
+def test_a_second_fit_cannot_slip_in_between_two_epochs():
+    trainer = new_trainer({"compile": False})
+    other = xpnn.Trainer(trainer.net, "squared_error")
+
+    def between_epochs(trainer, figures):
+        with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="is being trained"):
+            pool.submit(other.fit, X, Y).result()
+
+    trainer.fit(X, Y, 2, callbacks=between_epochs)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_forked_child_trains_as_its_parent_did(compile):
+    expected = trained({"compile": compile})
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        in_child = pool.apply_async(trained, [{"compile": compile}]).get(PATIENCE)
+        # This one has to be compiled in the child.
+        assert (
+            pool.apply_async(trained, [{"compile": compile, "dtype": "float64"}]).get(PATIENCE).keys()
+            == expected.keys()
+        )
+    np.testing.assert_equal(in_child, expected)
+    np.testing.assert_equal(trained({"compile": compile}), expected)
+
+
+def test_random_state_and_floating_point_settings_are_as_they_were(engine):
+    def surroundings():
+        subnormal = np.float32(1e-38) / np.float32(2**10) if np.geterr()["under"] == "ignore" else None
+        return random.getstate(), np.random.get_state(), np.geterr(), subnormal  # noqa: NPY002
+
+    before = surroundings()
+    net = xpnn.MLP([64, 128, 64], "sigmoid", dropout=0.1, **engine)
+    trainer = xpnn.Trainer(net, "squared_error", batch_size=64)
+    with np.errstate(all="raise"):  # saturated sigmoids overflow, which is no concern of the user's
+        trainer.fit(1000 * X, Y)
+        net.predict(1000 * X)
+    with pytest.raises(xpnn.DivergenceError):
+        trainer.fit(X, 1e30 * Y)
+    np.testing.assert_equal(surroundings(), before)
+    assert before[-1].view(np.uint32) > 0
+    assert (before[-1] * np.float32(2**10)).view(np.uint32) > 0
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_float32_data_is_never_copied(compile):
+    table = np.ones((20_000, 501), np.float32)
+    table.flags.writeable = False
+    features, targets = table[:, :-1], table[:, -1]
+    trainer = xpnn.Trainer(xpnn.MLP([500, 8, 1], compile=compile, seed=0), "squared_error", batch_size=256)
+    trainer.fit(features[:512], targets[:512], validation=(features[:512], targets[:512]))
+    tracemalloc.start()
+    try:
+        trainer.fit(features, targets, validation=(features, targets), sample_weight=targets)
+        trainer.net.predict(features)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < table.nbytes / 8
