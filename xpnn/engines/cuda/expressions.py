@@ -1,7 +1,7 @@
 """Writes the C++ that computes one element of a node."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -116,6 +116,17 @@ class Scope:
             else:
                 self._define(element, self._formula(node, i, j))
         return self.names[wanted]
+
+    def load_for(self, results: Iterable[Node]) -> None:
+        """Read all that the element (i, j) of some nodes needs, and leave the arithmetic for later."""
+        pending, seen = [_element(node, "i", "j") for node in results], set()
+        while pending:
+            node, i, j = element = pending.pop()
+            if node.op not in ELEMENTWISE or self._is_loaded(node):
+                self.value(node, i, j)
+            elif element not in seen:
+                seen.add(element)
+                pending += [_element(arg, i, j) for arg in node.args]
 
     def know(self, node: Node, name: str) -> None:
         """Say that the element (i, j) is at hand."""

@@ -7,30 +7,38 @@ struct Tile {
     int top, left, rows, columns;
 };
 
-// `compute(i, j)` reads what it needs, and returns a function that stores the results. That lets a thread wait for
-// the loads of several elements at once, although a store might overwrite what a later load reads.
-template <int ROWS, int COLUMNS, class Compute> DEVICE void each(Tile tile, Compute compute) {
+// `load(i, j)` reads what an element needs, and returns a function that computes and stores the results. That lets a
+// thread wait for the loads of several elements at once, and in a small tile also during `meanwhile`.
+template <int ROWS, int COLUMNS, class Load, class Meanwhile> DEVICE void each(Tile tile, Load load, Meanwhile meanwhile) {
     constexpr int SIZE = ROWS * COLUMNS;
-    const auto prepare = [&](int element) {
-        const int i = tile.top + (uint32)element % ROWS, j = tile.left + (uint32)element / ROWS;
+    const auto begin = [&](uint32 element) {
+        const int i = tile.top + element % ROWS, j = tile.left + element / ROWS;
         const bool exists = element < SIZE && i < tile.rows && j < tile.columns;
-        const auto store = compute(exists ? i : tile.top, exists ? j : tile.left);
-        return [=] { if (exists) store(); };
+        const auto finish = load(exists ? i : tile.top, exists ? j : tile.left);
+        return [=] { if (exists) finish(); };
     };
-    const int end = ROWS * minimum(COLUMNS, tile.columns - tile.left);
+    const auto four = [&](uint32 first, auto between) {
+        const auto a = begin(first), b = begin(first + THREADS), c = begin(first + 2 * THREADS), d = begin(first + 3 * THREADS);
+        between(), a(), b(), c(), d();
+    };
     if constexpr (SIZE <= THREADS) {
-        if (threadIdx.x < end) prepare(threadIdx.x)();
+        const auto only = begin(threadIdx.x);
+        meanwhile(), only();
     } else if constexpr (SIZE <= 2 * THREADS) {
-        const auto first = prepare(threadIdx.x), second = prepare(threadIdx.x + THREADS);
-        first(), second();
+        const auto a = begin(threadIdx.x), b = begin(threadIdx.x + THREADS);
+        meanwhile(), a(), b();
+    } else if constexpr (SIZE <= 4 * THREADS) {
+        four(threadIdx.x, meanwhile);
     } else {
+        meanwhile();
+        const int end = ROWS * minimum(COLUMNS, tile.columns - tile.left);
 #pragma unroll 1
-        for (int e = threadIdx.x; e < end; e += 4 * THREADS) {
-            const auto a = prepare(e), b = prepare(e + THREADS);
-            const auto c = prepare(e + 2 * THREADS), d = prepare(e + 3 * THREADS);
-            a(), b(), c(), d();
-        }
+        for (int first = threadIdx.x; first < end; first += 4 * THREADS) four(first, [] {});
     }
+}
+
+template <int ROWS, int COLUMNS, class Load> DEVICE void each(Tile tile, Load load) {
+    if (threadIdx.x < ROWS * COLUMNS) each<ROWS, COLUMNS>(tile, load, [] {});
 }
 
 // Starts to bring a tile into the first-level cache.
@@ -51,34 +59,41 @@ template <int FIRST, int LIMIT, class T, class Combine> DEVICE T across_lanes(T 
     return value;
 }
 
-// Reduces each column of the tile over LENGTH terms, with LANES threads of a warp to a column.
-template <int COLUMNS, int LENGTH, int LANES, class T, class Combine, class Term, class Store>
-DEVICE void reduce_down(Tile tile, T neutral, Combine combine, Term term, Store store) {
+// Combines the terms first, first + STRIDE, ... below `length`, with the loads of AT_ONCE on their way together.
+template <int STRIDE, int AT_ONCE, class T, class Combine, class Term>
+DEVICE T fold(int first, int length, T total, Combine combine, Term term) {
+#pragma unroll 1
+    for (int done = 0; done < length; done += AT_ONCE * STRIDE) {
+        T terms[AT_ONCE];
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; ++k) terms[k] = term(minimum(done + first + k * STRIDE, length - 1));
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; ++k) total = done + first + k * STRIDE < length ? combine(total, terms[k]) : total;
+    }
+    return total;
+}
+
+// Reduces each column of the tile over `length` terms, with LANES threads of a warp to a column.
+template <int COLUMNS, int LANES, int AT_ONCE, class T, class Combine, class Term, class Store>
+DEVICE void reduce_down(Tile tile, int length, T neutral, Combine combine, Term term, Store store) {
     const int end = minimum(tile.left + COLUMNS, tile.columns), lane = threadIdx.x % LANES;
     // A warp stays in the loop as a whole, since a shuffle needs all its lanes.
+#pragma unroll 1
     for (int first = tile.left + threadIdx.x / WARP * (WARP / LANES); first < end; first += THREADS / LANES) {
-        const int j = first + threadIdx.x % WARP / LANES;
-        T total = neutral;
-#pragma unroll 4
-        for (int k = 0; k < LENGTH; k += LANES) {
-            const T value = term(minimum(k + lane, LENGTH - 1), minimum(j, end - 1));
-            if (k + lane < LENGTH) total = combine(total, value);
-        }
+        const int j = first + threadIdx.x % WARP / LANES, safe = minimum(j, end - 1);
+        T total = fold<LANES, AT_ONCE>(lane, length, neutral, combine, [&](int i) { return term(i, safe); });
         total = across_lanes<1, LANES>(total, combine);
         if (lane == 0 && j < end) store(0, j, total);
     }
 }
 
 // Reduces each of the tile's rows, of which there are a power of two up to a warp's size, over `length` terms.
-template <int ROWS, class T, class Combine, class Term, class Store>
+template <int ROWS, int AT_ONCE, class T, class Combine, class Term, class Store>
 DEVICE void reduce_across(Tile tile, int length, T neutral, Combine combine, Term term, Store store) {
     T* of_warps = (T*)shared;
-    const int i = tile.top + threadIdx.x % ROWS;
-    T total = neutral;
-    if (i < tile.rows) {
-#pragma unroll 8
-        for (int j = threadIdx.x / ROWS; j < length; j += THREADS / ROWS) total = combine(total, term(i, j));
-    }
+    const int i = tile.top + threadIdx.x % ROWS, safe = minimum(i, tile.rows - 1);
+    const auto in_row = [&](int j) { return term(safe, j); };
+    T total = fold<THREADS / ROWS, AT_ONCE>(threadIdx.x / ROWS, length, neutral, combine, in_row);
     total = across_lanes<ROWS, WARP>(total, combine);
     __syncthreads();
     of_warps[threadIdx.x] = total;
@@ -108,9 +123,11 @@ DEVICE void scatter(Tile tile, int length, Matrix<T, LD> sums, Index index, Term
 // The same for few columns and many terms, where all threads share the terms of one element after another.
 template <int LANES, int COLUMNS, class T, int LD, class Index, class Term>
 DEVICE void scatter_few(Tile tile, int length, Matrix<T, LD> sums, Index index, Term term) {
+#pragma unroll 1
     for (int c = tile.left; c < minimum(tile.left + COLUMNS, tile.columns); ++c)
+#pragma unroll 1
         for (int top = 0; top < tile.rows; top += LANES)
-            reduce_across<LANES>(
+            reduce_across<LANES, 8>(
                 {top, 0, tile.rows, 1}, length, T(0), [](T a, T b) { return a + b; },
                 [&](int i, int j) { return clamp(index(j), tile.columns) == c ? term(i, j) : T(0); },
                 [&](int i, int, T total) { sums(i, c) = total; });

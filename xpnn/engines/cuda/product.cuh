@@ -11,13 +11,14 @@ template <class T, int LINE_STRIDE, int TERM_STRIDE> struct Factor {
     const T* values;
     int64 origin;
 
-    // Lines past the end repeat others. What comes of them is never stored.
-    template <int TERMS, int LINES> DEVICE void load(T (&to)[TERMS][LINES], int first, int lines, int k) const {
+    // Terms from `terms` on are 0, if CHECKED. Lines past the end repeat others, and what comes of them is dropped.
+    template <bool CHECKED, int LINES> DEVICE void load(T (&to)[4][LINES], int first, int lines, int k, int terms) const {
         if constexpr (LINE_STRIDE == 1) {
             const T* from = values + ((first < lines ? first : lines - 1 & -LINES) + (int64)k * TERM_STRIDE - origin);
 #pragma unroll
-            for (int term = 0; term < TERMS; ++term) {
-                const auto vector = *(const Vector<T, LINES>*)(from + term * TERM_STRIDE);
+            for (int term = 0; term < 4; ++term) {
+                Vector<T, LINES> vector{};
+                if (!CHECKED || k + term < terms) vector = *(const Vector<T, LINES>*)(from + term * TERM_STRIDE);
 #pragma unroll
                 for (int line = 0; line < LINES; ++line) to[term][line] = vector.at[line];
             }
@@ -25,48 +26,53 @@ template <class T, int LINE_STRIDE, int TERM_STRIDE> struct Factor {
 #pragma unroll
             for (int line = 0; line < LINES; ++line) {
                 const T* from = values + ((int64)minimum(first + line, lines - 1) * LINE_STRIDE + k - origin);
-                const auto vector = *(const Vector<T, TERMS>*)from;
+                Vector<T, 4> vector{};
+                if (!CHECKED || k < terms) vector = *(const Vector<T, 4>*)from;
 #pragma unroll
-                for (int term = 0; term < TERMS; ++term) to[term][line] = vector.at[term];
+                for (int term = 0; term < 4; ++term)
+                    to[term][line] = !CHECKED || terms % 4 == 0 || k + term < terms ? vector.at[term] : 0;
             }
         }
     }
 };
 
 // A tile of ROWS × COLUMNS, of which a thread holds HEIGHT × WIDTH in registers, for one of SLICES of the terms.
-// UNROLL says how many groups of four terms a thread has on their way from memory.
-template <class T, int ROWS, int COLUMNS, int HEIGHT, int WIDTH, int SLICES, int UNROLL> struct Product {
-    static constexpr int DOWN = ROWS / HEIGHT, ACROSS = COLUMNS / WIDTH;
+// It has the loads for AT_ONCE groups of four terms on their way together.
+template <class T, int ROWS, int COLUMNS, int HEIGHT, int WIDTH, int SLICES, int AT_ONCE, int MOST_TERMS> struct Product {
+    static constexpr int DOWN = ROWS / HEIGHT, ACROSS = COLUMNS / WIDTH, ROUND = 4 * SLICES * AT_ONCE;
     static constexpr int SLICE_STRIDE = ROWS * COLUMNS + 4;  // the 4 spreads slices over the memory's banks
 
-    template <int TERMS, class Left, class Right>
-    static DEVICE void add(T (&sums)[WIDTH][HEIGHT], Tile at, Left left, Right right, int k) {
-        T a[TERMS][HEIGHT], b[TERMS][WIDTH];
-        left.load(a, at.top, at.rows, k);
-        right.load(b, at.left, at.columns, k);
+    template <bool CHECKED, class Left, class Right>
+    static DEVICE void add(T (&sums)[WIDTH][HEIGHT], Tile own, Left left, Right right, int k, int terms) {
+        T a[AT_ONCE][4][HEIGHT], b[AT_ONCE][4][WIDTH];
 #pragma unroll
-        for (int term = 0; term < TERMS; ++term)
+        for (int group = 0; group < AT_ONCE; ++group) {
+            left.template load<CHECKED>(a[group], own.top, own.rows, k + 4 * SLICES * group, terms);
+            right.template load<CHECKED>(b[group], own.left, own.columns, k + 4 * SLICES * group, terms);
+        }
+#pragma unroll
+        for (int term = 0; term < 4 * AT_ONCE && term < MOST_TERMS; ++term)
 #pragma unroll
             for (int j = 0; j < WIDTH; ++j)
 #pragma unroll
-                for (int i = 0; i < HEIGHT; ++i) sums[j][i] = fma(a[term][i], b[term][j], sums[j][i]);
+                for (int i = 0; i < HEIGHT; ++i)
+                    sums[j][i] = fma(a[term / 4][term % 4][i], b[term / 4][term % 4][j], sums[j][i]);
     }
 
     // Leaves each slice's sums in shared memory.
     template <class Left, class Right> static DEVICE void multiply(Tile tile, int terms, Left left, Right right) {
         // Neighbouring threads read neighbouring elements of the left side.
-        const int thread = threadIdx.x, across = thread / (DOWN * SLICES);
+        const uint32 thread = threadIdx.x;
+        const int across = thread / (DOWN * SLICES);
         const int down = Left::TERMS_ADJOIN ? thread / SLICES % DOWN : thread % DOWN;
         const int slice = Left::TERMS_ADJOIN ? thread % SLICES : thread / DOWN % SLICES;
         const Tile own{tile.top + down * HEIGHT, tile.left + across * WIDTH, tile.rows, tile.columns};
         T sums[WIDTH][HEIGHT] = {};
         if (across < ACROSS) {
-            const int rounds = terms / (4 * SLICES), fours = terms & -4;
-#pragma unroll UNROLL
-            for (int round = 0; round < rounds; ++round) add<4>(sums, own, left, right, 4 * (round * SLICES + slice));
-            if (const int k = 4 * (rounds * SLICES + slice); k < fours) add<4>(sums, own, left, right, k);
+            const int whole = MOST_TERMS > ROUND ? terms - terms % ROUND : 0;
 #pragma unroll 1
-            for (int k = fours + slice; k < terms; k += SLICES) add<1>(sums, own, left, right, k);
+            for (int done = 0; done < whole; done += ROUND) add<false>(sums, own, left, right, done + 4 * slice, terms);
+            if (whole < terms) add<true>(sums, own, left, right, whole + 4 * slice, terms);
         }
         __syncthreads();
         if (across < ACROSS) {
@@ -82,22 +88,23 @@ template <class T, int ROWS, int COLUMNS, int HEIGHT, int WIDTH, int SLICES, int
         __syncthreads();
     }
 
-    // Covers ALL_ROWS × ALL_COLUMNS with tiles. `finish(i, j, sum)` is as `compute` is for `each`.
-    template <int ALL_ROWS, int ALL_COLUMNS, class Left, class Right, class Finish>
-    static DEVICE void run(Tile all, int terms, Left left, Right right, Finish finish) {
+    // Covers ALL_ROWS × ALL_COLUMNS with tiles. `load` is as for `each`, but what it returns takes the element's sum.
+    template <int ALL_ROWS, int ALL_COLUMNS, class Left, class Right, class Load>
+    static DEVICE void run(Tile all, int terms, Left left, Right right, Load load) {
 #pragma unroll 1
         for (int j0 = 0; j0 < ALL_COLUMNS && all.left + j0 < all.columns; j0 += COLUMNS)
 #pragma unroll 1
             for (int i0 = 0; i0 < ALL_ROWS; i0 += ROWS) {
                 const Tile tile{all.top + i0, all.left + j0, all.rows, all.columns};
-                multiply(tile, terms, left, right);
-                each<ROWS, COLUMNS>(tile, [&](int i, int j) {
-                    const T* slices = (T*)shared + (i - tile.top) + (j - tile.left) * ROWS;
-                    T sum = slices[0];
+                const auto with_sum = [&](int i, int j) {
+                    return [finish = load(i, j), slices = (T*)shared + (i - tile.top) + (j - tile.left) * ROWS] {
+                        T sum = slices[0];
 #pragma unroll
-                    for (int slice = 1; slice < SLICES; ++slice) sum += slices[slice * SLICE_STRIDE];
-                    return finish(i, j, sum);
-                });
+                        for (int slice = 1; slice < SLICES; ++slice) sum += slices[slice * SLICE_STRIDE];
+                        finish(sum);
+                    };
+                };
+                each<ROWS, COLUMNS>(tile, with_sum, [&] { multiply(tile, terms, left, right); });
             }
     }
 };

@@ -11,12 +11,13 @@ from xpnn.compiler.graph import Node
 from xpnn.engines.cuda.expressions import FORMULAS, Scope, Writer, extent, literal, matrix, origin
 from xpnn.engines.cuda.plan import Launch, Plan, Strand
 from xpnn.engines.cuda.stages import Task
-from xpnn.engines.cuda.tiling import FEW_CATEGORIES, THREADS, WARP, power_of_two
+from xpnn.engines.cuda.tiling import FEW_CATEGORIES, THREADS, WARP, evenly, power_of_two
 
 # A product that is not fused with the sum after it rounds as it does in the eager engine, wherever it is computed.
-NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 PREFETCH = 0
 PREFETCHED_BYTES = 128 << 10
+TERMS_AT_ONCE = 16  # the loads of a sum that a thread waits for together
 TERMS_PER_LANE = 4  # fewer are added sooner by one thread than by shuffling
 
 
@@ -107,9 +108,14 @@ def _item(out: Writer, plan: Plan, launch: Launch) -> None:
 def _prefetch(out: Writer, plan: Plan, strand: Strand) -> None:
     """Ask at once for what the strand will read, where its tasks would otherwise wait for memory one by one."""
     cut, room = strand.cut, PREFETCHED_BYTES
-    out.line(f"prefetch<{min(plan.constant_bytes, 4096)}, 1>({{0, 0, {plan.constant_bytes}, 1}}, Matrix<char, 1>{{work, 0}});")
+    out.line(
+        f"prefetch<{min(plan.constant_bytes, 4096)}, 1>({{0, 0, {plan.constant_bytes}, 1}}, Matrix<char, 1>{{work, 0}});"
+    )
     reads = {
-        node: reach for task in cut.tasks for node, reach in task.reads.items() if task.depth or node not in task.factors
+        node: reach
+        for task in cut.tasks
+        for node, reach in task.reads.items()
+        if task.depth or node not in task.factors
     }
     for node, reach in reads.items():
         home = plan.homes.get(node)
@@ -117,7 +123,11 @@ def _prefetch(out: Writer, plan: Plan, strand: Strand) -> None:
             continue
         first = cut.tasks[0].nodes[0]
         top, rows = ("top", cut.rows) if cut.rows and node.rows == first.rows else ("0", node.rows)
-        left, columns = ("left", cut.columns) if node.columns == first.columns and (reach < 2) else ("0", plan.machine.columns(node))
+        left, columns = (
+            ("left", cut.columns)
+            if node.columns == first.columns and (reach < 2)
+            else ("0", plan.machine.columns(node))
+        )
         if (size := rows * columns * node.itemsize) <= room:
             room -= size
             tile = f"{{{top}, {left}, {node.rows}, {extent(node.columns)}}}"
@@ -149,28 +159,30 @@ class _Loop:
 
     def _each(self) -> None:
         with self.out.block(f"each<{self.size}>({self.tile}, [&](int i, int j)", "});"):
-            self._results(self._scope())
+            self._results(self._scope(), "")
 
     def _product(self) -> None:
         (flip_left, flip_right), (left, right) = self.first.attr, self.task.factors
         terms = left.rows if flip_left else extent(left.columns)
-        registers = ", ".join(map(str, self.strand.cut.registers[self.task]))
+        registers = ", ".join(
+            map(str, (*self.strand.cut.registers[self.task], self.plan.machine.extents(self.first)[2]))
+        )
         self.out.line(f"Product<{self.first.dtype}, {registers}>::run<{self.size}>({self.tile}, {terms},")
         for factor, rows_are_lines in ((left, not flip_left), (right, flip_right)):
             place = self.strand.local.get(factor) or self.plan.places[factor]
             strides = f"1, {place.ld}" if rows_are_lines else f"{place.ld}, 1"
             values = f"({factor.dtype}*)({place.base} + {place.offset})"
             self.out.line(f"Factor<{factor.dtype}, {strides}>{{{values}, {origin(place, self.strand)}}},")
-        with self.out.block(f"[&](int i, int j, {self.first.dtype} sum)", "});"):
-            self._results(self._scope("sum"))
+        with self.out.block("[&](int i, int j)", "});"):
+            self._results(self._scope("sum"), f"{self.first.dtype} sum")
 
     def _reduce(self) -> None:
         (op, axis), (x,), dtype = self.first.attr, self.first.args, self.first.dtype
-        if axis == 0:
-            lanes = min(power_of_two(x.rows / TERMS_PER_LANE), WARP)
-            loop = f"reduce_down<{self.strand.cut.columns}, {x.rows}, {lanes}>({self.tile}"
-        else:
-            loop = f"reduce_across<{self.strand.cut.rows}>({self.tile}, {extent(x.columns)}"
+        cut, most = self.strand.cut, self.plan.machine.columns(x) if axis else x.rows
+        lanes = THREADS // cut.rows if axis else min(power_of_two(most / TERMS_PER_LANE), WARP)
+        at_once = evenly(math.ceil(most / lanes), TERMS_AT_ONCE)
+        loop = f"reduce_across<{cut.rows}, {at_once}>" if axis else f"reduce_down<{cut.columns}, {lanes}, {at_once}>"
+        loop += f"({self.tile}, {extent(x.shape[axis])}"
         combine = f"[]({dtype} a, {dtype} b) -> {dtype} {{ return {FORMULAS[op].format('a', 'b')}; }}"
         self.out.line(f"{loop}, {literal(_neutral(op, dtype), dtype)}, {combine},")
         self._lambda("int i, int j", x, "},")
@@ -203,11 +215,10 @@ class _Loop:
         with self.out.block(f"[&]({parameters})", closing):
             self.out.line(f"return {self._scope().value(node, 'i', 'j')};")
 
-    def _results(self, scope: Scope) -> None:
-        """Compute an element of each result, and return the function that stores them."""
-        for node in self.task.stores:
-            scope.value(node, "i", "j")
-        with self.out.block("return [=]", "};"):
+    def _results(self, scope: Scope, parameters: str) -> None:
+        """Load what an element needs, and return the function that computes and stores its results."""
+        scope.load_for(self.task.stores)
+        with self.out.block(f"return [=]({parameters})", "};"):
             self._stores(scope)
 
     def _stores(self, scope: Scope) -> None:

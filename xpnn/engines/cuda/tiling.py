@@ -64,7 +64,7 @@ class Registers(NamedTuple):
     height: int
     width: int
     slices: int
-    unroll: int
+    at_once: int
 
     @property
     def scratch(self) -> int:
@@ -93,6 +93,11 @@ def power_of_two(at_least: float) -> int:
     return 1 << max(math.ceil(at_least) - 1, 0).bit_length()
 
 
+def evenly(count: int, most: int) -> int:
+    """The size of the fewest equal portions of `count` that hold `most` each at most."""
+    return math.ceil(count / math.ceil(count / most))
+
+
 def _powers_of_two(to_cover: int) -> list[int]:
     return [1 << exponent for exponent in range(power_of_two(to_cover).bit_length())]
 
@@ -115,7 +120,9 @@ def cublas_cycles(product: Node, machine: Machine) -> float:
     """They include writing the product to memory and reading it back, which our own tiles are spared."""
     rows, columns, terms = machine.extents(product)
     arithmetic = rows * columns * terms / CUBLAS_FMAS_PER_CYCLE[machine.precision]
-    reading, round_trip = (n * product.itemsize / MAIN_BYTES_PER_CYCLE for n in ((rows + columns) * terms, 2 * rows * columns))
+    reading, round_trip = (
+        n * product.itemsize / MAIN_BYTES_PER_CYCLE for n in ((rows + columns) * terms, 2 * rows * columns)
+    )
     return CUBLAS_LATENCY + (max(arithmetic, reading) + round_trip) / machine.processors
 
 
@@ -200,8 +207,8 @@ def _product_tiles(
             if threads > THREADS or height * width * itemsize > SUM_BYTES:
                 continue
             slices = min(THREADS // threads, MOST_SLICES, power_of_two(terms / 4))
-            unroll = min(max(FACTOR_BYTES // (4 * (height + width) * itemsize), 1), 8)
-            registers = Registers(high, wide, height, width, slices, unroll)
+            at_once = evenly(math.ceil(terms / (4 * slices)), max(FACTOR_BYTES // (4 * (height + width) * itemsize), 1))
+            registers = Registers(high, wide, height, width, slices, at_once)
             option = _product_cycles(registers, terms, itemsize), registers
             best[high, wide] = min(best.get((high, wide), option), option)
     return best
@@ -214,6 +221,6 @@ def _product_cycles(r: Registers, terms: int, itemsize: int) -> float:
     arithmetic = own_terms * r.height * r.width * max(warps, 4) * WARP * itemsize / 4 / FLOAT32_FMAS_PER_CYCLE
     loads = own_terms * (r.height + r.width) * warps * WARP * itemsize / FIRST_LEVEL_BYTES_PER_CYCLE
     fetching = terms * (max(r.rows, SECTOR_BYTES // itemsize) + r.columns) * itemsize / BYTES_PER_CYCLE
-    waiting = math.ceil(rounds / r.unroll) * MEMORY_LATENCY
+    waiting = math.ceil(rounds / r.at_once) * MEMORY_LATENCY
     summing = r.slices * max(6, 2 * r.rows * r.columns * itemsize / FIRST_LEVEL_BYTES_PER_CYCLE)
     return TASK_LATENCY + max(arithmetic, loads, fetching) + 0.25 * (arithmetic + loads) + waiting + summing
