@@ -107,6 +107,21 @@ def test_a_callback_sees_each_epoch_may_set_weights_and_stops_only_by_returning_
     assert (trainer.net.weights()["0.b"] == 1).all()
 
 
+def test_a_callback_cannot_start_another_fit():
+    with pytest.raises(RuntimeError, match="is being trained"):
+        new_trainer().fit(X, y, callbacks=lambda trainer, _: trainer.fit(X, y))
+
+
+def test_divergence_does_not_undo_the_weights_that_a_callback_set():
+    def sabotage(trainer, figures):
+        trainer.net.set_weights({"0.W": np.full((9000, 4), 1e30)})
+
+    trainer = xpnn.Trainer(xpnn.MLP([4, 9000, 1], compile=False, seed=0), "squared_error")
+    with pytest.raises(xpnn.DivergenceError):
+        trainer.fit(X, y, 2, callbacks=sabotage)
+    assert (trainer.net.weights()["0.W"] > 1e29).all()
+
+
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [

@@ -79,7 +79,7 @@ class Fit:
         return checks.integer("batch_size", self.trainer.batch_size)
 
     def _epoch(self, bar: Progress) -> Figures:
-        with self.trainer.net.exclusive():  # not for longer, since callbacks may set weights
+        with self.trainer.net.exclusive():  # anew, so that the learner can tell whether a callback has set weights
             figures = self._train(bar)
             self.trainer.epoch += 1
             if self.held_out is not None:

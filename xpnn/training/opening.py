@@ -19,9 +19,11 @@ def open_data(net: Network, loss: Loss, ranks: Ranks, given: tuple[Any, ...], pa
     """The source of (X, y, sample_weight), which will be read `passes` times. Without y, X is a series of chunks."""
     X, y, sample_weight = given
     has_no_rows = ranks.size > 1 and is_empty(X)
-    mean_weight = None
-    if ranks.size > 1 or _is_large(X) or _is_large(y):
-        mean_weight = _mean_weight(f"sample_weight{suffix}", sample_weight, has_no_rows, ranks)
+    mean_weight = _mean_weight(f"sample_weight{suffix}", sample_weight, has_no_rows, ranks)
+    if mean_weight == 0:
+        raise ValueError(
+            f"sample_weight{suffix} is zero for every example, so there is no mean to take. Give some weight."
+        )
 
     def check(X: Any, y: Any, sample_weight: Any = None, place: str = "") -> Arrays:
         return checked(net, loss, X, y, sample_weight, suffix + place, mean_weight)
@@ -91,7 +93,7 @@ def _open_large(net: Network, given: tuple[Any, ...], check: Check, suffix: str)
     names = (f"X{suffix}", f"y{suffix}", f"sample_weight{suffix}")
     arrays = [_sliceable(name, array) for name, array in zip(names, given, strict=True) if array is not None]
     for name, array in zip(names, arrays, strict=False):
-        if not array.ndim or array.shape[0] != arrays[0].shape[0]:
+        if not array.shape or array.shape[0] != arrays[0].shape[0]:
             raise ValueError(f"{name} has the shape {array.shape}, but {names[0]} has {arrays[0].shape[0]} rows.")
     sample = check(*(array[0:2] for array in arrays))
 

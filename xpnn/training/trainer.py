@@ -18,6 +18,7 @@ from xpnn.training.metrics import Metrics, as_metrics
 from xpnn.training.opening import open_batch, open_data, unpacked
 from xpnn.training.parallel.learner import ParallelLearner
 from xpnn.training.ranks import MpiRanks
+from xpnn.training.sources import Source
 from xpnn.training.step import Objective
 from xpnn.training.tally import evaluate
 
@@ -119,19 +120,14 @@ class Trainer:
         """
         epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
         metrics = as_metrics(self.metrics, self.learner.objective)
-        plan = {
-            "epochs": epochs,
-            "epochs so far": self.epoch,
-            "metrics": list(metrics),
-            "callbacks": settings_of(callbacks),
-        }
-        self.learner.begin(plan | {"validation": validation is not None, "checkpoint": checkpoint is not None})
-        passes, ranks = epochs + (checkpoint is not None), self.learner.ranks
-        data = open_data(self.net, self.loss, ranks, (X, y, sample_weight), passes)
-        held_out = None
-        if validation is not None:
-            held_out = open_data(self.net, self.loss, ranks, unpacked(validation), passes, suffix="_val")
-        Fit(self, data, held_out, metrics, callbacks).run(epochs, checkpoint, progress)
+        plan = {"epochs": (self.epoch, epochs), "metrics": list(metrics), "callbacks": settings_of(callbacks)}
+        plan |= {"validation": validation is not None, "checkpoint": checkpoint is not None}
+        passes = epochs + (checkpoint is not None)
+        with self.net.exclusive(may_nest=False):
+            self.learner.begin(plan)
+            data = self._open((X, y, sample_weight), passes)
+            held_out = None if validation is None else self._open(unpacked(validation), passes, suffix="_val")
+            Fit(self, data, held_out, metrics, callbacks).run(epochs, checkpoint, progress)
         return self.history
 
     def evaluate(
@@ -139,8 +135,10 @@ class Trainer:
     ) -> dict[str, float]:
         """The mean "loss" and the metrics, which default to the trainer's, of the network as it predicts."""
         chosen = as_metrics(self.metrics if metrics is None else metrics, self.learner.objective)
-        data = open_data(self.net, self.loss, self.learner.ranks, (X, y, sample_weight), passes=1)
-        return evaluate(self.learner, data, chosen)
+        return evaluate(self.learner, self._open((X, y, sample_weight), passes=1), chosen)
+
+    def _open(self, given: tuple[Any, ...], passes: int, suffix: str = "") -> Source:
+        return open_data(self.net, self.loss, self.learner.ranks, given, passes, suffix)
 
     def step(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Make one update with all of X as the batch, and return the batch's loss before it."""
