@@ -23,7 +23,7 @@ print(f"16 numbers keep {explained:.1%} of the variance of unseen digits.")
 # The second half, as a network of its own, draws a digit for any code: here for those on the way from a 3 to a 9.
 decoder = xpnn.Network(decoding.layers, backend=args.backend)
 decoder.set_weights({name[2:]: W for name, W in net.weights().items() if name.startswith("1.")})
-between = np.linspace(codes[y_test == 3][1], codes[y_test == 9][0], 14)
+between = np.linspace(codes[y_test == 3][1], codes[y_test == 9][2], 14)
 
 figure, rows = plt.subplots(3, figsize=(10, 3.6), layout="constrained")
 pictures = {

@@ -48,10 +48,12 @@ print(f"That took {seconds:.1f} s on {net.backend}, compiling included.")
 if args.save:
     import matplotlib.pyplot as plt
 
-    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(12, 4.2), layout="constrained")
+    figure, (left, middle, right) = plt.subplots(
+        1, 3, figsize=(13, 4.6), layout="constrained", gridspec_kw={"wspace": 0.06}
+    )
     wrong = predictions != y_test
     xpnn.plot.confusion_matrix(y_test, predictions, ax=left).set_title(f"{accuracy:.2%} of unseen digits are right")
-    xpnn.plot.images(X_test[wrong], predictions[wrong], y_test[wrong], limit=35, columns=7, ax=middle)
+    xpnn.plot.images(X_test[wrong], predictions[wrong], y_test[wrong], limit=48, columns=8, ax=middle)
     middle.set_title("Mistakes, with the label in brackets")
     xpnn.plot.weights(net, (28, 28), limit=36, ax=right).set_title("Weights of the first layer")
     figure.savefig(args.save)

@@ -11,7 +11,7 @@ args = command_line.parse(__doc__)
 
 def spiral(points, rng):
     arm, radius = rng.integers(3, size=points), np.sqrt(rng.uniform(0.003, 1, points))
-    angle = 2 * np.pi * (arm / 3 + radius) + rng.normal(0, 0.22, points)
+    angle = 2 * np.pi * (arm / 3 + radius) + rng.normal(0, 0.3, points)
     return np.column_stack([radius * np.cos(angle), radius * np.sin(angle)]), arm
 
 
@@ -21,13 +21,14 @@ rng = np.random.default_rng(0)
 figure, (*planes, curves) = plt.subplots(1, 3, figsize=(12, 4), layout="constrained")
 accuracy = {}
 for activation, ax in zip(["identity", "tanh"], planes, strict=True):
-    net = xpnn.MLP([2, 32, 3], activation, "softmax", backend=args.backend, seed=0)
-    optimizer = xpnn.Adam(xpnn.schedules.Cosine(0.03, steps=150 * 12))
+    net = xpnn.MLP([2, 32, 3], activation, "softmax", backend=args.backend, seed=0).standardize(X)
+    optimizer = xpnn.Adam(xpnn.schedules.Cosine(0.05, steps=300 * 12))
     trainer = xpnn.Trainer(net, "cross_entropy", optimizer, batch_size=50, metrics=["accuracy"])
-    history = trainer.fit(X, y, epochs=150, validation=(X_test, y_test))
+    history = trainer.fit(X, y, epochs=300, validation=(X_test, y_test))
     accuracy[activation] = history["val_accuracy"][-1]
     print(f"Accuracy on unseen points with {activation} units: {accuracy[activation]:.1%}")
-    xpnn.plot.decision_boundary(net, X, y, ax=ax).set_title(f"32 {activation} units: {accuracy[activation]:.1%}")
+    xpnn.plot.decision_boundary(net, X, y, ax=ax)
+    ax.set(title=f"32 {activation} units: {accuracy[activation]:.1%}", xticks=[-1, 0, 1], yticks=[-1, 0, 1])
 
 xpnn.plot.learning_curves(history, ax=curves).set_title("How the tanh units learned")
 command_line.show(figure, args)

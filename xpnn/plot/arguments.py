@@ -36,8 +36,8 @@ def classes(name: str, given: Any, examples: int | None = None) -> np.ndarray:
     if array.ndim not in (1, 2) or not array.size or examples not in (None, len(array)):
         each = "each example" if examples is None else f"each of the {examples} examples"
         raise ValueError(f"{name} has the shape {array.shape}, but it needs a class or a row of scores for {each}.")
-    if array.size == len(array) and any(isinstance(entry, str) for entry in array.flat[:1]):
-        return array.ravel().astype(str)
+    if array.size == len(array) and all(isinstance(entry, str) for entry in array.flat):
+        return np.array(array.ravel().tolist(), dtype=str)
     scores = checks.real_array(name, array, Backend()).reshape(len(array), -1)
     checks.finite(name, scores)
     if scores.shape[1] > 1:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from xpnn import checks
 from xpnn.plot.arguments import axes, classes, named, require_same_kind
 
 MOST_EPOCHS_WITH_DOTS = 30
 MOST_CLASSES_WITH_TEXT = 20
+TICKS_WITHOUT_TEXT = 10
 LONGEST_LEVEL_NAME = 3  # longer names are slanted, so that neighbours do not collide
 
 
@@ -57,16 +58,16 @@ def confusion_matrix(
     counts = np.bincount(pairs, minlength=size * size).reshape(size, size)
     matrix = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1) if normalize else counts
 
-    ax = axes(ax)
-    image = ax.imshow(matrix, cmap="Blues", vmin=0)
+    ax, has_text = axes(ax), size <= MOST_CLASSES_WITH_TEXT
+    image = ax.imshow(matrix, cmap="Blues", vmin=0, interpolation="nearest")
     ax.set(xlabel="predicted class", ylabel="true class")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(MOST_CLASSES_WITH_TEXT, integer=True, min_n_ticks=1))
+        axis.set_major_locator(FixedLocator(range(size), nbins=None if has_text else TICKS_WITHOUT_TEXT))
         axis.set_major_formatter(FuncFormatter(lambda at, _: names[int(at)] if 0 <= at < size else ""))
     if max(map(len, names)) > LONGEST_LEVEL_NAME:
         for label in ax.get_xticklabels():
             label.set(rotation=40, horizontalalignment="right", rotation_mode="anchor")
-    if size > MOST_CLASSES_WITH_TEXT:
+    if not has_text:
         ax.figure.colorbar(image, ax=ax)
         return ax
     for row, column in np.argwhere(counts):

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
@@ -19,6 +18,8 @@ from xpnn.plot.arguments import SIGNED_COLOURS, axes, classes, named, require_ne
 # Both are shares of a tile's longer side.
 GAP = 0.1
 CAPTION_HEIGHT = 0.45
+
+SHARE_WITHIN_SCALE = 0.998  # of the weights, so that a few large ones do not make all others pale
 
 
 def images(
@@ -70,10 +71,11 @@ def weights(
     if index is None:
         raise ValueError("net has no Dense layer of its own to draw. Take the matrix you want from net.weights().")
     W = to_numpy(net.weights()[f"{index}.W"])
-    style: dict[str, Any] = {"cmap": SIGNED_COLOURS, "norm": CenteredNorm()}
+    full = float(np.quantile(np.abs(W), SHARE_WITHIN_SCALE, method="higher") or np.abs(W).max() or 1)
+    style: dict[str, Any] = {"cmap": SIGNED_COLOURS, "vmin": -full, "vmax": full}
     if shape is None:
         ax = axes(ax)
-        image = ax.imshow(W, aspect="auto", **style)
+        image = ax.imshow(W, aspect="auto", interpolation="nearest", **style)
         ax.set(xlabel="input", ylabel="unit")
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
@@ -83,7 +85,7 @@ def weights(
         tiles = _as_tiles(W[: checks.integer("limit", limit)], shape)
         ax = axes(ax)
         image, _ = _draw_grid(ax, tiles, columns, captioned=False, **style)
-    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1)))
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1)), extend="both")
     return ax
 
 

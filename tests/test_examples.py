@@ -1,0 +1,86 @@
+"""The examples run as scripts, learn what they say, and draw it."""
+
+import runpy
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(backend_name, monkeypatch, tmp_path):
+    """Run an example on the back end, check that it drew something, and give its variables."""
+    if backend_name == "array-api-strict":
+        pytest.skip("a command line cannot name this back end")
+    monkeypatch.syspath_prepend(EXAMPLES)
+    plt.switch_backend("agg")
+
+    def run(name, draws=True):
+        script, picture = str(EXAMPLES / f"{name}.py"), str(tmp_path / "picture.png")
+        monkeypatch.setattr(sys, "argv", [script, "--backend", backend_name, *(["--save", picture] if draws else [])])
+        example = SimpleNamespace(**runpy.run_path(script, run_name="__main__"))
+        assert example.net.backend == backend_name
+        if draws:
+            assert np.mean(plt.imread(picture)[..., :3] < 0.9) > 0.01
+        return example
+
+    yield run
+    plt.close("all")
+
+
+def test_the_surface_rises_from_a_tenth_to_two_and_a_tenth(run, capsys):
+    example = run("surface")
+    assert "(1.5, -2) is 1.030834671" in capsys.readouterr().out
+    assert example.ax.zz_dataLim.intervalx == pytest.approx([0.1, 2.1])
+
+
+def test_the_last_activation_is_drawn_with_its_derivative(run):
+    example = run("activations")
+    (z, f), (_, slope) = (line.get_data() for line in example.ax.lines)
+    np.testing.assert_allclose(f, z * np.tanh(np.log1p(np.exp(z))), atol=1e-5)
+    np.testing.assert_allclose(slope, np.gradient(f, z), atol=1e-3)
+
+
+def test_only_a_nonlinear_network_untangles_the_spiral(run):
+    accuracy = run("spiral").accuracy
+    assert accuracy["identity"] < 0.6
+    assert accuracy["tanh"] > 0.97
+
+
+def test_the_quantiles_have_their_share_of_unseen_points_below_them(run):
+    example = run("quantile_bands")
+    assert example.shares == pytest.approx(example.levels, abs=0.04)
+
+
+def test_the_custom_layer_fits_the_chirp_compiled(run):
+    assert run("custom_layer").errors["64 waves"] < 0.02
+
+
+def test_the_small_digits_are_learned(run):
+    assert run("digits", draws=False).accuracy > 0.96
+
+
+@pytest.mark.usefixtures("mnist")
+def test_ones_and_sevens_follow_the_published_curve(run):
+    accuracies = np.take(run("ones_and_sevens").accuracies, [0, 9, 49, 99, 149, 199])
+    assert accuracies == pytest.approx([0.417, 0.462, 0.810, 0.946, 0.953, 0.978])
+
+
+@pytest.mark.usefixtures("mnist")
+def test_the_autoencoder_beats_principal_components_and_its_half_decodes(run):
+    example = run("autoencoder")
+    variances = np.linalg.eigvalsh(np.cov(example.X_test.T))
+    assert example.explained > variances[-16:].sum() / variances.sum() + 0.15
+    np.testing.assert_allclose(example.decoder.predict(example.codes[:50]), example.restored[:50], atol=1e-4)
+
+
+@pytest.mark.usefixtures("mnist")
+def test_mnist_reaches_98_and_a_half_percent_compiled(run):
+    example = run("mnist")
+    assert example.trainer.compiled
+    assert example.accuracy >= 0.985
