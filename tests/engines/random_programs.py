@@ -99,8 +99,8 @@ class RandomFunction:
                     size = rng.choice(WIDTHS)
                     return xpnn.scatter_add(xp, x, index[0, :] % size, size) / x.shape[1], (rows, size)
                 case "i":
-                    down = xp.arange(rows, dtype=xp.uint32)[:, None]
-                    along = xp.arange(x.shape[1], dtype=xp.uint32)[None, :]
+                    down = xp.arange(rows, dtype=xp.uint32, device=x.device)[:, None]
+                    along = xp.arange(x.shape[1], dtype=xp.uint32, device=x.device)[None, :]
                     return x * xp.astype(((down * 0x9E3779B9) ^ (along << 29)) >> 30, dtype) / 3, (rows, columns)
             return None
 
