@@ -24,6 +24,8 @@ COMPILE_SECONDS_PER_MATRIX = 0.012
 TRACE_SECONDS_PER_MATRIX = 3e-4
 EAGER_SECONDS_PER_MATRIX = 1.2e-5  # Python's overhead in one step
 EAGER_SECONDS_PER_ELEMENT = 2e-9  # passes over memory that fusing saves
+# On a GPU each operation takes longer to start and passes over memory are faster.
+GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 6, 0.01
 
 
 @dataclass(frozen=True)
@@ -93,15 +95,19 @@ class Runner:
             return False
         if not expected:
             self.repayable += saving
-        return self.repayable >= COMPILE_SECONDS_PER_MATRIX * self._matrices
+        factor = GPU_COMPILE_FACTOR if self.options.backend.name == "cupy" else 1
+        return self.repayable >= factor * COMPILE_SECONDS_PER_MATRIX * self._matrices
 
     def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
         shapes = [array.shape for variables in self.state.values() for array in variables.values()]
         trains = len(self.state) > 1
-        per_step = EAGER_SECONDS_PER_MATRIX * len(shapes)
+        per_matrix, per_element = EAGER_SECONDS_PER_MATRIX, EAGER_SECONDS_PER_ELEMENT
+        if self.options.backend.name == "cupy":
+            per_matrix, per_element = per_matrix * GPU_MATRIX_FACTOR, per_element * GPU_ELEMENT_FACTOR
+        per_step = per_matrix * len(shapes)
         if trains:
-            per_step += EAGER_SECONDS_PER_ELEMENT * sum(map(math.prod, shapes))
-        per_example = EAGER_SECONDS_PER_ELEMENT * sum(rows for rows, _ in shapes)
+            per_step += per_element * sum(map(math.prod, shapes))
+        per_example = per_element * sum(rows for rows, _ in shapes)
         return float(math.ceil(examples / batch_size) * per_step + examples * per_example)
 
     def _compile(self, key: Any, data: Arrays, capacity: int) -> bool:
