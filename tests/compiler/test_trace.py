@@ -56,6 +56,18 @@ def test_what_differs_from_call_to_call_is_refused():
         graph_of(lambda xp, W, b, X: X + rng.random(), trace_twice)
 
 
+def test_a_known_graph_spares_the_second_trace_unless_the_math_has_changed():
+    def function(xp, state, batch):
+        calls.append(xp)
+        return {}, {"A": slope * batch["X"]}
+
+    calls, slope = [], 0.5
+    known = trace_twice(function, STATE, DATA)
+    assert (trace_twice(function, STATE, DATA, known), len(calls)) == (known, 3)
+    slope = 0.25
+    assert trace_twice(function, STATE, DATA, known).constants[0].item() == 0.25
+
+
 def test_an_array_from_another_trace_is_refused():
     kept = []
     with pytest.raises(xpnn.CompileError, match="kept from an earlier step"):

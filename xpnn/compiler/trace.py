@@ -48,12 +48,20 @@ def trace(function: Callable[..., Any], state: Mapping[str, Mapping[str, Array]]
 
 
 def trace_twice(
-    function: Callable[..., Any], state: Mapping[str, Mapping[str, Array]], data: Mapping[str, Array]
+    function: Callable[..., Any],
+    state: Mapping[str, Mapping[str, Array]],
+    data: Mapping[str, Array],
+    known: Graph | None = None,
 ) -> Graph:
-    """`trace`, for a function that may not be pure. What changes from call to call must not be frozen into a graph."""
+    """`trace`, for a function that may not be pure. What changes from call to call must not be frozen into a graph.
+
+    If the first call gives `known`, a graph that passed this test before, that is returned without a second.
+    """
     untouched = Attributes(function)
     try:
         graph = trace(function, state, data)
+        if known is not None and graph.same_as(known):
+            return known
         after_one_call = Attributes(function)  # the first may fill a cache, which is harmless
         if not graph.same_as(trace(function, state, data)) or after_one_call.have_moved_on():
             raise refuse(
