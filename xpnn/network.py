@@ -10,13 +10,13 @@ import numpy as np
 
 from xpnn import checks, slices, storage
 from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, to_numpy
-from xpnn.engines.protocol import Function
-from xpnn.engines.runner import Options, Runner
+from xpnn.engines.runner import Options
 from xpnn.engines.variables import Variables
+from xpnn.inference import Inference
 from xpnn.nn.activations import ActivationFunction, as_activation
 from xpnn.nn.assembly import checked_start, layer_widths, require_memory, starting_weights
 from xpnn.nn.description import describe
-from xpnn.nn.inference import Activations, Jacobian, Predict
+from xpnn.nn.inference import Activations, Jacobian
 from xpnn.nn.initializers import Initializer
 from xpnn.nn.layers import Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
@@ -24,9 +24,6 @@ from xpnn.nn.scaling import Scaling
 from xpnn.nn.sequential import Sequential
 from xpnn.nn.summary import summary
 
-# How many activations a batch may hold when only outputs are wanted. A CPU wants them in its cache, a GPU wants many.
-ACTIVATIONS_PER_BATCH = {"cupy": 1 << 25}
-ACTIVATIONS_PER_CPU_BATCH = 1 << 17
 # The Jacobian repeats each example for each output, and this many numbers at a time.
 REPEATED_INPUTS = 1 << 22
 
@@ -73,9 +70,8 @@ class Network:
         self.options = options
         self.variables = Variables(options.backend, weights)
         """The weights themselves, which engines overwrite in place."""
-        self._runners: dict[str, Runner] = {}
-        budget = ACTIVATIONS_PER_BATCH.get(options.backend.name, ACTIVATIONS_PER_CPU_BATCH)
-        self.inference_batch_size = max(128, 1 << (budget // sum(self.widths)).bit_length() >> 1)
+        self._inference = Inference(self.model, self.widths, self.dtype, self.variables, options)
+        self.inference_batch_size = self._inference.batch_size
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
@@ -102,21 +98,19 @@ class Network:
 
     def predict(self, X: Any) -> Array:
         """The last layer's output, as a new array of the kind that X is. A file is read a slice at a time."""
+        is_plain = type(X) is np.ndarray and self.scaling.inputs is None
+        if is_plain and (A := self._inference.predict_directly(X)) is not None:
+            return self.scaling.restore(A)
         return slices.map_rows(self._predict, X) if slices.is_stored(X) else self._predict(X)
 
     def _predict(self, X: Any) -> Array:
-        rows = self.check_inputs("X", X, finite=False)
-        if checks.is_sparse(rows):
-            checks.finite("X", rows)
-            A = self._infer("predict sparse", Predict(self.model), {"X": rows})["A"]
-        else:
-            A = self._infer("predict", Predict(self.model, flags_bad_inputs=True), {"X": rows})["A"]
+        A = self._inference.predict(self.check_inputs("X", X, finite=False))
         with self.options.backend.active():
             return like(X, self.scaling.restore(A))
 
     def activations(self, X: Any) -> list[Array]:
         """Every layer's output. Where the targets are standardized, so is the last."""
-        outputs = self._infer("activations", Activations(self.model), {"X": self.check_inputs("X", X)})
+        outputs = self._inference.run("activations", Activations(self.model), {"X": self.check_inputs("X", X)})
         return [like(X, A) for A in outputs.values()]
 
     def jacobian(self, X: Any) -> Array:
@@ -131,21 +125,9 @@ class Network:
             step = max(1, REPEATED_INPUTS // inputs)
             for start in range(0, J.shape[0], step):
                 pairs = np.arange(start, min(start + step, J.shape[0]))
-                dX = self._infer("jacobian", Jacobian(self.model), Jacobian.data(rows, pairs, outputs))["dX"]
+                dX = self._inference.run("jacobian", Jacobian(self.model), Jacobian.data(rows, pairs, outputs))["dX"]
                 J[start : start + len(pairs), :] = dX
             return like(X, self.scaling.restore_jacobian(backend.xp.reshape(J, (examples, outputs, inputs))))
-
-    def _infer(self, task: str, function: Function, data: Arrays) -> Arrays:
-        if task not in self._runners:
-            self._runners[task] = Runner(function, {"weights": self.variables}, self.options)
-        outputs, finite = self._runners[task].run(data, self.inference_batch_size)
-        if not finite:
-            checks.finite("X", data["X"])
-            raise FloatingPointError(
-                f"The network's output is not finite for this X: a value overflowed {self.dtype} on the way. "
-                "Scale X as the training data was scaled."
-            )
-        return outputs
 
     def check_inputs(self, name: str, X: Any, *, finite: bool = True) -> Array:
         """A user's examples as a matrix that the engines can take, or an error that says why they are not."""

@@ -19,6 +19,8 @@ def refuse(reason: str) -> CompileError:
 
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that some shapes broadcast to."""
+    if len(larger := set(shapes) - {SCALAR}) <= 1:
+        return larger.pop() if larger else SCALAR
     rows, columns = ({shape[axis] for shape in shapes} - {1} or {1} for axis in (0, 1))
     if len(rows) > 1 or len(columns) > 1:
         if BATCH in columns:

@@ -41,7 +41,9 @@ class TracingNamespace(Composites):
                 raise refuse("it uses an array that was kept from an earlier step")
             return self.astype(value, value.dtype if dtype is None else dtype, copy=bool(copy))
         if _is_number(value):
-            return Tracer(self, self.builder.number(value, np.asarray(value, dtype).dtype.name), ndim=0)
+            return Tracer(
+                self, self.builder.number(value, _name(np.asarray(value).dtype if dtype is None else dtype)), ndim=0
+            )
         array = np.asarray(to_numpy(value), dtype)
         if array.ndim > 2:
             raise refuse(f"it uses an array of {array.ndim} dimensions")
@@ -53,7 +55,7 @@ class TracingNamespace(Composites):
             return self.asarray(x, dtype)
         if not copy and x.dtype == dtype and not x.weak:
             return x
-        result = Tracer(self, self.builder.cast(x.node, np.dtype(dtype).name), x.ndim, x.flipped, weak)
+        result = Tracer(self, self.builder.cast(x.node, _name(dtype)), x.ndim, x.flipped, weak)
         result.shares_memory = False
         return result
 
@@ -200,6 +202,12 @@ class TracingNamespace(Composites):
     def scatter_add(self, values: Any, indices: Any, columns: Any) -> Tracer:
         (extent,) = self._extents(columns)
         return Tracer(self, self.builder.scatter(self.asarray(values).laid(), self.asarray(indices).laid(), extent))
+
+
+@functools.cache
+def _name(dtype: Any) -> str:
+    """NumPy works a dtype's name out anew each time, which would be a third of tracing."""
+    return np.dtype(dtype).name
 
 
 def _is_number(value: Any) -> bool:

@@ -6,10 +6,11 @@ so the result is the same for any number of workers.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 
-from xpnn.compiler.graph import ELEMENTWISE, LEAVES, LOOKUPS, LOOPS, Graph, Node
+from xpnn.compiler.graph import BATCH, ELEMENTWISE, LEAVES, LOOPS, Graph, Node
 
 MAX_INLINE_DEPTH = 24  # bounds the recursion of whoever emits an expression
 
@@ -20,6 +21,15 @@ class Split(Enum):
     COLUMNS = "each takes its own columns"
     ROWS = "there is one column, and each takes some of its rows"
     PRIVATE = "there is one column, and each computes all of it for itself, which spares a barrier"
+    # These are used only where `partition` asks for them.
+    EXAMPLES = "each takes the parts of a sum over examples that lie in its own columns"
+    TERMS = "each takes some parts of a sum over the columns of the left operand"
+    BANDS = "each takes some rows of every column"
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the kernel leaves the parts of a sum, for a "sum_of_parts" to add up."""
+        return self in (Split.EXAMPLES, Split.TERMS)
 
 
 class Reach(IntEnum):
@@ -54,6 +64,15 @@ class Schedule:
     def kernels(self) -> list[Kernel]:
         return [kernel for phase in self.phases for kernel in phase]
 
+    def passed_between_workers(self) -> set[Node]:
+        """The nodes of which some worker reads a part that another has written."""
+        return {
+            node
+            for kernel in self.kernels
+            for node, reach in kernel.reads.items()
+            if node in self.homes and _needs_barrier(kernel.split, reach, self.homes[node].split)
+        }
+
     def __str__(self) -> str:
         return "\n".join(
             f"{k.phase} {k.split.name:8}{k.nodes[0].shape!s:12} {' '.join(node.op for node in k.nodes)} -> "
@@ -62,7 +81,7 @@ class Schedule:
         )
 
 
-def schedule(graph: Graph) -> Schedule:
+def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedule:
     """Group the nodes into kernels, put each in the earliest phase that it can run in, and say where results go."""
     users: dict[Node, dict[Node, None]] = defaultdict(dict)
     for node in graph.nodes:
@@ -75,17 +94,19 @@ def schedule(graph: Graph) -> Schedule:
     homes: dict[Node, Kernel] = {}
     reads: dict[Node, dict[Node, Reach]] = {}
     for node in _inputs_first(graph):
+        split = (splits or {}).get(node) or (
+            Split.COLUMNS if node.columns != 1 else Split.PRIVATE if node in private else Split.ROWS
+        )
         reads[node] = {}
         for position, arg in enumerate(node.args):
-            _merge(reads[node], reads[arg] if arg in inlined else {arg: Reach.ELEMENT}, _reach(node, position))
+            _merge(reads[node], reads[arg] if arg in inlined else {arg: Reach.ELEMENT}, _reach(node, position, split))
         if node in inlined or (node.op in LEAVES and node.op != "data" and node not in graph.outputs.values()):
             continue
-        split = Split.COLUMNS if node.columns != 1 else Split.PRIVATE if node in private else Split.ROWS
         phase = _earliest_phase(split, reads[node], homes)
         sources = [homes[arg] for arg in reads[node] if arg in homes]
         # It can run no earlier than its latest source. That kernel, or the newest, may have room for it.
         candidates = [max(sources, key=lambda k: (k.phase, kernels[k])), next(reversed(kernels))] if sources else []
-        fitting = (k for k in candidates if (k.phase, k.split) == (phase, split) and _can_join(node, reads[node], k))
+        fitting = (k for k in candidates if k.phase <= phase and _can_join(node, split, reads[node], k, homes))
         if (kernel := next(fitting, None)) is None:
             kernel = Kernel(phase, split)
             kernels[kernel] = len(kernels)
@@ -101,9 +122,11 @@ def schedule(graph: Graph) -> Schedule:
     return Schedule(phases, homes)
 
 
-def _reach(node: Node, position: int) -> Reach:
+def _reach(node: Node, position: int, split: Split) -> Reach:
     arg = node.args[position]
-    whole = position == 0 and node.op in ("matmul", "take_columns", "transpose")
+    if split == Split.EXAMPLES and arg.columns == BATCH:
+        return Reach.COLUMN
+    whole = position == 0 and node.op in ("matmul", "take_columns", "transpose", "sum_of_parts")
     if whole or node.op == "scatter" or (node.op == "matmul" and node.attr[1]) or arg.columns != node.columns:
         return Reach.ANY
     if node.op in ELEMENTWISE and arg.shape == node.shape:
@@ -120,7 +143,7 @@ def _inlined(graph: Graph, users: dict[Node, dict[Node, None]], results: set[Nod
     """The nodes that need no memory, because their one user can compute each element as it needs it."""
     depth: dict[Node, int] = {}
     for node in graph.nodes:
-        if (node.op not in ELEMENTWISE and node.op not in LOOKUPS) or node in results or len(users[node]) != 1:
+        if node.op in LEAVES or node.op in LOOPS or node in results or len(users[node]) != 1:
             continue
         (user,) = users[node]
         fits = (user.op in ELEMENTWISE and user.shape == node.shape) or user.op in ("reduce", "concat")
@@ -153,23 +176,31 @@ def _inputs_first(graph: Graph) -> list[Node]:
 
 def _is_own(split: Split, reach: Reach, other: Split) -> bool:
     """Whether a worker that reads this far touches only what it is also responsible for in the other kernel."""
-    return split == other and reach < Reach.ANY and split != Split.PRIVATE
+    by_columns = split in (Split.COLUMNS, Split.EXAMPLES) and other == Split.COLUMNS
+    return reach < Reach.ANY and (by_columns or split == other == Split.ROWS)
+
+
+def _needs_barrier(split: Split, reach: Reach, source: Split) -> bool:
+    return source != Split.PRIVATE and not _is_own(split, reach, source)
 
 
 def _earliest_phase(split: Split, reads: dict[Node, Reach], homes: dict[Node, Kernel]) -> int:
     sources = ((homes[node], reach) for node, reach in reads.items() if node in homes)
-    return max((k.phase + (k.split != Split.PRIVATE and not _is_own(split, r, k.split)) for k, r in sources), default=0)
+    return max((k.phase + _needs_barrier(split, reach, k.split) for k, reach in sources), default=0)
 
 
-def _can_join(node: Node, reads: dict[Node, Reach], kernel: Kernel) -> bool:
+def _can_join(node: Node, split: Split, reads: dict[Node, Reach], kernel: Kernel, homes: dict[Node, Kernel]) -> bool:
     """Elementwise work joins a loop of its own shape: another elementwise one, or the tiles of a dense product."""
     first = kernel.nodes[0]
     is_dense_product = first.op == "matmul" and first.args[1].op != "sparse"
+    outside = {arg: reach for arg, reach in reads.items() if homes.get(arg) is not kernel}
     return (
         node.op in ELEMENTWISE
         and node.shape == first.shape
-        and (is_dense_product or first.op in ELEMENTWISE or first.op in LOOKUPS)
-        and all(reads.get(own, Reach.ELEMENT) == Reach.ELEMENT for own in kernel.nodes)
+        and (is_dense_product or (first.op not in LOOPS and first.op != "data"))
+        and kernel.split in (split, Split.BANDS)
+        and all(reach == Reach.ELEMENT for arg, reach in reads.items() if arg not in outside)
+        and _earliest_phase(kernel.split, outside, homes) <= kernel.phase
     )
 
 

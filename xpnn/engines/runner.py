@@ -1,10 +1,13 @@
 """Chooses the engine that runs a function, and keeps it for as long as it is right."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.util
 import math
 import warnings
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,11 +24,24 @@ from xpnn.engines.protocol import Engine, Function, Result, State
 
 # What compile="auto" weighs, in rough seconds. They are constants, never timings, so that a program repeats exactly.
 COMPILE_SECONDS_PER_MATRIX = 0.012
-TRACE_SECONDS_PER_MATRIX = 3e-4
-EAGER_SECONDS_PER_MATRIX = 1.2e-5  # Python's overhead in one step
-EAGER_SECONDS_PER_ELEMENT = 2e-9  # passes over memory that fusing saves
+TRACE_SECONDS_PER_MATRIX = 6e-4
+EAGER_SECONDS_PER_MATRIX = 3e-5  # Python's overhead in one step
+EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
+# A GPU differs by these factors. Its compiler is slower, and a first run is also checked against the eager engine.
 # On a GPU each operation takes longer to start and passes over memory are faster.
-GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 6, 0.01
+GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 2.5, 0.004
+
+_TRACED: ContextVar[set[Any] | None] = ContextVar("traced", default=None)
+
+
+@contextlib.contextmanager
+def pieces_unchanging() -> Iterator[None]:
+    """The caller vouches that nothing changes a user's own pieces between the runs inside, so one trace serves all."""
+    token = _TRACED.set(set())
+    try:
+        yield
+    finally:
+        _TRACED.reset(token)
 
 
 @dataclass(frozen=True)
@@ -46,7 +62,8 @@ class Runner:
         """The seconds that compiled code would have saved on all the work asked for so far."""
         self.compiled = False
         """Whether the last run was."""
-        self._matrices = sum(map(len, state.values()))
+        self._shapes = [array.shape for variables in state.values() for array in variables.values()]
+        self._matrices = len(self._shapes)
         self._gave_up = False
         self._bind(function)
 
@@ -80,10 +97,18 @@ class Runner:
         capacity = batch_capacity(min(batch_size, examples))
         key = (capacity, *[(name, array.shape[1], array.dtype, is_sparse(array)) for name, array in data.items()])
         # A user's own piece may have changed since the last run, and only tracing it again can tell.
-        self.compiled = (self._is_fixed and key in self._compiled) or (
-            self._wants_compiled(data, examples, batch_size, expected) and self._compile(key, data, capacity)
-        )
-        return self._compiled[key][1] if self.compiled else self.eager
+        self.compiled = compiled = (
+            key in self._compiled and (self._is_fixed or (self, key) in (_TRACED.get() or ()))
+        ) or (self._wants_compiled(data, examples, batch_size, expected) and self._compile(key, data, capacity))
+        return self._compiled[key][1] if compiled else self.eager
+
+    def shortcut(self, data: Arrays, batch_size: int) -> Callable[[np.ndarray], np.ndarray | None] | None:
+        """A quicker way to repeat a run on the CPU that has just been made, if there is one. See `CpuEngine`."""
+        (array,) = data.values()
+        if not self._is_fixed:
+            return None
+        engine = self.engine(data, batch_size, expected=True)
+        return engine.shortcut(len(array)) if hasattr(engine, "shortcut") else None
 
     def _wants_compiled(self, data: Arrays, examples: int, batch_size: int, expected: bool) -> bool:
         if self.options.compile is True or self.options.precision != "full":
@@ -99,22 +124,36 @@ class Runner:
         return self.repayable >= factor * COMPILE_SECONDS_PER_MATRIX * self._matrices
 
     def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
-        shapes = [array.shape for variables in self.state.values() for array in variables.values()]
-        trains = len(self.state) > 1
-        per_matrix, per_element = EAGER_SECONDS_PER_MATRIX, EAGER_SECONDS_PER_ELEMENT
-        if self.options.backend.name == "cupy":
-            per_matrix, per_element = per_matrix * GPU_MATRIX_FACTOR, per_element * GPU_ELEMENT_FACTOR
-        per_step = per_matrix * len(shapes)
-        if trains:
-            per_step += per_element * sum(map(math.prod, shapes))
-        per_example = per_element * sum(rows for rows, _ in shapes)
+        per_step, per_example = self._seconds_saved
+        for array in data.values():
+            if is_sparse(array):  # each entry brings in a column of the first layer's weights
+                per_example += EAGER_SECONDS_PER_ELEMENT * array.nnz / array.shape[0] * self._shapes[0][0]
         return float(math.ceil(examples / batch_size) * per_step + examples * per_example)
 
+    @functools.cached_property
+    def _seconds_saved(self) -> tuple[float, float]:
+        """What compiled code saves on each step, and on each example."""
+        on_gpu = self.options.backend.name == "cupy"
+        per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * self._matrices
+        per_element = EAGER_SECONDS_PER_ELEMENT * (GPU_ELEMENT_FACTOR if on_gpu else 1)
+        if len(self.state) > 1:  # it trains, so it passes over all of the state
+            per_step += per_element * sum(map(math.prod, self._shapes))
+        return per_step, per_element * sum(rows for rows, _ in self._shapes)
+
     def _compile(self, key: Any, data: Arrays, capacity: int) -> bool:
+        if not _has_compiler(backend := self.options.backend):
+            needs = "llvmlite, which is not installed" if backend.name == "numpy" else "NumPy or CuPy as the back end"
+            raise CompileError(f'Compiling needs {needs}. Pass compile=False or "auto".')
         try:
-            graph = (trace if self._is_fixed else trace_twice)(self.function, self.state, data)
-            if key not in self._compiled or not graph.same_as(self._compiled[key][0]):
+            known = self._compiled[key][0] if key in self._compiled else None
+            if self._is_fixed:
+                graph = trace(self.function, self.state, data)
+            else:
+                graph = trace_twice(self.function, self.state, data, known=known)
+            if known is None or not graph.same_as(known):
                 self._compiled[key] = graph, self._compiled_engine(graph, data, capacity)
+            if (traced := _TRACED.get()) is not None:
+                traced.add((self, key))
         except CompileError as error:
             if self.options.compile is True or self.options.precision != "full":
                 raise
@@ -124,9 +163,6 @@ class Runner:
 
     def _compiled_engine(self, graph: Graph, data: Arrays, capacity: int) -> Engine:
         backend, precision = self.options.backend, self.options.precision
-        if not _has_compiler(backend):
-            needs = "llvmlite, which is not installed" if backend.name == "numpy" else "NumPy or CuPy as the back end"
-            raise CompileError(f'Compiling needs {needs}. Pass compile=False or "auto".')
         if backend.name == "cupy":
             from xpnn.engines.cuda.verify import verified_engine
 

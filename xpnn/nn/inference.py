@@ -17,9 +17,11 @@ class Predict:
     model: Sequential
     flags_bad_inputs: bool = False
     """Make the output NaN where X is not finite. That spares the caller a pass over X to find out."""
+    dtype: str | None = None
+    """Cast X to this, batch by batch, which spares the caller a copy."""
 
     def __call__(self, xp: Namespace, state: dict[str, Arrays], batch: Arrays) -> tuple[dict[str, Arrays], Arrays]:
-        X = batch["X"]
+        X = batch["X"] if self.dtype is None else xp.astype(batch["X"], getattr(xp, self.dtype), copy=False)
         A, _ = self.model.forward(xp, state["weights"], X, Context())
         if self.flags_bad_inputs:
             A = A + xp.sum(X - X, axis=0, keepdims=True)

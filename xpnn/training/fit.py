@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xpnn import checks
+from xpnn.engines.runner import pieces_unchanging
 from xpnn.storage import FilePath
 from xpnn.training.callbacks import Callback, Figures
 from xpnn.training.checkpoint import Checkpoint
@@ -61,6 +62,8 @@ class Fit:
             if self.stopped or done == epochs:
                 return
             self._plan(epochs)
+            if not self.callbacks and self.data.examples is not None:  # or else the user's code runs between runs
+                endings.enter_context(pieces_unchanging())
             bar = endings.enter_context(Progress(done, epochs, self.data.examples, self.ranks.rank == 0 and show))
             while done < epochs and not self.stopped:
                 bar.end_epoch(self._epoch(bar))

@@ -14,7 +14,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_processor, use_threads
+from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_processor, use_threads, use_wide_vectors
 from tests.engines.random_programs import assert_agree, run_large_network, run_random_function, run_random_network
 from xpnn.engines import variables
 from xpnn.engines.cpu import engine
@@ -69,7 +69,9 @@ def put_up_fences(monkeypatch, at_end):
 def compare(seed):
     rng = np.random.default_rng([seed, 1])
     program = rng.choice([run_random_function, run_random_network, run_large_network], p=[0.65, 0.25, 0.1])
-    processor, threads, parts = map(rng.choice, (["host", "host", *RUNNABLE], [2, 3, 5, 8], [0, 0, 2, 2, 4, 8]))
+    processor, threads, parts = map(
+        rng.choice, (["host", "host", "wide", "wide", *RUNNABLE], [2, 3, 5, 8], [0, 0, 2, 2, 4, 8])
+    )
     print(seed, program.__name__, f"{processor}, {threads} threads, {parts} parts", flush=True)  # noqa: T201
     results = []
     with sharing_small_work(int(parts)):
@@ -77,7 +79,9 @@ def compare(seed):
             with pytest.MonkeyPatch.context() as monkeypatch:
                 put_up_fences(monkeypatch, at_end)
                 use_threads(monkeypatch, int(threads_now))
-                if processor != "host":
+                if processor == "wide":
+                    use_wide_vectors(monkeypatch)
+                elif processor != "host":
                     use_processor(monkeypatch, X86[processor])
                 results.append(program(seed, compile=True))
     assert_agree(results[0], program(seed, compile=False))

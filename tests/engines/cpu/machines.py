@@ -1,12 +1,13 @@
 """Makes the CPU engine believe in another processor, or in more threads than a small program would be given."""
 
 import contextlib
+import dataclasses
 import math
 
 import pytest
 
 from xpnn.compiler import partition
-from xpnn.engines.cpu import engine, target
+from xpnn.engines.cpu import engine, library, target
 
 HOST = target.host()
 SSE2 = {"64bit", "cmov", "sse", "sse2"}
@@ -27,6 +28,13 @@ def use_processor(monkeypatch, features, triple=HOST.triple):
     monkeypatch.setattr(target, "host", lambda: target.Target(triple, cpu, frozenset(features)))
 
 
+def use_wide_vectors(monkeypatch):
+    """The loops and tiles of AVX-512, on any processor. LLVM splits each vector into those that the host has."""
+    monkeypatch.setattr(target.Target, "vector_bytes", 64)
+    monkeypatch.setattr(target.Target, "registers", 32)
+    monkeypatch.setattr(target, "host", lambda: dataclasses.replace(HOST, cpu="x86-64" if HOST.is_x86 else "generic"))
+
+
 def use_threads(monkeypatch, threads):
     monkeypatch.setattr(engine, "thread_limit", lambda: threads)
 
@@ -38,6 +46,7 @@ def sharing_small_work(parts):
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(partition, "useful_workers", lambda work: parts or 64)
         monkeypatch.setattr(partition, "WORK_PER_BARRIER", 0)
+        monkeypatch.setattr(library, "_generator_version", lambda: f"{parts} parts")  # keeps it apart on the disk
         monkeypatch.setattr(partition, "WORTHWHILE_SAVING", 1e-9 if parts else math.inf)
         try:
             yield
@@ -46,4 +55,4 @@ def sharing_small_work(parts):
 
 
 def forget_programs():
-    engine._program.cache_clear()
+    library._program.cache_clear()

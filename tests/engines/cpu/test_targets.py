@@ -59,13 +59,13 @@ class Generated(Exception):  # noqa: N818
     ids=["avx512", "windows", "arm-linux", "arm-macos"],
 )
 def test_code_is_generated_for_another_machine(monkeypatch, triple, features, vectors):
-    def generate(text, target, *arguments):
-        raise Generated(text, jit.machine_code(text, target))
+    def generate(text, target, machine_code=jit.machine_code):
+        raise Generated(text, machine_code(text, target))
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     use_processor(monkeypatch, features, triple)
-    monkeypatch.setattr(jit, "native_function", generate)
+    monkeypatch.setattr(jit, "machine_code", generate)
     with pytest.raises(Generated) as caught:
         train(compile=True)
     text, code = caught.value.args

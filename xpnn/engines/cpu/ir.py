@@ -126,8 +126,8 @@ class Function:
 class Module:
     """Functions that are compiled together. Those with the same body are one, so equal layers cost one compile."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, precision: str = "full") -> None:
+        self.target, self.precision = target, precision
         self._declarations: dict[str, None] = {}
         self._definitions: dict[str, str] = {}
         self._routines: dict[Hashable, str] = {}

@@ -5,10 +5,8 @@ import os
 import threading
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
-from xpnn.engines import disk_cache
 from xpnn.engines.cpu.target import Target
 
 # LLVM is not thread-safe, and a child that is forked while it runs would find it locked for ever.
@@ -20,8 +18,8 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 
-def _machine(target: Target) -> Any:
-    return llvm.Target.from_triple(target.triple).create_target_machine(
+def target_machine(target: Target) -> Any:
+    return llvm.Target.from_triple(target.triple).create_targettarget_machine(
         target.cpu, target.feature_string, opt=2, jit=True
     )
 
@@ -32,7 +30,7 @@ def machine_code(text: str, target: Target) -> bytes:
         _lock,
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
-        _machine(target) as machine,
+        target_machine(target) as machine,
     ):
         module.data_layout = str(machine.target_data)
         module.verify()
@@ -45,12 +43,10 @@ def machine_code(text: str, target: Target) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-def native_function(text: str, target: Target, name: str, parameters: list[Any]) -> Any:
-    """The function `name` of a module, which releases the interpreter's lock while it runs."""
-    key = "\n".join([llvmlite.__version__, str(llvm.llvm_version_info), target.cpu, target.feature_string, text])
-    code = disk_cache.remembered(key, lambda: machine_code(text, target))
+def native_function(code: bytes, target: Target, name: str, parameters: list[Any]) -> Any:
+    """The function `name` of an object file. It releases the interpreter's lock while it runs."""
     with _lock:
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         function = ctypes.CFUNCTYPE(None, *parameters)(engine.get_function_address(name))

@@ -48,8 +48,8 @@ def reduce(scope: Scope) -> None:
         _reduce_rows(scope, node)
     elif axis == 1:
         origin = scope.origin([x], scope.lanes([x], x.columns), across=True)
-        with scope.code.when(scope.first < scope.last):
-            scope.matrix(node).store(_reduce_vector(scope, x, op, origin, scope.extent(x.columns)))
+        with scope.code.when(scope.first < scope.last), scope.each_part(x.columns) as (place, begin, end):
+            place.store(_reduce_vector(scope, x, op, origin.moved(column=begin), end - begin))
     else:
         origin = scope.origin([x], scope.lanes([x], x.rows))
         with scope.code.loop(scope.first, scope.last) as column:
@@ -70,7 +70,7 @@ def _reduce_vector(scope: Scope, x: Node, op: str, start: Position, length: Valu
     neutral = _neutral(scope, op, Type(x.dtype, lanes))
 
     def terms(offset: Value) -> Value:
-        value = scope.value(x, start.moved(column=offset) if start.across else start.moved(row=offset))
+        value = scope.value(x, start.moved(column=start.column + offset) if start.across else start.moved(row=offset))
         if isinstance(length, int) and length % lanes == 0:
             return value
         return code.first_lanes(length - offset, lanes).select(value, neutral)
@@ -89,16 +89,17 @@ def _reduce_rows(scope: Scope, node: Node) -> None:
     origin = scope.origin([x], scope.lanes([x], x.rows))
     lanes = origin.lanes
     together = min(INDEPENDENT_SUMS, math.ceil(x.rows / lanes))
-    with code.loop(scope.first, scope.last, together * lanes) as top:
-        final = (scope.last - 1) // lanes * lanes  # a group that runs past the end repeats its last vector
+    first, last = (0, code.constant(x.rows)) if scope.kernel.split.is_cut else (scope.first, scope.last)
+    with scope.each_part(x.columns) as (place, begin, end), code.loop(first, last, together * lanes) as top:
+        final = (last - 1) // lanes * lanes  # a group that runs past the end repeats its last vector
         rows = [(top + vector * lanes).at_most(final) for vector in range(together)]
         totals = [Variable(_neutral(scope, op, Type(x.dtype, lanes))) for _ in rows]
-        with code.loop(0, scope.extent(x.columns)) as column:
+        with code.loop(begin, end) as column:
             at = scope.column([x], origin, column)
             for row, total in zip(rows, totals, strict=True):
                 total.value = OPERATIONS[op](total.value, scope.value(x, at.moved(row=row)))
         for row, total in zip(rows, totals, strict=True):
-            (scope.matrix(node) + row).store(total.value)
+            (place + row).store(total.value)
 
 
 def concat(scope: Scope) -> None:

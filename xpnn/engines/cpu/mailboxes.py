@@ -8,12 +8,11 @@ helpers can come and go.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from xpnn.engines.cpu.ir import Function, Variable
+from xpnn.engines.cpu.ir import Function, Module, Variable
+from xpnn.engines.cpu.layout import MAILBOX_LENGTH, WANTED, YIELD
+from xpnn.engines.cpu.target import Target
 from xpnn.engines.cpu.values import Pointer, Type, Value
 
-# A team is an array of int64 with a mailbox for each share. The leader needs none, so the first holds what all read.
-MAILBOX_LENGTH = 16  # two cache lines, because processors fetch them in pairs
-WANTED, YIELD = range(2)  # how many shares the running program has, and the address of sched_yield
 STATUS, TASK, FRAME, START, COUNT, SHARES = range(6)
 IDLE, POSTED, TAKEN = range(3)
 
@@ -46,14 +45,20 @@ def share_out(code: Function) -> None:
             _spin(team, spins)
 
 
-def serve(code: Function) -> None:
-    """A helper's loop. It returns once no program has wanted it for a while."""
+def write_helper_loop(target: Target) -> str:
+    """A module that exports `serve(team, share)`, which returns once no program has wanted that share for a while."""
+    code = Function(module := Module(target))
     team, share = code.pointer("int64"), code.parameter()
     spins = Variable(code.constant(0))
-    with flushing_subnormals(code):
-        with code.repeat(lambda: (spins.value < SPINS_BEFORE_SLEEP) | (share < _peek(team + WANTED))):
-            _take_and_run(team, share, spins)
-            _spin(team, spins)
+
+    def is_wanted() -> Value:
+        return (spins.value < SPINS_BEFORE_SLEEP) | (share < _peek(team + WANTED))
+
+    with flushing_subnormals(code), code.repeat(is_wanted):
+        _take_and_run(team, share, spins)
+        _spin(team, spins)
+    module.export(code, "serve")
+    return module.text()
 
 
 def _take_and_run(team: Pointer, share: Value, spins: Variable | None = None) -> None:

@@ -6,24 +6,20 @@ columns of the result go through the rest of the kernel while they are still in 
 
 import math
 
-from xpnn.engines.cpu import tiles
-from xpnn.engines.cpu.ir import Function, Variable
-from xpnn.engines.cpu.loops import own_columns
+from xpnn.compiler.schedule import Split
+from xpnn.engines.cpu import bfloat16, loops, tiles
+from xpnn.engines.cpu.ir import Variable
 from xpnn.engines.cpu.memory import ld
 from xpnn.engines.cpu.scope import Scope
-from xpnn.engines.cpu.tiles import Tiling
 from xpnn.engines.cpu.values import Pointer, Type, Value
-from xpnn.engines.variables import ALIGNMENT
+from xpnn.engines.variables import ALIGNMENT, leading_dimension
 
-import os
-
-T = lambda name, default: int(os.environ.get(name, default))
-BLOCK_BYTES = T("BB", 256) << 10  # half of a small second-level cache
-LONGEST_SUM = T("KC", 1024)  # a longer one is done in parts, so that a block still holds a panel
-MOST_BLOCK_ROWS = T("MC", 512)  # keeps the columns of the result in the first-level cache
+BLOCK_BYTES = 256 << 10  # half of a small second-level cache
+LONGEST_SUM = 1024  # a longer one is done in stretches, so that a block still holds a panel
+MOST_BLOCK_ROWS = 512  # keeps the columns of the result in the first-level cache
 # Packing pays if the operand is too large for the first-level cache, and is used for enough columns.
-PACKED_FROM_BYTES = T("PB", 32) << 10
-PACKED_FROM_COLUMNS = T("PC", 32)
+PACKED_FROM_BYTES = 32 << 10
+PACKED_FROM_COLUMNS = 32
 
 
 def _even_part(total: int, most: int, unit: int) -> int:
@@ -33,92 +29,146 @@ def _even_part(total: int, most: int, unit: int) -> int:
 
 
 def matmul(scope: Scope) -> None:
-    code, node = scope.code, scope.kernel.nodes[0]
-    (left, right), (flip_left, flip_right) = node.args, node.attr
-    inner = left.rows if flip_left else left.columns
-    most_steps, most_columns = scope.memory.most(inner), scope.memory.most(node.columns)
-    vector = Type(node.dtype, code.target.vector_bytes // node.itemsize)
-    tiling = tiles.choose_tiling(code.target, vector, node.rows, most_columns)
-
-    line = ALIGNMENT // node.itemsize
-    block_steps = _even_part(most_steps, LONGEST_SUM, line)
-    block_rows = _even_part(
-        node.rows, min(MOST_BLOCK_ROWS, BLOCK_BYTES // (block_steps * node.itemsize)), tiling.panel_rows
+    product = _Product(scope)
+    code, node, split = scope.code, product.node, scope.kernel.split
+    everything = (
+        (code.constant(0), code.constant(node.rows)),
+        (code.constant(0), code.index(scope.extent(node.columns))),
     )
-    is_large = node.rows * most_steps * node.itemsize > PACKED_FROM_BYTES
-    is_packed = flip_left or (is_large and most_columns >= PACKED_FROM_COLUMNS)
-    in_parts = block_steps < most_steps
-    # Sums that are done in parts wait for the next part, so then every column needs a place of its own.
-    products = scope.scratch("products", block_rows * (tiling.widths[-1] + in_parts * most_columns), node)
-    b_strides = (ld(right), 1) if flip_right else (1, ld(right))
-    tail = math.ceil(node.rows / vector.lanes) % tiling.height
-    multiply = code.module.routine(_multiply_columns, tiling, tail)
-
-    first, last = own_columns(scope)
-    steps = scope.extent(inner)
-    with code.when(first < last), code.loop(0, node.rows, block_rows) as top:
-        rows = (node.rows - top).at_most(block_rows)
-        with code.loop(0, steps, block_steps) if in_parts else code.loop(0, 1) as k:
-            part = (steps - k).at_most(block_steps)
-            A = scope.matrix(left, top) + k if flip_left else scope.matrix(left, k) + top
-            a_strides = (tiling.panel_rows, ld(left))
-            if is_packed:
-                a_strides = (tiling.panel_rows * block_steps + line, tiling.panel_rows)
-                packed = scope.scratch("panels", block_rows // tiling.panel_rows * a_strides[0], node)
-                pack = code.module.routine(tiles.pack_transposed if flip_left else tiles.pack, vector, tiling.height)
-                code.call(pack, A, packed, ld(left), rows, part, a_strides[0])
-                A = packed
-
-            position = Variable(first)
-            with code.repeat(lambda: position.value < last):
-                column = position.value
-                width = _next_width(last - column, tiling)
-                B = scope.matrix(right) + (k * b_strides[0] + column * b_strides[1])
-                C = products + (column - first) * block_rows if in_parts else products
-                code.call(multiply, A, B, C, rows, *a_strides, part, *b_strides, width, block_rows, k)
-                with code.when((k + part).equals(steps)):
-                    _finish(scope, C, block_rows, top, rows, column, width)
-                position.value = column + width
+    if split.is_cut:
+        with scope.each_part(product.inner) as (place, begin, end):
+            # Another worker has read these lines. Taking them back in one sweep is quicker than tile by tile.
+            with code.loop(0, everything[1][1] * ld(node), ALIGNMENT // node.itemsize) as offset:
+                (place + offset).store(code.constant(0, Type(node.dtype)))
+            product.write(*everything, (begin, end), place)
+        return
+    if product.most_terms == 1 and split == Split.COLUMNS:
+        _outer_product(scope)
+        return
+    terms = (code.constant(0), code.index(scope.extent(product.inner)))
+    if split == Split.BANDS:
+        scope.rows_per_unit = product.tiling.panel_rows
+        product.write((scope.first, scope.last), everything[1], terms)
+    else:
+        product.write(everything[0], loops.own_columns(scope), terms)
 
 
-def _next_width(remaining: Value, tiling: Tiling) -> Value:
-    """Eight columns are better done as 4 + 4 than as 6 + 2."""
-    widest = tiling.widths[-1]
-    width = remaining.at_most(widest)
-    return ((remaining > widest) & (remaining <= 8)).select(4, width) if 4 < widest < 8 else width
-
-
-def _multiply_columns(code: Function, tiling: Tiling, tail: int) -> None:
-    """Multiply all panels of a block by a few columns. The last panel of the matrix may have only `tail` vectors."""
-    A, B, C = (code.pointer(tiling.vector.dtype) for _ in range(3))
-    rows, panel_stride, a_stride, steps, b_stride, b_column_stride, columns, c_stride, accumulate = (
-        code.parameter() for _ in range(9)
-    )
-    vectors = (rows - 1) // tiling.vector.lanes + 1
-    whole = vectors // tiling.height
-
-    def multiply(height: int, width: int, A: Pointer, C: Pointer, panels: Value | int) -> None:
-        # Which tile a column falls in depends on the number of threads, so only a lone column may reorder its sums.
-        chains = tiles.SUMS_IN_FLIGHT // height if tiling.widths == (1,) else 1
-        routine = code.module.routine(tiles.multiply_tiles, tiling.vector, height, width, chains)
-        strides = (b_stride, b_column_stride, columns, c_stride, accumulate)
-        code.call(routine, A, B, C, panels, panel_stride, a_stride, steps, *strides)
-
-    for narrower, width in zip((0, *tiling.widths), tiling.widths, strict=False):
-        with code.when((columns > narrower) & (columns <= width)):
-            multiply(tiling.height, width, A, C, whole)
-            if tail:
-                with code.when(whole * tiling.height < vectors):
-                    multiply(tail, width, A + whole * panel_stride, C + whole * tiling.panel_rows, 1)
-
-
-def _finish(scope: Scope, C: Pointer, stride: int, top: Value, rows: Value, first: Value, width: Value) -> None:
-    """Take some finished columns of the product through the rest of the kernel."""
+def _outer_product(scope: Scope) -> None:
+    """With a batch of one example, dZ @ X.mT has nothing to sum."""
     nodes = scope.kernel.nodes
+    left, right = nodes[0].args
     origin = scope.origin(nodes, scope.lanes(nodes, nodes[0].rows))
-    with scope.code.loop(0, width) as offset:
-        column = scope.column(nodes, origin, first + offset)
-        with scope.code.loop(0, rows, origin.lanes) as row:
-            at = column.moved(row=top + row)
-            at.known[nodes[0]] = (C + (offset * stride + row)).load(origin.lanes)
+    with scope.code.loop(scope.first, scope.last) as column:
+        factor = (scope.matrix(right) + column).load().splat(origin.lanes)
+        with scope.down(scope.column(nodes, origin, column), 0, nodes[0].rows) as at:
+            at.known[nodes[0]] = (scope.matrix(left) + at.row).load(origin.lanes) * factor
             scope.store(at)
+
+
+Span = tuple[Value, Value]
+
+
+class _Product:
+    """The sizes of the blocks that one product is done in, and the loops over them."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.code, self.node = scope, scope.code, scope.kernel.nodes[0]
+        (self.left, self.right), (self.flip_left, self.flip_right) = self.node.args, self.node.attr
+        self.inner = self.left.rows if self.flip_left else self.left.columns
+        rows, itemsize, memory = self.node.rows, self.node.itemsize, scope.memory
+        self.most_terms = math.ceil(memory.most(self.inner) / (memory.parts if scope.kernel.split.is_cut else 1))
+        self.most_columns = memory.most(self.node.columns)
+        vector = Type(self.node.dtype, self.code.target.vector_bytes // itemsize)
+        # Converting an operand that is used for one column would take longer than the product.
+        self.is_paired = self.code.module.precision == "bf16" and self.node.dtype == "float32" and self.most_columns > 1
+        self.tiling = tiles.choose_tiling(self.code.target, vector, rows, self.most_columns, 1 + self.is_paired)
+
+        self.block_terms = _even_part(self.most_terms, LONGEST_SUM * self.tiling.terms_per_step, ALIGNMENT // itemsize)
+        self.block_steps = self.block_terms // self.tiling.terms_per_step
+        fitting_rows = min(MOST_BLOCK_ROWS, BLOCK_BYTES // (self.block_steps * itemsize))
+        self.block_rows = _even_part(rows, fitting_rows, self.tiling.panel_rows)
+        is_large = rows * self.most_terms * itemsize > PACKED_FROM_BYTES
+        self.is_packed = self.flip_left or self.is_paired or (is_large and self.most_columns >= PACKED_FROM_COLUMNS)
+
+    def write(self, rows: Span, columns: Span, terms: Span, place: Pointer | None = None) -> None:
+        """Sum some terms for some rows and columns. The sums go to `place`, or else through the rest of the kernel."""
+        code, scope = self.code, self.scope
+        # Sums that are done in stretches wait for the next, so then every column needs a place of its own.
+        in_stretches = self.block_terms < self.most_terms
+        if place is None:
+            waiting = self.tiling.widths[-1] + in_stretches * self.most_columns
+            products = scope.scratch("products", self.block_rows * waiting, self.node)
+        right, b_strides = self._right(columns, terms)
+        per_step = self.tiling.terms_per_step
+        multiply = code.module.routine(tiles.multiply_columns, self.tiling)
+        length = terms[1] - terms[0]
+
+        with code.when(columns[0] < columns[1]), code.loop(*rows, self.block_rows) as top:
+            height = (rows[1] - top).at_most(self.block_rows)
+            with code.loop(0, length.at_least(1) if in_stretches else 1, self.block_terms) as done:
+                stretch = (length - done).at_most(self.block_terms)
+                A, a_strides = self._block(top, height, terms[0] + done, stretch)
+                steps = (stretch + (per_step - 1)) // per_step
+                position = Variable(columns[0])
+                with code.repeat(lambda: position.value < columns[1]):
+                    column = position.value
+                    width = self._next_width(columns[1] - column)
+                    B = right + (done // per_step * b_strides[0] + (column - columns[0]) * b_strides[1])
+                    if place is not None:
+                        C, c_stride = place + (column * ld(self.node) + top), ld(self.node)
+                    else:
+                        C, c_stride = (
+                            products + (column - columns[0]) * (self.block_rows * in_stretches),
+                            self.block_rows,
+                        )
+                    code.call(multiply, A, B, C, height, *a_strides, steps, *b_strides, width, c_stride, done)
+                    if place is None:
+                        with code.when((done + stretch).equals(length)):
+                            self._finish(C, top, height, column, width)
+                    position.value = column + width
+
+    def _right(self, columns: Span, terms: Span) -> tuple[Pointer, tuple[int, int]]:
+        """The part of the right operand that is needed, and its strides from step to step and column to column."""
+        strides = (ld(self.right), 1) if self.flip_right else (1, ld(self.right))
+        B = self.scope.matrix(self.right) + (terms[0] * strides[0] + columns[0] * strides[1])
+        if not self.is_paired:
+            return B, strides
+        shape = (math.ceil(self.most_terms / 2), self.most_columns)
+        along, across = shape[::-1] if self.flip_right else shape
+        stride = leading_dimension(along + 1, self.node.itemsize)
+        pairs = self.scope.scratch("pairs", stride * across, self.node)
+        convert = bfloat16.pair_across_columns if self.flip_right else bfloat16.pair_down_columns
+        routine = self.code.module.routine(convert, self.tiling.vector)
+        self.code.call(routine, B, pairs, ld(self.right), stride, terms[1] - terms[0], columns[1] - columns[0])
+        return pairs, (stride, 1) if self.flip_right else (1, stride)
+
+    def _block(self, top: Value, height: Value, k: Value, terms: Value) -> tuple[Pointer, tuple[int, int]]:
+        """A block of the left operand, and its strides from panel to panel and from step to step."""
+        scope, tiling = self.scope, self.tiling
+        A = scope.matrix(self.left, top) + k if self.flip_left else scope.matrix(self.left, k) + top
+        if not self.is_packed:
+            return A, (tiling.panel_rows, ld(self.left))
+        # One more cache line keeps the panels from competing for the same sets.
+        panel_stride = tiling.panel_rows * self.block_steps + ALIGNMENT // self.node.itemsize
+        packed = scope.scratch("panels", self.block_rows // tiling.panel_rows * panel_stride, self.node)
+        pack = tiles.pack_transposed if self.flip_left else tiles.pack
+        routine = self.code.module.routine(pack, tiling.vector, tiling.height, tiling.terms_per_step)
+        self.code.call(routine, A, packed, ld(self.left), height, terms, panel_stride)
+        return packed, (panel_stride, tiling.panel_rows)
+
+    def _next_width(self, remaining: Value) -> Value:
+        """Eight columns are better done as 4 + 4 than as 6 + 2."""
+        widest = self.tiling.widths[-1]
+        width = remaining.at_most(widest)
+        return ((remaining > widest) & (remaining <= 8)).select(4, width) if 4 < widest < 8 else width
+
+    def _finish(self, C: Pointer, top: Value, height: Value, first: Value, width: Value) -> None:
+        """Take some finished columns of the product through the rest of the kernel."""
+        scope, nodes = self.scope, self.scope.kernel.nodes
+        origin = scope.origin(nodes, scope.lanes(nodes, self.node.rows))
+        with self.code.loop(0, width) as offset:
+            column = scope.column(nodes, origin, first + offset)
+            with self.code.loop(0, height, origin.lanes) as row:
+                at = column.moved(row=top + row)
+                at.known[self.node] = (C + (offset * self.block_rows + row)).load(origin.lanes)
+                scope.store(at)

@@ -1,16 +1,12 @@
-"""Where everything lies while a program runs: the frame of addresses, and the buffers for temporaries."""
+"""Gives each matrix of a program its place in the frame, as the kernels ask for it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.schedule import Schedule, Split
+from xpnn.engines.cpu.layout import FIRST_ARRAY, Layout
+from xpnn.engines.cpu.tiles import WIDEST_TILE
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
-
-# Each worker has a frame, an array of int64. It holds these slots, then the address and the row stride of each of the
-# user's arrays, and then the address of each buffer.
-NOT_FINITE, ORDER, END, BATCH_SIZE, NEXT_BATCH = range(5)
-FIRST_ARRAY = 8
 
 
 def ld(node: Node) -> int:
@@ -18,42 +14,17 @@ def ld(node: Node) -> int:
     return leading_dimension(node.rows, node.itemsize)
 
 
-@dataclass
-class Layout:
-    """The slots of a program's frame. It holds positions in the graph, not nodes, so that equal graphs can share it."""
-
-    arrays: int = 0
-    """How many of the user's arrays each call is given: the data, three for a sparse matrix, and the outputs."""
-    inputs: dict[int, int] = field(default_factory=dict)
-    """From a slot to the position of the variable or constant whose address it holds."""
-    shared: dict[int, int] = field(default_factory=dict)
-    """From a slot to the bytes of a buffer that all workers on a batch use together."""
-    private: dict[int, int] = field(default_factory=dict)
-    """From a slot to the bytes of a buffer that each worker has for itself."""
-
-    @property
-    def slots(self) -> int:
-        return FIRST_ARRAY + 2 * self.arrays + len(self.inputs) + len(self.shared) + len(self.private)
-
-    @property
-    def frame_length(self) -> int:
-        """The slots from one worker's frame to the next, which keeps them in separate cache lines."""
-        return aligned(8 * self.slots) // 8
-
-
 class Memory:
-    """Hands out the slots as kernels ask for them."""
+    """The slots of one program."""
 
-    def __init__(self, graph: Graph, schedule: Schedule, capacity: int) -> None:
-        self.capacity = capacity
-        self._homes = schedule.homes
-        self._positions = {node: position for position, node in enumerate(graph.nodes)}
-        self._slots: dict[Hashable, int] = {}
-        arrays = [
-            (node, part) for node in graph.leaves("data", "sparse") for part in range(3 if node.op == "sparse" else 1)
-        ]
+    def __init__(self, graph: Graph, schedule: Schedule, capacity: int, parts: int | None) -> None:
+        self.capacity, self.parts = capacity, parts or 1
+        self._graph, self._schedule, self._is_cut = graph, schedule, parts is not None
+        leaves = graph.leaves("data", "sparse")
+        arrays = [(node, part) for node in leaves for part in range(3 if node.op == "sparse" else 1)]
         self._arrays = {key: FIRST_ARRAY + 2 * index for index, key in enumerate([*arrays, *graph.outputs])}
-        self.layout = Layout(arrays=len(self._arrays))
+        self._slots: dict[Node | str, int] = {}
+        self._scratch_sizes: dict[str, int] = {}
 
     def most(self, extent: int | str) -> int:
         """The largest that a number of rows or columns can be."""
@@ -65,19 +36,38 @@ class Memory:
 
     def buffer(self, node: Node) -> int:
         """The slot of a node's matrix."""
-        home = self._homes.get(node)
-        place = node if home is None else home.stores[node]
-        if place not in self._slots:
-            slot = self._slots[place] = self.layout.slots
-            if home is None or place is not node:
-                self.layout.inputs[slot] = self._positions[place]
-            else:
-                buffers = self.layout.private if home.split == Split.PRIVATE else self.layout.shared
-                buffers[slot] = self.most(node.columns) * ld(node) * node.itemsize
-        return self._slots[place]
+        home = self._schedule.homes.get(node)
+        return self._slot(node if home is None else home.stores[node])
 
     def scratch(self, purpose: str, size: int) -> int:
         """The slot of a worker's own bytes that last for one kernel. Kernels take turns with them."""
-        slot = self._slots.setdefault(purpose, self.layout.slots)
-        self.layout.private[slot] = max(self.layout.private.get(slot, 0), aligned(size) + ALIGNMENT)
-        return slot
+        self._scratch_sizes[purpose] = max(self._scratch_sizes.get(purpose, 0), aligned(size) + ALIGNMENT)
+        return self._slot(purpose)
+
+    def _slot(self, place: Node | str) -> int:
+        return self._slots.setdefault(place, FIRST_ARRAY + 2 * len(self._arrays) + len(self._slots))
+
+    def part_stride(self, node: Node) -> int:
+        """The elements from one part of a sum to the next. A product's last tile may write past its last column."""
+        columns = self.most(node.columns) + (WIDEST_TILE if node.op == "matmul" else 0)
+        return aligned(columns * ld(node) * node.itemsize) // node.itemsize
+
+    def layout(self) -> Layout:
+        """The layout, once all kernels are written."""
+        layout = Layout(self.parts if self._is_cut else None, len(self._arrays))
+        positions = {node: position for position, node in enumerate(self._graph.nodes)}
+        passed = self._schedule.passed_between_workers()
+        for place, slot in self._slots.items():
+            if isinstance(place, str):
+                layout.private.append((slot, self._scratch_sizes[place]))
+            elif (home := self._schedule.homes.get(place)) is None:
+                layout.inputs.append((slot, positions[place]))
+            elif home.split.is_cut:
+                layout.shared.append((slot, self.parts * self.part_stride(place) * place.itemsize))
+            else:
+                is_divided = home.split == Split.COLUMNS and place not in passed
+                kind = (
+                    layout.private if home.split == Split.PRIVATE else layout.divided if is_divided else layout.shared
+                )
+                kind.append((slot, self.most(place.columns) * ld(place) * place.itemsize))
+        return layout

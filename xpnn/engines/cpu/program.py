@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from xpnn.compiler.graph import BATCH, Graph, Node
+from xpnn.compiler.partition import partition
 from xpnn.compiler.schedule import Kernel, Reach, Split, schedule
-from xpnn.engines.cpu import loops, mailboxes, transfer
+from xpnn.engines.cpu import bfloat16, loops, mailboxes, transfer
 from xpnn.engines.cpu.ir import Function, Module, Variable
+from xpnn.engines.cpu.layout import ARGUMENTS, BATCH_SIZE, END, FIRST_ARRAY, NEXT_BATCH, NOT_FINITE, ORDER, Layout
 from xpnn.engines.cpu.matmul import matmul
-from xpnn.engines.cpu.memory import BATCH_SIZE, END, FIRST_ARRAY, NEXT_BATCH, NOT_FINITE, ORDER, Layout, Memory
+from xpnn.engines.cpu.memory import Memory
 from xpnn.engines.cpu.scope import Scope
 from xpnn.engines.cpu.target import Target
 from xpnn.engines.cpu.values import POINTER, Pointer, Value
@@ -21,44 +22,39 @@ WRITERS: dict[str, Callable[[Scope], None]] = {
     "concat": loops.concat,
     "scatter": loops.scatter,
 }
-ROWS_PER_UNIT = 16  # a lone column is divided in whole vectors
 
 # Where NumPy's C interface has the address and the strides of an array. Reading them natively saves microseconds.
 ARRAY_DATA = object.__basicsize__
 ARRAY_STRIDES = ARRAY_DATA + 24
 
 
-@dataclass(frozen=True)
-class Source:
-    """A program as text. It exports one function:
-
-    run(frames, team, shares, apart, begin, end, batch_size, inspect, order, *arrays)
-
-    That takes the positions from `begin` up to `end` in batches. The workers share each batch, or if `apart` each takes
-    whole batches. With `inspect` it ends by checking that the state is finite. `order` is an address or 0.
-    """
-
-    text: str
-    layout: Layout
-
-
-def write_program(graph: Graph, capacity: int, target: Target) -> Source:
-    plan = schedule(graph)
-    module, memory = Module(target), Memory(graph, plan, capacity)
+def write_program(graph: Graph, capacity: int, target: Target, precision: str = "full") -> tuple[str, Layout]:
+    """A module that exports `run(frames, *arrays)`, and what its frames must hold."""
+    if precision == "bf16":
+        bfloat16.require(target)
+    cut = partition(graph, capacity)
+    plan = schedule(cut.graph, cut.splits)
+    module, memory = Module(target, precision), Memory(graph, plan, capacity, cut.parts)
     phases = [_Task(module, memory) for _ in plan.phases]
     for task, kernels in zip(phases, plan.phases, strict=True):
         for kernel in kernels:
             task.run(kernel, _writer(kernel.nodes[0]))
-    for name, node in graph.outputs.items():
-        phases[plan.homes[node].phase].watch(node, BATCH, functools.partial(transfer.deliver, name=name))
+    for name, node in cut.graph.outputs.items():
+        home = plan.homes[node]
+        if home.phase + (home.split == Split.BANDS) == len(phases):  # outputs are delivered by columns
+            phases.append(_Task(module, memory))
+        phases[home.phase + (home.split == Split.BANDS)].watch(
+            node, BATCH, functools.partial(transfer.deliver, name=name)
+        )
     inspection = _Task(module, memory)
     for variable in graph.updates:
         if variable.dtype.startswith("float"):
             inspection.watch(variable, variable.columns, transfer.inspect)
 
     tasks = [task.finish() for task in phases]
-    _write_run(module, memory.layout, tasks, inspection.finish() if graph.updates else None)
-    return Source(module.text(), memory.layout)
+    layout = memory.layout()
+    _write_run(module, layout, tasks, inspection.finish() if graph.updates else None)
+    return module.text(), layout
 
 
 def _writer(node: Node) -> Callable[[Scope], None]:
@@ -86,18 +82,23 @@ class _Task:
             self._ranges[extent, unit] = ends
         return self._ranges[extent, unit]
 
-    def _call(self, scope: Scope, label: str, span: list[Value] | list[int], *more: Pointer) -> None:
-        slots = [(self.frame + slot).to(value.type.dtype).load() for slot, value in scope.slots.items()]
-        self.code.call(self.module.add(scope.code, label), *span, self.count, self.start, *more, *slots)
+    def _call(self, scope: Scope, label: str, span: list[Value], *more: Pointer) -> None:
+        wanted = [(self.frame + slot).to(value.type.dtype).load() for slot, value in scope.slots.items()]
+        self.code.call(self.module.add(scope.code, label), *span, self.count, self.start, *more, *wanted)
 
     def run(self, kernel: Kernel, write: Callable[[Scope], None]) -> None:
         write(scope := Scope(self.module, self.memory, kernel))
         first = kernel.nodes[0]
-        if kernel.split == Split.PRIVATE:
-            self._call(scope, first.op, [0, first.rows])
-        else:
-            span = self._own(first.columns) if kernel.split == Split.COLUMNS else self._own(first.rows, ROWS_PER_UNIT)
-            self._call(scope, first.op, span)
+        match kernel.split:
+            case Split.PRIVATE:
+                span = [self.code.constant(0), self.code.constant(first.rows)]
+            case Split.COLUMNS:
+                span = self._own(first.columns)
+            case Split.ROWS | Split.BANDS:
+                span = self._own(first.rows, scope.rows_per_unit)
+            case Split.EXAMPLES | Split.TERMS:
+                span = self._own(self.memory.parts)
+        self._call(scope, first.op, span)
 
     def watch(self, node: Node, columns: int | str, write: Callable[..., None]) -> None:
         """Pass over this worker's columns of a node, with the flag for what is not finite at hand."""
@@ -125,9 +126,9 @@ def _write_batches_apart(module: Module, layout: Layout, phases: list[str]) -> s
 
 def _write_run(module: Module, layout: Layout, phases: list[str], inspection: str | None) -> None:
     code = Function(module)
-    frames, team = code.pointer("int64"), code.pointer("int64")
-    shares, apart, begin, end, batch_size, inspect, order = (code.parameter() for _ in range(7))
-    header = {NOT_FINITE: code.constant(0), ORDER: order, END: end, BATCH_SIZE: batch_size, NEXT_BATCH: begin}
+    frames = code.pointer("int64")
+    team, shares, apart, begin, end, batch_size, inspect, order = ((frames + slot).load() for slot in ARGUMENTS)
+    header = {ORDER: order, END: end, BATCH_SIZE: batch_size, NOT_FINITE: code.constant(0), NEXT_BATCH: begin}
     for index in range(layout.arrays):
         array = code.pointer("uint8")
         header[FIRST_ARRAY + 2 * index] = (array + ARRAY_DATA).to("int64").load()
@@ -138,7 +139,16 @@ def _write_run(module: Module, layout: Layout, phases: list[str], inspection: st
 
     def together(task: str, start: Value | int = 0, count: Value | int = 0) -> None:
         address = Value(code, POINTER, task)
-        code.call(module.routine(mailboxes.share_out), team, address, frames, layout.frame_length, start, count, shares)
+        code.call(
+            module.routine(mailboxes.share_out),
+            team.as_pointer("int64"),
+            address,
+            frames,
+            layout.frame_length,
+            start,
+            count,
+            shares,
+        )
 
     with mailboxes.flushing_subnormals(code):
         with code.when(apart.equals(0)), code.loop(begin, end, batch_size) as start:

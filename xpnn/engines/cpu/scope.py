@@ -40,6 +40,8 @@ class Scope:
         self.first, self.last, self.count, self.start = (self.code.parameter() for _ in range(4))
         self.slots: dict[int, Value] = {}
         """The slots of the frame that the caller must pass, in order."""
+        self.rows_per_unit = 16
+        """Where workers divide rows, they do it in these units: whole vectors, or a product's panels."""
 
     def slot(self, slot: int, type: Type = POINTER) -> Value:
         if slot not in self.slots:
@@ -90,6 +92,20 @@ class Scope:
                 self.value(node, at)
 
     @contextmanager
+    def each_part(self, terms: int | str) -> Iterator[tuple[Pointer, Value, Value]]:
+        """Loop over this worker's parts of the kernel's sum: where the result goes, and the range of terms.
+
+        A sum that is not cut has one part.
+        """
+        node, length = self.kernel.nodes[0], self.code.index(self.extent(terms))
+        if not self.kernel.split.is_cut:
+            yield self.matrix(node), self.code.constant(0), length
+            return
+        with self.code.loop(self.first, self.last) as part:
+            begin, end = (length * (part + n) // self.memory.parts for n in (0, 1))
+            yield self.matrix(node) + part * self.memory.part_stride(node), begin, end
+
+    @contextmanager
     def down(self, top: Position, first: Value | int, last: Value | int) -> Iterator[Position]:
         """Loop over the vectors of a column. The last may run into the padding."""
         with self.code.loop(first, last, top.lanes) as row:
@@ -112,6 +128,10 @@ class Scope:
         if node in self.kernel.reads or node.op in ("state", "constant"):
             address = self.address(node, at)
             return address.load(at.lanes) if self._runs_along(node, at) else address.load().splat(at.lanes)
+        if node.op == "sum_of_parts":
+            first, stride = self.address(node.args[0], at), self.memory.part_stride(node.args[0])
+            parts = [(first + part * stride).load(at.lanes) for part in range(self.memory.parts)]
+            return sum(parts[1:], parts[0])
         if node.op in LOOKUPS:
             return self._look_up(node, at)
         return elementwise.compute(node, [self.value(arg, at) for arg in node.args])

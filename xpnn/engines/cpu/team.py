@@ -2,28 +2,18 @@
 
 import contextlib
 import ctypes
-import functools
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from xpnn.engines.cpu import jit, mailboxes, target
-from xpnn.engines.cpu.ir import Function, Module
+from xpnn.engines.cpu import library
+from xpnn.engines.cpu.layout import MAILBOX_LENGTH, WANTED, YIELD
 from xpnn.engines.variables import allocate
 
 MOST_THREADS = 256
-
-
-@functools.cache
-def _serve() -> Any:
-    module = Module(target.host())
-    mailboxes.serve(code := Function(module))
-    module.export(code, "serve")
-    return jit.native_function(module.text(), module.target, "serve", [ctypes.c_void_p, ctypes.c_int64])
 
 
 class Team:
@@ -34,11 +24,11 @@ class Team:
 
     def reset(self) -> None:
         """Start without helpers, as a forked child has to."""
-        (buffer,), _ = allocate(np, [MOST_THREADS * mailboxes.MAILBOX_LENGTH * 8])
+        (buffer,), _ = allocate(np, [MOST_THREADS * MAILBOX_LENGTH * 8])
         self._slots = buffer.view(np.int64)
         self.address: int = buffer.ctypes.data
         give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-        self._slots[mailboxes.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._slots[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
         self._leader = threading.Lock()
         self._alarms: list[threading.Lock] = []
 
@@ -49,7 +39,7 @@ class Team:
             yield 1
             return
         try:
-            self._slots[mailboxes.WANTED] = shares
+            self._slots[WANTED] = shares
             while len(self._alarms) < shares - 1:
                 self._add_helper()
             for alarm in self._alarms[: shares - 1]:
@@ -57,11 +47,11 @@ class Team:
                     alarm.release()
             yield shares
         finally:
-            self._slots[mailboxes.WANTED] = 0
+            self._slots[WANTED] = 0
             self._leader.release()
 
     def _add_helper(self) -> None:
-        alarm, share, serve, slots = threading.Lock(), len(self._alarms) + 1, _serve(), self._slots
+        alarm, share, serve, slots = threading.Lock(), len(self._alarms) + 1, library.helper_loop(), self._slots
 
         def sleep_and_serve() -> None:
             while alarm.acquire():

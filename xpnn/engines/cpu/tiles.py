@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+from xpnn.engines.cpu import bfloat16
 from xpnn.engines.cpu.ir import Function, Variable
 from xpnn.engines.cpu.target import Target
-from xpnn.engines.cpu.values import Type, Value
+from xpnn.engines.cpu.values import Pointer, Type, Value
 
 # Two multiply-add units with a latency of four cycles are busy only with this many sums in flight.
 SUMS_IN_FLIGHT = 8
@@ -18,23 +19,52 @@ class Tiling(NamedTuple):
     vector: Type
     height: int
     widths: tuple[int, ...]
+    tail: int
+    """The vectors in the last panel, if it is not whole."""
+    terms_per_step: int
+    """2 where the operands are pairs of bfloat16, and else 1."""
 
     @property
     def panel_rows(self) -> int:
         return self.height * self.vector.lanes
 
 
-def choose_tiling(target: Target, vector: Type, rows: int, columns: int) -> Tiling:
+def choose_tiling(target: Target, vector: Type, rows: int, columns: int, terms_per_step: int) -> Tiling:
     """The largest tile that fits in the registers, with a few narrower ones for the last columns."""
     vectors = math.ceil(rows / vector.lanes)
     tallest = SUMS_IN_FLIGHT if columns == 1 else 4 if target.registers >= 32 else 3 if vectors == 3 else 2
     height = math.ceil(vectors / math.ceil(vectors / tallest))
     widest = 1 if columns == 1 else min(WIDEST_TILE, columns, (target.registers - height - 1) // height)
     narrowest = math.ceil(SUMS_IN_FLIGHT / height)  # a narrower one would take as long
-    return Tiling(vector, height, tuple(sorted({min(w, widest) for w in (narrowest, max(4, narrowest), widest)})))
+    widths = {min(width, widest) for width in (narrowest, max(4, narrowest), widest)}
+    return Tiling(vector, height, tuple(sorted(widths)), vectors % height, terms_per_step)
 
 
-def multiply_tiles(code: Function, vector: Type, height: int, width: int, chains: int) -> None:
+def multiply_columns(code: Function, tiling: Tiling) -> None:
+    """`multiply_tiles` for all panels of a block, with the narrowest tile that covers the columns."""
+    A, B, C = (code.pointer(tiling.vector.dtype) for _ in range(3))
+    rows, panel_stride, a_stride, steps, b_stride, b_column_stride, columns, c_stride, accumulate = (
+        code.parameter() for _ in range(9)
+    )
+    vectors = (rows - 1) // tiling.vector.lanes + 1
+    whole = vectors // tiling.height
+
+    def multiply(height: int, width: int, A: Pointer, C: Pointer, panels: Value | int) -> None:
+        # Which tile a column falls in depends on the number of threads, so only a lone column may reorder its sums.
+        chains = SUMS_IN_FLIGHT // height if tiling.widths == (1,) else 1
+        routine = code.module.routine(multiply_tiles, tiling.vector, height, width, chains, tiling.terms_per_step)
+        strides = (b_stride, b_column_stride, columns, c_stride, accumulate)
+        code.call(routine, A, B, C, panels, panel_stride, a_stride, steps, *strides)
+
+    for narrower, width in zip((0, *tiling.widths), tiling.widths, strict=False):
+        with code.when((columns > narrower) & (columns <= width)):
+            multiply(tiling.height, width, A, C, whole)
+            if tiling.tail:
+                with code.when(whole * tiling.height < vectors):
+                    multiply(tiling.tail, width, A + whole * panel_stride, C + whole * tiling.panel_rows, 1)
+
+
+def multiply_tiles(code: Function, vector: Type, height: int, width: int, chains: int, terms_per_step: int) -> None:
     """C = A B for a few columns of B and some panels of A, or C += A B if `accumulate` is not 0.
 
     Each step of the inner loop multiplies a column of the panel by a row of B. A tile with too few sums to keep the
@@ -63,7 +93,11 @@ def multiply_tiles(code: Function, vector: Type, height: int, width: int, chains
             for j in range(width):
                 b = (b_columns[j] + b_row).load().splat(lanes)
                 for i in range(height):
-                    sums[chain][i, j].value = a[i].apply("fmuladd", b, sums[chain][i, j].value)
+                    total = sums[chain][i, j]
+                    if terms_per_step == 1:
+                        total.value = a[i].apply("fmuladd", b, total.value)
+                    else:
+                        total.value = bfloat16.add_products(total.value, a[i], b)
 
         whole = steps // chains * chains
         with code.loop(0, whole, chains) as k:
@@ -76,30 +110,38 @@ def multiply_tiles(code: Function, vector: Type, height: int, width: int, chains
             places[cell].store(sum((chain[cell].value for chain in sums[1:]), sums[0][cell].value))
 
 
-def pack(code: Function, vector: Type, height: int) -> None:
+def pack(code: Function, vector: Type, height: int, terms_per_step: int) -> None:
     """Copy a block of A so that each panel lies in one piece, in the order that `multiply_tiles` reads it."""
     A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
-    a_stride, rows, steps, panel_stride = (code.parameter() for _ in range(4))
-    lanes = vector.lanes
+    a_stride, rows, terms, panel_stride = (code.parameter() for _ in range(4))
+    lanes, panel_rows = vector.lanes, height * vector.lanes
     final = (rows - 1) // lanes * lanes
-    with code.loop(0, steps) as k, code.loop(0, (rows - 1) // (height * lanes) + 1) as panel:
-        source, place = A + k * a_stride, packed + (panel * panel_stride + k * (height * lanes))
+    with code.loop(0, terms, terms_per_step) as k, code.loop(0, (rows - 1) // panel_rows + 1) as panel:
+        sources = [A + k * a_stride, A + (k + 1).at_most(terms - 1) * a_stride][:terms_per_step]
+        place = packed + (panel * panel_stride + k // terms_per_step * panel_rows)
         for i in range(height):
-            row = (panel * (height * lanes) + i * lanes).at_most(final)
-            (place + i * lanes).store((source + row).load(lanes))
+            row = (panel * panel_rows + i * lanes).at_most(final)
+            (place + i * lanes).store(_one_step([(source + row).load(lanes) for source in sources], k, terms))
 
 
-def pack_transposed(code: Function, vector: Type, height: int) -> None:
+def pack_transposed(code: Function, vector: Type, height: int, terms_per_step: int) -> None:
     """`pack` for an A that is stored as its transpose. It goes by squares, which are turned in registers."""
     A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
-    a_stride, rows, steps, panel_stride = (code.parameter() for _ in range(4))
-    lanes = vector.lanes
+    a_stride, rows, terms, panel_stride = (code.parameter() for _ in range(4))
+    lanes, panel_rows = vector.lanes, height * vector.lanes
     with code.loop(0, rows, lanes) as top:
-        place = packed + (top // (height * lanes) * panel_stride + top % (height * lanes))
+        place = packed + (top // panel_rows * panel_stride + top % panel_rows)
         sources = [A + (top + i).at_most(rows - 1) * a_stride for i in range(lanes)]
-        with code.loop(0, steps, lanes) as k:
-            for offset, column in enumerate(_transposed([(source + k).load(lanes) for source in sources])):
-                (place + (k + offset) * (height * lanes)).store(column)
+        with code.loop(0, terms, lanes) as k:
+            columns = _transposed([(source + k).load(lanes) for source in sources])
+            for n in range(0, lanes, terms_per_step):
+                step = _one_step(columns[n : n + terms_per_step], k + n, terms)
+                (place + (k // terms_per_step + n // terms_per_step) * panel_rows).store(step)
+
+
+def _one_step(columns: list[Value], k: Value, terms: Value) -> Value:
+    """What a step of the inner loop takes of A: column k, or the pair of it and the next."""
+    return columns[0] if len(columns) == 1 else bfloat16.pair(columns[0], columns[1], k + 1 < terms)
 
 
 def _transposed(square: list[Value]) -> list[Value]:

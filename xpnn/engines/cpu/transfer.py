@@ -4,13 +4,14 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from xpnn.compiler.graph import Node
+from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu import loops
 from xpnn.engines.cpu.ir import Variable
-from xpnn.engines.cpu.memory import END, ORDER
+from xpnn.engines.cpu.layout import END, ORDER
 from xpnn.engines.cpu.scope import Scope
 from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
 
-ROWS_AHEAD = 4  # a shuffled row is a cache miss that the processor cannot foresee, so we ask for it this early
+ROWS_AHEAD = 8  # a shuffled row is a cache miss that the processor cannot foresee, so we ask for it this early
 
 
 def _row(scope: Scope, array: Hashable, dtype: str, row: Value) -> Pointer:
@@ -27,28 +28,31 @@ def _example(scope: Scope, column: Value) -> Value:
     return example.value
 
 
-def _each_piece(scope: Scope, node: Node, visit: Callable[[Value | int, int], None]) -> None:
-    """Call `visit(row, lanes)` for pieces that cover a column exactly."""
-    lanes = scope.code.target.vector_bytes // max(node.itemsize, 4)
-    whole, rest = divmod(node.rows, lanes)
-    if whole:
-        with scope.code.loop(0, whole * lanes, lanes) as row:
-            visit(row, lanes)
-    if rest:
-        visit(*((node.rows - lanes, lanes) if whole else (0, rest)))
+def _each_piece(
+    scope: Scope, node: Node, visit: Callable[[Value, int], object], band: tuple[Value, Value] | None = None
+) -> None:
+    """Call `visit(row, lanes)` for pieces that cover a column, or a band of it. The last overlaps the one before."""
+    lanes = _piece_length(scope, node)
+    with scope.code.loop(*(band or (0, node.rows)), lanes) as row:
+        visit(row.at_most(node.rows - lanes) if node.rows % lanes else row, lanes)
+
+
+def _piece_length(scope: Scope, node: Node) -> int:
+    return min(scope.code.target.vector_bytes // node.itemsize, node.rows)
 
 
 def fetch(scope: Scope) -> None:
     """Copy the batch's rows of the data into columns."""
     (node,) = scope.kernel.nodes
-    with scope.code.loop(scope.first, scope.last) as column:
+    is_banded = scope.kernel.split == Split.BANDS
+    with scope.code.loop(*((0, scope.count) if is_banded else (scope.first, scope.last))) as column:
         source, later = (_row(scope, (node, 0), node.dtype, _example(scope, column + n)) for n in (0, ROWS_AHEAD))
 
-        def copy(row: Value | int, lanes: int) -> None:
+        def copy(row: Value, lanes: int) -> None:
             (later + row).prefetch()
             (scope.matrix(node, column) + row).store((source + row).load(lanes))
 
-        _each_piece(scope, node, copy)
+        _each_piece(scope, node, copy, (scope.first, scope.last) if is_banded else None)
 
 
 def deliver(scope: Scope, name: str, node: Node, not_finite: Pointer) -> None:
@@ -61,7 +65,7 @@ def deliver(scope: Scope, name: str, node: Node, not_finite: Pointer) -> None:
 def inspect(scope: Scope, node: Node, not_finite: Pointer) -> None:
     """Look for NaN and infinity in a variable."""
     with _watching(scope, node, not_finite) as watch, scope.code.loop(scope.first, scope.last) as column:
-        _each_piece(scope, node, lambda row, lanes: watch((scope.matrix(node, column) + row).load(lanes)))  # type: ignore[arg-type]
+        _each_piece(scope, node, lambda row, lanes: watch((scope.matrix(node, column) + row).load(lanes)))
 
 
 @contextmanager
@@ -71,7 +75,7 @@ def _watching(scope: Scope, node: Node, not_finite: Pointer) -> Iterator[Callabl
         yield lambda value: value
         return
     # x − x is 0 for a number and NaN for the rest, and or-ing its bits never waits for the last vector.
-    lanes = min(scope.code.target.vector_bytes // node.itemsize, node.rows)
+    lanes = _piece_length(scope, node)
     seen = Variable(scope.code.constant(0, Type(f"int{8 * node.itemsize}", lanes)))
 
     def watch(value: Value) -> Value:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from string import ascii_lowercase
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,9 +12,9 @@ if TYPE_CHECKING:
 
 LLVM_TYPES = {
     "bool": "i1", "uint8": "i8", "uint16": "i16", "int32": "i32", "uint32": "i32", "int64": "i64", "uint64": "i64",
-    "float32": "float", "float64": "double", "pointer": "ptr",
+    "float32": "float", "float64": "double", "bfloat16": "bfloat", "pointer": "ptr",
 }  # fmt: skip
-BITS = {name: 64 if name == "pointer" else 1 if name == "bool" else 8 * np.dtype(name).itemsize for name in LLVM_TYPES}
+BITS = {"bool": 1, "pointer": 64} | {name: int(bits) for name in LLVM_TYPES if (bits := name.lstrip(ascii_lowercase))}
 
 
 class Type(NamedTuple):
@@ -27,7 +28,7 @@ class Type(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """ "f" for floats, "i" for signed integers, and "u" for the rest."""  # noqa: D210
+        """One of "f" for floats, "i" for signed integers, and "u" for the rest."""
         return self.dtype[0] if self.dtype[0] in "fi" else "u"
 
     @property
@@ -221,7 +222,7 @@ class Pointer:
             result = result.with_lane(lane, (self + offsets.lane(lane)).load())
         return result
 
-    def prefetch(self, level: int = 1) -> None:
-        """Ask for this cache line to be brought as near as the given level. Any address is safe."""
-        read, locality, data = (self.code.constant(n, Type("int32")) for n in (0, 4 - level, 1))
-        self.code.intrinsic("prefetch.p0", None, self.address, read, locality, data)
+    def prefetch(self) -> None:
+        """Ask for this cache line ahead of time. Any address is safe."""
+        read, nearest, data = (self.code.constant(n, Type("int32")) for n in (0, 3, 1))
+        self.code.intrinsic("prefetch.p0", None, self.address, read, nearest, data)

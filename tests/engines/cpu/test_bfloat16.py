@@ -1,0 +1,94 @@
+"""precision="bf16" on the CPU. Where the host lacks the instruction, a stand-in follows its definition."""
+
+import numpy as np
+import pytest
+
+import xpnn
+from tests.engines.cpu.machines import (
+    AVX2,
+    HOST,
+    X86,
+    sharing_small_work,
+    use_processor,
+    use_threads,
+    use_wide_vectors,
+)
+from xpnn.engines.cpu import bfloat16, jit
+
+
+@pytest.fixture
+def has_bfloat16(monkeypatch):
+    def add_products(sums, a, b):
+        a, b = (x.bits_as(x.type.of("uint32")) for x in (a, b))
+        upper, lower = (
+            [half(x).bits_as(sums.type) for x in (a, b)] for half in (lambda x: x & 0xFFFF0000, lambda x: x << 16)
+        )
+        return sums + upper[0] * upper[1] + lower[0] * lower[1]
+
+    if "avx512bf16" not in HOST.features:
+        use_wide_vectors(monkeypatch)
+        monkeypatch.setattr(bfloat16, "require", lambda target: None)
+        monkeypatch.setattr(bfloat16, "add_products", add_products)
+
+
+def rounded(x):
+    """To 8 significant bits, with ties to even."""
+    fraction, exponent = np.frexp(np.asarray(x, np.float32).astype(np.float64))
+    return np.ldexp(np.rint(fraction * 256) / 256, exponent)
+
+
+@pytest.mark.usefixtures("has_bfloat16")
+@pytest.mark.parametrize(
+    ("widths", "examples"), [([7, 3, 2], 5), ([33, 70, 17], 67), ([2101, 5, 3], 9), ([3, 4, 2], 2101)]
+)
+def test_products_take_rounded_operands_and_sum_in_float32(widths, examples):
+    # Small whole numbers times 1 + 2⁻¹⁰ round to whole numbers, so every sum is exact and the answer has no slack.
+    rng = np.random.default_rng(0)
+    shapes = [(widths[1], widths[0]), (widths[2], widths[1]), (examples, widths[0]), (examples, widths[2])]
+    W0, W1, X, y = (rng.integers(-2, 3, shape) * (1 + 2.0**-10) for shape in shapes)
+    net = xpnn.MLP(widths, "identity", precision="bf16")
+    net.set_weights({"0.W": W0, "1.W": W1})
+
+    H = rounded(W0) @ rounded(X.T)
+    A = rounded(W1) @ rounded(H)
+    np.testing.assert_array_equal(net.predict(X), A.T)
+
+    dA = (A - y.T).astype(np.float32) * np.float32(1 / examples)
+    dH = rounded(W1.T) @ rounded(dA)
+    grads = xpnn.Trainer(net, "squared_error").gradients(X, y)
+    for name, expected in {"1.W": rounded(dA) @ rounded(H.T), "0.W": rounded(dH) @ rounded(X)}.items():
+        np.testing.assert_allclose(grads[name], expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.usefixtures("has_bfloat16")
+def test_training_follows_float32_and_any_number_of_threads_gives_the_same_bits(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(301, 91))
+    y = X[:, :3].argmax(axis=1)
+
+    def losses(precision, threads):
+        use_threads(monkeypatch, threads)
+        net = xpnn.MLP([91, 45, 3], precision=precision, compile=True, seed=0)
+        return xpnn.Trainer(net, "cross_entropy", batch_size=15).fit(X, y, epochs=5)["loss"]
+
+    with sharing_small_work(parts=2):
+        assert losses("bf16", 1) == losses("bf16", 2) != losses("full", 1)
+        np.testing.assert_allclose(losses("bf16", 1), losses("full", 1), rtol=0.01)
+
+
+@pytest.mark.skipif(not HOST.is_x86, reason="it generates x86 code")
+def test_the_real_instruction_is_generated(monkeypatch):
+    def assemble(text, target):
+        module = jit.llvm.parse_assembly(text)
+        raise InterruptedError(jit.target_machine(target).emit_assembly(module))
+
+    use_processor(monkeypatch, X86["avx512"] | {"avx512bf16"})
+    monkeypatch.setattr(jit, "machine_code", assemble)
+    with pytest.raises(InterruptedError, match="vdpbf16ps"):
+        xpnn.MLP([4, 3], precision="bf16").predict(np.ones((2, 4)))
+
+
+def test_a_processor_without_it_gets_a_clear_error(monkeypatch):
+    use_processor(monkeypatch, AVX2)
+    with pytest.raises(xpnn.CompileError, match="AVX-512 BF16"):
+        xpnn.MLP([4, 3], precision="bf16").predict(np.ones((2, 4)))

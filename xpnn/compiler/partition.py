@@ -1,0 +1,106 @@
+"""Cuts sums into parts where that keeps data in the cache of the worker that wrote it.
+
+Passing a number from one core to another costs as much as dozens of multiply-adds. If workers simply own columns, each
+step passes around every weight and every activation. Either can be the larger by far, and either can stay put:
+
+- Few weights, many examples: each worker sums the gradient over its own examples, and only those sums travel.
+- Many weights, few examples: each worker multiplies by its own columns of the weights, and only the products travel.
+
+The number of parts follows from shapes alone, and parts are added in order. So results still do not depend on how many
+workers there are, as long as that number divides the number of parts.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from xpnn.compiler.graph import BATCH, LEAVES, Graph, Node
+from xpnn.compiler.schedule import Split
+
+# Work is counted in multiply-adds.
+WORK_PER_ELEMENT = 2  # of any other operation
+WORK_PER_STEP = 2e4  # what a step costs before it has done anything
+WORK_PER_NUMBER_PASSED = 48
+WORK_PER_BARRIER = 5e4
+WORK_FOR_TWO_WORKERS = 6e5
+WORK_PER_MEETING = 1e6  # the cost of meeting grows with the workers, so n of them need n² times this much
+WORTHWHILE_SAVING = 0.03  # of a worker's time. Less does not make up for restricting the number of workers.
+
+
+def work(graph: Graph) -> tuple[float, float]:
+    """The work of a step: what it takes at any batch size, and what each example adds."""
+    total = {False: WORK_PER_STEP, True: 0.0}
+    for node in graph.nodes:
+        extents = list(node.args[0].shape if node.op == "reduce" else node.shape)
+        if node.op == "matmul" and node.args[1].op != "sparse":
+            extents.append(node.args[0].shape[not node.attr[0]])
+        elif node.op not in LEAVES or node.op == "data":
+            extents.append(WORK_PER_ELEMENT)
+        else:
+            continue
+        total[BATCH in extents] += math.prod(extent for extent in extents if extent != BATCH)
+    return total[False], total[True]
+
+
+def useful_workers(work: float) -> int:
+    """How many workers can share this much work between two meetings, and be faster for it."""
+    return 1 if work < WORK_FOR_TWO_WORKERS else max(2, math.isqrt(int(work / WORK_PER_MEETING)))
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A graph in which a "sum_of_parts" follows each sum that is cut, and the nodes that are not split by columns."""
+
+    graph: Graph
+    splits: dict[Node, Split]
+    parts: int | None
+    """A power of two, or None if no sum is cut."""
+
+
+def partition(graph: Graph, batch_size: int) -> Partition:
+    """The partition that passes the fewest numbers between workers, for batches of about `batch_size`."""
+    fixed, per_example = work(graph)
+    step_work = fixed + batch_size * per_example
+    parts = 1 << useful_workers(step_work).bit_length() >> 1
+    savings = {node: _saving(node, graph, batch_size, parts) for node in graph.nodes if node.op == "matmul"}
+    cut = {node: saving for node, saving in savings.items() if saving > 0}
+    if not graph.updates or parts == 1 or sum(cut.values()) < WORTHWHILE_SAVING * step_work / 2:
+        return Partition(graph, {}, None)
+
+    splits = {node: Split.EXAMPLES if node.attr[1] else Split.TERMS for node in cut}
+    staying = {node.args[0] for node, split in splits.items() if split == Split.TERMS}
+    unshared = {arg for node, split in splits.items() if split == Split.TERMS for arg in node.args if arg.op == "data"}
+    for node in graph.nodes:
+        if node.op == "reduce" and node.attr == ("add", 1) and node.args[0].columns == BATCH:
+            splits[node] = Split.EXAMPLES
+        elif node in unshared or (node.op == "matmul" and node.attr == (True, False) and node.args[0] in staying):
+            splits[node] = Split.BANDS  # these rows go with a worker's own columns of the weights
+    return _with_sums_of_parts(graph, splits, parts)
+
+
+def _saving(product: Node, graph: Graph, examples: int, parts: int) -> float:
+    """The work that one of two workers saves in a step if the product's sum is cut."""
+    left, right = product.args
+    if right.op == "sparse" or right.columns != BATCH or product.attr[0]:
+        return 0
+    m, n = left.rows, right.rows
+    if product.attr[1]:  # dZ @ X.mT takes the other's half of dZ and a quarter of X, or else half of each of its parts
+        return (examples * (m / 2 + n / 4) - m * n * parts / 4) * WORK_PER_NUMBER_PASSED
+    if left in graph.updates:  # W @ X takes the other's half of W, or else some of X and half of each of its parts
+        return (m * n / 2 - examples * (n / 4 + m * parts / 4)) * WORK_PER_NUMBER_PASSED - 3 * WORK_PER_BARRIER
+    return 0
+
+
+def _with_sums_of_parts(graph: Graph, splits: dict[Node, Split], parts: int) -> Partition:
+    nodes: list[Node] = []
+    new: dict[Node, Node] = {}
+    new_splits: dict[Node, Split] = {}
+    for node in graph.nodes:
+        nodes.append(replace(node, args=tuple(new[arg] for arg in node.args)) if node.args else node)
+        if node in splits:
+            new_splits[nodes[-1]] = splits[node]
+            if splits[node].is_cut:
+                nodes.append(Node("sum_of_parts", (nodes[-1],), node.shape, node.dtype))
+        new[node] = nodes[-1]
+    updates = {old: new[value] for old, value in graph.updates.items()}
+    outputs = {name: new[node] for name, node in graph.outputs.items()}
+    return Partition(Graph(tuple(nodes), updates, outputs, graph.constants), new_splits, parts)

@@ -1,0 +1,42 @@
+"""What Python and a compiled program agree on: the frame, which holds the arguments and every address."""
+
+from dataclasses import dataclass, field
+
+from xpnn.engines.variables import aligned
+
+# Each worker has a frame, an array of int64. Python writes the arguments of a call at the start of the first. The run
+# takes the positions from BEGIN up to END in batches, through the address ORDER if that is not 0. SHARES workers share
+# each batch, or if APART each takes whole batches. With INSPECT the run ends by checking that the state is finite.
+ARGUMENTS = TEAM, SHARES, APART, BEGIN, END, BATCH_SIZE, INSPECT, ORDER = range(8)
+NOT_FINITE, NEXT_BATCH = 8, 9
+FIRST_ARRAY = 16  # the address and the row stride of each of the user's arrays, and after them the buffers
+
+# A team is an array of int64 with a mailbox for each share. The leader needs none, so the first holds what all read.
+MAILBOX_LENGTH = 16  # two cache lines, because processors fetch them in pairs
+WANTED, YIELD = range(2)  # how many shares the running program has, and the address of sched_yield
+
+Slots = list[tuple[int, int]]
+
+
+@dataclass
+class Layout:
+    """What the slots of a frame must hold. It names no node, so graphs of one structure share it."""
+
+    parts: int | None
+    """If sums are cut into parts, the number of workers must divide this."""
+    arrays: int
+    """How many of the user's arrays each call is given: the data, three for a sparse matrix, and the outputs."""
+    inputs: Slots = field(default_factory=list)
+    """Slots for variables and constants, each with the node's position in the graph."""
+    shared: Slots = field(default_factory=list)
+    """Slots for buffers in which workers read what others wrote, each with its size in bytes."""
+    divided: Slots = field(default_factory=list)
+    """The same for buffers in which each worker touches only its own columns."""
+    private: Slots = field(default_factory=list)
+    """The same for buffers that each worker has for itself."""
+
+    @property
+    def frame_length(self) -> int:
+        """The slots from one worker's frame to the next, which keeps them in separate cache lines."""
+        buffers = sum(map(len, (self.inputs, self.shared, self.divided, self.private)))
+        return aligned(8 * (FIRST_ARRAY + 2 * self.arrays + buffers)) // 8

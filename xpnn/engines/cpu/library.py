@@ -1,0 +1,77 @@
+"""Finds the native code for a graph: in memory, on the disk, or by compiling it."""
+
+import ctypes
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+
+from xpnn.compiler.graph import Graph
+from xpnn.engines import disk_cache
+from xpnn.engines.cpu import jit, target
+from xpnn.engines.cpu.layout import Layout
+
+PROGRAMS_KEPT = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    """What decides a program's code. Graphs of one structure are equal here."""
+
+    structure: Hashable
+    capacity: int
+    precision: str
+    processor: target.Target
+    graph: Graph = dataclasses.field(compare=False)
+
+
+def program(graph: Graph, capacity: int, precision: str) -> tuple[Any, Layout]:
+    """The function `run(frames, *arrays)` for batches of up to `capacity` examples, and what its frames must hold."""
+    return _program(_Request(graph.structure, capacity, precision, target.host(), graph))
+
+
+@functools.lru_cache(maxsize=PROGRAMS_KEPT)
+def _program(request: _Request) -> tuple[Any, Layout]:
+    def compile() -> bytes:
+        from xpnn.engines.cpu.program import write_program  # a process that finds all in the cache never needs it
+
+        text, layout = write_program(request.graph, request.capacity, request.processor, request.precision)
+        return json.dumps(vars(layout)).encode() + b"\n" + jit.machine_code(text, request.processor)
+
+    key = _key(request.processor, request.capacity, request.precision, request.structure)
+    header, _, code = disk_cache.remembered(key, compile).partition(b"\n")
+    layout = Layout(**json.loads(header))
+    parameters = [ctypes.c_void_p] + [ctypes.py_object] * layout.arrays
+    return jit.native_function(code, request.processor, "run", parameters), layout
+
+
+@functools.cache
+def helper_loop() -> Any:
+    """The function `serve(team, share)`."""
+    processor = target.host()
+
+    def compile() -> bytes:
+        from xpnn.engines.cpu.mailboxes import write_helper_loop
+
+        return jit.machine_code(write_helper_loop(processor), processor)
+
+    code = disk_cache.remembered(_key(processor, "serve"), compile)
+    return jit.native_function(code, processor, "serve", [ctypes.c_void_p, ctypes.c_int64])
+
+
+def _key(processor: target.Target, *settings: object) -> str:
+    return repr((_generator_version(), processor.triple, processor.cpu, processor.feature_string, settings))
+
+
+@functools.cache
+def _generator_version() -> str:
+    """Changes with any code that has a say in a program, also between releases and in a student's edited copy."""
+    package = Path(__file__).parents[2]
+    sources = [*package.glob("compiler/*.py"), *package.glob("engines/cpu/*.py"), package / "engines/variables.py"]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+    return f"{digest} {llvmlite.__version__} {llvmlite.binding.llvm_version_info} {object.__basicsize__}"

@@ -1,0 +1,77 @@
+"""Runs a network forward over users' examples, by the quickest way that is safe for them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpnn import checks
+from xpnn.backend import Array, Arrays
+from xpnn.engines.protocol import Function
+from xpnn.engines.runner import Options, Runner, is_fixed
+from xpnn.engines.variables import Variables
+from xpnn.nn.inference import Predict
+from xpnn.nn.sequential import Sequential
+
+# How many activations a batch may hold when only outputs are wanted. A CPU wants them in its cache, a GPU wants many.
+ACTIVATIONS_PER_BATCH = {"cupy": 1 << 25}
+ACTIVATIONS_PER_CPU_BATCH = 1 << 17
+SMALLEST_BATCH = 128  # with fewer examples, fetching the weights would take longer than using them
+# Up to this many rows, checks would take longer than the prediction. So what has passed them once gets a shortcut.
+SHORTCUT_ROWS = 16
+
+
+class Inference:
+    """The runners of the functions that only read a network's weights."""
+
+    def __init__(self, model: Sequential, widths: tuple[int, ...], dtype: str, weights: Variables, options: Options):
+        self._model, self._inputs, self._dtype, self._weights, self._options = model, widths[0], dtype, weights, options
+        budget = ACTIVATIONS_PER_BATCH.get(options.backend.name, ACTIVATIONS_PER_CPU_BATCH)
+        self.batch_size = max(SMALLEST_BATCH, 1 << (budget // sum(widths)).bit_length() >> 1)
+        self._runners: dict[str, Runner] = {}
+        self._shortcuts: dict[Any, Callable[[np.ndarray], np.ndarray | None] | None] = {}
+        self._predict = Predict(model, flags_bad_inputs=True, dtype=dtype)
+        first = model.layers[0]
+        self._checks_no_values = options.backend.name == "numpy" and is_fixed(first) and not first.index_columns()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shortcuts": {}}
+
+    def run(self, task: str, function: Function, data: Arrays) -> Arrays:
+        """The outputs of `function`, which is the same whenever `task` is."""
+        if task not in self._runners:
+            self._runners[task] = Runner(function, {"weights": self._weights}, self._options)
+        outputs, finite = self._runners[task].run(data, self.batch_size)
+        if not finite:
+            checks.finite("X", data["X"] if checks.is_sparse(data["X"]) else checks.cast(data["X"], self._dtype))
+            raise FloatingPointError(
+                f"The network's output is not finite for this X: a value overflowed {self._dtype} on the way. "
+                "Scale X as the training data was scaled."
+            )
+        return outputs
+
+    def predict(self, X: Array) -> Array:
+        """The last layer's output, for examples that have been checked in all but being finite."""
+        if checks.is_sparse(X):
+            checks.finite("X", X)
+            return self.run("predict sparse", Predict(self._model), {"X": X})["A"]
+        return self.run("predict", self._predict, {"X": X})["A"]
+
+    def predict_directly(self, X: np.ndarray) -> np.ndarray | None:
+        """`predict` for an unchecked array, if the engines can read it where it lies. Otherwise None."""
+        form = (X.shape, X.strides, X.dtype)
+        if (shortcut := self._shortcuts.get(form)) is not None and (A := shortcut(X)) is not None:
+            return A
+        is_table = X.shape[1:] == (self._inputs,) and X.size > 0 and X.strides[1] == X.itemsize
+        if not (self._checks_no_values and is_table and X.dtype in (np.float32, np.float64)):
+            return None
+        outputs: np.ndarray = self.predict(X)
+        runner = self._runners["predict"]
+        if (
+            len(X) <= SHORTCUT_ROWS
+            and runner.compiled
+            and form not in self._shortcuts
+            and X.strides[0] in (0, X[0].nbytes)
+        ):
+            self._shortcuts[form] = runner.shortcut({"X": X}, self.batch_size)
+        return outputs
