@@ -19,7 +19,7 @@ llvm.initialize_native_asmprinter()
 
 
 def target_machine(target: Target) -> Any:
-    return llvm.Target.from_triple(target.triple).create_targettarget_machine(
+    return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.feature_string, opt=2, jit=True
     )
 
