@@ -18,7 +18,7 @@ SIGNED_COLOURS = "RdBu_r"
 def axes(ax: Axes | None, **options: Any) -> Axes:
     """The user's axes, or those of a new figure."""
     if ax is None:
-        return plt.figure(layout="constrained").add_subplot(**options)
+        ax = plt.figure(layout="constrained").add_subplot(**options)
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one Matplotlib Axes, but it is a {type(ax).__name__}.")
     return ax
@@ -38,10 +38,10 @@ def classes(name: str, given: Any, examples: int | None = None) -> np.ndarray:
         raise ValueError(f"{name} has the shape {array.shape}, but it needs a class or a row of scores for {each}.")
     if array.size == len(array) and all(isinstance(entry, str) for entry in array.flat):
         return np.array(array.ravel().tolist(), dtype=str)
-    scores = checks.real_array(name, array, Backend()).reshape(len(array), -1)
+    scores: np.ndarray = checks.real_array(name, array, Backend()).reshape(len(array), -1)
     checks.finite(name, scores)
     if scores.shape[1] > 1:
-        return np.argmax(scores, axis=1)
+        return np.asarray(scores.argmax(axis=1))
     column = scores[:, 0]
     if np.array_equal(column, np.floor(column)):
         return column.astype(np.int64)

@@ -49,7 +49,7 @@ def decision_boundary(
         if lead.min() < 0 < lead.max():
             ax.contour(x1, x2, lead, levels=[0], colors="0.25", linewidths=0.8)
     size = np.clip(8000 / len(points), 2, 30)
-    ax.scatter(*points.T, c=point_colours, s=size, edgecolors="white", linewidths=size / 40, zorder=3)
+    ax.scatter(points[:, 0], points[:, 1], c=point_colours, s=size, edgecolors="white", linewidths=size / 40, zorder=3)
     ax.set(xlabel="$x_1$", ylabel="$x_2$", xlim=(x1.min(), x1.max()), ylim=(x2.min(), x2.max()))
     return ax
 
