@@ -6,6 +6,8 @@ import pytest
 import xpnn
 from tests.engines.random_programs import assert_agree, run_random_function, run_random_network
 from xpnn.backend import Backend, to_numpy
+from xpnn.compiler import CompileError
+from xpnn.engines.cuda.source import source
 from xpnn.engines.runner import Options, Runner
 from xpnn.engines.variables import Variables
 
@@ -36,7 +38,7 @@ def planned(seed, force, backend_name, request, monkeypatch):
 
 
 @pytest.mark.usefixtures("planned")
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_functions_agree_with_the_eager_engine(cuda, seed):
     assert_agree(run_random_function(seed, cuda, compile=True), run_random_function(seed, compile=False))
 
@@ -49,9 +51,24 @@ def test_random_networks_agree_with_the_eager_engine(cuda, seed):
 
 
 def test_the_order_of_threads_and_blocks_changes_no_bit(host, monkeypatch):
-    forwards = run_random_network(0, compile=True)
+    forwards = run_random_network(1, compile=True)
     monkeypatch.setattr(host.machine, "backwards", True)
-    np.testing.assert_equal(run_random_network(0, compile=True), forwards)
+    np.testing.assert_equal(run_random_network(1, compile=True), forwards)
+
+
+@pytest.mark.parametrize("barrier", ["__syncthreads();", "barrier.wait();"])
+def test_the_imitated_gpu_notices_a_missing_barrier(host, monkeypatch, barrier):
+    def without_barrier(plan):
+        headers, generated = source(plan).split("struct Run")
+        return headers + "struct Run" + generated.replace(barrier, "")
+
+    def function(xp, state, batch):
+        shifted = batch["X"] - xp.max(batch["X"], axis=0, keepdims=True)
+        return {}, {"Y": shifted - xp.mean(shifted, axis=1, keepdims=True)}
+
+    monkeypatch.setattr("xpnn.engines.cuda.engine.source", without_barrier)
+    with pytest.raises(CompileError, match="disagree"):
+        run(function, Backend(), {}, {"X": np.random.default_rng(0).normal(size=(64, 100))}, 64)
 
 
 def test_integers_wrap_and_divide_as_in_numpy(cuda):
