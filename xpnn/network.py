@@ -26,6 +26,7 @@ from xpnn.nn.summary import summary
 
 # The Jacobian repeats each example for each output, and this many numbers at a time.
 REPEATED_INPUTS = 1 << 22
+BEING_TRAINED = "This network is being trained. Wait for that to end, or train a copy.deepcopy of it."
 
 
 class Network:
@@ -62,8 +63,7 @@ class Network:
         """The number of inputs, and then of each layer's outputs."""
         self.edits = 0
         """Counts changes to the weights, so that a trainer can tell whether they were all its own."""
-        self._lock = threading.Lock()
-        self._holder: int | None = None
+        self._claims: dict[str, tuple[int, bool]] = {}
         self._place(weights, options)
 
     def _place(self, weights: Arrays, options: Options) -> None:
@@ -74,10 +74,10 @@ class Network:
         self.inference_batch_size = self._inference.batch_size
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        return vars(self) | {"_claims": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock(), _holder=None)
+        vars(self).update(state)
         # The network's trainers share its options, which must suit a machine that may have no GPU.
         checks.settle(self.options, precision=_precision_on(self.options.backend, self.options.precision))
 
@@ -194,17 +194,18 @@ class Network:
     @contextlib.contextmanager
     def exclusive(self, *, may_nest: bool = True) -> Iterator[None]:
         """Hold the sole right to change the weights. It may nest in one thread, so that callbacks can use it."""
-        is_nested = may_nest and self._holder == threading.get_ident()
-        if not is_nested and not self._lock.acquire(blocking=False):
-            raise RuntimeError("This network is being trained. Wait for that to end, or train a copy.deepcopy of it.")
+        # Ctrl-C can strike after any call, and would leave a lock held. A claim is made inside `try`, and undone
+        # without a call. One that waits for a traceback to be dropped does not hinder its own thread.
+        claim = (threading.get_ident(), may_nest)
         try:
-            self._holder = threading.get_ident()
+            thread, outer_may_nest = holder = self._claims.setdefault("weights", claim)
+            if holder is not claim and not (thread == claim[0] and (may_nest or outer_may_nest)):
+                raise RuntimeError(BEING_TRAINED)
             self.edits += 1
             yield
         finally:
-            if not is_nested:
-                self._holder = None
-                self._lock.release()
+            if "weights" in self._claims and self._claims["weights"] is claim:
+                del self._claims["weights"]
 
 
 class MLP(Network):

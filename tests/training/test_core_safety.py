@@ -2,8 +2,11 @@
 
 import _thread
 import copy
+import inspect
+import itertools
 import multiprocessing
 import random
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -68,27 +71,73 @@ def test_going_back_never_undoes_set_weights(engine):
     assert weights_of(net)["1.b"][:, 0].tolist() == list(range(64))
 
 
-def test_ctrl_c_stops_between_two_steps(engine):
-    # Every step moves every weight by exactly 1, so a torn step would leave weights that differ.
-    class Count(xpnn.Optimizer):
-        lr = 1.0
+class Count(xpnn.Optimizer):
+    """Moves every weight by exactly 1, so that half of a step leaves weights that differ."""
 
-        def update(self, xp, W, dW, memory, lr, t):
-            return W + 1.0 + 0.0 * dW, {}
+    lr = 1.0
 
+    def update(self, xp, W, dW, memory, lr, t):
+        return W + 1.0 + 0.0 * dW, {}
+
+
+def test_ctrl_c_stops_a_long_fit_between_two_steps(engine):
     net = xpnn.MLP([64, 128, 64], "tanh", init="zeros", **engine)
     trainer, rows = xpnn.Trainer(net, "squared_error", Count(), batch_size=64), np.tile(X, (50, 1))
     trainer.fit(X, Y)
-    for delay in (0.02, 0.035, 0.05):
-        alarm = threading.Timer(delay, _thread.interrupt_main)
-        with pytest.raises(KeyboardInterrupt):  # noqa: PT012 (the alarm may ring at once)
-            alarm.start()
-            trainer.fit(rows, rows, 10_000)
-        alarm.join()
-        assert len({value for W in weights_of(net).values() for value in np.unique(W)}) == 1
-    before = weights_of(net)["0.b"]
+    alarm = threading.Timer(0.1, _thread.interrupt_main)
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012 (the alarm may ring at once)
+        alarm.start()
+        trainer.fit(rows, rows, 10_000)
+    (steps,) = {value for W in weights_of(net).values() for value in np.unique(W)}
     trainer.fit(X, Y)
-    np.testing.assert_array_equal(weights_of(net)["0.b"], before + 4)
+    assert {value for W in weights_of(net).values() for value in np.unique(W)} == {steps + 4}
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_ctrl_c_at_any_call_of_a_step_leaves_a_network_that_trains(compile):
+    def interrupted_step(call):
+        """Python hears a signal as a function starts, and after one that is written in C."""
+        calls = itertools.count()
+
+        def strike(frame, event, argument):
+            is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one swallows any error
+            if event in ("call", "c_return") and not is_generator and next(calls) == call:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(strike)
+            trainer.step(X, Y)
+        except KeyboardInterrupt as error:
+            return error  # as a notebook does, this keeps its traceback
+        finally:
+            sys.setprofile(None)
+
+    # Without inputs or targets the only gradient is the decay's, which treats all weights alike.
+    X, Y = np.zeros((2, 4, 1), np.float32)
+    net = xpnn.Network([xpnn.Dense(1, 1, bias=False, init=lambda *_: np.ones((1, 1)))] * 2, compile=compile)
+    trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(1e-3, weight_decay=1.0))
+    trainer.fit(X, Y)
+    for call in itertools.count():
+        with np.errstate():  # NumPy's own context can be left half open
+            error = interrupted_step(call)
+        trainer.fit(X, Y)
+        assert net.weights()["0.W"] == net.weights()["1.W"], call
+        if error is None:
+            break
+    assert call > 20
+
+
+def test_ctrl_c_in_a_run_that_has_diverged_leaves_finite_weights(on_backend):
+    def rate(xp, steps):
+        if float(steps[0, 0]) == 3:
+            raise KeyboardInterrupt
+        return 1e30
+
+    trainer = new_trainer({**on_backend, "compile": False}, optimizer=xpnn.SGD(rate))
+    before = weights_of(trainer.net)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(X, Y)
+    np.testing.assert_equal(weights_of(trainer.net), before)
 
 
 def test_fits_in_several_threads_give_what_each_gives_alone(engine):

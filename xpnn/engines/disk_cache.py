@@ -60,7 +60,8 @@ def _write(path: Path, content: bytes) -> None:
         file.write(_checksum(path, content) + content)
     Path(partial).replace(path)
 
-    entries = [(entry.stat(), entry.path) for entry in os.scandir(path.parent) if entry.name.endswith(SUFFIX)]
+    with os.scandir(path.parent) as listing:
+        entries = [(entry.stat(), entry.path) for entry in listing if entry.name.endswith(SUFFIX)]
     size = 0
     for status, name in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         size += status.st_size

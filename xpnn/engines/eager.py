@@ -92,7 +92,14 @@ class EagerEngine:
         # A new value may be another variable as it was, such as the previous W, so all are read before any is written.
         xp = self.backend.xp
         copies = {group: {name: xp.asarray(a, copy=True) for name, a in new.items()} for group, new in changed.items()}
-        for group, arrays in copies.items():
+        try:
+            self._write(copies)
+        except KeyboardInterrupt:  # half of a step would be no network at all
+            self._write(copies)
+            raise
+
+    def _write(self, groups: Groups) -> None:
+        for group, arrays in groups.items():
             self.state[group].assign(arrays)
 
 

@@ -83,6 +83,12 @@ class Variables(Mapping[str, Array]):
             for name, value in values.items():
                 self._arrays[name][...] = self.backend.asarray(value)
 
+    def is_finite(self) -> bool:
+        """Whether no matrix holds NaN or infinity."""
+        xp = self.backend.xp
+        with self.backend.active():
+            return all(xp.all(xp.isfinite(array)) for array in self._arrays.values())
+
     def to_numpy(self) -> dict[str, np.ndarray]:
         """C-contiguous copies on the host."""
         return {name: np.array(to_numpy(array), order="C") for name, array in self._arrays.items()}

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import tempfile
 
 import pytest
 
@@ -43,10 +44,10 @@ def use_threads(monkeypatch, threads):
 def sharing_small_work(parts):
     """Treat every program as worth many threads, and cut its sums into `parts` where that can be, or with 0 never."""
     forget_programs()
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(partition, "useful_workers", lambda work: parts or 64)
+    with pytest.MonkeyPatch.context() as monkeypatch, tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("XPNN_CACHE", folder)  # the cache's keys know nothing of these patches
+        monkeypatch.setattr(partition, "useful_workers", lambda work, cores: parts or 64)
         monkeypatch.setattr(partition, "WORK_PER_BARRIER", 0)
-        monkeypatch.setattr(library, "_generator_version", lambda: f"{parts} parts")  # keeps it apart on the disk
         monkeypatch.setattr(partition, "WORTHWHILE_SAVING", 1e-9 if parts else math.inf)
         try:
             yield

@@ -1,0 +1,92 @@
+"""Predicting a few rows again and again takes a shortcut, which must notice all that the long way does."""
+
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import xpnn
+
+X = np.random.default_rng(0).normal(size=(40, 4))
+
+
+def warmed(net, *arrays):
+    for array in arrays or (X[:1], X[:1].astype(np.float32)):
+        for _ in range(3):
+            net.predict(array)
+    return net
+
+
+@pytest.fixture
+def net(engine):
+    return warmed(xpnn.MLP([4, 5, 2], "tanh", seed=0, **engine))
+
+
+def assert_predicts_as_for_lists(net, rows=X[1:2]):
+    """A list never takes the shortcut."""
+    for array in (rows, rows.astype(np.float32), rows):
+        np.testing.assert_allclose(net.predict(array), net.predict(rows.tolist()), 1e-5, 1e-6, strict=True)
+
+
+def test_each_answer_is_a_new_array(net):
+    answers = [net.predict(x[None]) for x in X]
+    np.testing.assert_allclose(np.concatenate(answers), net.predict(X.tolist()), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "message"),
+    [(np.nan, "float32", "NaN"), (np.inf, "float32", "infinity"), (1e39, "float64", "too large for float32")],
+)
+def test_a_bad_value_is_named_though_tanh_would_hide_it(net, value, dtype, message):
+    with pytest.raises(ValueError, match=rf"{message}.*row 0, column 2"):
+        net.predict(np.array([[0, 0, value, 0]], dtype))
+    assert_predicts_as_for_lists(net)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: net.set_weights({"1.b": [5, 6]}),
+        lambda net: xpnn.Trainer(net, "squared_error", xpnn.SGD(0.5)).step(X, X[:, :2]),
+        lambda net: net.standardize(X=3 * X + 1),
+        lambda net: net.standardize(y=3 * X[:, :2] + 1),
+        lambda net: net.to("numpy").set_weights({"1.b": [5, 6]}),
+    ],
+    ids=["set_weights", "step", "standardize X", "standardize y", "to"],
+)
+def test_a_change_to_the_network_shows_at_once(net, change):
+    before = net.predict(X[1:2])
+    change(net)
+    assert not np.allclose(net.predict(X[1:2]), before)
+    assert_predicts_as_for_lists(net)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_predicts_with_its_own_weights(net, duplicate):
+    before, twin = net.predict(X[:1]), duplicate(net)
+    twin.set_weights({"1.b": [5, 6]})
+    np.testing.assert_allclose(warmed(twin).predict(X[:1]), before + np.array([5, 6]), atol=1e-5)
+    np.testing.assert_array_equal(net.predict(X[:1]), before)
+
+
+def test_rows_of_one_shape_in_other_layouts(net):
+    rows = X[:4]
+    layouts = [rows, rows.T, X[:8:2], rows[::-1], rows[:, ::-1], np.broadcast_to(X[0], (4, 4)), rows.astype(">f8")]
+    for array in layouts:
+        assert_predicts_as_for_lists(warmed(net, array), array)
+
+
+def test_categories_are_checked_every_time(engine):
+    embedding = xpnn.Embedding(2, {0: 3}, size=2)
+    for first in (embedding, xpnn.Sequential([embedding])):
+        net = warmed(xpnn.Network([first, xpnn.Dense(3, 1)], **engine), np.array([[1.0, 0.5]]))
+        with pytest.raises(ValueError, match="3"):
+            net.predict(np.array([[3.0, 0.5]]))
+
+
+def test_threads_get_their_own_answers(net):
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda n: net.predict(X[n % 40][None]), range(2000), timeout=120))
+    np.testing.assert_allclose(np.concatenate(answers), np.tile(net.predict(X.tolist()), (50, 1)), atol=1e-6)
