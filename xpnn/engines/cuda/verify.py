@@ -4,82 +4,118 @@ GPUs, drivers and compilers are too many to test, so every program is checked wh
 """
 
 import hashlib
+from dataclasses import dataclass
 
 import numpy as np
 
 from xpnn.backend import Arrays, to_numpy
 from xpnn.compiler import CompileError
-from xpnn.compiler.graph import Graph
+from xpnn.compiler.graph import SCALAR, Graph, Node
 from xpnn.engines.cuda.engine import CudaEngine
 from xpnn.engines.eager import EagerEngine
-from xpnn.engines.protocol import Engine, State
+from xpnn.engines.protocol import Engine
 from xpnn.engines.variables import Variables
 
-# Rounding can move a result far: Adam turns a gradient that should be 0 into a whole step. So the eager step is also
-# taken from state that is off by a little, and the kernels may differ by several times as much as that does.
+# A result may be off by this share of what the step changed.
+TOLERANCES = {"full": 2e-3, "tf32": 0.05, "bf16": 0.15}
+# Adam turns a gradient that is mere rounding into a whole step. Its means show whether the gradient was right.
+TOLERANCE_AFTER_MEANS = 0.5
+# A result may also be off by several times as much as the eager step's is, when the state is off by a nudge.
 NUDGES = {"full": 1e-5, "tf32": 1e-3, "bf16": 8e-3}
 FLOAT64_NUDGE = 1e-12
 TIMES_THE_NUDGED = 8
-SHARE_OF_THE_CHANGE = 2e-3
+# Saturated units magnify rounding further. A wrong kernel is still wrong when the weights are this much smaller.
+SHRINK = 0.25
 
 Host = dict[tuple[str, str], np.ndarray]
 _verified: set[tuple[bytes, str, str]] = set()
+
+
+class _NotFinite(Exception):  # noqa: N818
+    """The eager step is not finite on this batch, which therefore says nothing about the kernels."""
 
 
 def verified_engine(graph: Graph, eager: EagerEngine, data: Arrays, capacity: int, precision: str) -> CudaEngine:
     """The engine for the graph of `eager`'s function, or a `CompileError` if the two disagree on a batch of `data`."""
     engine = CudaEngine(graph, eager.state, eager.backend, capacity, precision)
     key = hashlib.sha256(engine.source.encode()).digest(), repr(eager.backend.device), precision
-    if key not in _verified and _agrees(graph, eager, data, capacity, precision):
-        _verified.add(key)
+    if key in _verified:
+        return engine
+    trial = _Trial(graph, eager, data, capacity, precision)
+    start = {(group, name): a for group, arrays in eager.state.items() for name, a in arrays.to_numpy().items()}
+    try:
+        if (complaint := trial.complaint(start)) and trial.complaint(_shrunk(start)):
+            raise CompileError(
+                f"The compiled kernels disagree with the eager step {complaint}. No weight was changed. "
+                "Pass compile=False, and please report this with the network and the name of the GPU."
+            )
+    except _NotFinite:
+        return engine
+    _verified.add(key)
     return engine
 
 
-def _agrees(graph: Graph, eager: EagerEngine, data: Arrays, capacity: int, precision: str) -> bool:
-    """False if this batch cannot tell, because the eager step is not finite on it."""
-    backend = eager.backend
-    start = {(group, name): a for group, arrays in eager.state.items() for name, a in arrays.to_numpy().items()}
-    rows = np.arange(min(next(iter(data.values())).shape[0], capacity))
+@dataclass(frozen=True)
+class _Trial:
+    graph: Graph
+    eager: EagerEngine
+    data: Arrays
+    capacity: int
+    precision: str
 
-    def step(values: Host, compiled: bool) -> tuple[Host, bool]:
-        state: State = {
-            group: Variables(backend, {name: values[group, name] for name in names})
-            for group, names in eager.state.items()
+    def complaint(self, start: Host) -> str | None:
+        """Where the two steps from `start` differ by more than rounding explains."""
+        expected, actual = self._step(start, compiled=False), self._step(start, compiled=True)
+        errors = {key: _distance(actual[key], wanted) for key, wanted in expected.items()}
+        shares = dict.fromkeys(errors, TOLERANCES[self.precision])
+        shares |= dict.fromkeys(_updated_from_other_updates(self.graph), TOLERANCE_AFTER_MEANS)
+        allowed = {key: shares[key] * _distance(wanted, start.get(key, 0)) for key, wanted in expected.items()}
+        for sign in (1, -1):
+            if all(errors[key] <= allowed[key] for key in errors):
+                return None
+            nudged = self._step(_nudged(start, sign, self.precision), compiled=False)
+            for key, wanted in expected.items():
+                allowed[key] += TIMES_THE_NUDGED * _distance(nudged[key], wanted)
+        for (group, name), error in errors.items():
+            if not error <= allowed[group, name]:
+                return f"about {name!r} ({group}): by {error:.3g}, where rounding explains {allowed[group, name]:.3g}"
+        return None
+
+    def _step(self, start: Host, compiled: bool) -> Host:
+        """The outputs and the new state, after one batch."""
+        backend = self.eager.backend
+        state = {
+            group: Variables(backend, {name: start[group, name] for name in names})
+            for group, names in self.eager.state.items()
         }
-        engine: Engine = EagerEngine(eager.function, state, backend)
+        engine: Engine = EagerEngine(self.eager.function, state, backend)
         if compiled:
-            engine = CudaEngine(graph, state, backend, capacity, precision)
-        outputs, finite = engine.run(data, capacity, rows)
+            engine = CudaEngine(self.graph, state, backend, self.capacity, self.precision)
+        rows = np.arange(min(next(iter(self.data.values())).shape[0], self.capacity))
+        outputs, finite = engine.run(self.data, self.capacity, rows)
+        if not (finite or compiled):
+            raise _NotFinite
         results = {("output", name): to_numpy(output) for name, output in outputs.items()}
-        return results | {old.attr: to_numpy(state[old.attr[0]][old.attr[1]]) for old in graph.updates}, finite
+        return results | {old.attr: to_numpy(state[old.attr[0]][old.attr[1]]) for old in self.graph.updates}
 
-    expected, finite = step(start, compiled=False)
-    if not finite:
-        return False
-    actual, _ = step(start, compiled=True)
-    errors = {key: _distance(actual[key], wanted) for key, wanted in expected.items()}
-    allowed = {key: SHARE_OF_THE_CHANGE * _distance(wanted, start.get(key, 0)) for key, wanted in expected.items()}
-    for sign in (1, -1):
-        if all(errors[key] <= allowed[key] for key in errors):
-            break
-        nudged, finite = step(_nudged(start, sign, precision), compiled=False)
-        if not finite:
-            return False
-        for key, wanted in expected.items():
-            allowed[key] += TIMES_THE_NUDGED * _distance(nudged[key], wanted)
-    for (group, name), error in errors.items():
-        if not error <= allowed[group, name]:
-            raise CompileError(
-                f"The compiled kernels disagree with the eager step about {name!r} ({group}): by {error:.3g}, where "
-                f"rounding explains {allowed[group, name]:.3g}. No weight was changed. Pass compile=False, and "
-                "please report this with the network and the name of the GPU."
-            )
-    return True
+
+def _updated_from_other_updates(graph: Graph) -> list[tuple[str, str]]:
+    """Such as a weight whose step is made of the new running means."""
+    means = {new for new in graph.updates.values() if new.shape != SCALAR}
+    following: set[Node] = set()
+    for node in graph.nodes:
+        if any(arg in means or arg in following for arg in node.args):
+            following.add(node)
+    return [old.attr for old, new in graph.updates.items() if new in following]
 
 
 def _distance(a: np.ndarray, b: np.ndarray | int) -> float:
     with np.errstate(all="ignore"):
         return float(np.linalg.norm(np.subtract(a, b, dtype=np.float64)))
+
+
+def _shrunk(values: Host) -> Host:
+    return values | {key: W * SHRINK for key, W in values.items() if key[0] == "weights" and W.dtype.kind == "f"}
 
 
 def _nudged(values: Host, sign: int, precision: str) -> Host:
