@@ -1,10 +1,12 @@
 """Time training from a file, with checkpoints and on MPI ranks, each beside plain training in one process."""
 
 import argparse
+import cProfile
 import json
 import math
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +21,7 @@ from cases import CASES, Case, synthetic_data
 from report import machine
 
 import xpnn
+from xpnn.training.checkpoint import Checkpoint
 
 # Latency in seconds and bandwidth in bytes a second, as their makers name them. Neither was measured.
 NETWORKS = {"10 Gbit/s Ethernet": (50e-6, 1.25e9), "100 Gbit/s InfiniBand": (2e-6, 12.5e9)}
@@ -93,18 +96,19 @@ def memmap(case: Case, args: argparse.Namespace, folder: Path) -> None:
 
 
 def checkpoint(case: Case, args: argparse.Namespace, folder: Path) -> None:
+    """Two whole fits differ by more than the cost in question, so it is timed where it arises."""
     X, y = synthetic_data(case)
     new_trainer(case).fit(X, y, progress=False)
     epochs = args.epochs or math.ceil(5 / seconds(new_trainer(case).fit, X, y, progress=False))
-    rounds = [
-        [
-            seconds(new_trainer(case).fit, X, y, epochs, checkpoint=path, progress=False)
-            for path in (None, folder / str(number))
-        ]
-        for number in range(args.rounds)
-    ]
-    without, with_file = np.median(rounds, axis=0)
-    print(f"{epochs} epochs: {without:.2f} s, and {with_file:.2f} s with checkpoints: {with_file / without - 1:+.1%}.")
+    shares = []
+    for number in range(args.rounds):
+        profile, path = cProfile.Profile(), folder / str(number)
+        total = seconds(profile.runcall, new_trainer(case).fit, X, y, epochs, checkpoint=path, progress=False)
+        entries = {method.__code__ for method in (Checkpoint.__init__, Checkpoint.resume, Checkpoint.end_epoch)}
+        spent = sum(entry.totaltime for entry in profile.getstats() if entry.code in entries)
+        shares.append(spent / (total - spent))
+    print(f"{epochs} epochs in {total:.1f} s, with a checkpoint of {path.stat().st_size / 1e6:.1f} MB.")
+    print(f"It added {statistics.median(shares):.1%}. By round:", *(f"{share:.1%}" for share in shares))
 
 
 def rank(case: Case, args: argparse.Namespace, folder: Path) -> None:

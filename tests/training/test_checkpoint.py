@@ -230,7 +230,7 @@ def test_writes_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
     monkeypatch.setattr("xpnn.training.checkpoint.monotonic", lambda: clock[0])
     monkeypatch.setattr("xpnn.storage.write", write)
     fit(trainer := new_trainer(), tmp_path / "fit", epoch_of_ten_seconds)
-    assert written == [1, 4, 7, 8]
+    assert written == [1, 6, 8]
 
 
 KILLED_IN_ITS_THIRD_WRITE = """

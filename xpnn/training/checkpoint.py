@@ -19,8 +19,8 @@ from xpnn.training.sources import Source
 if TYPE_CHECKING:
     from xpnn.training.fit import Fit
 
-# Between two writes, training goes on for this many times as long as the last one took. So they cost about 3%.
-TRAINING_PER_WRITE = 30
+# Between two writes, training goes on for this many times as long as the last one took. So they cost about 2%.
+TRAINING_PER_WRITE = 50
 
 # The weights that each network's checkpointed fits began with. A notebook gives a half-trained one a new trainer.
 _starts: weakref.WeakKeyDictionary[Network, set[str]] = weakref.WeakKeyDictionary()

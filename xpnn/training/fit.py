@@ -9,13 +9,13 @@ import numpy as np
 from xpnn import checks
 from xpnn.engines.runner import pieces_unchanging
 from xpnn.storage import FilePath
-from xpnn.training.callbacks import Callback, Figures
+from xpnn.training.callbacks import Callback, EarlyStopping, Figures, ReduceOnPlateau
 from xpnn.training.checkpoint import Checkpoint
 from xpnn.training.data import placed
 from xpnn.training.learner import EXAMPLES_BETWEEN_SNAPSHOTS
 from xpnn.training.metrics import Metric
 from xpnn.training.progress import Progress
-from xpnn.training.sources import Part, Source
+from xpnn.training.sources import InMemory, Part, Source
 from xpnn.training.tally import Tally, evaluate
 
 if TYPE_CHECKING:
@@ -62,7 +62,8 @@ class Fit:
             if self.stopped or done == epochs:
                 return
             self._plan(epochs)
-            if not self.callbacks and self.data.examples is not None:  # or else the user's code runs between runs
+            callbacks_are_ours = all(type(each) in (EarlyStopping, ReduceOnPlateau) for each in self.callbacks)
+            if callbacks_are_ours and self.data.examples is not None:  # or else the user's code runs between runs
                 endings.enter_context(pieces_unchanging())
             bar = endings.enter_context(Progress(done, epochs, self.data.examples, self.ranks.rank == 0 and show))
             while done < epochs and not self.stopped:
@@ -75,7 +76,8 @@ class Fit:
         """Tell the runner of all the work to come, so that a long fit is compiled from its first step."""
         if self.data.examples and epochs > self.planned:
             examples = (epochs - self.planned) * self.data.examples
-            self.learner.expect(examples, min(self._batch_size(), self.data.examples), predicts=bool(self.metrics))
+            data = self.data.data if isinstance(self.data, InMemory) else {}
+            self.learner.expect(data, examples, min(self._batch_size(), self.data.examples), bool(self.metrics))
             self.planned = epochs
 
     def _batch_size(self) -> int:

@@ -128,16 +128,21 @@ class Learner:
         """`train`, which gives each example's "loss", and its "prediction" if it `predicts`."""
         runner = self.runner("step" + AND_PREDICT * predicts)
         self._renew_snapshot()
-        outputs, finite = runner.run(data, batch_size, order, expected=expected)
+        try:
+            outputs, finite = runner.run(data, batch_size, order, expected=expected)
+        except KeyboardInterrupt:  # it may have cut short a run that was diverging
+            if not all(variables.is_finite() for variables in self.state.values()):
+                self.go_back()
+            raise
         self.compiled = runner.compiled
         if not finite:
             raise self._diverged()
         self._unsaved_examples += outputs["loss"].shape[0]
         return outputs
 
-    def expect(self, examples: int, batch_size: int, predicts: bool) -> None:
+    def expect(self, data: Arrays, examples: int, batch_size: int, predicts: bool) -> None:
         """Count the steps to come, so that a long fit is compiled from its first. They then pass `expected`."""
-        self.runner("step" + AND_PREDICT * predicts).expect({}, examples, batch_size)
+        self.runner("step" + AND_PREDICT * predicts).expect(data, examples, batch_size)
 
     def in_step_with_others(self) -> contextlib.AbstractContextManager[None]:
         """The block around all of an epoch's calls of `advance`, for a learner that shares its steps."""
