@@ -12,6 +12,7 @@ from xpnn.nn import activations, initializers, losses, schedules
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
 from xpnn.nn.embedding import Embedding
+from xpnn.nn.features import PiecewiseLinear, Scale
 from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
 from xpnn.nn.normalization import BatchNorm, LayerNorm
@@ -61,9 +62,11 @@ __all__ = [
     "Metric",
     "Network",
     "Optimizer",
+    "PiecewiseLinear",
     "RMSprop",
     "ReduceOnPlateau",
     "Residual",
+    "Scale",
     "Sequential",
     "StandardOptimizer",
     "Trainer",
