@@ -6,8 +6,8 @@ step passes around every weight and every activation. Either can be the larger b
 - Few weights, many examples: each worker sums the gradient over its own examples, and only those sums travel.
 - Many weights, few examples: each worker multiplies by its own columns of the weights, and only the products travel.
 
-The number of parts follows from shapes alone, and parts are added in order. So results still do not depend on how many
-workers there are, as long as that number divides the number of parts.
+The number of parts follows from the shapes and the machine, and parts are added in order. So results still do not
+depend on how many workers there are, as long as that number divides the number of parts.
 """
 
 import math
@@ -41,9 +41,9 @@ def work(graph: Graph) -> tuple[float, float]:
     return total[False], total[True]
 
 
-def useful_workers(work: float) -> int:
+def useful_workers(work: float, cores: int) -> int:
     """How many workers can share this much work between two meetings, and be faster for it."""
-    return 1 if work < WORK_FOR_TWO_WORKERS else max(2, math.isqrt(int(work / WORK_PER_MEETING)))
+    return 1 if work < WORK_FOR_TWO_WORKERS else min(cores, max(2, math.isqrt(int(work / WORK_PER_MEETING))))
 
 
 @dataclass(frozen=True)
@@ -56,41 +56,54 @@ class Partition:
     """A power of two, or None if no sum is cut."""
 
 
-def partition(graph: Graph, batch_size: int) -> Partition:
+def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
     """The partition that passes the fewest numbers between workers, for batches of about `batch_size`."""
     fixed, per_example = work(graph)
     step_work = fixed + batch_size * per_example
-    parts = 1 << useful_workers(step_work).bit_length() >> 1
-    savings = {node: _saving(node, graph, batch_size, parts) for node in graph.nodes if node.op == "matmul"}
-    cut = {node: saving for node, saving in savings.items() if saving > 0}
-    if not graph.updates or parts == 1 or sum(cut.values()) < WORTHWHILE_SAVING * step_work / 2:
+    parts = 1 << useful_workers(step_work, cores).bit_length() >> 1
+    if parts == 1:
         return Partition(graph, {}, None)
+    products = [node for node in graph.nodes if node.op == "matmul" and node.args[1].op != "sparse"]
+    savings = {node: saving for node in products if (saving := _saving(node, graph, batch_size, parts)) > 0}
+    is_worthwhile = graph.updates and sum(savings.values()) >= WORTHWHILE_SAVING * step_work / 2
+    cut = {node: Split.EXAMPLES if node.attr[1] else Split.TERMS for node in savings} if is_worthwhile else {}
 
-    splits = {node: Split.EXAMPLES if node.attr[1] else Split.TERMS for node in cut}
-    staying = {node.args[0] for node, split in splits.items() if split == Split.TERMS}
-    unshared = {arg for node, split in splits.items() if split == Split.TERMS for arg in node.args if arg.op == "data"}
-    for node in graph.nodes:
+    splits = {node: Split.BANDS for node in products if _is_mostly_weights(node, batch_size)}
+    by_own_columns = {arg for node, split in cut.items() if split == Split.TERMS for arg in node.args}
+    for node in graph.nodes if cut else ():
         if node.op == "reduce" and node.attr == ("add", 1) and node.args[0].columns == BATCH:
             splits[node] = Split.EXAMPLES
-        elif node in unshared or (node.op == "matmul" and node.attr == (True, False) and node.args[0] in staying):
+        elif (node.op == "data" and node in by_own_columns) or (
+            node.op == "matmul" and node.attr == (True, False) and node.args[0] in by_own_columns
+        ):
             splits[node] = Split.BANDS  # these rows go with a worker's own columns of the weights
-    return _with_sums_of_parts(graph, splits, parts)
+    return _with_sums_of_parts(graph, splits | cut, parts if cut else None)
+
+
+def _is_mostly_weights(product: Node, examples: int) -> bool:
+    """Whether it is better for every worker to read all of the examples than all of the left operand."""
+    left, right = product.args
+    if product.columns != BATCH:
+        return False
+    passed = examples * (right.rows / 2 + product.rows / 4)
+    return (left.rows * int(left.columns) / 2 - passed) * WORK_PER_NUMBER_PASSED > 4 * WORK_PER_BARRIER
 
 
 def _saving(product: Node, graph: Graph, examples: int, parts: int) -> float:
     """The work that one of two workers saves in a step if the product's sum is cut."""
     left, right = product.args
-    if right.op == "sparse" or right.columns != BATCH or product.attr[0]:
+    if right.columns != BATCH or product.attr[0]:
         return 0
     m, n = left.rows, right.rows
     if product.attr[1]:  # dZ @ X.mT takes the other's half of dZ and a quarter of X, or else half of each of its parts
         return (examples * (m / 2 + n / 4) - m * n * parts / 4) * WORK_PER_NUMBER_PASSED
-    if left in graph.updates:  # W @ X takes the other's half of W, or else some of X and half of each of its parts
-        return (m * n / 2 - examples * (n / 4 + m * parts / 4)) * WORK_PER_NUMBER_PASSED - 3 * WORK_PER_BARRIER
+    if left in graph.updates:  # W @ X takes the other's half of W, or else half of each of its parts and some of dX
+        passed = examples * (m * parts + n * (right.op != "data")) / 4
+        return (m * n / 2 - passed) * WORK_PER_NUMBER_PASSED - 3 * WORK_PER_BARRIER
     return 0
 
 
-def _with_sums_of_parts(graph: Graph, splits: dict[Node, Split], parts: int) -> Partition:
+def _with_sums_of_parts(graph: Graph, splits: dict[Node, Split], parts: int | None) -> Partition:
     nodes: list[Node] = []
     new: dict[Node, Node] = {}
     new_splits: dict[Node, Split] = {}

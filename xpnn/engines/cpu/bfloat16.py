@@ -22,7 +22,7 @@ def add_products(sums: Value, a: Value, b: Value) -> Value:
     """In each lane, sum + a₀ b₀ + a₁ b₁."""
     halves = Type("bfloat16", 2 * sums.type.lanes)
     name = f"x86.avx512bf16.dpbf16ps.{32 * sums.type.lanes}"
-    return sums.code.intrinsic(name, sums.type, sums, a.bits_as(halves), b.bits_as(halves))  # type: ignore[no-any-return]
+    return sums.code.intrinsic(name, sums.type, sums, a.bits_as(halves), b.bits_as(halves))
 
 
 def _rounded(x: Value) -> Value:

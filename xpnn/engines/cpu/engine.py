@@ -53,9 +53,11 @@ class CpuEngine:
         arrays = [*self._checked(data, rows), *outputs.values()]
 
         apart = not self._writes_state and examples >= BATCHES_TO_RUN_APART * batch_size
-        shares = partition.useful_workers(self._work(batch_size) * (examples / batch_size if apart else 1))
+        shares = partition.useful_workers(
+            self._work(batch_size) * (examples / batch_size if apart else 1), MOST_THREADS
+        )
         if shares > 1:
-            shares = min(shares, thread_limit(), self._layout.parts or MOST_THREADS)
+            shares = min(shares, thread_limit(), self._layout.parts or shares)
         if shares == 1:
             return Result(outputs, self._run_all(1, False, examples, batch_size, order, arrays))
         with TEAM.hire(1 << shares.bit_length() >> 1 if self._layout.parts else shares) as shares:
@@ -112,7 +114,7 @@ class CpuEngine:
         The caller vouches that each array has the shape, dtype and strides of one that `run` took as a single batch
         without a copy. The answer is None if it is not finite, or if another thread is in the shortcut.
         """
-        if self._writes_state or self._layout.arrays != 2 or partition.useful_workers(self._work(examples)) > 1:
+        if self._writes_state or self._layout.arrays != 2 or partition.useful_workers(self._work(examples), 2) > 1:
             return None
         ((_, width, dtype),) = self._outputs
         workspace = Workspace(self._layout, self._inputs, 1, False)

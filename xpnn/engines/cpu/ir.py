@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import overload
 
 from xpnn.engines.cpu.target import Target
 from xpnn.engines.cpu.values import INDEX, POINTER, Pointer, Type, Value
@@ -83,11 +83,19 @@ class Function:
         )
         self.line(f"call void {getattr(function, 'name', function)}({', '.join(map(str, given))})")
 
-    def intrinsic(self, name: str, result: Type | None, *arguments: Value) -> Any:
+    @overload
+    def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value: ...
+    @overload
+    def intrinsic(self, name: str, result: None, *arguments: Value) -> None: ...
+    def intrinsic(self, name: str, result: Type | None, *arguments: Value) -> Value | None:
+        """Call one of the functions that LLVM has built in."""
         returns = result or "void"
         self.module.declare(f"declare {returns} @llvm.{name}({', '.join(str(a.type) for a in arguments)})")
         call = f"call {returns} @llvm.{name}({', '.join(map(str, arguments))})"
-        return self.line(call) if result is None else self.emit(result, call)
+        if result is not None:
+            return self.emit(result, call)
+        self.line(call)
+        return None
 
     @contextlib.contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -65,7 +65,9 @@ def helper_loop() -> Any:
 
 
 def _key(processor: target.Target, *settings: object) -> str:
-    return repr((_generator_version(), processor.triple, processor.cpu, processor.feature_string, settings))
+    return repr(
+        (_generator_version(), processor.triple, processor.cpu, processor.feature_string, processor.cores, settings)
+    )
 
 
 @functools.cache

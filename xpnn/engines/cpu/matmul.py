@@ -20,6 +20,9 @@ MOST_BLOCK_ROWS = 512  # keeps the columns of the result in the first-level cach
 # Packing pays if the operand is too large for the first-level cache, and is used for enough columns.
 PACKED_FROM_BYTES = 32 << 10
 PACKED_FROM_COLUMNS = 32
+# A large operand that is not packed is best read as it lies: a few columns at a time, each from top to bottom.
+STREAMS = 16
+STREAMED_FROM_ROWS = 64
 
 
 def _even_part(total: int, most: int, unit: int) -> int:
@@ -83,12 +86,16 @@ class _Product:
         self.is_paired = self.code.module.precision == "bf16" and self.node.dtype == "float32" and self.most_columns > 1
         self.tiling = tiles.choose_tiling(self.code.target, vector, rows, self.most_columns, 1 + self.is_paired)
 
-        self.block_terms = _even_part(self.most_terms, LONGEST_SUM * self.tiling.terms_per_step, ALIGNMENT // itemsize)
+        is_large = rows * self.most_terms * itemsize > PACKED_FROM_BYTES
+        self.is_packed = self.flip_left or self.is_paired or (is_large and self.most_columns >= PACKED_FROM_COLUMNS)
+        is_streamed = (
+            not self.is_packed and rows * self.most_terms * itemsize > BLOCK_BYTES and rows > STREAMED_FROM_ROWS
+        )
+        longest = STREAMS if is_streamed else LONGEST_SUM * self.tiling.terms_per_step
+        self.block_terms = _even_part(self.most_terms, longest, ALIGNMENT // itemsize)
         self.block_steps = self.block_terms // self.tiling.terms_per_step
         fitting_rows = min(MOST_BLOCK_ROWS, BLOCK_BYTES // (self.block_steps * itemsize))
         self.block_rows = _even_part(rows, fitting_rows, self.tiling.panel_rows)
-        is_large = rows * self.most_terms * itemsize > PACKED_FROM_BYTES
-        self.is_packed = self.flip_left or self.is_paired or (is_large and self.most_columns >= PACKED_FROM_COLUMNS)
 
     def write(self, rows: Span, columns: Span, terms: Span, place: Pointer | None = None) -> None:
         """Sum some terms for some rows and columns. The sums go to `place`, or else through the rest of the kernel."""

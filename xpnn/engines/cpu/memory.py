@@ -22,7 +22,9 @@ class Memory:
         self._graph, self._schedule, self._is_cut = graph, schedule, parts is not None
         leaves = graph.leaves("data", "sparse")
         arrays = [(node, part) for node in leaves for part in range(3 if node.op == "sparse" else 1)]
-        self._arrays = {key: FIRST_ARRAY + 2 * index for index, key in enumerate([*arrays, *graph.outputs])}
+        self._arrays: dict[Hashable, int] = {
+            key: FIRST_ARRAY + 2 * index for index, key in enumerate([*arrays, *graph.outputs])
+        }
         self._slots: dict[Node | str, int] = {}
         self._scratch_sizes: dict[str, int] = {}
 

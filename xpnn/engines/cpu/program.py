@@ -32,7 +32,7 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
     """A module that exports `run(frames, *arrays)`, and what its frames must hold."""
     if precision == "bf16":
         bfloat16.require(target)
-    cut = partition(graph, capacity)
+    cut = partition(graph, capacity, target.cores)
     plan = schedule(cut.graph, cut.splits)
     module, memory = Module(target, precision), Memory(graph, plan, capacity, cut.parts)
     phases = [_Task(module, memory) for _ in plan.phases]

@@ -65,7 +65,8 @@ class Scope:
 
     def _expressions(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes, and all that is computed or loaded at the same position for them."""
-        found, waiting = {}, list(nodes)
+        found: dict[Node, None] = {}
+        waiting = list(nodes)
         while waiting:
             if (node := waiting.pop()) not in found:
                 found[node] = None
@@ -150,7 +151,7 @@ class Scope:
             return (base + (at.column if at.across else at.row)).load(at.lanes)
         picked = self.value(index[0], at).at_least(0) if index else None
         if node.op == "slice" and not at.across:
-            return (self.matrix(x, 0 if x.columns == 1 else at.column) + node.attr + at.row).load(at.lanes)
+            return (self.matrix(x, at.column) + int(node.attr) + at.row).load(at.lanes)
         if node.op == "take_columns":
             assert picked is not None
             picked = picked.at_most(int(x.columns) - 1)

@@ -1,6 +1,7 @@
 """The processor that code is generated for."""
 
 import functools
+import os
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
@@ -15,6 +16,8 @@ class Target:
     features: frozenset[str]
     disabled: frozenset[str] = frozenset()
     """What the model has, but this machine does not. A hypervisor can hide AVX-512, for one."""
+    cores: int = os.cpu_count() or 1
+    """All that the machine has. The threads that we may use can change, and must not change the code."""
 
     @property
     def is_x86(self) -> bool:

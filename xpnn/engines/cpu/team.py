@@ -27,7 +27,10 @@ class Team:
         (buffer,), _ = allocate(np, [MOST_THREADS * MAILBOX_LENGTH * 8])
         self._slots = buffer.view(np.int64)
         self.address: int = buffer.ctypes.data
-        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
         self._slots[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
         self._leader = threading.Lock()
         self._alarms: list[threading.Lock] = []

@@ -10,6 +10,7 @@ from xpnn.engines.cpu.values import Pointer, Type, Value
 
 # Two multiply-add units with a latency of four cycles are busy only with this many sums in flight.
 SUMS_IN_FLIGHT = 8
+STEPS_AHEAD = 8  # a transposed right operand has a new cache line for each step, often in a new page
 WIDEST_TILE = 8  # each column needs an address register
 
 
@@ -90,6 +91,7 @@ def multiply_tiles(code: Function, vector: Type, height: int, width: int, chains
         def step(k: Value, chain: int) -> None:
             a_column, b_row = a_panel + k * a_stride, k * b_stride
             a = [(a_column + i * lanes).load(lanes) for i in range(height)]
+            (b_columns[-1] + (b_row + b_stride * STEPS_AHEAD)).prefetch()
             for j in range(width):
                 b = (b_columns[j] + b_row).load().splat(lanes)
                 for i in range(height):

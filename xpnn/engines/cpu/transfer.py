@@ -33,7 +33,8 @@ def _each_piece(
 ) -> None:
     """Call `visit(row, lanes)` for pieces that cover a column, or a band of it. The last overlaps the one before."""
     lanes = _piece_length(scope, node)
-    with scope.code.loop(*(band or (0, node.rows)), lanes) as row:
+    first, last = band or (0, node.rows)
+    with scope.code.loop(first, last, lanes) as row:
         visit(row.at_most(node.rows - lanes) if node.rows % lanes else row, lanes)
 
 
