@@ -14,6 +14,7 @@ nox.options.reuse_venv = "yes"
 
 ROOT = Path(__file__).parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+BENCHMARKS = ROOT / "examples/benchmarks"
 TESTED_EXTRAS = "sklearn,plot,onnx"
 
 TRAIN_XOR = """
@@ -125,8 +126,12 @@ def demo(session):
 
 @nox.session(default=False)
 def bench(session):
-    """Time training beside scikit-learn, PyTorch and JAX. `nox -s bench -- --help` lists the options."""
-    install(session, "", "bench")
+    """Run a script of examples/benchmarks, by default cpu: `nox -s bench -- inference predict`. Each takes --help."""
+    names_script = session.posargs and not session.posargs[0].startswith("-")
+    name, *arguments = session.posargs if names_script else ["cpu", *session.posargs]
+    scripts = {path.stem: path for path in BENCHMARKS.glob("*.py") if '"__main__"' in path.read_text("utf-8")}
+    script = scripts.get(Path(name).stem) or session.error(f"{name} is none of {', '.join(sorted(scripts))}")
+    install(session, TESTED_EXTRAS, "bench", "interop", "cluster")
     # Such a variable can hold OpenBLAS to one thread or to old kernels, which would handicap scikit-learn.
     unset = {name: None for name in os.environ if name.startswith("OPENBLAS_")}
-    session.run("python", "examples/benchmarks/cpu.py", *session.posargs, env=unset)
+    session.run("python", script, *arguments, env=unset)

@@ -13,17 +13,26 @@ import numpy as np
 # adamw:     plain, with AdamW, a cosine schedule and gradient clipping
 VARIANTS = ("plain", "layernorm", "batchnorm", "adamw")
 
+# Further variants, for xpnn and JAX alone. Each changes one piece of the plain network.
+LAYERS = ("dropout", "residual", "embedding")
+ACTIVATIONS = ("identity", "leaky_relu", "sigmoid", "tanh", "elu", "selu", "silu", "gelu", "softplus", "mish")
+LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson", "binary_cross_entropy")
+OPTIMIZERS = ("sgd", "momentum", "nesterov", "rmsprop")
+
 LEARNING_RATE = 1e-3
 DROPOUT = 0.1
 WEIGHT_DECAY = 0.01
 CLIP_NORM = 1.0
 COSINE_STEPS = 100_000  # Longer than any run, so that the rate moves at every timed step.
+SGD_RATE, SGD_MOMENTUM = 0.01, 0.9
+QUANTILE = 0.9
+EMBEDDED_COLUMNS, CATEGORIES, EMBEDDING_SIZE = 8, 100, 8
 WRONG_LABELS = 0.1  # Keeps the loss and the gradients away from 0, as real data does.
 
 
 @dataclass(frozen=True)
 class Case:
-    """A float32 ReLU network under cross-entropy: softmax, or sigmoid where it has a single output."""
+    """A ReLU network under cross-entropy: softmax, or sigmoid where it has a single output."""
 
     name: str
     widths: tuple[int, ...]
@@ -31,6 +40,7 @@ class Case:
     rows: int  # a multiple of the batch
     epochs: int  # in one timed call
     variant: str = "plain"
+    dtype: str = "float32"
 
     @property
     def steps(self) -> int:
@@ -40,6 +50,19 @@ class Case:
     @property
     def classes(self) -> int:
         return max(self.widths[-1], 2)
+
+    @property
+    def matrices(self) -> list[tuple[int, int]]:
+        """The inputs and outputs of each dense layer."""
+        added = EMBEDDED_COLUMNS * (EMBEDDING_SIZE - 1) if self.variant == "embedding" else 0
+        return list(pairwise([self.widths[0] + added, *self.widths[1:]]))
+
+    @property
+    def blind_loss(self) -> float:
+        """The loss of outputs that are all 0, which is about where training starts."""
+        of_one_hot = {"squared_error": 0.5, "absolute_error": 1.0, "huber": 0.5, "quantile": QUANTILE}
+        of_one_hot |= {"poisson": self.classes, "binary_cross_entropy": self.classes * math.log(2)}
+        return of_one_hot.get(self.variant, math.log(self.classes))
 
 
 CASES = {
@@ -57,7 +80,10 @@ CASES = {
 
 
 def synthetic_data(case: Case) -> tuple[np.ndarray, np.ndarray]:
-    """Float32 rows from a Gaussian cloud for each class, and int64 labels. Class k has a share ∝ 1 / (k + 1)."""
+    """Rows from a Gaussian cloud for each class, and int64 labels, or one-hot rows for the other losses.
+
+    Class k has a share ∝ 1 / (k + 1).
+    """
     rng = np.random.default_rng(0)
     shares = 1 / np.arange(1, case.classes + 1)
     y, wrong = rng.choice(case.classes, size=(2, case.rows), p=shares / shares.sum())
@@ -65,15 +91,17 @@ def synthetic_data(case: Case) -> tuple[np.ndarray, np.ndarray]:
     X = (centres[y] + rng.standard_normal((case.rows, case.widths[0]), dtype=np.float32)) / math.sqrt(2)
     y = np.where(rng.random(case.rows) < WRONG_LABELS, wrong, y)
     y[: case.classes] = np.arange(case.classes)  # scikit-learn has an output only for a class that it sees
-    return X, y
+    if case.variant == "embedding":
+        X[:, :EMBEDDED_COLUMNS] = rng.integers(CATEGORIES, size=(case.rows, EMBEDDED_COLUMNS))
+    return X.astype(case.dtype, copy=False), np.eye(case.classes, dtype=case.dtype)[y] if case.variant in LOSSES else y
 
 
 def first_weights(case: Case) -> list[np.ndarray]:
     """The (out, in) matrices that every contender starts from, with biases of 0. He's, and a small last one."""
     rng = np.random.default_rng(1)
-    weights = [rng.standard_normal((o, i), dtype=np.float32) * math.sqrt(2 / i) for i, o in pairwise(case.widths)]
+    weights = [rng.standard_normal((o, i), dtype=np.float32) * math.sqrt(2 / i) for i, o in case.matrices]
     weights[-1] *= 0.1  # so that the loss starts at that of a blind guess, log(classes)
-    return weights
+    return [W.astype(case.dtype, copy=False) for W in weights]
 
 
 # Limits on a random case, which keep the slowest contender's call to about a second.

@@ -50,7 +50,7 @@ def main() -> None:
     for case in map(GPU_CASES.get, args.cases):
         case = replace(case, epochs=max(case.epochs, FEWEST_EPOCHS))
         timings = race(case, libraries, args.rounds, functools.partial(on_gpu.prepare, precision=args.precision))
-        print(report.row(case, libraries, timings), flush=True)
+        print(report.row(case, libraries, timings, timings["xpnn"].warm_up_seconds), flush=True)
         results.append(asdict(case) | {"timings": {library: asdict(timing) for library, timing in timings.items()}})
         ratios["the best peer"].append(report.speedup(timings))
         for peer in args.peers:

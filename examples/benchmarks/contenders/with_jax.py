@@ -1,17 +1,38 @@
-"""JAX with Optax, a whole epoch in one `lax.scan`. Batches are gathered inside it or beforehand: either may win."""
+"""JAX with Optax: an epoch in one `lax.scan`, gathering batches inside it or beforehand, or a jitted step."""
 
 from functools import partial
 
+import cases
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from cases import CLIP_NORM, COSINE_STEPS, DROPOUT, LEARNING_RATE, WEIGHT_DECAY, Case, first_weights
+from cases import DROPOUT, EMBEDDED_COLUMNS, LEARNING_RATE, QUANTILE, SGD_MOMENTUM, SGD_RATE, Case
 
-from contenders import Fit
+from contenders import Fit, Ways, piece_sizes, stepped
 
 EPSILON = 1e-5
 MOMENTUM = 0.1  # of batch normalisation's running statistics
+
+ACTIVATIONS = {name: getattr(jax.nn, name) for name in cases.ACTIVATIONS}
+LOSSES = {
+    "squared_error": optax.l2_loss,
+    "absolute_error": lambda A, Y: jnp.abs(A - Y),
+    "huber": optax.huber_loss,
+    "quantile": lambda A, Y: jnp.maximum(QUANTILE * (Y - A), (1 - QUANTILE) * (A - Y)),
+    "poisson": lambda Z, Y: jnp.exp(Z) - Y * Z,
+    "binary_cross_entropy": optax.sigmoid_binary_cross_entropy,
+}
+OPTIMIZERS = {
+    "adamw": optax.chain(
+        optax.clip_by_global_norm(cases.CLIP_NORM),
+        optax.adamw(optax.cosine_decay_schedule(LEARNING_RATE, cases.COSINE_STEPS), weight_decay=cases.WEIGHT_DECAY),
+    ),
+    "sgd": optax.sgd(SGD_RATE),
+    "momentum": optax.sgd(SGD_RATE, SGD_MOMENTUM),
+    "nesterov": optax.sgd(SGD_RATE, SGD_MOMENTUM, nesterov=True),
+    "rmsprop": optax.rmsprop(LEARNING_RATE, decay=0.99, eps_in_sqrt=False),
+}
 
 
 def dropout(X, step, layer):
@@ -22,9 +43,16 @@ def dropout(X, step, layer):
     return X * (bits >= jnp.uint32(int(DROPOUT * 2**32))) * (1 / (1 - DROPOUT))
 
 
+def embedded(tables, X):
+    vectors = tables[jnp.arange(EMBEDDED_COLUMNS), X[:, :EMBEDDED_COLUMNS].astype(jnp.int32)]
+    return jnp.concatenate([vectors.reshape(len(X), -1), X[:, EMBEDDED_COLUMNS:]], axis=1)
+
+
 def loss_and_statistics(params, X, y, step, variant):
     """The batch's mean loss, and the mean and variance that each batch normalisation saw."""
     statistics = []
+    if variant == "embedding":
+        X = embedded(params[0]["tables"], X)
     for index, layer in enumerate(params[:-1]):
         Z = X @ layer["W"] + layer["b"]
         if "scale" in layer:
@@ -33,30 +61,32 @@ def loss_and_statistics(params, X, y, step, variant):
             Z = (Z - mean) * jax.lax.rsqrt(variance + EPSILON) * layer["scale"] + layer["shift"]
             if variant == "batchnorm":
                 statistics.append((mean[0], variance[0]))
-        X = jax.nn.relu(Z)
-        if variant == "layernorm":
+        A = ACTIVATIONS.get(variant, jax.nn.relu)(Z)
+        X = X + A if variant == "residual" and X.shape == A.shape else A
+        if variant in ("layernorm", "dropout"):
             X = dropout(X, step, index)
     Z = X @ params[-1]["W"] + params[-1]["b"]
+    if variant in LOSSES:
+        return LOSSES[variant](Z, y).sum() / len(Z), statistics
     if Z.shape[1] == 1:
         return optax.sigmoid_binary_cross_entropy(Z[:, 0], y).mean(), statistics
     return optax.softmax_cross_entropy_with_integer_labels(Z, y).mean(), statistics
 
 
-def first_state(case: Case, optimizer):
-    params = [{"W": jnp.array(W.T), "b": jnp.zeros(len(W))} for W in first_weights(case)]
+def first_params(case: Case):
+    params = [{"W": W.T.copy(), "b": np.zeros(len(W), W.dtype)} for W in cases.first_weights(case)]
     if case.variant in ("layernorm", "batchnorm"):
         for layer in params[:-1]:
-            layer |= {"scale": jnp.ones_like(layer["b"]), "shift": jnp.zeros_like(layer["b"])}
-    running = [(jnp.zeros(n), jnp.ones(n)) for n in case.widths[1:-1]] if case.variant == "batchnorm" else []
-    return params, optimizer.init(params), running, jnp.uint32(0)
+            layer |= {"scale": np.ones_like(layer["b"]), "shift": np.zeros_like(layer["b"])}
+    if case.variant == "embedding":
+        shape = (EMBEDDED_COLUMNS, cases.CATEGORIES, cases.EMBEDDING_SIZE)
+        params[0]["tables"] = np.random.default_rng(0).standard_normal(shape, case.dtype)
+    return jax.device_put(params)
 
 
-def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool, unroll: int = 1) -> Fit:
-    if case.variant == "adamw":
-        rate = optax.cosine_decay_schedule(LEARNING_RATE, COSINE_STEPS)
-        optimizer = optax.chain(optax.clip_by_global_norm(CLIP_NORM), optax.adamw(rate, weight_decay=WEIGHT_DECAY))
-    else:
-        optimizer = optax.adam(LEARNING_RATE)
+def step_and_state(case: Case):
+    """The pure function from a state and a batch to the next state and the loss, and the first state."""
+    optimizer = OPTIMIZERS.get(case.variant, optax.adam(LEARNING_RATE))
     differentiate = jax.value_and_grad(loss_and_statistics, has_aux=True)
 
     def step(state, batch):
@@ -65,6 +95,14 @@ def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool, unroll: 
         updates, moments = optimizer.update(grads, moments, params)
         running = optax.incremental_update(statistics, running, MOMENTUM)
         return (optax.apply_updates(params, updates), moments, running, count + 1), loss
+
+    params = first_params(case)
+    running = [(jnp.zeros(n), jnp.ones(n)) for n in case.widths[1:-1]] if case.variant == "batchnorm" else []
+    return step, (params, jax.jit(optimizer.init)(params), running, jax.device_put(np.uint32(0)))
+
+
+def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool, unroll: int = 1) -> Fit:
+    (step, state), rng = step_and_state(case), np.random.default_rng(0)
 
     @partial(jax.jit, donate_argnums=0)
     def epoch(state, X, y, order):
@@ -75,8 +113,6 @@ def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool, unroll: 
                 lambda state, rows: step(state, (X[rows], y[rows])), state, order, unroll=unroll
             )
         return state, losses.mean()
-
-    state, rng = first_state(case, optimizer), np.random.default_rng(0)
 
     def fit(epochs: int) -> float:
         nonlocal state
@@ -89,10 +125,56 @@ def scanned(case: Case, X: jax.Array, y: jax.Array, gather_first: bool, unroll: 
     return fit
 
 
-def prepare(case: Case, X: np.ndarray, y: np.ndarray) -> dict[str, Fit]:
+def stepper(case: Case):
+    pure_step, state = step_and_state(case)
+    jitted = jax.jit(pure_step, donate_argnums=0)
+
+    def step(X, y):
+        nonlocal state
+        state, loss = jitted(state, (X, y))
+        return loss
+
+    return step
+
+
+def for_cpu(case: Case, X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Set JAX up for the case, and give the data in the types that it computes in."""
     jax.config.update("jax_platforms", "cpu")
-    data = jnp.asarray(X), jnp.asarray(y, dtype=jnp.int32)
+    jax.config.update("jax_enable_x64", case.dtype == "float64")
+    return X, y.astype(np.int32) if y.ndim == 1 else y
+
+
+def prepare(case: Case, X: np.ndarray, y: np.ndarray) -> Ways:
+    on_host = for_cpu(case, X, y)
+    data = jax.device_put(on_host)
     return {
         "gather in the scan": scanned(case, *data, gather_first=False),
         "gather beforehand": scanned(case, *data, gather_first=True),
+        "jitted step": stepped(stepper(case), case, *on_host, shuffle=True),
     }
+
+
+def prepare_steps(case: Case, X: np.ndarray, y: np.ndarray) -> Ways:
+    on_host = for_cpu(case, X, y)
+    return {
+        "NumPy's batches": stepped(stepper(case), case, *on_host),
+        "JAX's batches": stepped(stepper(case), case, *jax.device_put(on_host)),
+    }
+
+
+def evaluators(case: Case, X: np.ndarray, y: np.ndarray) -> Ways:
+    data, params = for_cpu(case, X, y), first_params(case)
+
+    @jax.jit
+    def mean_loss(params, pieces):
+        return jax.lax.map(lambda piece: loss_and_statistics(params, *piece, 0, case.variant)[0], pieces).mean()
+
+    def evaluator(rows: int):
+        pieces = jax.device_put([array.reshape(-1, rows, *array.shape[1:]) for array in data])
+        return lambda: float(mean_loss(params, pieces))
+
+    return {f"{rows} rows": evaluator(rows) for rows in piece_sizes(X)}
+
+
+def first_epoch(case: Case, X: np.ndarray, y: np.ndarray) -> float:
+    return scanned(case, *for_cpu(case, X, y), gather_first=False)(1)
