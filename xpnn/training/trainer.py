@@ -120,7 +120,8 @@ class Trainer:
         """
         epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
         metrics = as_metrics(self.metrics, self.learner.objective)
-        plan = {"epochs": (self.epoch, epochs), "metrics": list(metrics), "callbacks": settings_of(callbacks)}
+        plan: dict[str, Any] = {"epochs": (self.epoch, epochs), "metrics": list(metrics)}
+        plan |= {"callbacks": settings_of(callbacks)}
         plan |= {"validation": validation is not None, "checkpoint": checkpoint is not None}
         passes = epochs + (checkpoint is not None)
         with self.net.exclusive(may_nest=False):
