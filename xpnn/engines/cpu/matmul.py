@@ -8,7 +8,6 @@ import math
 
 from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu import bfloat16, loops, tiles
-from xpnn.engines.cpu.ir import Variable
 from xpnn.engines.cpu.memory import ld
 from xpnn.engines.cpu.scope import Scope
 from xpnn.engines.cpu.values import Pointer, Type, Value
@@ -16,7 +15,8 @@ from xpnn.engines.variables import ALIGNMENT, leading_dimension
 
 BLOCK_BYTES = 256 << 10  # half of a small second-level cache
 LONGEST_SUM = 1024  # a longer one is done in stretches, so that a block still holds a panel
-MOST_BLOCK_ROWS = 512  # keeps the columns of the result in the first-level cache
+MOST_BLOCK_ROWS = 512
+RESULT_BYTES = 8 << 10  # a block of the result stays in the first-level cache
 # Packing pays if the operand is too large for the first-level cache, and is used for enough columns.
 PACKED_FROM_BYTES = 32 << 10
 PACKED_FROM_COLUMNS = 32
@@ -96,6 +96,8 @@ class _Product:
         self.block_steps = self.block_terms // self.tiling.terms_per_step
         fitting_rows = min(MOST_BLOCK_ROWS, BLOCK_BYTES // (self.block_steps * itemsize))
         self.block_rows = _even_part(rows, fitting_rows, self.tiling.panel_rows)
+        tile_bytes = self.block_rows * self.tiling.widths[-1] * itemsize
+        self.block_columns = self.tiling.widths[-1] * max(1, RESULT_BYTES // tile_bytes)
 
     def write(self, rows: Span, columns: Span, terms: Span, place: Pointer | None = None) -> None:
         """Sum some terms for some rows and columns. The sums go to `place`, or else through the rest of the kernel."""
@@ -103,11 +105,11 @@ class _Product:
         # Sums that are done in stretches wait for the next, so then every column needs a place of its own.
         in_stretches = self.block_terms < self.most_terms
         if place is None:
-            waiting = self.tiling.widths[-1] + in_stretches * self.most_columns
+            waiting = self.most_columns + tiles.WIDEST_TILE if in_stretches else self.block_columns
             products = scope.scratch("products", self.block_rows * waiting, self.node)
         right, b_strides = self._right(columns, terms)
         per_step = self.tiling.terms_per_step
-        multiply = code.module.routine(tiles.multiply_columns, self.tiling)
+        multiply = code.module.routine(tiles.multiply_block, self.tiling)
         length = terms[1] - terms[0]
 
         with code.when(columns[0] < columns[1]), code.loop(*rows, self.block_rows) as top:
@@ -116,23 +118,17 @@ class _Product:
                 stretch = (length - done).at_most(self.block_terms)
                 A, a_strides = self._block(top, height, terms[0] + done, stretch)
                 steps = (stretch + (per_step - 1)) // per_step
-                position = Variable(columns[0])
-                with code.repeat(lambda: position.value < columns[1]):
-                    column = position.value
-                    width = self._next_width(columns[1] - column)
-                    B = right + (done // per_step * b_strides[0] + (column - columns[0]) * b_strides[1])
+                with code.loop(*columns, self.block_columns) as column:
+                    offset, width = column - columns[0], (columns[1] - column).at_most(self.block_columns)
+                    B = right + (done // per_step * b_strides[0] + offset * b_strides[1])
                     if place is not None:
                         C, c_stride = place + (column * ld(self.node) + top), ld(self.node)
                     else:
-                        C, c_stride = (
-                            products + (column - columns[0]) * (self.block_rows * in_stretches),
-                            self.block_rows,
-                        )
-                    code.call(multiply, A, B, C, height, *a_strides, steps, *b_strides, width, c_stride, done)
+                        C, c_stride = products + offset * (self.block_rows * in_stretches), self.block_rows
+                    code.call(multiply, A, B, C, height, width, steps, *a_strides, *b_strides, c_stride, done)
                     if place is None:
                         with code.when((done + stretch).equals(length)):
                             self._finish(C, top, height, column, width)
-                    position.value = column + width
 
     def _right(self, columns: Span, terms: Span) -> tuple[Pointer, tuple[int, int]]:
         """The part of the right operand that is needed, and its strides from step to step and column to column."""
@@ -162,12 +158,6 @@ class _Product:
         routine = self.code.module.routine(pack, tiling.vector, tiling.height, tiling.terms_per_step)
         self.code.call(routine, A, packed, ld(self.left), height, terms, panel_stride)
         return packed, (panel_stride, tiling.panel_rows)
-
-    def _next_width(self, remaining: Value) -> Value:
-        """Eight columns are better done as 4 + 4 than as 6 + 2."""
-        widest = self.tiling.widths[-1]
-        width = remaining.at_most(widest)
-        return ((remaining > widest) & (remaining <= 8)).select(4, width) if 4 < widest < 8 else width
 
     def _finish(self, C: Pointer, top: Value, height: Value, first: Value, width: Value) -> None:
         """Take some finished columns of the product through the rest of the kernel."""

@@ -41,79 +41,105 @@ def choose_tiling(target: Target, vector: Type, rows: int, columns: int, terms_p
     return Tiling(vector, height, tuple(sorted(widths)), vectors % height, terms_per_step)
 
 
-def multiply_columns(code: Function, tiling: Tiling) -> None:
-    """`multiply_tiles` for all panels of a block, with the narrowest tile that covers the columns."""
-    A, B, C = (code.pointer(tiling.vector.dtype) for _ in range(3))
-    rows, panel_stride, a_stride, steps, b_stride, b_column_stride, columns, c_stride, accumulate = (
-        code.parameter() for _ in range(9)
-    )
-    vectors = (rows - 1) // tiling.vector.lanes + 1
-    whole = vectors // tiling.height
+class Block(NamedTuple):
+    """The arguments of `multiply_block`: C = A B, or C += A B if `accumulate` is not 0. Strides count elements."""
 
-    def multiply(height: int, width: int, A: Pointer, C: Pointer, panels: Value | int) -> None:
-        # Which tile a column falls in depends on the number of threads, so only a lone column may reorder its sums.
-        chains = SUMS_IN_FLIGHT // height if tiling.widths == (1,) else 1
-        routine = code.module.routine(multiply_tiles, tiling.vector, height, width, chains, tiling.terms_per_step)
-        strides = (b_stride, b_column_stride, columns, c_stride, accumulate)
-        code.call(routine, A, B, C, panels, panel_stride, a_stride, steps, *strides)
+    A: Pointer
+    B: Pointer
+    C: Pointer
+    rows: Value
+    columns: Value
+    steps: Value
+    panel_stride: Value
+    a_stride: Value
+    b_stride: Value
+    b_column_stride: Value
+    c_stride: Value
+    accumulate: Value
 
+    @classmethod
+    def parameters(cls, code: Function, dtype: str) -> "Block":
+        A, B, C = (code.pointer(dtype) for _ in range(3))
+        return cls(A, B, C, *(code.parameter() for _ in cls._fields[3:]))
+
+
+def multiply_block(code: Function, tiling: Tiling) -> None:
+    """Cover a block with tiles: the widest while they fit, and then the narrowest that covers the rest."""
+    block = Block.parameters(code, tiling.vector.dtype)
+    widest = tiling.widths[-1]
+    whole_panels = (block.rows + (tiling.vector.lanes - 1)) // tiling.panel_rows
+
+    def cover(first: Value, columns: Value, width: int) -> None:
+        part = block._replace(
+            B=block.B + first * block.b_column_stride, C=block.C + first * block.c_stride, columns=columns
+        )
+        top = whole_panels * tiling.panel_rows
+        code.call(code.module.routine(_multiply_tiles, tiling, tiling.height, width), *part._replace(rows=top))
+        if tiling.tail:
+            with code.when(top < block.rows):
+                rest = part._replace(
+                    A=part.A + whole_panels * block.panel_stride, C=part.C + top, rows=block.rows - top
+                )
+                code.call(code.module.routine(_multiply_tiles, tiling, tiling.tail, width), *rest)
+
+    rest = block.columns % widest
+    if 4 < widest < 8:  # eight columns are better done as 4 + 4 than as 6 + 2
+        rest = ((rest + widest).equals(8) & (block.columns > widest)).select(8, rest)
+    first = block.columns - rest
+    cover(code.constant(0), first, widest)
     for narrower, width in zip((0, *tiling.widths), tiling.widths, strict=False):
-        with code.when((columns > narrower) & (columns <= width)):
-            multiply(tiling.height, width, A, C, whole)
-            if tiling.tail:
-                with code.when(whole * tiling.height < vectors):
-                    multiply(tiling.tail, width, A + whole * panel_stride, C + whole * tiling.panel_rows, 1)
+        fits = (rest > narrower) & (rest <= width)
+        with code.when(fits | rest.equals(8) if width == 4 < widest < 8 else fits):
+            cover(first, rest, width)
 
 
-def multiply_tiles(code: Function, vector: Type, height: int, width: int, chains: int, terms_per_step: int) -> None:
-    """C = A B for a few columns of B and some panels of A, or C += A B if `accumulate` is not 0.
-
-    Each step of the inner loop multiplies a column of the panel by a row of B. A tile with too few sums to keep the
-    processor busy spreads the steps over several `chains`.
-    """
-    A, B, C = (code.pointer(vector.dtype) for _ in range(3))
-    panels, panel_stride, a_stride, steps, b_stride, b_column_stride, columns, c_stride, accumulate = (
-        code.parameter() for _ in range(9)
-    )
+def _multiply_tiles(code: Function, tiling: Tiling, height: int, width: int) -> None:
+    """`multiply_block` with tiles of one size. A tile's sums stay in registers while it goes through all steps."""
+    block, vector = Block.parameters(code, tiling.vector.dtype), tiling.vector
     lanes = vector.lanes
-    # If fewer columns are left than the tile has, it repeats the last.
-    b_columns = [B + code.constant(j).at_most(columns - 1) * b_column_stride for j in range(width)]
+    # A tile with too few sums to keep the processor busy spreads the steps over several chains. Which tile a column
+    # falls in depends on the number of threads, so only a lone column may reorder its sums like that.
+    chains = SUMS_IN_FLIGHT // height if tiling.widths == (1,) else 1
+    # With fewer columns than the tile has, it repeats the last.
+    b_offsets = [code.constant(j).at_most(block.columns - 1) * block.b_column_stride for j in range(width)]
     cells = [(i, j) for j in range(width) for i in range(height)]
 
-    with code.loop(0, panels) as panel:
-        places = {(i, j): C + (panel * (height * lanes) + c_stride * j + i * lanes) for i, j in cells}
+    with code.loop(0, block.columns, width) as column, code.loop(0, block.rows, height * lanes) as top:
+        A, B = block.A + top // (height * lanes) * block.panel_stride, block.B + column * block.b_column_stride
+        C = block.C + (column * block.c_stride + top)
+        places = {(i, j): C + block.c_stride * j + i * lanes for i, j in cells}
         sums = [{cell: Variable(code.constant(0, vector)) for cell in cells} for _ in range(chains)]
-        with code.when(accumulate.differs(0)):
+        with code.when(block.accumulate.differs(0)):
             for cell in cells:
                 sums[0][cell].value = places[cell].load(lanes)
-        a_panel = A + panel * panel_stride
 
         def step(k: Value, chain: int) -> None:
-            a_column, b_row = a_panel + k * a_stride, k * b_stride
+            """Add a column of the panel times a row of B."""
+            a_column, b_row = A + k * block.a_stride, B + k * block.b_stride
             a = [(a_column + i * lanes).load(lanes) for i in range(height)]
-            (b_columns[-1] + (b_row + b_stride * STEPS_AHEAD)).prefetch()
+            (b_row + (b_offsets[-1] + block.b_stride * STEPS_AHEAD)).prefetch()
             for j in range(width):
-                b = (b_columns[j] + b_row).load().splat(lanes)
+                b = (b_row + b_offsets[j]).load().splat(lanes)
                 for i in range(height):
                     total = sums[chain][i, j]
-                    if terms_per_step == 1:
+                    if tiling.terms_per_step == 1:
                         total.value = a[i].apply("fmuladd", b, total.value)
                     else:
                         total.value = bfloat16.add_products(total.value, a[i], b)
 
-        whole = steps // chains * chains
+        whole = block.steps // chains * chains
         with code.loop(0, whole, chains) as k:
             for chain in range(chains):
                 step(k + chain, chain)
         if chains > 1:
-            with code.loop(whole, steps) as k:
+            with code.loop(whole, block.steps) as k:
                 step(k, 0)
         for cell in cells:
             places[cell].store(sum((chain[cell].value for chain in sums[1:]), sums[0][cell].value))
 
 
 def pack(code: Function, vector: Type, height: int, terms_per_step: int) -> None:
-    """Copy a block of A so that each panel lies in one piece, in the order that `multiply_tiles` reads it."""
+    """Copy a block of A so that each panel lies in one piece, in the order that `multiply_block` reads it."""
     A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
     a_stride, rows, terms, panel_stride = (code.parameter() for _ in range(4))
     lanes, panel_rows = vector.lanes, height * vector.lanes
