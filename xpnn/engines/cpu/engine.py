@@ -20,6 +20,9 @@ WORK_PER_CALL = 2e9  # multiply-adds: a few hundredths of a second for each thre
 BATCHES_TO_RUN_APART = 4  # with fewer, some workers would have none
 _write_arguments = struct.Struct(f"{len(ARGUMENTS)}q").pack_into
 
+Batches = tuple[int, int, int, np.ndarray | None]
+"""The number of examples, the size of a batch, the examples in one native call, and their order."""
+
 
 class CpuEngine:
     """A graph as native code, bound to its state and constants."""
@@ -33,6 +36,11 @@ class CpuEngine:
         self._data = [(n.attr, n.op == "sparse", n.rows, np.dtype(n.dtype)) for n in graph.leaves("data", "sparse")]
         self._outputs = [(name, node.rows, np.dtype(node.dtype)) for name, node in graph.outputs.items()]
         self._step_work, self._example_work = partition.work(graph)
+        self._entry_work = [
+            (node.args[1].attr, node.rows * partition.WORK_PER_ELEMENT)
+            for node in graph.nodes
+            if node.op == "matmul" and node.args[1].op == "sparse"
+        ]
         self._idle: dict[tuple[int, bool], list[Workspace]] = {}
 
     def _address(self, node: Node) -> int:
@@ -52,31 +60,23 @@ class CpuEngine:
         outputs = {name: np.empty((examples, width), dtype) for name, width, dtype in self._outputs}
         arrays = [*self._checked(data, rows), *outputs.values()]
 
+        batch_work = self._step_work + batch_size * self._example_work
+        for name, work in self._entry_work:
+            batch_work += work * batch_size * data[name].nnz / rows
         apart = not self._writes_state and examples >= BATCHES_TO_RUN_APART * batch_size
-        shares = partition.useful_workers(
-            self._work(batch_size) * (examples / batch_size if apart else 1), MOST_THREADS
-        )
+        shares = partition.useful_workers(batch_work * (examples / batch_size if apart else 1), MOST_THREADS)
         if shares > 1:
             shares = min(shares, thread_limit(), self._layout.parts or shares)
+        stretch = batch_size * max(shares if apart else 1, int(WORK_PER_CALL * shares / batch_work))
+        batches = (examples, batch_size, stretch, order)
         if shares == 1:
-            return Result(outputs, self._run_all(1, False, examples, batch_size, order, arrays))
+            return Result(outputs, self._run_all(1, False, batches, arrays))
         with TEAM.hire(1 << shares.bit_length() >> 1 if self._layout.parts else shares) as shares:
-            return Result(outputs, self._run_all(shares, apart, examples, batch_size, order, arrays))
+            return Result(outputs, self._run_all(shares, apart, batches, arrays))
 
-    def _work(self, examples: int) -> float:
-        return self._step_work + examples * self._example_work
-
-    def _run_all(
-        self,
-        shares: int,
-        apart: bool,
-        examples: int,
-        batch_size: int,
-        order: np.ndarray | None,
-        arrays: list[np.ndarray],
-    ) -> bool:
+    def _run_all(self, shares: int, apart: bool, batches: Batches, arrays: list[np.ndarray]) -> bool:
         """Run all batches, and say whether everything stayed finite."""
-        stretch = batch_size * max(shares if apart else 1, int(WORK_PER_CALL * shares / self._work(batch_size)))
+        examples, batch_size, stretch, order = batches
         rows = 0 if order is None else order.ctypes.data
         idle = self._idle.setdefault((shares, apart), [])
         try:
@@ -114,7 +114,8 @@ class CpuEngine:
         The caller vouches that each array has the shape, dtype and strides of one that `run` took as a single batch
         without a copy. The answer is None if it is not finite, or if another thread is in the shortcut.
         """
-        if self._writes_state or self._layout.arrays != 2 or partition.useful_workers(self._work(examples), 2) > 1:
+        is_small = partition.useful_workers(self._step_work + examples * self._example_work, MOST_THREADS) == 1
+        if self._writes_state or self._layout.arrays != 2 or not is_small:
             return None
         ((_, width, dtype),) = self._outputs
         workspace = Workspace(self._layout, self._inputs, 1, False)

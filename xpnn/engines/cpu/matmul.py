@@ -34,26 +34,22 @@ def _even_part(total: int, most: int, unit: int) -> int:
 def matmul(scope: Scope) -> None:
     product = _Product(scope)
     code, node, split = scope.code, product.node, scope.kernel.split
-    everything = (
-        (code.constant(0), code.constant(node.rows)),
-        (code.constant(0), code.index(scope.extent(node.columns))),
+    rows, columns, terms = (
+        (code.constant(0), code.index(scope.extent(extent))) for extent in (*node.shape, product.inner)
     )
     if split.is_cut:
         with scope.each_part(product.inner) as (place, begin, end):
             # Another worker has read these lines. Taking them back in one sweep is quicker than tile by tile.
-            with code.loop(0, everything[1][1] * ld(node), ALIGNMENT // node.itemsize) as offset:
+            with code.loop(0, columns[1] * ld(node), ALIGNMENT // node.itemsize) as offset:
                 (place + offset).store(code.constant(0, Type(node.dtype)))
-            product.write(*everything, (begin, end), place)
-        return
-    if product.most_terms == 1 and split == Split.COLUMNS:
-        _outer_product(scope)
-        return
-    terms = (code.constant(0), code.index(scope.extent(product.inner)))
-    if split == Split.BANDS:
+            product.write(rows, columns, (begin, end), place)
+    elif split == Split.BANDS:
         scope.rows_per_unit = product.tiling.panel_rows
-        product.write((scope.first, scope.last), everything[1], terms)
+        product.write((scope.first, scope.last), columns, terms)
+    elif product.most_terms == 1 and split == Split.COLUMNS:
+        _outer_product(scope)
     else:
-        product.write(everything[0], loops.own_columns(scope), terms)
+        product.write(rows, loops.own_columns(scope), terms)
 
 
 def _outer_product(scope: Scope) -> None:
@@ -86,11 +82,10 @@ class _Product:
         self.is_paired = self.code.module.precision == "bf16" and self.node.dtype == "float32" and self.most_columns > 1
         self.tiling = tiles.choose_tiling(self.code.target, vector, rows, self.most_columns, 1 + self.is_paired)
 
-        is_large = rows * self.most_terms * itemsize > PACKED_FROM_BYTES
-        self.is_packed = self.flip_left or self.is_paired or (is_large and self.most_columns >= PACKED_FROM_COLUMNS)
-        is_streamed = (
-            not self.is_packed and rows * self.most_terms * itemsize > BLOCK_BYTES and rows > STREAMED_FROM_ROWS
-        )
+        left_bytes = rows * self.most_terms * itemsize
+        packing_pays = left_bytes > PACKED_FROM_BYTES and self.most_columns >= PACKED_FROM_COLUMNS
+        self.is_packed = self.flip_left or self.is_paired or packing_pays
+        is_streamed = not self.is_packed and left_bytes > BLOCK_BYTES and rows > STREAMED_FROM_ROWS
         longest = STREAMS if is_streamed else LONGEST_SUM * self.tiling.terms_per_step
         self.block_terms = _even_part(self.most_terms, longest, ALIGNMENT // itemsize)
         self.block_steps = self.block_terms // self.tiling.terms_per_step

@@ -41,11 +41,10 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
             task.run(kernel, _writer(kernel.nodes[0]))
     for name, node in cut.graph.outputs.items():
         home = plan.homes[node]
-        if home.phase + (home.split == Split.BANDS) == len(phases):  # outputs are delivered by columns
+        phase = home.phase + (home.split == Split.BANDS)  # outputs are delivered by columns
+        if phase == len(phases):
             phases.append(_Task(module, memory))
-        phases[home.phase + (home.split == Split.BANDS)].watch(
-            node, BATCH, functools.partial(transfer.deliver, name=name)
-        )
+        phases[phase].watch(node, BATCH, functools.partial(transfer.deliver, name=name))
     inspection = _Task(module, memory)
     for variable in graph.updates:
         if variable.dtype.startswith("float"):
@@ -138,17 +137,8 @@ def _write_run(module: Module, layout: Layout, phases: list[str], inspection: st
             (frames + (share * layout.frame_length + slot)).store(value)
 
     def together(task: str, start: Value | int = 0, count: Value | int = 0) -> None:
-        address = Value(code, POINTER, task)
-        code.call(
-            module.routine(mailboxes.share_out),
-            team.as_pointer("int64"),
-            address,
-            frames,
-            layout.frame_length,
-            start,
-            count,
-            shares,
-        )
+        share_out, address = module.routine(mailboxes.share_out), Value(code, POINTER, task)
+        code.call(share_out, team.as_pointer("int64"), address, frames, layout.frame_length, start, count, shares)
 
     with mailboxes.flushing_subnormals(code):
         with code.when(apart.equals(0)), code.loop(begin, end, batch_size) as start:
@@ -160,8 +150,7 @@ def _write_run(module: Module, layout: Layout, phases: list[str], inspection: st
         else:
             with code.when(inspect.differs(0)):
                 together(inspection)
+    flag = frames + NOT_FINITE
     with code.loop(1, shares) as share:
-        (frames + NOT_FINITE).store(
-            (frames + NOT_FINITE).load() | (frames + share * layout.frame_length + NOT_FINITE).load()
-        )
+        flag.store(flag.load() | (flag + share * layout.frame_length).load())
     module.export(code, "run")
