@@ -2,11 +2,9 @@
 
 import gzip
 import hashlib
-import http.client
 import io
 import os
 import tempfile
-import urllib.request
 import zlib
 from pathlib import Path
 from typing import TypeAlias
@@ -64,6 +62,9 @@ def _load(name: str) -> NDArray[np.uint8]:
 
 
 def _download(name: str, folder: Path) -> Path:
+    import http.client  # These two would be a fifth of the time that importing xpnn takes.
+    import urllib.request
+
     url, path = f"{MNIST_URL}{name}.gz", folder / f"{name}.gz"
     try:
         folder.mkdir(parents=True, exist_ok=True)

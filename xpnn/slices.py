@@ -5,7 +5,6 @@ import math
 import mmap
 import re
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from typing import Any, TypeVar
 
@@ -63,6 +62,8 @@ def read_ahead(items: Generator[T | None, None, None]) -> Iterator[Iterator[T]]:
 
     A slow generator yields None in between, at the points where it may be abandoned.
     """
+    from concurrent.futures import ThreadPoolExecutor  # which is slow to import, and most programs never need
+
     abandoned = Event()
 
     def fetch() -> T | None:

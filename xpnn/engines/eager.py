@@ -11,6 +11,7 @@ from xpnn.engines.protocol import Function, Groups, Result, State
 
 # The running means of a dead unit decay into subnormal numbers, on which a CPU is many times slower.
 STEPS_BETWEEN_FLUSHES = 64
+STEPS_TO_REPAY_A_COPY = 4  # of the state, into another layout
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class EagerEngine:
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
         xp = self.backend.xp
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
-        state = {group: dict(variables) for group, variables in self.state.items()}
+        state = self._first_state(data, examples // batch_size)
         changed: Groups = {}
         pieces: list[Arrays] = []
         # Overflow is part of the math (a sigmoid of −1000), and what is not finite in the end is reported.
@@ -75,6 +76,13 @@ class EagerEngine:
             written = [array for arrays in (outputs, *changed.values()) for array in arrays.values()]
             is_true = np.ndarray.all if xp is np else xp.all  # NumPy's function takes longer than a small array does
             return Result(outputs, all([is_true(xp.isfinite(array)) for array in written]))  # noqa: C419 (a GPU queues all)
+
+    def _first_state(self, data: Arrays, steps: int) -> Groups:
+        """NumPy's dense products are row-major and variables are not, and updates that mix the two are far slower."""
+        trains = len(self.state) > 1 and steps >= STEPS_TO_REPAY_A_COPY
+        if not trains or self.backend.xp is not np or any(map(is_sparse, data.values())):
+            return {group: dict(variables) for group, variables in self.state.items()}
+        return {group: variables.to_numpy() for group, variables in self.state.items()}
 
     def _batch(self, array: Array, rows: slice | np.ndarray) -> Array:
         """Some rows of the data, as columns on the back end."""

@@ -1,7 +1,7 @@
 """What a layer may know about the pass that it is part of, including its random numbers."""
 
 import zlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from xpnn.backend import Array, Arrays, Namespace
@@ -24,7 +24,9 @@ class Context:
 
     def inside(self, name: str, needs_dX: bool = True) -> "Context":
         """The context of the inner layer called `name`."""
-        return replace(self, needs_dX=needs_dX, prefix=f"{self.prefix}{name}.")
+        inner = object.__new__(type(self))  # `dataclasses.replace` would take a twentieth of a small eager step
+        vars(inner).update(vars(self), needs_dX=needs_dX, prefix=f"{self.prefix}{name}.")
+        return inner
 
     def update(self, name: str, value: Array) -> None:
         """Replace one of the layer's `statistics` when the step ends."""

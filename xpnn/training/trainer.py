@@ -16,7 +16,6 @@ from xpnn.training.fit import Fit
 from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metrics, as_metrics
 from xpnn.training.opening import open_batch, open_data, unpacked
-from xpnn.training.parallel.learner import ParallelLearner
 from xpnn.training.ranks import MpiRanks
 from xpnn.training.sources import Source
 from xpnn.training.step import Objective
@@ -63,6 +62,8 @@ class Trainer:
         if comm is None:
             self.seed, self.learner = seed, Learner(net, objective, as_optimizer(optimizer), seed)
         else:
+            from xpnn.training.parallel.learner import ParallelLearner
+
             ranks = MpiRanks(comm)
             self.seed = ranks.from_first(seed)
             self.learner = ParallelLearner(net, objective, as_optimizer(optimizer), self.seed, ranks)
