@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -138,7 +138,9 @@ class Runner:
         per_element = EAGER_SECONDS_PER_ELEMENT * (GPU_ELEMENT_FACTOR if on_gpu else 1)
         if len(self.state) > 1:  # it trains, so it passes over all of the state
             per_step += per_element * sum(map(math.prod, self._shapes))
-        return per_step, per_element * sum(rows for rows, _ in self._shapes)
+        # An example passes through the outputs of each weight, however many copies of it an optimizer keeps.
+        weights: Mapping[str, Any] = self.state.get("weights", {})
+        return per_step, per_element * sum(W.shape[0] for W in weights.values())
 
     def _compile(self, key: Any, data: Arrays, capacity: int) -> bool:
         if not _has_compiler(backend := self.options.backend):
