@@ -31,11 +31,15 @@ if TYPE_CHECKING:
     from xpnn import plot as plot
     from xpnn.estimators.mlp_classifier import MLPClassifier as MLPClassifier
     from xpnn.estimators.mlp_regressor import MLPRegressor as MLPRegressor
+    from xpnn.estimators.tabular.classifier import TabularClassifier as TabularClassifier
+    from xpnn.estimators.tabular.regressor import TabularRegressor as TabularRegressor
 
 # These need an extra, so each is imported from its module when first asked for, and `import *` leaves them out.
 _LAZY = {
     "MLPClassifier": "xpnn.estimators.mlp_classifier",
     "MLPRegressor": "xpnn.estimators.mlp_regressor",
+    "TabularClassifier": "xpnn.estimators.tabular.classifier",
+    "TabularRegressor": "xpnn.estimators.tabular.regressor",
 }
 
 __all__ = [

@@ -3,12 +3,15 @@
 import functools
 import math
 import os
+import threading
 from pathlib import Path
 
 import threadpoolctl
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+
+_this_thread = threading.local()
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -36,7 +39,12 @@ threadpoolctl.register(_Controller)
 
 def thread_limit() -> int:
     """The limit at this moment."""
-    return max(1, int(min(_allowed(), _Controller.limit)))
+    return max(1, int(min(_allowed(), _Controller.limit, getattr(_this_thread, "limit", math.inf))))
+
+
+def limit_this_thread(threads: int) -> None:
+    """Limit what the calling thread runs from now on. It is for the workers of a pool, which share the cores."""
+    _this_thread.limit = threads
 
 
 def _allowed() -> float:

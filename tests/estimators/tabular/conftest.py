@@ -1,0 +1,38 @@
+"""A raw table with every kind of column, and estimators that are quick to fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import xpnn
+
+
+@pytest.fixture
+def raw():
+    """X, and a quantity that depends on "size", "colour" and "member"."""
+    rng, n = np.random.default_rng(0), 120
+    X = pd.DataFrame(
+        {
+            "size": np.round(rng.normal(size=n) * 1e6 + 3e9, 2),
+            "rooms": rng.integers(1, 6, n),
+            "colour": pd.Series(rng.choice(["red", "green", "blue", None], n), dtype=object),
+            "member": rng.random(n) < 0.4,
+            "age": np.where(rng.random(n) < 0.2, np.nan, rng.integers(18, 80, n)),
+            "when": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n), unit="D"),
+            "constant": 1.0,
+            "nothing": np.nan,
+            "id": pd.Series([f"row {i}" for i in range(n)], dtype=object),
+        }
+    )
+    return X, ((X["size"] - 3e9) / 1e6 + 2.0 * (X["colour"] == "red") - X["member"]).to_numpy(float)
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Makes an estimator that takes a few eager steps, for tests of what it reads and not of what it learns."""
+
+    def quick(kind="Regressor", **parameters):
+        defaults = {"n_members": 2, "max_epochs": 2, "random_state": 0, "compile": False}
+        return getattr(xpnn, f"Tabular{kind}")(**defaults | parameters)
+
+    return quick

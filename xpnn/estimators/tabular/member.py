@@ -1,0 +1,86 @@
+"""One network of the ensemble, while it trains on its fold."""
+
+import math
+import threading
+import time
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend import Arrays, to_numpy
+from xpnn.estimators.tabular.recipes import Plan
+from xpnn.network import Network
+from xpnn.training.trainer import Trainer
+
+# The average of the weights keeps this share of itself each round. It predicts better than the weights ever do.
+AVERAGE_MEMORY = 0.7
+# Between stretches of about this many weights times examples, a time limit or Ctrl-C is heard.
+WORK_PER_STRETCH = {"cupy": 2e10}
+WORK_PER_CPU_STRETCH = 2e8
+
+
+class Member:
+    """Trains a round at a time, and predicts its held-out rows with a running average of its weights."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        rows: np.ndarray,
+        held_out: np.ndarray,
+        baseline: np.ndarray,
+        seed: int,
+        options: dict[str, Any],
+    ) -> None:
+        self.plan, self.rows, self.held_out = plan, rows, held_out
+        self.net = Network(plan.layers, seed=seed, **options)
+        self.net.set_weights({f"{len(plan.layers) - 1}.b": baseline})
+        self.trainer = Trainer(self.net, plan.loss, plan.optimizer)
+        self.average = self.best = self._weights()
+        self._options, self._rng = options, np.random.default_rng([seed, 1])
+        self._queue = rows[:0]
+        self._judge: Network | None = None
+
+    def expect(self, data: Arrays, members: int) -> None:
+        """Count the work to come. The members of a plan share their compiled code, so the work of all repays it."""
+        batch_size = self.plan.batch_size
+        self.trainer.learner.expect(data, members * self.plan.steps * batch_size, batch_size, predicts=False)
+
+    def _weights(self) -> Arrays:
+        return self.net.variables.to_numpy()
+
+    def _next_rows(self, count: int) -> np.ndarray:
+        """The next rows of an endless series of shuffled epochs, so that every batch is full."""
+        if len(self._queue) < count:
+            epochs = np.tile(self.rows, (-(-count // len(self.rows)), 1))
+            self._queue = np.concatenate([self._queue, self._rng.permuted(epochs, axis=1).ravel()])
+        rows, self._queue = self._queue[:count], self._queue[count:]
+        return rows
+
+    def train(self, data: Arrays, round: int, seconds: float, stop: threading.Event) -> None:
+        """Take the steps of a round, or as many as `seconds` allow after the first stretch, which may compile."""
+        batch_size, steps = self.plan.batch_size, self.plan.steps_per_round
+        work = batch_size * sum(W.size for W in self.average.values())
+        stretch = max(1, int(WORK_PER_STRETCH.get(self.net.backend, WORK_PER_CPU_STRETCH) / work))
+        self.trainer.lr_factor = self.plan.lr_factor(round)
+        deadline = math.inf
+        with self.net.exclusive():
+            for start in range(0, steps, stretch):
+                rows = self._next_rows(min(stretch, steps - start) * batch_size)
+                self.trainer.learner.train(data, batch_size, rows, expected=True)
+                deadline = min(deadline, time.monotonic() + seconds)
+                if stop.is_set() or time.monotonic() >= deadline:
+                    break
+        memory = min(AVERAGE_MEMORY, round / (round + 3))  # the first rounds are soon out of date
+        self.average = {name: memory * self.average[name] + (1 - memory) * W for name, W in self._weights().items()}
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        """What the averaged weights make of the held-out rows."""
+        if self._judge is None:
+            options = self._options | {"compile": self.trainer.compiled}
+            self._judge = Network(self.plan.layers, _weights=self.average, **options)
+        self._judge.set_weights(self.average)
+        return np.asarray(to_numpy(self._judge.predict(inputs[self.held_out])), np.float64)
+
+    def finished(self) -> Network:
+        """The best weights, on the CPU. In float64 a row's prediction does not depend on its batch or the engine."""
+        return Network(self.plan.layers, dtype="float64", compile=self._options["compile"], _weights=self.best)

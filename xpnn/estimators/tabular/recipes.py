@@ -1,0 +1,99 @@
+"""The kinds of network in the ensemble, and what each comes to for a table of a given size."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xpnn.estimators.tabular.encoding import Encoder
+from xpnn.estimators.tabular.tasks import Task
+from xpnn.nn.features import PiecewiseLinear, Scale
+from xpnn.nn.layers import Dense, Dropout, Layer
+from xpnn.nn.losses import CrossEntropy, Loss, SquaredError
+from xpnn.nn.optimizers import AdamW, Optimizer
+from xpnn.nn.schedules import Warmup
+
+ROUNDS = 32  # training is judged this many times
+MOST_RAMPS = 512  # over all columns, so that a wide table gets coarser bins
+ROWS_PER_BIN = 12
+LARGE_TABLE = 20_000  # beyond this many rows, steps and batches both grow with the root of the rows
+MOST_EPOCHS = 400  # for a handful of rows
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that the members of one recipe have in common."""
+
+    layers: tuple[Layer, ...]
+    loss: Loss
+    optimizer: Optimizer
+    batch_size: int
+    rounds: int
+    steps_per_round: int
+
+    @property
+    def steps(self) -> int:
+        return self.rounds * self.steps_per_round
+
+    def lr_factor(self, round: int) -> float:
+        """Half a cosine wave. It goes by rounds and not by steps, so that it also ends where time cuts them short."""
+        return (1 + math.cos(math.pi * (round + 0.5) / self.rounds)) / 2
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A network and its training. A matrix learns at `lr` / √inputs, and the scales at `scale_lr`."""
+
+    bins: int
+    width: int = 128
+    depth: int = 3
+    activation: str = "silu"
+    dropout: float = 0.1
+    lr: float = 0.06
+    scale_lr: float = 0.18
+    decay: float = 1e-3
+    """The share of each weight that a step at the highest rate takes away."""
+    ramp_height: float = 0.5
+    label_smoothing: float = 0.0
+    epochs: int = 48
+    fewest_steps: int = 800
+    batch_size: int = 128
+
+    def plan(self, task: Task, encoder: Encoder, inputs: np.ndarray, rows: int, max_epochs: int | None) -> Plan:
+        """The plan for members that learn from `rows` of the `inputs`."""
+        growth = math.sqrt(max(1.0, rows / LARGE_TABLE))
+        batch_size = min(self.batch_size // 2 if rows < 1000 else self.batch_size << round(math.log2(growth)), rows)
+        epochs = max(self.epochs / growth, min(self.fewest_steps * batch_size / rows, MOST_EPOCHS))
+        steps = math.ceil(min(epochs, max_epochs or epochs) * rows / batch_size)
+        rounds = min(ROUNDS, steps)
+
+        lr = self.lr / math.sqrt(self.width)
+        layers: list[Layer] = []
+        width = inputs.shape[1]
+        bins = min(self.bins, MOST_RAMPS // max(1, encoder.numbers), rows // ROWS_PER_BIN)
+        if bins > 1 and (edges := encoder.edges(inputs, bins)):
+            layers.append(ramps := PiecewiseLinear(width, edges, self.ramp_height))
+            width = ramps.outputs
+        layers.append(Scale(width, gain=self.scale_lr / lr))
+        lr_factors = {f"{len(layers)}.W": math.sqrt(self.width / width)}
+        for index in range(self.depth):
+            layers += [
+                Dense(width, self.width, self.activation, init=None if index else "lecun"),
+                Dropout(self.dropout),
+            ]
+            width = self.width
+        layers.append(Dense(width, task.outputs, init="zeros"))
+
+        loss = CrossEntropy(self.label_smoothing) if task.has_classes else SquaredError()
+        optimizer = AdamW(
+            Warmup(lr, steps // rounds),
+            betas=(0.9, 0.95),
+            weight_decay=self.decay / lr,
+            no_decay="*.b",
+            lr_factors=lr_factors,
+        )
+        return Plan(tuple(layers), loss, optimizer, batch_size, rounds, steps // rounds)
+
+
+RECIPES = {"stepped": Recipe(bins=16), "smooth": Recipe(bins=0)}
+"""Members take these in turn."""
