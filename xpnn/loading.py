@@ -33,7 +33,7 @@ def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise storage.FileFormatError(f"{path} does not describe a valid network: {error}") from error
     net = Network(model.layers, **(saved | options), _weights=weights)
-    net.scaling = scaling
+    net.scaling, net.custody.trained, net.custody.given = scaling, True, set(weights)
     return net
 
 

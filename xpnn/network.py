@@ -1,15 +1,14 @@
 """A network is its layers, their weights, and the back end that those live on."""
 
-import contextlib
 import itertools
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from xpnn import checks, slices, storage
 from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, to_numpy
+from xpnn.custody import Custody
 from xpnn.engines.runner import Options
 from xpnn.engines.variables import Variables
 from xpnn.inference import Inference
@@ -19,14 +18,12 @@ from xpnn.nn.description import describe
 from xpnn.nn.inference import Activations, Jacobian
 from xpnn.nn.initializers import Initializer
 from xpnn.nn.layers import Dense, Dropout, Layer
-from xpnn.nn.losses import Loss
 from xpnn.nn.scaling import Scaling
 from xpnn.nn.sequential import Sequential
 from xpnn.nn.summary import summary
 
 # The Jacobian repeats each example for each output, and this many numbers at a time.
 REPEATED_INPUTS = 1 << 22
-BEING_TRAINED = "This network is being trained. Wait for that to end, or train a copy.deepcopy of it."
 
 
 class Network:
@@ -61,9 +58,7 @@ class Network:
         """The units that `standardize` found."""
         self.widths = layer_widths(self.model, weights, self.dtype)
         """The number of inputs, and then of each layer's outputs."""
-        self.edits = 0
-        """Counts changes to the weights, so that a trainer can tell whether they were all its own."""
-        self._claims: dict[str, tuple[int, bool]] = {}
+        self.custody = Custody()
         self._place(weights, options)
 
     def _place(self, weights: Arrays, options: Options) -> None:
@@ -72,9 +67,6 @@ class Network:
         """The weights themselves, which engines overwrite in place."""
         self._inference = Inference(self.model, self.widths, self.dtype, self.variables, options)
         self.inference_batch_size = self._inference.batch_size
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_claims": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -104,18 +96,18 @@ class Network:
         return slices.map_rows(self._predict, X) if slices.is_stored(X) else self._predict(X)
 
     def _predict(self, X: Any) -> Array:
-        A = self._inference.predict(self.check_inputs("X", X, finite=False))
+        A = self._inference.predict(checked_inputs(self, "X", X, finite=False))
         with self.options.backend.active():
             return like(X, self.scaling.restore(A))
 
     def activations(self, X: Any) -> list[Array]:
         """Every layer's output. Where the targets are standardized, so is the last."""
-        outputs = self._inference.run("activations", Activations(self.model), {"X": self.check_inputs("X", X)})
+        outputs = self._inference.run("activations", Activations(self.model), {"X": checked_inputs(self, "X", X)})
         return [like(X, A) for A in outputs.values()]
 
     def jacobian(self, X: Any) -> Array:
         """The exact derivatives of `predict`, in the shape (examples, outputs, inputs)."""
-        rows, backend = self.check_inputs("X", X), self.options.backend
+        rows, backend = checked_inputs(self, "X", X), self.options.backend
         (examples, inputs), outputs = rows.shape, self.widths[-1]
         require_memory("The Jacobian of this many rows", examples * outputs * inputs * np.dtype(self.dtype).itemsize)
         with backend.active():
@@ -129,31 +121,20 @@ class Network:
                 J[start : start + len(pairs), :] = dX
             return like(X, self.scaling.restore_jacobian(backend.xp.reshape(J, (examples, outputs, inputs))))
 
-    def check_inputs(self, name: str, X: Any, *, finite: bool = True) -> Array:
-        """A user's examples as a matrix that the engines can take, or an error that says why they are not."""
-        with self.options.backend.active():
-            X = self.scaling.standardized_inputs(name, X, self.options.backend, self.dtype, self.widths[0])
-            if checks.is_sparse(X) and not isinstance(self.layers[0], Dense):
-                raise TypeError(f"{name} is sparse, which needs a Dense first layer. Pass {name}.toarray().")
-            if finite:
-                checks.finite(name, X)
-            self.model.check_inputs(name, X)
-        return X
-
-    def check_targets(self, name: str, y: Array, loss: Loss) -> Array:
-        """Targets from `checks.per_example` as the loss takes them, or an error that says why it cannot."""
-        return loss.check_targets(
-            name, self.scaling.standardized_targets(name, y, loss, self.dtype), self.dtype, self.widths[-1]
-        )
-
     def standardize(self, X: Any = None, y: Any = None) -> Self:
         """Learn in units in which each column of X, and of a regression's y, has a mean of 0 and a deviation of 1.
 
         Call it once, before training, with the training data. From then on `fit`, `predict`, `jacobian` and the files
         take and give your own units, and only the loss is in the standardized ones.
         """
-        with self.exclusive():
-            self.scaling = self.scaling.fitted(X, y, self.model, self.widths, self.dtype)
+        with self.custody.exclusive():
+            scaling = self.scaling.fitted(X, y, self.model, self.widths, self.dtype)
+            if self.custody.trained and scaling.arrays().keys() != self.scaling.arrays().keys():
+                raise ValueError(
+                    "The network has been trained or loaded without this scaling, which would change what it predicts. "
+                    "Make a new network, and call standardize before training it."
+                )
+            self.scaling = scaling
         return self
 
     def save(self, path: storage.FilePath) -> None:
@@ -168,8 +149,9 @@ class Network:
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Overwrite any of the weights. A column, such as a bias, may be given flat. On an error none changes."""
         checked = {name: self._checked_weight(name, value) for name, value in weights.items()}
-        with self.exclusive():
+        with self.custody.exclusive():
             self.variables.assign(checked)
+            self.custody.given.update(checked)
 
     def _checked_weight(self, name: str, value: Any) -> np.ndarray:
         shape = tuple(checks.choice("The name of a weight", name, self.variables).shape)
@@ -187,25 +169,9 @@ class Network:
         """Move the weights to another back end or device. The network's trainers follow it."""
         target = choose_backend(backend, device)
         options = Options(target, self.options.compile, _precision_on(target, self.options.precision))
-        with self.exclusive():
+        with self.custody.exclusive():
             self._place(self.variables.to_numpy(), options)
         return self
-
-    @contextlib.contextmanager
-    def exclusive(self, *, may_nest: bool = True) -> Iterator[None]:
-        """Hold the sole right to change the weights. It may nest in one thread, so that callbacks can use it."""
-        # Ctrl-C can strike after any call, and would leave a lock held. A claim is made inside `try`, and undone
-        # without a call. One that waits for a traceback to be dropped does not hinder its own thread.
-        claim = (threading.get_ident(), may_nest)
-        try:
-            thread, outer_may_nest = holder = self._claims.setdefault("weights", claim)
-            if holder is not claim and not (thread == claim[0] and (may_nest or outer_may_nest)):
-                raise RuntimeError(BEING_TRAINED)
-            self.edits += 1
-            yield
-        finally:
-            if "weights" in self._claims and self._claims["weights"] is claim:
-                del self._claims["weights"]
 
 
 class MLP(Network):
@@ -231,6 +197,18 @@ class MLP(Network):
         after = [Dropout(dropout)] if checks.number("dropout", dropout, "[0, 1)") else []
         layers = [layer for shape in hidden for layer in (Dense(*shape, activation, init=init), *after)]
         super().__init__([*layers, Dense(*last, output_activation, init=init)], **options)
+
+
+def checked_inputs(net: Network, name: str, X: Any, *, finite: bool = True) -> Array:
+    """A user's examples as a matrix that the engines can take, or an error that says why they are not."""
+    with net.options.backend.active():
+        X = net.scaling.standardized_inputs(name, X, net.options.backend, net.dtype, net.widths[0])
+        if checks.is_sparse(X) and not isinstance(net.layers[0], Dense):
+            raise TypeError(f"{name} is sparse, which needs a Dense first layer. Pass {name}.toarray().")
+        if finite:
+            checks.finite(name, X)
+        net.model.check_inputs(name, X)
+    return X
 
 
 def _checked_dtype(dtype: Any) -> str:

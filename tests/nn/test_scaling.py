@@ -56,6 +56,26 @@ def test_the_gradient_check_works_in_the_standardized_units():
     assert max(errors.values()) < 1e-5
 
 
+@pytest.mark.parametrize("train", ["fit", "step"])
+def test_weights_that_have_learned_keep_their_units(train, tmp_path):
+    net = xpnn.MLP([3, 2], seed=0).standardize(X)
+    getattr(xpnn.Trainer(net, "squared_error"), train)(X, Y)
+    net.save(tmp_path / "net")
+    expected = net.predict(X)
+    for each in (net, xpnn.load(tmp_path / "net")):
+        with pytest.raises(ValueError, match="trained or loaded without this scaling"):
+            each.standardize(X, Y)
+        np.testing.assert_array_equal(each.standardize(X).predict(X), expected)
+
+
+def test_a_fit_that_was_undone_may_be_tried_again_standardized():
+    trainer = xpnn.Trainer(xpnn.MLP([3, 2], seed=0), "squared_error")
+    with pytest.raises(xpnn.DivergenceError, match="after step 0"):
+        trainer.fit(X, Y * 1e30)
+    trainer.net.standardize(X, Y * 1e30)
+    assert trainer.fit(X, Y * 1e30)["loss"][0] < 10
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -107,6 +107,25 @@ def test_a_callback_sees_each_epoch_may_set_weights_and_stops_only_by_returning_
     assert (trainer.net.weights()["0.b"] == 1).all()
 
 
+def test_callbacks_end_in_order_and_see_the_best_weights_even_if_one_raises():
+    seen = {}
+
+    class Ending(xpnn.Callback):
+        def __init__(self, name):
+            self.name = name
+
+        def end(self, trainer):
+            seen[self.name] = trainer.net.predict(X).tolist()
+            if self.name == "raises":
+                raise OSError
+
+    trainer, reference = new_trainer([1, 2, 3]), new_trainer()
+    with pytest.raises(OSError):  # noqa: PT011
+        trainer.fit(X, y, 3, callbacks=[Ending("raises"), xpnn.EarlyStopping("score", mode="min"), Ending("last")])
+    reference.fit(X, y, 1)
+    assert list(seen.items()) == [(name, reference.net.predict(X).tolist()) for name in ("raises", "last")]
+
+
 def test_a_callback_cannot_start_another_fit():
     with pytest.raises(RuntimeError, match="is being trained"):
         new_trainer().fit(X, y, callbacks=lambda trainer, _: trainer.fit(X, y))

@@ -112,7 +112,7 @@ class BaseMLP(MLPModel):
             data = self._prepare(net, X, y, training[2], "")
             rows, held_out = self._split(net, data, validation, random)
             self._start_figures(validates=held_out is not None)
-            with net.exclusive(), self._learning(net, random, is_new, incremental) as learner:
+            with net.custody.exclusive(), self._learning(net, random, is_new, incremental) as learner:
                 solver = Solver(self, learner, data, rows, held_out)
                 if self.solver == "lbfgs":
                     solver.lbfgs()

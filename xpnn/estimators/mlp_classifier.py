@@ -17,6 +17,7 @@ from xpnn.backend import Array, Arrays, like, to_numpy
 from xpnn.engines.runner import Runner
 from xpnn.estimators import mlp_conversion, mlp_data, mlp_labels
 from xpnn.estimators.mlp_base import BaseMLP
+from xpnn.network import checked_inputs
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.losses import Loss
 from xpnn.training.sklearn_rules import ClippedBinaryCrossEntropy, ClippedCrossEntropy, LogProbabilities
@@ -98,7 +99,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         """The logarithm of `predict_proba`. It stays finite and right where a probability rounds to 0."""
         net, X = self._linked().net, mlp_data.inputs(self, X)
         runner = Runner(LogProbabilities(net.model), {"weights": net.variables}, net.options)
-        outputs, finite = runner.run({"X": net.check_inputs("X", X)}, net.inference_batch_size)
+        outputs, finite = runner.run({"X": checked_inputs(net, "X", X)}, net.inference_batch_size)
         if not finite:
             raise FloatingPointError(f"A value overflowed {net.dtype} for this X. Scale it as the training data was.")
         return like(X, outputs["log P"])

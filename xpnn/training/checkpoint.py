@@ -1,7 +1,6 @@
 """Checkpoints: all that a fit needs to go on after a crash, and to know that it is the same fit."""
 
 import os
-import weakref
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -10,20 +9,16 @@ import numpy as np
 
 from xpnn import storage
 from xpnn.backend import Arrays
-from xpnn.network import Network
 from xpnn.nn.sequential import grouped, prefixed
 from xpnn.training.callbacks import settings_of, with_state
-from xpnn.training.fingerprint import digest, fingerprint
-from xpnn.training.sources import Source
+from xpnn.training.fingerprint import fingerprint
+from xpnn.training.recognition import marks_of_start, read_through, traced_math
 
 if TYPE_CHECKING:
     from xpnn.training.fit import Fit
 
 # Between two writes, training goes on for this many times as long as the last one took. So they cost about 2%.
 TRAINING_PER_WRITE = 50
-
-# The weights that each network's checkpointed fits began with. A notebook gives a half-trained one a new trainer.
-_starts: weakref.WeakKeyDictionary[Network, set[str]] = weakref.WeakKeyDictionary()
 
 
 class CheckpointError(ValueError):
@@ -40,10 +35,11 @@ class Checkpoint:
         self._callbacks = with_state(fit.callbacks)
         self._settings = self._present_settings()
         with fit.ranks.together():
-            data = [_digest_of(source) for source in (fit.data, fit.held_out)]
-        training, validation = map(list, zip(*fit.ranks.gather(data), strict=True))
-        self._data = {"number of ranks": fit.ranks.size, "training data": training, "validation data": validation}
-        self._start = self._repeatable_start()
+            (training, sample), (validation, _) = read_through(fit.data), read_through(fit.held_out)
+            self._math = traced_math(fit.learner, sample)
+        of_training, of_validation = map(list, zip(*fit.ranks.gather((training, validation)), strict=True))
+        self._data = {"number of ranks": fit.ranks.size, "training data": of_training, "validation data": of_validation}
+        self._start = marks_of_start(fit.trainer)
         self._next_write = 0.0
 
     def _present_settings(self) -> dict[str, Any]:
@@ -63,11 +59,6 @@ class Checkpoint:
         }
         return {name: fingerprint(value) for name, value in settings.items()}
 
-    def _repeatable_start(self) -> str | None:
-        """A hash of the starting weights, if the same script is bound to start from them again."""
-        net = self._trainer.net
-        return None if net.seed is None or self._fit.learner.steps else digest([net.variables.to_numpy()])
-
     def resume(self, epochs: int) -> None:
         """Put the fit where the file has it, if there is a file."""
         ranks, saved = self._fit.ranks, None
@@ -82,14 +73,15 @@ class Checkpoint:
                     raise PermissionError(f"The checkpoint {self._path} cannot be written: its folder is read-only.")
         if (saved := ranks.from_first(saved)) is not None:
             self._load(*saved)
-        if self._start is not None:
-            _starts.setdefault(self._trainer.net, set()).add(self._start)
+        self._trainer.net.custody.starts.update(self._start)
 
     def _refuse_another_fit(self, document: dict[str, Any], done: int, epochs: int) -> None:
         different = [name for name, value in (self._settings | self._data).items() if document["fit"][name] != value]
-        known_starts = {self._start, *_starts.get(self._trainer.net, ())}
-        if not different and self._start and document["start"] and document["start"] not in known_starts:
-            different = ["starting weights"]
+        if not different and self._math and document["math"] not in (None, self._math):
+            different = ["own layers, loss, optimizer or schedule, or in values that those read"]
+        custody = self._trainer.net.custody
+        if not different and {*self._start, *(() if custody.given else custody.starts)}.isdisjoint(document["start"]):
+            different = ["starting weights or lr_factor"]
         if different:
             raise CheckpointError(
                 f"{self._path} is the checkpoint of another fit, which differs in its {', '.join(different)}. "
@@ -134,6 +126,7 @@ class Checkpoint:
             arrays |= prefixed(f"callback{number}", callback.state())
         document = {
             "fit": self._settings | self._data,
+            "math": self._math,
             "start": self._start,
             "seed": trainer.seed,
             "epoch": trainer.epoch,
@@ -142,10 +135,3 @@ class Checkpoint:
             "engines": engines,
         }
         storage.write(self._path, "checkpoint", arrays, document)
-
-
-def _digest_of(source: Source | None) -> str | None:
-    if source is None:
-        return None
-    with source.contents() as parts:
-        return digest(part.data for part in parts)

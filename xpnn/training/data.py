@@ -4,7 +4,7 @@ from typing import Any
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays
-from xpnn.network import Network
+from xpnn.network import Network, checked_inputs
 from xpnn.nn.losses import Loss
 
 
@@ -18,11 +18,12 @@ def checked(
 ) -> Arrays:
     """`prepare`, but what is on the host stays there. For a part of the data, `mean_weight` is that of the whole."""
     backend = net.options.backend
-    data = {"X": net.check_inputs(f"X{suffix}", X)}
+    data = {"X": checked_inputs(net, f"X{suffix}", X)}
     examples = data["X"].shape[0]
     with backend.active():
         y = checks.per_example(f"y{suffix}", y, backend, examples)
-        data["y"] = net.check_targets(f"y{suffix}", y, loss)
+        y = net.scaling.standardized_targets(f"y{suffix}", y, loss, net.dtype)
+        data["y"] = loss.check_targets(f"y{suffix}", y, net.dtype, net.widths[-1])
         if sample_weight is not None:
             weights = checks.sample_weights(f"sample_weight{suffix}", sample_weight, backend, examples)
             mean = mean_of(weights) if mean_weight is None else mean_weight

@@ -51,10 +51,12 @@ class Fit:
         names += [f"val_{name}" for name in names if self.held_out is not None]
         self.trainer.history = {name: [] for name in names}
         with contextlib.ExitStack() as endings:
+            begun: list[Callback] = []
+            endings.callback(self._end, begun, self.learner.steps)
             with self.ranks.together():
                 for callback in self.callbacks:
                     callback.begin(self.trainer)
-                    endings.callback(callback.end, self.trainer)
+                    begun.append(callback)
             checkpoint = None if path is None else Checkpoint(self, path)
             if checkpoint is not None:
                 checkpoint.resume(epochs)
@@ -72,6 +74,15 @@ class Fit:
                 if checkpoint is not None:
                     checkpoint.end_epoch(is_last=self.stopped or done == epochs)
 
+    def _end(self, begun: list[Callback], first_step: int) -> None:
+        """End the callbacks in order, even if one raises. Early stopping goes first, so that all see its weights."""
+        in_order = sorted(begun, key=lambda each: not isinstance(each, EarlyStopping))
+        with contextlib.ExitStack() as endings:  # which calls the last one first
+            if self.trainer.history["loss"] or self.learner.steps != first_step:
+                endings.callback(self.trainer.net.custody.note_training)
+            for callback in reversed(in_order):
+                endings.callback(callback.end, self.trainer)
+
     def _plan(self, epochs: int) -> None:
         """Tell the runner of all the work to come, so that a long fit is compiled from its first step."""
         if self.data.examples and epochs > self.planned:
@@ -84,9 +95,12 @@ class Fit:
         return checks.integer("batch_size", self.trainer.batch_size)
 
     def _epoch(self, bar: Progress) -> Figures:
-        with self.trainer.net.exclusive():  # anew, so that the learner can tell whether a callback has set weights
+        with (
+            self.trainer.net.custody.exclusive()
+        ):  # anew, so that the learner can tell whether a callback has set weights
             figures = self._train(bar)
             self.trainer.epoch += 1
+            self.trainer.net.custody.note_training()
             if self.held_out is not None:
                 held_out = evaluate(self.learner, self.held_out, self.metrics)
                 figures |= {f"val_{name}": value for name, value in held_out.items()}

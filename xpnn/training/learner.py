@@ -157,8 +157,8 @@ class Learner:
 
     def _renew_snapshot(self) -> None:
         # Going back must never undo what someone else did, such as `set_weights`.
-        others_edited = self.net.edits - self._edits_seen not in (0, 1)
-        self._edits_seen = self.net.edits
+        others_edited = self.net.custody.edits - self._edits_seen not in (0, 1)
+        self._edits_seen = self.net.custody.edits
         is_small = self.net.variables.nbytes <= BYTES_COPIED_FREELY
         if self._snapshot is None:
             self._snapshot = Snapshot(self.state, self.net.options.backend)
@@ -213,7 +213,7 @@ class Learner:
     def load(self, exported: dict[str, np.ndarray]) -> None:
         """Go back to what `export` gave. An optimizer of another kind than it was then keeps its own state."""
         groups = grouped(exported)
-        with self.net.exclusive():
+        with self.net.custody.exclusive():
             self.net.variables.assign(groups["weights"])
             if groups["optimizer"].keys() == self.state["optimizer"].keys():
                 self.state["optimizer"].assign(groups["optimizer"])

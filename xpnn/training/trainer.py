@@ -125,7 +125,7 @@ class Trainer:
         plan |= {"callbacks": settings_of(callbacks)}
         plan |= {"validation": validation is not None, "checkpoint": checkpoint is not None}
         passes = epochs + (checkpoint is not None)
-        with self.net.exclusive(may_nest=False):
+        with self.net.custody.exclusive(may_nest=False):
             self.learner.begin(plan)
             data = self._open((X, y, sample_weight), passes)
             held_out = None if validation is None else self._open(unpacked(validation), passes, suffix="_val")
@@ -145,8 +145,10 @@ class Trainer:
     def step(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Make one update with all of X as the batch, and return the batch's loss before it."""
         data = open_batch(self.net, self.loss, self.learner.ranks, X, y, sample_weight)
-        with self.net.exclusive():
-            return self.learner.step(data)
+        with self.net.custody.exclusive():
+            loss = self.learner.step(data)
+            self.net.custody.note_training()
+        return loss
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> Arrays:
         """The gradients that `step` would hand to the optimizer, named as the weights are. Nothing changes."""

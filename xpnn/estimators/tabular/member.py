@@ -63,7 +63,7 @@ class Member:
         stretch = max(1, int(WORK_PER_STRETCH.get(self.net.backend, WORK_PER_CPU_STRETCH) / work))
         self.trainer.lr_factor = self.plan.lr_factor(round)
         deadline = math.inf
-        with self.net.exclusive():
+        with self.net.custody.exclusive():
             for start in range(0, steps, stretch):
                 rows = self._next_rows(min(stretch, steps - start) * batch_size)
                 self.trainer.learner.train(data, batch_size, rows, expected=True)

@@ -57,7 +57,7 @@ class ParallelLearner(Learner):
         self._agree(own | {"back end": net.backend, "optimizer": self.optimizer} | settings)
         self._follow_network()
         backend = self._connected().backend
-        with net.exclusive(), backend.active():
+        with net.custody.exclusive(), backend.active():
             for block in (*self.state["weights"].blocks, *self.state["optimizer"].blocks):
                 self.ranks.comm.Bcast(on_host := to_numpy(block))
                 block[...] = backend.asarray(on_host)
