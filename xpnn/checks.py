@@ -104,7 +104,7 @@ def _host_array(name: str, value: Any) -> np.ndarray:
 
 
 def _is_real(kind: type) -> bool:
-    return issubclass(kind, numbers.Real | decimal.Decimal | np.bool_) and kind is not np.timedelta64
+    return kind is not np.timedelta64 and issubclass(kind, numbers.Real | decimal.Decimal | np.bool_)
 
 
 def cast(array: Array, dtype: str) -> Array:

@@ -207,7 +207,7 @@ class TracingNamespace(Composites):
 @functools.cache
 def _name(dtype: Any) -> str:
     """NumPy works a dtype's name out anew each time, which would be a third of tracing."""
-    return np.dtype(dtype).name
+    return str(np.dtype(dtype).name)
 
 
 def _is_number(value: Any) -> bool:
