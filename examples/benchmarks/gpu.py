@@ -21,16 +21,12 @@ FEWEST_EPOCHS = 5  # A GPU is done with one epoch of some cases in a few millise
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = report.command_line(__doc__)
     parser.add_argument("--cases", nargs="+", choices=GPU_CASES, default=list(GPU_CASES), help="default: all")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="default: all")
     parser.add_argument("--precision", choices=["full", "tf32"], default="full", help="of all (default: full)")
-    parser.add_argument("--rounds", type=int, default=5, help="timed calls for each contender (default: 5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement there")
-    args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    return args
+    return parser.parse_args()
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from cases import LEARNING_RATE, Case, first_weights
+from cases import LEARNING_RATE, Case
 from torch import nn
 
 from contenders import Fit, with_jax, with_torch, with_xpnn
@@ -16,9 +16,7 @@ SCAN_UNROLL = 5  # XLA replays the body of a loop as one CUDA graph, so a longer
 
 def torch_fit(case: Case, X: np.ndarray, y: np.ndarray, captured: bool) -> Fit:
     """Fused Adam, and no wait for the GPU before the end. A graph holds many steps, and gathers their rows at once."""
-    *hidden, last = first_weights(case)
-    layers = [module for W in hidden for module in with_torch.hidden_layer("plain", W)]
-    net = nn.Sequential(*layers, with_torch.linear(last)).cuda()
+    net = with_torch.network(case).cuda()
     optimizer = torch.optim.Adam(net.parameters(), LEARNING_RATE, fused=True, capturable=captured)
     inputs, targets = torch.from_numpy(X).cuda(), torch.from_numpy(y).cuda()
     steps = max(count for count in range(1, MOST_STEPS_PER_GRAPH + 1) if case.steps % count == 0)

@@ -15,7 +15,6 @@ void __syncthreads();
 // Each lane of the warp hands in a value, and gets those of all.
 const unsigned long long* exchange(unsigned long long value);
 unsigned load_and_acquire(const unsigned* counter);
-inline void fetch(const void* address) { *(const volatile char*)address; }
 inline void increment_and_release(unsigned* counter) { ++*counter; }
 
 template <class T> T __shfl_sync(unsigned, T value, int lane) {

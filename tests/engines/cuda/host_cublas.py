@@ -32,10 +32,6 @@ def cublasCreate_v2(pointer):
     handles[len(handles) + 1] = SimpleNamespace(stream=None, workspace=None)
 
 
-def cublasDestroy_v2(handle):
-    handles[handle] = None
-
-
 def cublasSetStream_v2(handle, stream):
     handles[handle].stream, handles[handle].workspace = stream, None
 

@@ -162,10 +162,10 @@ def memset(target, value, size, stream):
 
 @stands_for(cupy.cuda.Device)
 def device():
-    has(cupy.cuda.Device, "attributes")
+    has(cupy.cuda.Device, "attributes", "id")
     attributes = {"MultiProcessorCount": machine.processors, "MaxSharedMemoryPerBlockOptin": machine.shared_bytes}
     has(cupy.cuda.runtime, *(f"cudaDevAttr{name}" for name in attributes))
-    return SimpleNamespace(attributes=attributes)
+    return SimpleNamespace(attributes=attributes, id=-1)
 
 
 def compile_with_nvrtc(source, options, architecture):

@@ -111,6 +111,7 @@ def test_sparse_rows_with_duplicates_are_made_dense(cuda, force, way):
     X = sparse.csr_array((rng.normal(size=starts[-1]), rng.integers(0, 90, starts[-1]), starts), shape=(21, 90))
     assert_as_on_numpy(function, cuda, {"W": rng.normal(size=(5, 90))}, {"X": X}, 8, rng.permutation(21))
     assert X.nnz == starts[-1]
+    assert_as_on_numpy(function, cuda, {"W": rng.normal(size=(5, 90))}, {"X": sparse.csr_array((21, 90))}, 8)
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

@@ -59,8 +59,6 @@ DEVICE void increment_and_release(uint32* counter) {
     asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
-DEVICE void fetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
-
 DEVICE uint32 load_and_acquire(const uint32* counter) {
     uint32 value;
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
@@ -69,14 +67,14 @@ DEVICE uint32 load_and_acquire(const uint32* counter) {
 #endif
 
 // A barrier for blocks that are all on the GPU at once. The count of arrivals starts at 0, and only ever grows.
-template <int BLOCKS> struct GridBarrier {
+struct GridBarrier {
     uint32* arrivals;
     uint32 expected;
 
     DEVICE void wait() {
         __syncthreads();
-        if (BLOCKS == 1) return;
-        expected += BLOCKS;
+        if (gridDim.x == 1) return;
+        expected += gridDim.x;
         if (threadIdx.x == 0) {
             increment_and_release(arrivals);
             while ((int32)(load_and_acquire(arrivals) - expected) < 0) {}

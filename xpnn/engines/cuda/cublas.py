@@ -3,12 +3,12 @@
 import ctypes
 import functools
 import weakref
+from collections import defaultdict
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 SIGNATURES = {
     "cublasCreate_v2": [c_void_p],
-    "cublasDestroy_v2": [c_void_p],
     "cublasSetStream_v2": [c_void_p, c_void_p],
     "cublasSetWorkspace_v2": [c_void_p, c_void_p, c_size_t],
     "cublasGemmEx": [
@@ -23,6 +23,9 @@ CUBLAS_GEMM_DEFAULT = -1
 CUBLAS_STATUS_ALLOC_FAILED = 3
 TYPES = {"float32": CUDA_R_32F, "float64": CUDA_R_64F, "uint16": CUDA_R_16BF}
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper, and more than older GPUs want
+
+# To destroy a handle waits for the GPU, which would break a capture that the garbage collector happened to interrupt.
+_spare_handles: dict[int, list[c_void_p]] = defaultdict(list)
 
 
 class Operand(NamedTuple):
@@ -47,11 +50,14 @@ def load() -> Any:
 class Cublas:
     """A handle on the current GPU. It has a workspace of its own, since cuBLAS cannot allocate during a capture."""
 
-    def __init__(self, workspace: int, precision: str) -> None:
+    def __init__(self, device: int, workspace: int, precision: str) -> None:
         self._library, self._workspace, self._precision = load(), workspace, precision
-        self._handle = c_void_p()
-        self._call("cublasCreate_v2", ctypes.byref(self._handle))
-        weakref.finalize(self, self._library.cublasDestroy_v2, self._handle).atexit = False
+        try:
+            self._handle = _spare_handles[device].pop()
+        except IndexError:
+            self._handle = c_void_p()
+            self._call("cublasCreate_v2", ctypes.byref(self._handle))
+        weakref.finalize(self, _spare_handles[device].append, self._handle)
 
     def _call(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, name)(*arguments):

@@ -56,7 +56,7 @@ class CudaEngine:
         self._cublas = None
         if any(launch.calls for launch in plan.launches):
             self._workspace = gpu.empty((cublas.WORKSPACE_BYTES,), "uint8")
-            self._cublas = cublas.Cublas(gpu.address(self._workspace), plan.machine.precision)
+            self._cublas = cublas.Cublas(gpu.number(), gpu.address(self._workspace), plan.machine.precision)
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
         examples = next(iter(data.values())).shape[0] if order is None else len(order)

@@ -16,6 +16,10 @@ HOST_TO_DEVICE = 1
 Kernel = Callable[..., None]
 
 
+def number() -> int:
+    return int(cupy.cuda.Device().id)
+
+
 def limits() -> tuple[int, int]:
     """The number of multiprocessors, and the bytes of shared memory that a block may have."""
     attributes = cupy.cuda.Device().attributes

@@ -9,7 +9,8 @@ struct Tile {
 
 // `load(i, j)` reads what an element needs, and returns a function that computes and stores the results. That lets a
 // thread wait for the loads of several elements at once, and in a small tile also during `meanwhile`.
-template <int ROWS, int COLUMNS, class Load, class Meanwhile> DEVICE void each(Tile tile, Load load, Meanwhile meanwhile) {
+template <int ROWS, int COLUMNS, class Load, class Meanwhile>
+DEVICE void each(Tile tile, Load load, Meanwhile meanwhile) {
     constexpr int SIZE = ROWS * COLUMNS;
     const auto begin = [&](uint32 element) {
         const int i = tile.top + element % ROWS, j = tile.left + element / ROWS;
@@ -18,7 +19,8 @@ template <int ROWS, int COLUMNS, class Load, class Meanwhile> DEVICE void each(T
         return [=] { if (exists) finish(); };
     };
     const auto four = [&](uint32 first, auto between) {
-        const auto a = begin(first), b = begin(first + THREADS), c = begin(first + 2 * THREADS), d = begin(first + 3 * THREADS);
+        const auto a = begin(first), b = begin(first + THREADS);
+        const auto c = begin(first + 2 * THREADS), d = begin(first + 3 * THREADS);
         between(), a(), b(), c(), d();
     };
     if constexpr (SIZE <= THREADS) {
@@ -39,17 +41,6 @@ template <int ROWS, int COLUMNS, class Load, class Meanwhile> DEVICE void each(T
 
 template <int ROWS, int COLUMNS, class Load> DEVICE void each(Tile tile, Load load) {
     if (threadIdx.x < ROWS * COLUMNS) each<ROWS, COLUMNS>(tile, load, [] {});
-}
-
-// Starts to bring a tile into the first-level cache.
-template <int ROWS, int COLUMNS, class T, int LD> DEVICE void prefetch(Tile tile, Matrix<T, LD> matrix) {
-    constexpr int SECTOR = 32 / sizeof(T), DOWN = (ROWS + SECTOR - 1) / SECTOR;
-#pragma unroll
-    for (int first = 0; first < DOWN * COLUMNS; first += THREADS) {
-        const uint32 e = first + threadIdx.x;
-        const int i = tile.top + e % DOWN * SECTOR, j = tile.left + e / DOWN;
-        if (e < DOWN * COLUMNS && i < tile.rows && j < tile.columns) fetch(&matrix(i, j));
-    }
 }
 
 // Combines the values of the lanes of a warp whose numbers differ in the bits from FIRST up to LIMIT.

@@ -12,7 +12,8 @@ template <class T, int LINE_STRIDE, int TERM_STRIDE> struct Factor {
     int64 origin;
 
     // Terms from `terms` on are 0, if CHECKED. Lines past the end repeat others, and what comes of them is dropped.
-    template <bool CHECKED, int LINES> DEVICE void load(T (&to)[4][LINES], int first, int lines, int k, int terms) const {
+    template <bool CHECKED, int LINES>
+    DEVICE void load(T (&to)[4][LINES], int first, int lines, int k, int terms) const {
         if constexpr (LINE_STRIDE == 1) {
             const T* from = values + ((first < lines ? first : lines - 1 & -LINES) + (int64)k * TERM_STRIDE - origin);
 #pragma unroll
@@ -38,7 +39,8 @@ template <class T, int LINE_STRIDE, int TERM_STRIDE> struct Factor {
 
 // A tile of ROWS × COLUMNS, of which a thread holds HEIGHT × WIDTH in registers, for one of SLICES of the terms.
 // It has the loads for AT_ONCE groups of four terms on their way together.
-template <class T, int ROWS, int COLUMNS, int HEIGHT, int WIDTH, int SLICES, int AT_ONCE, int MOST_TERMS> struct Product {
+template <class T, int ROWS, int COLUMNS, int HEIGHT, int WIDTH, int SLICES, int AT_ONCE, int MOST_TERMS>
+struct Product {
     static constexpr int DOWN = ROWS / HEIGHT, ACROSS = COLUMNS / WIDTH, ROUND = 4 * SLICES * AT_ONCE;
     static constexpr int SLICE_STRIDE = ROWS * COLUMNS + 4;  // the 4 spreads slices over the memory's banks
 

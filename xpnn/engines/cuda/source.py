@@ -15,8 +15,6 @@ from xpnn.engines.cuda.tiling import FEW_CATEGORIES, THREADS, WARP, evenly, powe
 
 # A product that is not fused with the sum after it rounds as it does in the eager engine, wherever it is computed.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
-PREFETCH = 0
-PREFETCHED_BYTES = 128 << 10
 TERMS_AT_ONCE = 16  # the loads of a sum that a thread waits for together
 TERMS_PER_LANE = 4  # fewer are added sooner by one thread than by shuffling
 
@@ -66,7 +64,7 @@ def _resident(out: Writer, plan: Plan) -> None:
         out.line(f"char* const slot = work + {plan.first_slot} + (int64){step} * {plan.sizes['slot']};")
 
     out.line("const Run run = *shared_run;")
-    out.line(f"GridBarrier<{plan.blocks}> barrier{{&shared_run->arrivals, 0}};")
+    out.line("GridBarrier barrier{&shared_run->arrivals, 0};")
     with out.block(f"for (int first = 0; first < run.examples; first += {plan.slots} * batch)"):
         out.line(f"const int steps = minimum({plan.slots}, ((int)run.examples - first - 1) / batch + 1);")
         if gather.tiles:
@@ -96,42 +94,11 @@ def _item(out: Writer, plan: Plan, launch: Launch) -> None:
             out.line(f"const int top = (item - {first}) % {cut.down} * {cut.rows};")
             out.line(f"const int left = (item - {first}) / {cut.down} * {cut.columns};")
             out.line(f"if (left >= {extent(cut.tasks[0].nodes[0].columns)}) continue;")
-            if PREFETCH and (len(cut.tasks) > 1 or cut.registers):
-                _prefetch(out, plan, strand)
             for _, independent in itertools.groupby(cut.tasks, key=lambda task: task.depth):
                 for task in independent:
                     _Loop(out, plan, strand, task).write()
                 out.line("__syncthreads();")
         first += cut.tiles
-
-
-def _prefetch(out: Writer, plan: Plan, strand: Strand) -> None:
-    """Ask at once for what the strand will read, where its tasks would otherwise wait for memory one by one."""
-    cut, room = strand.cut, PREFETCHED_BYTES
-    out.line(
-        f"prefetch<{min(plan.constant_bytes, 4096)}, 1>({{0, 0, {plan.constant_bytes}, 1}}, Matrix<char, 1>{{work, 0}});"
-    )
-    reads = {
-        node: reach
-        for task in cut.tasks
-        for node, reach in task.reads.items()
-        if task.depth or node not in task.factors
-    }
-    for node, reach in reads.items():
-        home = plan.homes.get(node)
-        if node.op != "state" and not (home and home.stage < cut.tasks[0].stage):
-            continue
-        first = cut.tasks[0].nodes[0]
-        top, rows = ("top", cut.rows) if cut.rows and node.rows == first.rows else ("0", node.rows)
-        left, columns = (
-            ("left", cut.columns)
-            if node.columns == first.columns and (reach < 2)
-            else ("0", plan.machine.columns(node))
-        )
-        if (size := rows * columns * node.itemsize) <= room:
-            room -= size
-            tile = f"{{{top}, {left}, {node.rows}, {extent(node.columns)}}}"
-            out.line(f"prefetch<{rows}, {columns}>({tile}, {matrix(node, plan.places[node], strand)});")
 
 
 class _Loop:

@@ -19,7 +19,7 @@ THREADS = 256
 WARP = 32
 SECTOR_BYTES = 32  # the least that memory delivers
 
-# In cycles of one multiprocessor. They were tuned on an H100.
+# In cycles of one multiprocessor. They are estimates for an H100, and have not been fitted to timings.
 MEMORY_LATENCY = 300  # of the second-level cache
 TASK_LATENCY = 150
 BARRIER = 2200
