@@ -1,4 +1,4 @@
-"""What test_parallel.py runs under mpiexec: `python mpi_jobs.py JOB FOLDER BACKEND`. Each rank checks its own side."""
+"""What test_parallel.py runs under mpiexec: `python mpi_jobs.py JOBS FOLDER BACKEND`. Each rank checks its own side."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 import xpnn
 
-JOB, FOLDER, BACKEND = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
+JOBS, FOLDER, BACKEND = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
 COMM = MPI.COMM_WORLD
 RANK, BATCH = COMM.rank, 4
 IS_LAST = COMM.size - 1 == RANK
@@ -79,14 +79,10 @@ def match_one_process(layers, compile):
     assert_same_on_all_ranks((history, bits(shared)))
 
 
-def eager():
-    match_one_process(plain, compile=False)
-    match_one_process(normalized, compile=False)
-
-
-def compiled():
-    match_one_process(plain, compile=True)
-    match_one_process(normalized, compile=True)
+def matching():
+    for compile in (False, True):
+        match_one_process(plain, compile)
+        match_one_process(normalized, compile)
 
 
 def features():
@@ -107,6 +103,53 @@ def features():
     assert len(history["loss"]) == stopping.best_epoch + 3
     assert_same_on_all_ranks((history, bits(trainer)))
     assert len(trainer.fit(X[OWN], y[OWN], 50, callbacks=[lambda *_: True] if IS_LAST else [])["loss"]) == 1
+
+
+def changes_on_one_rank():
+    trainer, alone = new_trainer(), new_trainer(comm=None)
+    for number, call in enumerate(["evaluate", "gradients", "step", "step"]):
+        alone.net.set_weights(change := {"0.b": np.full(8, number + 1)})
+        if RANK == 0:
+            trainer.net.set_weights(change)
+        getattr(trainer, call)(X[OWN], y[OWN])
+        getattr(alone, call)(X, y)
+        assert_close(state(trainer), state(alone))
+
+    def slow_down(trainer, _):
+        trainer.lr_factor /= 2
+
+    chunks = [(X, y)] if IS_LAST else []
+    trainer.fit(X[OWN], y[OWN], 2, validation=chunks, callbacks=[slow_down] if RANK == 0 else [])
+    assert_same_on_all_ranks(trainer.net.predict(X).tobytes())
+    assert trainer.lr_factor == (0.25 if RANK == 0 else 0.5)
+
+    if IS_LAST:
+        trainer.optimizer = xpnn.SGD(0.2, momentum=0.9, clip_norm=1.0)
+    with pytest.raises(ValueError, match="differ in their optimizer"):
+        trainer.step(X[OWN], y[OWN])
+
+
+class Interrupting:
+    """A communicator on which the last rank gets Ctrl-C just before the call of some number."""
+
+    calls, interrupts_at = 0, None
+
+    def __getattr__(self, name):
+        self.calls += 1
+        if IS_LAST and self.calls == self.interrupts_at:
+            signal.raise_signal(signal.SIGINT)
+        return getattr(COMM, name)
+
+
+def interrupts():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts by ignoring it
+    trainer = new_trainer(normalized, comm=(comm := Interrupting()))
+    for number in range(1, 30):
+        comm.interrupts_at = comm.calls + number
+        with pytest.raises(KeyboardInterrupt):
+            trainer.fit(X[OWN][:5], y[OWN][:5], 3, validation=(X[OWN], y[OWN]))
+        assert_same_on_all_ranks(bits(trainer))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def failures():
@@ -150,6 +193,10 @@ def failures():
         trainer.fit(X[OWN], np.where(np.arange(len(OWN)) == 5, 1e30 * IS_LAST, 0))
     assert all(np.isfinite(array).all() for array in state(trainer).values())
     assert_same_on_all_ranks(bits(trainer))
+    with pytest.raises(TypeError, match=f"^{last}validation must be"):
+        new_trainer().fit(X, y, validation=X if IS_LAST else (X, y))
+    with pytest.raises(RuntimeError, match="ranks are in different calls"):
+        new_trainer().fit(X, y, callbacks=[lambda trainer, _: trainer.evaluate(X, y)] if RANK == 0 else [])
     with pytest.raises(ValueError, match="differ in their layers"):
         new_trainer(normalized if IS_LAST else plain)
 
@@ -176,6 +223,7 @@ def resumed():
 
 
 if __name__ == "__main__":
-    globals()[JOB]()
+    for job in JOBS.split():
+        globals()[job]()
     if len(finished := COMM.allgather(RANK)) and RANK == 0:
         sys.stdout.write(f"{len(finished)} ranks finished\n")

@@ -34,21 +34,20 @@ def assert_finished(job, ranks):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.parametrize("engine_kind", ["eager", "compiled"])
-def test_ranks_with_unequal_and_empty_shards_give_the_weights_of_one_process(launch, engine_kind, ranks):
-    assert_finished(launch(engine_kind, ranks), ranks)
+def test_ranks_with_unequal_and_empty_shards_give_the_weights_of_one_process(launch, ranks):
+    assert_finished(launch("matching", ranks), ranks)
 
 
-def test_one_rank_gives_the_weights_of_one_process_on_its_back_end(launch, backend_name, engine_name):
-    if backend_name == "array-api-strict":
-        pytest.skip("MPI needs NumPy or CuPy")
-    if backend_name == "cupy" and not pytest.importorskip("cupy.cuda.nccl").available:
+def test_one_rank_on_a_gpu_gives_the_weights_of_one_process(launch, backend_name):
+    if backend_name != "cupy":
+        pytest.skip("on NumPy, several ranks are tested")
+    if not pytest.importorskip("cupy.cuda.nccl").available:
         pytest.skip("needs NCCL")
-    assert_finished(launch(engine_name, 1, backend_name), 1)
+    assert_finished(launch("matching", 1, backend_name), 1)
 
 
-def test_ranks_draw_their_own_masks_stop_together_and_show_one_progress_bar(launch):
-    job = launch("features", 2)
+def test_ranks_draw_their_own_masks_stay_alike_stop_together_and_show_one_progress_bar(launch):
+    job = launch("features changes_on_one_rank interrupts", 2)
     assert_finished(job, 2)
     assert job.stderr.count("| 0.00/") == 1
 

@@ -233,3 +233,6 @@ class Learner:
     def begin(self, settings: dict[str, Any]) -> None:
         """A fit begins. Ranks that share it must agree on its `settings`, and start from the state of the first."""
         self.keep()
+
+    def align(self) -> None:
+        """If any rank has changed its weights or optimizer since they last worked together, take those of the first."""

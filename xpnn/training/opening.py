@@ -52,8 +52,7 @@ def unpacked(validation: Any) -> tuple[Any, ...]:
     """The `validation` of a fit, as (X, y, sample_weight)."""
     if isinstance(validation, tuple | list):
         first = validation[0] if validation else None
-        holds_chunks = isinstance(first, tuple | list) and len(first) == 2 and np.ndim(first[0]) == 2
-        if holds_chunks:
+        if not validation or (isinstance(first, tuple | list) and len(first) == 2 and np.ndim(first[0]) == 2):
             return validation, None, None
         if len(validation) in (2, 3):
             return (*validation, None)[:3]

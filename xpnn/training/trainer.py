@@ -125,10 +125,12 @@ class Trainer:
         plan |= {"callbacks": settings_of(callbacks)}
         plan |= {"validation": validation is not None, "checkpoint": checkpoint is not None}
         passes = epochs + (checkpoint is not None)
-        with self.net.custody.exclusive(may_nest=False):
+        with self.net.custody.exclusive(may_nest=False), self.learner.ranks.deferring_interrupts():
             self.learner.begin(plan)
             data = self._open((X, y, sample_weight), passes)
-            held_out = None if validation is None else self._open(unpacked(validation), passes, suffix="_val")
+            with self.learner.ranks.together():
+                given = None if validation is None else unpacked(validation)
+            held_out = None if given is None else self._open(given, passes, suffix="_val")
             Fit(self, data, held_out, metrics, callbacks).run(epochs, checkpoint, progress)
         return self.history
 
@@ -137,6 +139,7 @@ class Trainer:
     ) -> dict[str, float]:
         """The mean "loss" and the metrics, which default to the trainer's, of the network as it predicts."""
         chosen = as_metrics(self.metrics if metrics is None else metrics, self.learner.objective)
+        self.learner.align()
         return evaluate(self.learner, self._open((X, y, sample_weight), passes=1), chosen)
 
     def _open(self, given: tuple[Any, ...], passes: int, suffix: str = "") -> Source:

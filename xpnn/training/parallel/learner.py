@@ -40,6 +40,8 @@ class ParallelLearner(Learner):
             super().__init__(net, objective, optimizer, seed)
         self._fair_threads = hardware.fair_threads(ranks)
         self._exchange: Exchange | None = None
+        self._edits_when_alike: int | None = None
+        """The network's count of edits when all ranks last had the same state. None after any other change."""
         self.begin({})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -62,6 +64,19 @@ class ParallelLearner(Learner):
                 self.ranks.comm.Bcast(on_host := to_numpy(block))
                 block[...] = backend.asarray(on_host)
         self.keep()
+        self._edits_when_alike = net.custody.edits
+
+    def align(self, own_edits: int = 0) -> None:
+        if any(self.ranks.gather(self.net.custody.edits - own_edits != self._edits_when_alike)):
+            self.begin({})
+
+    def keep(self) -> None:
+        super().keep()
+        self._edits_when_alike = None
+
+    def configure(self, objective: Objective, optimizer: Optimizer) -> None:
+        super().configure(objective, optimizer)
+        self._edits_when_alike = None
 
     def _connected(self) -> Exchange:
         backend = self.net.options.backend
@@ -85,8 +100,10 @@ class ParallelLearner(Learner):
         return ReadyRunner(function, {"weights": self.net.variables}, options)
 
     @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _talking(self, *, updates: bool) -> Iterator[None]:
         """A block in which messages are sent. An error in it on one rank is an error on all."""
+        self.align(own_edits=int(updates))  # a caller that updates holds the network, which counts as an edit
+        self._edits_when_alike = self.net.custody.edits
         exchange = self._connected()
         exchange.restart()
         with self.ranks.together(), self._fair_threads():
@@ -105,6 +122,7 @@ class ParallelLearner(Learner):
 
     def _sum_gradients(self, engine: Engine | None, data: Arrays, rows: np.ndarray) -> Arrays:
         """Send all messages of one step, and give the outputs for this rank's rows. Without rows there is no engine."""
+        self.ranks.heed_interrupt()
         exchange = self._connected()
         exchange.own_examples, last = len(rows), len(exchange.messages) - 1
         exchange.send_until(min(1, last))  # the count, where there is one
@@ -123,7 +141,7 @@ class ParallelLearner(Learner):
 
     @contextlib.contextmanager
     def in_step_with_others(self) -> Iterator[None]:
-        with self._talking():
+        with self._talking(updates=True):
             yield
             while True:
                 self._sum_gradients(None, {}, NO_ROWS)
@@ -145,8 +163,9 @@ class ParallelLearner(Learner):
 
     def _one_batch(self, data: Arrays, *, updates: bool) -> float:
         """Sum the gradients of the batch that all ranks' `data` make together, and give its mean loss."""
-        rows, exchange = _all_rows(data), self._connected()
-        with self._talking():
+        rows = _all_rows(data)
+        with self._talking(updates=updates):
+            exchange = self._connected()
             outputs = self._sum_gradients(self._engine(data, len(rows)) if data else None, data, rows)
             if updates and exchange.examples:
                 self._apply_gradients()
