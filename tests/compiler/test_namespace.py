@@ -87,6 +87,8 @@ AS_IN_NUMPY = {
         X.mT + v; xp.concat([X, I]); xp.concat([W, W], axis=1); xp.concat([X.mT, Y.mT], axis=-1);
         xp.concat([v, b[:, 0]]); xp.stack([X[0], Y[1]]); xp.stack([X[0], Y[1]], axis=1);
         xp.stack([W[0, 0], W[1, 1]])""",
+    "stacked transposes": """xp.concat([(2 * b).mT, W]); xp.concat([(3 * W[:1]).mT, b]);
+        xp.concat([(4 * W).mT, b @ W.mT[:1]])""",
     "new arrays": """xp.zeros((2, 3)); xp.ones(4, dtype=xp.int32); xp.full((2, 3), 1.5); xp.zeros_like(X);
         xp.ones_like(I); xp.full_like(X.mT, 2.5); xp.arange(4); xp.arange(1, 10, 3);
         xp.arange(3, dtype=xp.float32)[:, None];
