@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from xpnn.backend import to_numpy
 from xpnn.checks import is_sparse
 
 T = TypeVar("T")
@@ -39,6 +40,12 @@ def _is_mapped(array: Any) -> bool:
 def rows_per_window(*arrays: Any) -> int:
     """How many rows of these arrays, side by side, fill a window."""
     return max(1, VALUES_PER_WINDOW // max(1, sum(math.prod(array.shape[1:]) for array in arrays)))
+
+
+def windows(array: Any, share: int = 1) -> list[range]:
+    """All rows in order, in stretches that each fill a window, or one part in `share` of it."""
+    everything, step = range(array.shape[0]), max(1, rows_per_window(array) // share)
+    return [everything[start : start + step] for start in everything[::step]]
 
 
 @contextlib.contextmanager
@@ -85,11 +92,10 @@ def read_ahead(items: Generator[T | None, None, None]) -> Iterator[Iterator[T]]:
 
 def map_rows(function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
     """`function` of a stored array, for a function that treats each row alone."""
-    examples, step = X.shape[0], rows_per_window(X)
-    if examples <= step:
-        return function(np.asarray(X[0:examples]))
-    windows = (range(start, min(start + step, examples)) for start in range(0, examples, step))
-    with read_ahead((rows, np.asarray(X[rows.start : rows.stop])) for rows in windows) as fetched:
+    examples = X.shape[0]
+    if examples <= rows_per_window(X):
+        return function(to_numpy(X[0:examples]))
+    with read_ahead((rows, to_numpy(X[rows.start : rows.stop])) for rows in windows(X)) as fetched:
         for rows, window in fetched:
             with counting_rows_as(rows):
                 answers = function(window)

@@ -5,6 +5,7 @@ import tracemalloc
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import zarr
@@ -15,6 +16,8 @@ ROWS = 3000
 rng = np.random.default_rng(0)
 y = np.sort(rng.integers(5, size=ROWS))
 X = np.round(rng.uniform(size=(ROWS, 8)) * 3 + 2 * np.eye(8)[y]).astype(np.float32)  # exact in every dtype
+
+pytestmark = pytest.mark.filterwarnings("ignore:The chunks seem sorted")
 
 
 @pytest.fixture(autouse=True)
@@ -108,7 +111,28 @@ def test_chunks_in_order_train_as_the_array_does(engine):
 
 def test_sparse_chunks_train_as_dense_ones_do():
     sparse = [(scipy.sparse.coo_matrix(X), y) for X, y in as_list(X, y)]
-    np.testing.assert_allclose(trained(sparse), trained(as_list(X, y)), atol=1e-4)
+    np.testing.assert_allclose(trained(sparse, shuffle=False), trained(X, y, shuffle=False), atol=1e-4)
+
+
+def test_wide_sparse_chunks_mix_as_far_as_their_entries_allow():
+    def chunks_at_the_start(y, predictions):
+        return len(np.unique(y[:100]))
+
+    chunks = [(scipy.sparse.eye_array(50, 5000), np.full(50, number)) for number in range(20)]
+    trainer = xpnn.Trainer(xpnn.MLP([5000, 1], compile=False, seed=0), "squared_error", metrics=chunks_at_the_start)
+    assert trainer.fit(chunks)["chunks_at_the_start"][0] > 15
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("targets", [y, np.eye(5)[y]], ids=["classes", "probabilities"])
+def test_chunks_that_are_too_large_to_mix_their_classes_are_pointed_out(targets):
+    with pytest.warns(RuntimeWarning, match="seem sorted by y") as caught:
+        new_trainer().fit(as_list(X, targets, 10), epochs=2)
+    assert len(caught) == 1
+    order = np.random.default_rng(0).permutation(ROWS)
+    new_trainer().fit(as_list(X[order], targets[order], 10), epochs=2)
+    new_trainer().fit(as_list(X, targets, 500), epochs=2)
+    new_trainer(shuffle=False).fit(as_list(X, targets, 10))
 
 
 @pytest.mark.parametrize("kind", ["float32", "uint16", "list", "iterable"])
@@ -143,6 +167,18 @@ def test_data_sorted_by_class_learns_as_well_as_shuffled_data(store, kind):
     assert loss(*data) < 1.1 * loss(X, y) < 0.7 * loss(X, y, shuffle=False)
 
 
+@pytest.mark.parametrize("kind", ["float32", "h5py"])
+def test_a_window_of_a_sorted_file_holds_most_classes_however_many_there_are(store, kind, monkeypatch):
+    def classes_at_the_start(y, predictions):
+        return len(np.unique(y[:2000]))
+
+    monkeypatch.setattr("xpnn.slices.VALUES_PER_WINDOW", 2 * 2000)
+    labels = np.arange(6000) // 10
+    trainer = xpnn.Trainer(xpnn.MLP([1, 600], compile=False, seed=0), "cross_entropy", batch_size=500)
+    trainer.metrics = classes_at_the_start
+    assert trainer.fit(store(np.ones((6000, 1)), kind), labels)["classes_at_the_start"][0] > 590
+
+
 @pytest.mark.parametrize("rows", [2310, 2500, 2745])
 @pytest.mark.parametrize("kind", ["float32", "list"])
 def test_an_epoch_of_sorted_data_ends_on_a_fair_sample_however_the_windows_fall(store, kind, rows):
@@ -165,6 +201,8 @@ def test_ten_times_the_rows_take_no_more_memory(store, kind, monkeypatch):
         trainer = xpnn.Trainer(xpnn.MLP([512, 2], compile=False), "cross_entropy")
         tracemalloc.start()
         try:
+            if kind != "chunks":
+                trainer.net.standardize(data[0])
             trainer.fit(*data)
             trainer.evaluate(*data)
             return tracemalloc.get_traced_memory()[1]
@@ -172,6 +210,13 @@ def test_ten_times_the_rows_take_no_more_memory(store, kind, monkeypatch):
             tracemalloc.stop()
 
     assert peak(6000) < 1.5 * peak(600)
+
+
+@pytest.mark.parametrize("kind", ["uint8", "float64", "zarr"])
+def test_a_file_standardizes_as_the_array_does(store, kind):
+    from_file = xpnn.MLP([8, 8], seed=0).standardize(store(X, kind), store(X[:, ::-1], kind, "y"))
+    from_array = xpnn.MLP([8, 8], seed=0).standardize(X, X[:, ::-1])
+    np.testing.assert_allclose(from_file.predict(X), from_array.predict(X), atol=1e-5)
 
 
 def test_chunks_serve_for_validation_and_resume_from_a_checkpoint(tmp_path):
@@ -236,9 +281,34 @@ def test_a_bad_value_is_named_by_its_row_in_the_file(store, kind):
     broken = X.copy()
     broken[2345, 6] = np.nan
     stored, trainer = store(broken, kind), new_trainer()
-    for call in (trainer.fit, trainer.evaluate, lambda X, y: trainer.net.predict(X)):
+    for call in (trainer.fit, trainer.evaluate, lambda X, y: trainer.net.predict(X), trainer.net.standardize):
         with pytest.raises(ValueError, match=r"X holds NaN \(row 2345, column 6\)"):
             call(stored, y)
+
+
+def test_gaps_that_a_store_masks_are_refused():
+    class Variable:  # as in netCDF
+        shape, dtype = X.shape, X.dtype
+
+        def __getitem__(self, rows):
+            return np.ma.masked_array(X, np.eye(ROWS, 8, k=-2345))[rows]
+
+    trainer = new_trainer()
+    for call in (trainer.fit, trainer.evaluate, lambda X, y: trainer.net.predict(X)):
+        with pytest.raises(ValueError, match="X has masked entries"):
+            call(Variable(), y)
+
+
+def test_labels_in_a_store_are_read_once_and_not_for_each_block(store):
+    class Labels:
+        shape, dtype, reads = y.shape, y.dtype, 0
+
+        def __getitem__(self, rows):
+            self.reads += 1
+            return y[rows]
+
+    new_trainer().fit(store(X, "uint8"), labels := Labels())
+    assert labels.reads == 1
 
 
 def test_a_store_whose_chunks_make_shuffling_slow_is_pointed_out():
@@ -254,6 +324,9 @@ def test_a_store_whose_chunks_make_shuffling_slow_is_pointed_out():
         ({"X": []}, ValueError, "holds no examples"),
         ({"X": [(X, y), (X[:, 1:], y)], "epochs": 1}, ValueError, "X of chunk 1 has 7 columns"),
         ({"X": [(X, y), (X, np.eye(5)[y])]}, ValueError, "Give it in one way"),
+        ({"X": [(X[:0], y)]}, ValueError, "X of chunk 0 is empty"),
+        ({"X": [(X, y, y)]}, TypeError, "item 0 is a tuple of length 3"),
+        ({"X": [(pd.DataFrame(X), y), (pd.DataFrame(X).iloc[:, ::-1], y)]}, ValueError, "in the same order"),
         ({"X": [(X, y)], "sample_weight": y}, TypeError, "Chunks take no sample_weight"),
         ({"X": zarr.create_array({}, data=X), "y": y[1:]}, ValueError, r"y has the shape \(2999,\)"),
         ({"X": X, "y": y, "validation": X}, TypeError, "validation must be"),

@@ -4,19 +4,22 @@ This happens outside the layers and before any cast. In float32, 1e9 + 1 is 1e9,
 would be gone before a first layer could subtract the offset.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpnn import checks
+from xpnn import checks, slices
 from xpnn.backend import Array, Backend
 from xpnn.nn.activations import Identity
 from xpnn.nn.losses import Loss
 from xpnn.nn.sequential import Sequential
 
 ELEMENTS_PER_PIECE = 1 << 18  # a float64 copy of this many stays in the cache
+
+Table: TypeAlias = Callable[[], Iterable[np.ndarray]]
+"""Gives all rows of a finite table, a window at a time, as often as it is called."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +30,22 @@ class Units:
     spread: np.ndarray
 
     @classmethod
-    def of(cls, table: np.ndarray, dtype: str, unscaled: Sequence[int] = ()) -> "Units":
-        """The units of a finite table, for a network of `dtype`. A constant column is only shifted."""
-        low, high = (extreme(table, axis=0, keepdims=True).astype(np.float64) for extreme in (np.min, np.max))
+    def of(cls, table: Table, dtype: str, unscaled: Sequence[int] = ()) -> "Units":
+        """The units of a table, for a network of `dtype`. A constant column is only shifted."""
+
+        def pieces() -> Iterator[np.ndarray]:
+            for window in table():
+                yield from np.array_split(window, min(len(window), window.size // ELEMENTS_PER_PIECE + 1))
+
+        rows, low, high = 0, np.full((1, 1), np.inf), np.full((1, 1), -np.inf)
+        for window in table():
+            rows, precision = rows + len(window), np.result_type(window.dtype, dtype)
+            low = np.minimum(low, window.min(axis=0).astype(np.float64))
+            high = np.maximum(high, window.max(axis=0).astype(np.float64))
         # The sums are taken in [−1, 1], where nothing overflows or cancels.
         middle, radius = low / 2 + high / 2, np.where(low == high, 1.0, high / 2 - low / 2)
-        pieces = np.array_split(table, min(len(table), table.size // ELEMENTS_PER_PIECE + 1))
-        mean = sum(((piece - middle) / radius).sum(axis=0) for piece in pieces) / len(table)
-        variance = sum((((piece - middle) / radius - mean) ** 2).sum(axis=0) for piece in pieces) / len(table)
-        precision = np.result_type(table.dtype, dtype)
+        mean = sum(((piece - middle) / radius).sum(axis=0) for piece in pieces()) / rows
+        variance = sum((((piece - middle) / radius - mean) ** 2).sum(axis=0) for piece in pieces()) / rows
         center, spread = (middle + radius * mean).astype(precision), (radius * np.sqrt(variance)).astype(precision)
         spread[spread < np.finfo(precision).tiny] = 1.0
         center[:, list(unscaled)], spread[:, list(unscaled)] = 0.0, 1.0
@@ -93,21 +103,15 @@ class Scaling:
             raise TypeError("standardize needs X, y or both.")
         scaling = self
         if X is not None:
-            X = _dense_inputs("X", X, Backend(), widths[0])
-            checks.finite("X", X)
-            scaling = replace(scaling, inputs=Units.of(X, dtype, unscaled=model.index_columns()))
+            inputs = _table("X", X, lambda rows: _dense_inputs("X", rows, Backend(), widths[0]))
+            scaling = replace(scaling, inputs=Units.of(inputs, dtype, unscaled=model.index_columns()))
         if y is not None:
             if type(last := model.split_activation()[1]) is not Identity:
                 raise ValueError(
                     f"The network ends in {last}, but standardized targets need an output with no activation. "
                     "For classes or counts, call standardize(X) alone."
                 )
-            y = checks.real_array("y", y, Backend())
-            y = checks.per_example("y", y, Backend(), len(np.atleast_1d(y)))
-            if widths[-1] % y.shape[1]:
-                raise ValueError(f"y has {y.shape[1]} columns, but the network has {widths[-1]} outputs.")
-            checks.finite("y", y)
-            scaling = replace(scaling, targets=Units.of(y, dtype))
+            scaling = replace(scaling, targets=Units.of(_table("y", y, lambda rows: _targets(rows, widths[-1])), dtype))
         new = scaling.arrays()
         if not all(np.array_equal(row, new[name]) for name, row in self.arrays().items()):
             raise ValueError(
@@ -152,6 +156,33 @@ class Scaling:
         """What a file stores: "inputs.center", "inputs.spread", and the same for "targets"."""
         sides = {side: units for side, units in vars(self).items() if units is not None}
         return {f"{side}.{name}": row for side, units in sides.items() for name, row in vars(units).items()}
+
+
+def _table(name: str, given: Any, as_matrix: Callable[[Any], np.ndarray]) -> Table:
+    """A user's array. If it lies in a file, it is never loaded as a whole."""
+
+    def checked(rows: Any) -> np.ndarray:
+        checks.finite(name, matrix := as_matrix(rows))
+        return matrix
+
+    def windows() -> Iterator[np.ndarray]:
+        for rows in slices.windows(given):
+            with slices.counting_rows_as(rows):
+                window = checked(given[rows.start : rows.stop])
+            yield window
+
+    if slices.is_stored(given) and given.shape[0]:
+        return windows
+    whole = [checked(given)]
+    return lambda: whole
+
+
+def _targets(y: Any, outputs: int) -> Array:
+    y = checks.real_array("y", y, Backend())
+    y = checks.per_example("y", y, Backend(), len(np.atleast_1d(y)))
+    if outputs % y.shape[1]:
+        raise ValueError(f"y has {y.shape[1]} columns, but the network has {outputs} outputs.")
+    return y
 
 
 def _dense_inputs(name: str, X: Any, backend: Backend, width: int) -> Array:

@@ -9,10 +9,11 @@ import numpy as np
 from xpnn import checks, slices
 from xpnn.backend import Arrays, Backend
 from xpnn.network import Network
-from xpnn.nn.losses import Loss
+from xpnn.nn.losses import CrossEntropy, Loss
+from xpnn.training.chunks import Chunks, is_sequence
 from xpnn.training.data import checked, mean_of, placed, prepare
 from xpnn.training.ranks import Ranks
-from xpnn.training.sources import Check, Chunks, InMemory, Mapped, Sliced, Source, is_empty, is_sequence
+from xpnn.training.sources import Check, InMemory, Mapped, Sliced, Source, is_empty
 
 
 def open_data(net: Network, loss: Loss, ranks: Ranks, given: tuple[Any, ...], passes: int, suffix: str = "") -> Source:
@@ -35,8 +36,8 @@ def open_data(net: Network, loss: Loss, ranks: Ranks, given: tuple[Any, ...], pa
             _check_chunks(f"X{suffix}", X, sample_weight, passes)
             return Chunks(X, check)
         if _is_large(X) or _is_large(y):
-            return _open_large(net, given, check, suffix)
-        return InMemory(placed(net, check(*(a[0 : a.shape[0]] if slices.is_stored(a) else a for a in given))))
+            return _open_large(net, loss, given, check, suffix)
+        return InMemory(placed(net, check(*map(_loaded, given))))
 
 
 def open_batch(net: Network, loss: Loss, ranks: Ranks, X: Any, y: Any, sample_weight: Any) -> Arrays:
@@ -82,13 +83,18 @@ def _is_large(array: Any) -> bool:
     return slices.is_stored(array) and array.shape[0] > slices.rows_per_window(array)
 
 
+def _loaded(array: Any) -> Any:
+    return array[0 : array.shape[0]] if slices.is_stored(array) else array
+
+
 def _sliceable(name: str, array: Any) -> Any:
+    """What fits a window is loaded. A store of labels would decompress a long chunk for each block of X."""
     if checks.is_sparse(array):
         return array.tocsr()
-    return array if slices.is_stored(array) else checks.real_array(name, array, Backend())
+    return array if _is_large(array) else checks.real_array(name, _loaded(array), Backend())
 
 
-def _open_large(net: Network, given: tuple[Any, ...], check: Check, suffix: str) -> Source:
+def _open_large(net: Network, loss: Loss, given: tuple[Any, ...], check: Check, suffix: str) -> Source:
     names = (f"X{suffix}", f"y{suffix}", f"sample_weight{suffix}")
     arrays = [_sliceable(name, array) for name, array in zip(names, given, strict=True) if array is not None]
     for name, array in zip(names, arrays, strict=False):
@@ -100,9 +106,9 @@ def _open_large(net: Network, given: tuple[Any, ...], check: Check, suffix: str)
         return isinstance(array, np.ndarray) and np.may_share_memory(sample[name], array)
 
     y_is_cheap = math.prod(arrays[1].shape) <= 2 * slices.VALUES_PER_WINDOW or needs_no_copy("y", arrays[1])
-    if net.backend == "numpy" and "weight" not in sample and needs_no_copy("X", arrays[0]) and y_is_cheap:
-        return Mapped(arrays, check(*arrays))
-    return Sliced(arrays, check)
+    in_place = net.backend == "numpy" and "weight" not in sample and needs_no_copy("X", arrays[0]) and y_is_cheap
+    classes = net.widths[-1] if isinstance(loss, CrossEntropy) else 1
+    return (Mapped if in_place else Sliced)(arrays, check, classes)
 
 
 def _mean_weight(name: str, sample_weight: Any, has_no_rows: bool, ranks: Ranks) -> float | None:
@@ -113,8 +119,7 @@ def _mean_weight(name: str, sample_weight: Any, has_no_rows: bool, ranks: Ranks)
             weights = _sliceable(name, sample_weight)
             if not weights.shape:
                 raise ValueError(f"{name} is a single number, but it needs one weight per example.")
-            everything, step = range(weights.shape[0]), slices.rows_per_window(weights) // 8  # checking makes copies
-            for rows in (everything[start : start + step] for start in everything[::step]):
+            for rows in slices.windows(weights, share=8):  # checking makes copies
                 with slices.counting_rows_as(rows):
                     piece = checks.sample_weights(name, weights[rows.start : rows.stop], Backend(), len(rows))
                 means.append((mean_of(piece), len(rows)))

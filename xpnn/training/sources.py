@@ -1,10 +1,10 @@
-"""Where an epoch's examples come from: memory, a file that is read by slices, or a series of chunks."""
+"""Where an epoch's examples come from: memory, or a file that is read by slices."""
 
 import contextlib
 import math
 import mmap
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,9 +17,9 @@ Check: TypeAlias = Callable[..., Arrays]
 """From a user's X, y and perhaps weights to checked data."""
 
 # A window draws its blocks from this many stretches of the file, so that it is a fair sample even of a sorted one.
-BLOCKS_PER_WINDOW = 256
-# A store decompresses a whole chunk for each block that touches it, so there the blocks are fewer and larger.
-FEWEST_BLOCKS_PER_WINDOW = 64
+BLOCKS_PER_WINDOW, BLOCKS_PER_CLASS = 256, 4
+# A store decompresses a whole chunk for each block that touches it, so there a block may be this many times larger.
+LARGER_IN_A_STORE = 4
 TOLERATED_REREADS = 8
 
 
@@ -66,7 +66,7 @@ class InMemory(Source):
         self.data, self.examples = data, int(data["X"].shape[0])
 
     def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
-        return contextlib.nullcontext([Part(self.data, _order(self.examples, rng))])
+        return contextlib.nullcontext([Part(self.data, shuffled(self.examples, rng))])
 
 
 class Sliced(Source):
@@ -74,8 +74,9 @@ class Sliced(Source):
 
     examples: int
 
-    def __init__(self, arrays: list[Any], check: Check) -> None:
+    def __init__(self, arrays: list[Any], check: Check, classes: int) -> None:
         self._arrays, self._check, self.examples = arrays, check, int(arrays[0].shape[0])
+        self._blocks_per_window = max(BLOCKS_PER_WINDOW, BLOCKS_PER_CLASS * classes)
 
     def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
         # Windows are of one size. A short last one would hold few blocks, and end each epoch on a lopsided sample.
@@ -87,10 +88,10 @@ class Sliced(Source):
 
     def _block(self, window: int) -> int:
         """The rows of a block: whole chunks of the store, where that leaves enough blocks in a window."""
-        rows = max(1, window // BLOCKS_PER_WINDOW)
+        rows = max(1, window // self._blocks_per_window)
         chunk = (getattr(self._arrays[0], "chunks", None) or [1])[0]
         chunk = chunk if isinstance(chunk, int) else max(chunk)  # Dask lists the size of each
-        largest = max(1, window // FEWEST_BLOCKS_PER_WINDOW)
+        largest = max(1, window * LARGER_IN_A_STORE // self._blocks_per_window)
         if chunk > TOLERATED_REREADS * largest:
             warnings.warn(
                 f"X is stored in chunks of {chunk} rows, so a shuffled epoch reads each about {chunk // largest} times."
@@ -104,21 +105,22 @@ class Sliced(Source):
         for blocks in windows:
             pieces = []
             for block in blocks:
-                pieces.append([_on_host(array[block.start : block.stop]) for array in self._arrays])
+                pieces.append([on_host(array[block.start : block.stop]) for array in self._arrays])
                 yield None
-            window = [_stacked(column) if len(column) > 1 else column[0] for column in zip(*pieces, strict=True)]
+            window = [stacked(column) if len(column) > 1 else column[0] for column in zip(*pieces, strict=True)]
             del pieces
             with slices.counting_rows_as(_rows(blocks)):
                 data = self._check(*window)
             del window
-            yield Part(data, _order(data["X"].shape[0], rng))
+            yield Part(data, shuffled(data["X"].shape[0], rng))
 
 
 class Mapped(Sliced):
     """A memory map that the engines read where it lies. It is shuffled just as if it were copied."""
 
-    def __init__(self, arrays: list[Any], data: Arrays) -> None:
-        self._arrays, self._data, self.examples = arrays, data, int(arrays[0].shape[0])
+    def __init__(self, arrays: list[Any], check: Check, classes: int) -> None:
+        super().__init__(arrays, check, classes)
+        self._data = check(*arrays)
 
     def contents(self) -> Parts:
         return contextlib.nullcontext([Part(self._data)])
@@ -129,62 +131,8 @@ class Mapped(Sliced):
         for blocks in windows:
             rows = _rows(blocks)
             # To touch each page brings it from the disk now, and not while the engine waits.
-            X[rows[::rows_per_page], :: mmap.PAGESIZE // X.itemsize].sum()
+            X[rows[::rows_per_page], :: mmap.PAGESIZE // X.itemsize].max()
             yield Part(self._data, rows if rng is None else rows[rng.permutation(len(rows))])
-
-
-class Chunks(Source):
-    """A series of (X, y), which is read in random order if it is a sequence.
-
-    Whenever the chunks fill a window, a random half of its rows is trained on, and the rest wait to mix with the next.
-    """
-
-    examples = None
-
-    def __init__(self, chunks: Any, check: Check) -> None:
-        self._chunks, self._check = chunks, check
-
-    def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
-        return slices.read_ahead(self._read(batch_size, rng))
-
-    def _read(self, batch_size: int, rng: np.random.Generator | None) -> Reading:
-        waiting: list[Arrays] = []
-        rows = 0
-        for number, chunk in self._numbered(rng):
-            if data := self._checked(number, chunk):
-                rows += data["X"].shape[0]
-                if rows < max(2 * batch_size, slices.rows_per_window(*data.values())):
-                    waiting.append({name: array.copy() for name, array in data.items()})  # a reader may reuse its own
-                else:
-                    data, waiting = _joined([*waiting, data]), []
-                    order = np.arange(rows, dtype=np.int64) if rng is None else rng.permutation(rows)
-                    order, rest = np.split(order, [rows // (2 * batch_size) * batch_size])
-                    waiting, rows = [{name: array[rest] for name, array in data.items()}], len(rest)
-                    yield Part(data, order)
-            yield None
-        if rows:
-            yield Part(_joined(waiting), _order(rows, rng))
-
-    def _numbered(self, rng: np.random.Generator | None) -> Iterator[tuple[int, Any]]:
-        if not is_sequence(self._chunks):
-            return enumerate(self._chunks)
-        numbers = range(len(self._chunks)) if rng is None else rng.permutation(len(self._chunks)).tolist()
-        return ((number, self._chunks[number]) for number in numbers)
-
-    def _checked(self, number: int, chunk: Any) -> Arrays | None:
-        if not isinstance(chunk, tuple | list) or len(chunk) != 2:
-            raise TypeError(
-                f"Without y, X must be a series of (X, y) pairs, but its item {number} is a {type(chunk).__name__}."
-            )
-        if is_empty(chunk[0]):
-            return None
-        X, y = (_on_host(array) if hasattr(array, "__dlpack__") else array for array in chunk)
-        return self._check(X, y, place=f" of chunk {number}")
-
-
-def is_sequence(chunks: Any) -> bool:
-    """Whether the chunks can be fetched by their numbers."""
-    return hasattr(chunks, "__len__") and hasattr(chunks, "__getitem__") and not isinstance(chunks, Mapping)
 
 
 def is_empty(X: Any) -> bool:
@@ -192,7 +140,8 @@ def is_empty(X: Any) -> bool:
     return not X if isinstance(X, list | tuple) else tuple(getattr(X, "shape", ()))[:1] == (0,)
 
 
-def _order(examples: int, rng: np.random.Generator | None) -> np.ndarray | None:
+def shuffled(examples: int, rng: np.random.Generator | None) -> np.ndarray | None:
+    """The order of a part that takes all of its rows."""
     return None if rng is None else rng.permutation(examples)
 
 
@@ -224,17 +173,15 @@ def _rows(blocks: list[range]) -> np.ndarray:
     return np.concatenate([np.arange(block.start, block.stop, dtype=np.int64) for block in blocks])
 
 
-def _on_host(array: Array) -> Array:
+def on_host(array: Array) -> Array:
+    """A dense or sparse array in the host's memory."""
     return array if is_sparse(array) else to_numpy(array)
 
 
-def _joined(chunks: list[Arrays]) -> Arrays:
-    if len({chunk["y"].shape[1] for chunk in chunks}) > 1:
-        raise ValueError("Some chunks give y as class indices and others as probabilities. Give it in one way.")
-    return {name: _stacked([chunk[name] for chunk in chunks]) for name in chunks[0]}
-
-
-def _stacked(arrays: Sequence[Array]) -> Array:
+def stacked(arrays: Sequence[Array]) -> Array:
+    """The rows of dense or sparse arrays, one after the other, in new memory."""
+    if any(map(np.ma.is_masked, arrays)):  # as netCDF marks its gaps, which the checks must still see
+        return np.ma.concatenate(arrays)
     if not any(map(is_sparse, arrays)):
         return np.concatenate(arrays)
     from scipy.sparse import csr_array, vstack
