@@ -1,4 +1,4 @@
-"""JAX with Optax: an epoch in one `lax.scan`, gathering batches inside it or beforehand, or a jitted step."""
+"""JAX with Optax: an epoch in one `lax.scan`, in several forms of which any may win, or a jitted step."""
 
 from functools import partial
 
@@ -13,6 +13,7 @@ from contenders import Fit, Ways, piece_sizes, stepped
 
 EPSILON = 1e-5
 MOMENTUM = 0.1  # of batch normalisation's running statistics
+UNROLL = 4  # steps in the body of a scan, which helps where they are tiny
 
 ACTIVATIONS = {name: getattr(jax.nn, name) for name in cases.ACTIVATIONS}
 LOSSES = {
@@ -150,6 +151,7 @@ def prepare(case: Case, X: np.ndarray, y: np.ndarray) -> Ways:
     return {
         "gather in the scan": scanned(case, *data, gather_first=False),
         "gather beforehand": scanned(case, *data, gather_first=True),
+        "unrolled scan": scanned(case, *data, gather_first=False, unroll=min(UNROLL, case.steps)),
         "jitted step": stepped(stepper(case), case, *on_host, shuffle=True),
     }
 
