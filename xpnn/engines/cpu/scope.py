@@ -148,7 +148,7 @@ class Scope:
         x, *index = node.args
         base, stride = self.matrix(x), ld(x)
         if node.op == "transpose" and 1 in x.shape:  # a vector lies the same way as its transpose
-            return (base + (at.column if at.across else at.row)).load(at.lanes)
+            return (base + (at.column if node.rows == 1 else at.row)).load(at.lanes)
         picked = self.value(index[0], at).at_least(0) if index else None
         if node.op == "slice" and not at.across:
             return (self.matrix(x, at.column) + int(node.attr) + at.row).load(at.lanes)
