@@ -121,6 +121,41 @@ def test_a_subclass_of_a_built_in_piece_is_compiled_as_it_is_now(engine):
     assert net.predict(X).max() == 0.25
 
 
+class Slip(xpnn.Layer):
+    def __init__(self, gradients, updates):
+        self.gradients, self.updates = gradients, updates
+
+    def initialize(self, rng):
+        return {"b": np.zeros((2, 1))}
+
+    def forward(self, xp, params, X, context):
+        for name in self.updates:
+            context.update(name, context.batch_mean(xp, X))
+        return X + params["b"], None
+
+    def backward(self, xp, params, saved, dY, context):
+        return dY, dict.fromkeys(self.gradients, xp.sum(dY, axis=1, keepdims=True))
+
+
+class MeanError(xpnn.losses.SquaredError):
+    def forward(self, xp, A, Y):
+        return xp.mean((A - Y) ** 2, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("layer", "loss", "message"),
+    [
+        (Slip([], []), "huber", "no gradient for 1.b"),
+        (Slip(["B"], []), "huber", "a gradient for 1.B, which is not a weight"),
+        (Slip(["b"], ["b"]), "huber", r"got 1.b, which its layer's statistics\(\) does not list"),
+        (Slip(["b"], []), MeanError(), "leave the mean to the trainer"),
+    ],
+)
+def test_a_piece_that_gives_the_wrong_things_is_refused(engine, layer, loss, message):
+    with pytest.raises(ValueError, match=message):
+        xpnn.Trainer(xpnn.Network([xpnn.Dense(3, 2), layer], **engine), loss).fit(X, Y, sample_weight=np.ones(11))
+
+
 class BranchesOnValues(xpnn.Optimizer):
     lr = 0.01
 

@@ -62,6 +62,15 @@ def test_regression_metrics_are_in_the_users_units(on_backend):
         assert figures[name] == pytest.approx(function(NUMBERS, predictions, sample_weight=WEIGHTS), rel=1e-5)
 
 
+@pytest.mark.parametrize(("loss", "activation"), [("poisson", "exp"), ("binary_cross_entropy", "sigmoid")])
+def test_r2_is_of_rates_and_probabilities_never_of_their_logarithms(loss, activation):
+    net, y = xpnn.MLP([4, 1], output_activation=activation, seed=0), CLASSES % 2
+    r2 = xpnn.Trainer(net, loss).evaluate(X, y, metrics="r2")["r2"]
+    assert r2 == pytest.approx(metrics.r2_score(y, net.predict(X)), rel=1e-5)
+    with pytest.raises(ValueError, match="End the network in"):
+        xpnn.Trainer(xpnn.MLP([4, 1]), loss, metrics="r2")
+
+
 def test_r2_of_many_parts_is_that_of_the_whole(monkeypatch):
     monkeypatch.setattr("xpnn.slices.VALUES_PER_WINDOW", 60)
     y = np.column_stack([NUMBERS[:, 1], np.full(90, 0.1)])

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpnn import checks
-from xpnn.nn.activations import Sigmoid
-from xpnn.nn.losses import BinaryCrossEntropy
+from xpnn.nn.activations import Identity, Sigmoid
+from xpnn.nn.losses import BinaryCrossEntropy, Poisson
 from xpnn.training.step import Objective
 
 
@@ -118,6 +118,12 @@ def _as_metric(metric: Any, objective: Objective) -> Metric:
         return FunctionMetric(getattr(metric, "__name__", type(metric).__name__), metric)
     if not isinstance(metric, str):
         raise TypeError(f"A metric must be a name, a function of (y, predictions) or a Metric, but one is {metric!r}.")
+    takes_logits = isinstance(objective.loss, Poisson | BinaryCrossEntropy)
+    if metric == "r2" and takes_logits and isinstance(objective.absorbed, Identity):
+        raise ValueError(
+            f'"r2" compares the outputs with y, but under {type(objective.loss).__name__} they are logarithms or '
+            'logits. End the network in "exp" or "sigmoid".'
+        )
     return checks.choice("A metric", metric, {"accuracy": _accuracy(objective), "r2": R2()})
 
 

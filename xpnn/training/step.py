@@ -32,10 +32,11 @@ class Objective:
     def losses(self, xp: Namespace, A: Array, batch: Arrays) -> Array:
         """Each example's loss, as a row."""
         losses = self.loss.forward(xp, A, batch["y"])
-        if losses.ndim != 2 or losses.shape[0] != 1:
+        examples = A.shape[1]  # which tracing makes a symbol, that cannot be compared with a number
+        if losses.ndim != 2 or type(losses.shape[1]) is not type(examples) or losses.shape != (1, examples):
             raise ValueError(
                 f"{type(self.loss).__name__}.forward must give a row with a loss per example. "
-                "Sum over the outputs with axis=0, keepdims=True."
+                "Sum over the outputs with axis=0, keepdims=True, and leave the mean to the trainer."
             )
         return losses * batch["weight"] if "weight" in batch else losses
 
@@ -53,10 +54,21 @@ class Objective:
         if "weight" in batch:
             dA = dA * batch["weight"]
         _, grads = self.model.backward(xp, weights, saved, dA, context)
+        self._check_results(weights, grads, context.statistics)
+        return A, grads
+
+    def _check_results(self, weights: Arrays, grads: Arrays, updated: Arrays) -> None:
+        """Refuse the slips in a user's layer after which training would go on, and a weight would never learn."""
+        statistics = set(self.model.statistics()) if updated or grads.keys() != weights.keys() else set()
+        if unknown := updated.keys() - statistics:
+            raise ValueError(f"context.update got {min(unknown)}, which its layer's statistics() does not list.")
+        if unknown := grads.keys() - (weights.keys() - statistics):
+            raise ValueError(f"backward gives a gradient for {min(unknown)}, which is not a weight that learns.")
+        if missing := weights.keys() - grads.keys() - statistics:
+            raise ValueError(f"backward gives no gradient for {min(missing)}. Add one, or list it in statistics().")
         for name, dW in grads.items():
             if dW.shape != weights[name].shape:
                 raise ValueError(f"The gradient of {name} has the shape {dW.shape}, not {weights[name].shape}.")
-        return A, grads
 
     def outputs(self, xp: Namespace, A: Array, batch: Arrays, predicts: bool) -> Arrays:
         """Each example's "loss" and, for metrics, its "prediction"."""
