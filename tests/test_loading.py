@@ -62,7 +62,9 @@ class Gain(xpnn.ActivationFunction):
 
 
 class Waves(xpnn.Layer):
-    """Its constructor's argument is not what it keeps."""
+    """Its constructor's argument is not what it keeps, and a part of that lies in a slot."""
+
+    __slots__ = ("frequencies",)
 
     def __init__(self, count):
         self.frequencies = np.random.default_rng().normal(size=(count, 3))

@@ -106,6 +106,15 @@ def test_permissions_and_links_behave_as_for_any_file(path):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
+def test_a_read_only_file_is_not_replaced(path, monkeypatch):
+    path.chmod(0o444)
+    if os.access(path, os.W_OK):  # root may write to any file
+        monkeypatch.setattr(os, "access", lambda file, mode: bool(file.stat().st_mode & stat.S_IWUSR))
+    with pytest.raises(PermissionError, match="read-only"):
+        storage.write(path, "sample", {}, "new")
+    assert_whole(path)
+
+
 def test_a_path_that_cannot_be_a_file_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="does not exist"):
         storage.write(tmp_path / "missing" / "a", "sample", {}, None)

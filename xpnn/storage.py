@@ -89,6 +89,8 @@ def replace_file(path: FilePath, contents: bytes) -> None:
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist. Make it first.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+    if target.exists() and not os.access(target, os.W_OK):  # renaming asks the folder alone
+        raise PermissionError(f"Cannot write {path}: it is read-only. Make it writable, or name another file.")
     prefix = f".{target.name[:48]}.xpnn-"  # short enough for any file system
     _remove_leftovers(target.parent, prefix)
     partial = target.with_name(prefix + uuid.uuid4().hex)

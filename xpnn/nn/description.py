@@ -75,14 +75,21 @@ def _instance(name: str, settings: dict[str, Any], known: Mapping[str, type]) ->
     return piece
 
 
+def attributes(piece: Any) -> dict[str, Any]:
+    """All that an object holds, in its dictionary or in slots."""
+    state: Any = object.__getstate__(piece)
+    return {
+        name: value for part in (state if isinstance(state, tuple) else [state]) for name, value in (part or {}).items()
+    }
+
+
 def _settings(piece: Any) -> dict[str, Any]:
     """A piece's attributes. A dense layer's initializer is left out: its work is done, and it may be a function."""
-    fields = dataclasses.fields(piece) if dataclasses.is_dataclass(piece) else ()
-    settings = {field.name: getattr(piece, field.name, None) for field in fields if field.compare}
-    if fields and _is_ours(type(piece)):
-        return settings
-    attributes = settings | getattr(piece, "__dict__", {})
-    return {name: value for name, value in attributes.items() if not (name == "init" and isinstance(piece, Dense))}
+    if dataclasses.is_dataclass(piece) and _is_ours(type(piece)):
+        return {field.name: getattr(piece, field.name) for field in dataclasses.fields(piece) if field.compare}
+    return {
+        name: value for name, value in attributes(piece).items() if not (name == "init" and isinstance(piece, Dense))
+    }
 
 
 def _is_ours(cls: type) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from xpnn.backend import Arrays, to_numpy
 from xpnn.checks import is_sparse
+from xpnn.nn.description import attributes
 
 VALUES_PER_PIECE = 1 << 21  # of an array that has to be copied to be hashed
 
@@ -69,6 +70,5 @@ def _parts(value: Any) -> Any:
         return [value.func, value.args, value.keywords]
     # A field that is not compared, such as a layer's initializer, has no part in training.
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    attributes = {field.name: getattr(value, field.name, None) for field in fields} | getattr(value, "__dict__", {})
     ignored = {field.name for field in fields if not field.compare}
-    return {name: attribute for name, attribute in attributes.items() if name not in ignored}
+    return {name: attribute for name, attribute in attributes(value).items() if name not in ignored}
