@@ -28,6 +28,15 @@ def choice(name: str, value: object, choices: Mapping[str, T]) -> T:
     raise ValueError(f"{name} is {value!r}, which is not one of {', '.join(map(repr, choices))}.{hint}")
 
 
+def named_or_own(name: str, value: object, base: type[T], choices: Mapping[str, T]) -> T:
+    """An instance of `base`, from itself or from its name in `choices`."""
+    if isinstance(value, base):
+        return value
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a name or an instance of xpnn.{base.__name__}, but it is {value!r}.")
+    return choice(name, value, choices)
+
+
 def integer(name: str, value: object, at_least: int = 1) -> int:
     """A whole number, as Python's."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):

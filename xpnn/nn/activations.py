@@ -233,8 +233,4 @@ ACTIVATIONS: dict[str, ActivationFunction] = {
 
 def as_activation(activation: str | ActivationFunction) -> ActivationFunction:
     """An activation, from its name or itself."""
-    if isinstance(activation, ActivationFunction):
-        return activation
-    if not isinstance(activation, str):
-        raise TypeError(f"activation must be a name or an instance of an ActivationFunction, but it is {activation!r}.")
-    return checks.choice("activation", activation, ACTIVATIONS)
+    return checks.named_or_own("activation", activation, ActivationFunction, ACTIVATIONS)

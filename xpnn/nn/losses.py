@@ -274,8 +274,4 @@ LOSSES: dict[str, Loss] = {
 
 def as_loss(loss: str | Loss) -> Loss:
     """A loss, from its name or itself."""
-    if isinstance(loss, Loss):
-        return loss
-    if not isinstance(loss, str):
-        raise TypeError(f"loss must be a name or an instance of a Loss, but it is {loss!r}.")
-    return checks.choice("loss", loss, LOSSES)
+    return checks.named_or_own("loss", loss, Loss, LOSSES)

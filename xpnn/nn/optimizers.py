@@ -225,8 +225,4 @@ OPTIMIZERS: dict[str, Optimizer] = {"sgd": SGD(), "adam": Adam(), "adamw": AdamW
 
 def as_optimizer(optimizer: str | Optimizer) -> Optimizer:
     """An optimizer, from its name or itself."""
-    if isinstance(optimizer, Optimizer):
-        return optimizer
-    if not isinstance(optimizer, str):
-        raise TypeError(f"optimizer must be a name or an instance such as xpnn.Adam(1e-3), but it is {optimizer!r}.")
-    return checks.choice("optimizer", optimizer, OPTIMIZERS)
+    return checks.named_or_own("optimizer", optimizer, Optimizer, OPTIMIZERS)
