@@ -142,3 +142,12 @@ def test_a_pickle_from_a_gpu_opens_on_whatever_the_machine_has():
     opened = pickle.loads(pickle.dumps(net))
     assert opened.options.precision == {"cupy": "tf32", "numpy": "full"}[opened.backend]
     np.testing.assert_allclose(opened.predict(X / 1e6), before, rtol=1e-2)
+
+
+def test_two_classes_of_one_name_are_not_mixed_up(path):
+    other = type("Gain", (Gain,), {"forward": lambda self, xp, Z: self.factor + Z})
+    with pytest.raises(ValueError, match="Two classes are called Gain"):
+        xpnn.MLP([3, 4, 2], Gain(2.0), other(2.0)).save(path)
+    xpnn.MLP([3, 4, 2], Gain(2.0)).save(path)
+    with pytest.raises(ValueError, match="Two classes are called Gain"):
+        xpnn.load(path, classes=[Gain, other])

@@ -8,7 +8,7 @@ import numpy as np
 from xpnn import storage
 from xpnn.backend import Arrays
 from xpnn.network import Network
-from xpnn.nn.description import UnknownClassError, rebuild
+from xpnn.nn.description import UnknownClassError, by_name, rebuild
 from xpnn.nn.scaling import Scaling, Units
 from xpnn.nn.sequential import Sequential
 
@@ -22,9 +22,10 @@ def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -
     classes = [classes] if isinstance(classes, type | str) else list(classes)
     if not all(isinstance(cls, type) for cls in classes):
         raise TypeError(f"classes must list classes, as in classes=[MyLayer], but it is {classes!r}.")
+    named = by_name(classes)
     arrays, document = storage.read(path, "network")
     try:
-        model = Sequential(rebuild(document["layers"], classes))
+        model = Sequential(rebuild(document["layers"], named))
         scaling = Scaling(_units(arrays, "inputs"), _units(arrays, "targets"))
         weights = _weights(model, arrays)
         saved = {"dtype": document["dtype"], "seed": document["seed"]}

@@ -35,7 +35,7 @@ def write(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], document:
 
 def read(path: FilePath, kind: str) -> tuple[dict[str, np.ndarray], Any]:
     """The arrays, in no particular order, and the document. It never takes more memory than the file's size."""
-    path = Path(path)
+    path = Path(path).expanduser()
     with path.open("rb") as stream:
         start = stream.read(9)  # the length of the header, and its first character
     if len(start) < 9:
@@ -84,7 +84,7 @@ def _checksum(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> 
 
 def replace_file(path: FilePath, contents: bytes) -> None:
     """Write a file so that after any crash or error it is the old one or the new one, and on return is on the disk."""
-    target = Path(path).resolve()  # a link stays, and what it points to is replaced
+    target = Path(path).expanduser().resolve()  # a link stays, and what it points to is replaced
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist. Make it first.")
     if target.exists() and not target.is_file():

@@ -261,6 +261,15 @@ def test_a_users_piece_is_recognized_by_its_math(on_backend, path, monkeypatch):
         fit(trainer_with(), path)
 
 
+def test_a_tilde_is_the_home_folder(path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(path.parents[1]))
+    fit(trainer := new_trainer(), "~/runs/fit.safetensors", epochs=1)
+    trainer.net.save("~/runs/net")
+    assert sorted(file.name for file in path.parent.iterdir()) == ["fit.safetensors", "net"]
+    assert xpnn.load("~/runs/net").layers == trainer.net.layers
+
+
 def test_the_same_data_in_another_container_resumes(path):
     history = fit(new_trainer(), path, epochs=1)
     assert fit(new_trainer(), path, X=np.asfortranarray(X, np.float32), y=y.tolist(), epochs=1) == history

@@ -15,21 +15,29 @@ class UnknownClassError(ValueError):
     """A description names a class that is neither xpnn's nor among those given."""
 
 
-def describe(value: Any, where: str = "layers") -> Any:
-    """A layer, or a value that it holds, as JSON from which `rebuild` makes an equal one."""
+def describe(layers: Any) -> Any:
+    """Layers as JSON from which `rebuild` makes equal ones."""
+    classes: set[type] = set()
+    description = _describe(layers, "layers", classes)
+    by_name(classes)  # to refuse now what could not be loaded
+    return description
+
+
+def _describe(value: Any, where: str, classes: set[type]) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return {"array": value.ravel().tolist(), "shape": list(value.shape), "dtype": value.dtype.name}
     if value is None or type(value) in (bool, int, float, str):
         return value
     if type(value) in (tuple, list):
-        items = [describe(item, f"{where}[{index}]") for index, item in enumerate(value)]
+        items = [_describe(item, f"{where}[{index}]", classes) for index, item in enumerate(value)]
         return items if isinstance(value, tuple) else {"list": items}
     if type(value) is dict:
-        return {"dict": describe(tuple(value.items()), where)}
+        return {"dict": _describe(tuple(value.items()), where, classes)}
     if not isinstance(value, type) and (
         isinstance(value, Layer | ActivationFunction) or dataclasses.is_dataclass(value)
     ):
-        settings = {name: describe(setting, f"{where}.{name}") for name, setting in _settings(value).items()}
+        classes.add(type(value))
+        settings = {name: _describe(each, f"{where}.{name}", classes) for name, each in _settings(value).items()}
         return {"class": _name(type(value)), "settings": settings}
     raise TypeError(
         f"Cannot save {where}, which is {value!r}. A file holds no code, so a layer's attributes must be numbers, "
@@ -37,10 +45,19 @@ def describe(value: Any, where: str = "layers") -> Any:
     )
 
 
-def rebuild(description: Any, classes: Iterable[type] = ()) -> Any:
+def by_name(classes: Iterable[type]) -> dict[str, type]:
+    """The classes under the names that they have in a file."""
+    named: dict[str, type] = {}
+    for cls in classes:
+        if named.setdefault(_name(cls), cls) is not cls:
+            raise ValueError(f"Two classes are called {_name(cls)}, but a file knows each by its name. Rename one.")
+    return named
+
+
+def rebuild(description: Any, classes: Mapping[str, type]) -> Any:
     """The value that was described. It may hold xpnn's own layers and activations, and instances of `classes`."""
     known = {_name(cls): cls for cls in _subclasses(Layer, ActivationFunction) if _is_ours(cls)}
-    return _rebuild(description, known | {_name(cls): cls for cls in classes})
+    return _rebuild(description, known | dict(classes))
 
 
 def _rebuild(description: Any, known: Mapping[str, type]) -> Any:

@@ -31,7 +31,7 @@ class Checkpoint:
     def __init__(self, fit: "Fit", path: storage.FilePath) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be the path of a file, but it is {path!r}.")
-        self._fit, self._trainer, self._path = fit, fit.trainer, Path(path)
+        self._fit, self._trainer, self._path = fit, fit.trainer, Path(path).expanduser()
         self._callbacks = with_state(fit.callbacks)
         self._settings = self._present_settings()
         with fit.ranks.together():
