@@ -62,6 +62,13 @@ def test_regression_metrics_are_in_the_users_units(on_backend):
         assert figures[name] == pytest.approx(function(NUMBERS, predictions, sample_weight=WEIGHTS), rel=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_a_standardized_target_of_zero_reaches_a_metric_as_zero(dtype):
+    y = np.maximum(X * 977, 0).astype(dtype)
+    trainer = xpnn.Trainer(xpnn.MLP([4, 4], seed=0).standardize(X, y), "huber")
+    assert trainer.evaluate(X, y, metrics={"zeros": lambda y, _: np.sum(y == 0)})["zeros"] == np.sum(y == 0)
+
+
 @pytest.mark.parametrize(("loss", "activation"), [("poisson", "exp"), ("binary_cross_entropy", "sigmoid")])
 def test_r2_is_of_rates_and_probabilities_never_of_their_logarithms(loss, activation):
     net, y = xpnn.MLP([4, 1], output_activation=activation, seed=0), CLASSES % 2

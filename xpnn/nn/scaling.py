@@ -140,8 +140,15 @@ class Scaling:
         return self.targets.standardized(y, dtype)
 
     def restore(self, A: Array) -> Array:
-        """Outputs of the last layer, or standardized targets, in the user's units."""
+        """Outputs of the last layer, in the user's units."""
         return A if self.targets is None else self.targets.repeated(A.shape[1]).restored(A)
+
+    def restore_targets(self, y: np.ndarray) -> np.ndarray:
+        """Standardized targets in the user's units. A zero is exact again, as metrics test for it and for the sign."""
+        if self.targets is None:
+            return y
+        zero = self.targets.standardized(np.zeros_like(self.targets.center), y.dtype.name)
+        return np.where(y == zero, 0, self.targets.restored(y))
 
     def restore_jacobian(self, J: Array) -> Array:
         """Derivatives of the shape (examples, outputs, inputs), in the user's units."""

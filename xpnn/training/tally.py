@@ -25,9 +25,9 @@ class Tally:
         self._examples += outputs["loss"].shape[0]
         if not self._metrics:
             return
-        in_users_units = self._learner.net.scaling.restore
-        predictions, y = in_users_units(to_numpy(outputs["prediction"])), self._rows(part, "y")
-        y = y[:, 0] if y.dtype.kind == "i" else in_users_units(y)
+        scaling = self._learner.net.scaling
+        predictions, y = scaling.restore(to_numpy(outputs["prediction"])), self._rows(part, "y")
+        y = y[:, 0] if y.dtype.kind == "i" else scaling.restore_targets(y)
         weight = self._rows(part, "weight")[:, 0].astype(np.float64) if "weight" in part.data else None
         for name, metric in self._metrics.items():
             self._summaries[name].append(metric.summarize(y, predictions, weight))
