@@ -185,10 +185,6 @@ class Learner:
             raise FloatingPointError(GRADIENTS_NOT_FINITE)
         return self.total(outputs["loss"]) / examples, runner.state["gradients"]
 
-    def evaluate(self, data: Arrays) -> float:
-        """The mean loss, with the network as it predicts."""
-        return self.total(self.assess(data)["loss"]) / int(data["X"].shape[0])
-
     def assess(self, data: Arrays, order: np.ndarray | None = None, *, predicts: bool = False) -> Arrays:
         """What `advance` gives, with the network as it predicts."""
         runner = self.runner("evaluate" + AND_PREDICT * predicts)
