@@ -13,7 +13,7 @@ from contenders import Fit, Ways, piece_sizes, stepped
 
 EPSILON = 1e-5
 MOMENTUM = 0.1  # of batch normalisation's running statistics
-UNROLL = 4  # steps in the body of a scan, which helps where they are tiny
+UNROLL = 4  # steps in the body of a scan, which may help where they are tiny
 
 ACTIVATIONS = {name: getattr(jax.nn, name) for name in cases.ACTIVATIONS}
 LOSSES = {
