@@ -32,6 +32,8 @@ def named_or_own(name: str, value: object, base: type[T], choices: Mapping[str, 
     """An instance of `base`, from itself or from its name in `choices`."""
     if isinstance(value, base):
         return value
+    if isinstance(value, type) and issubclass(value, base):
+        raise TypeError(f"{name} is the class {value.__name__}. Pass an instance: {value.__name__}(...).")
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a name or an instance of xpnn.{base.__name__}, but it is {value!r}.")
     return choice(name, value, choices)

@@ -126,6 +126,9 @@ def test_a_subclass_of_dense_may_have_its_own_constructor_and_weights():
         def initialize(self, rng):
             return super().initialize(rng) | {"gate": np.ones((1, 1))}
 
+        def statistics(self):
+            return ("gate",)
+
     assert Gated(4).shapes() == {"W": (4, 4), "b": (4, 1), "gate": (1, 1)}
     assert np.isfinite(xpnn.Trainer(xpnn.Network([Gated(4)]), "cross_entropy").step(X, CODED[:, 0]))
 

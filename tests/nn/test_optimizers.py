@@ -34,7 +34,9 @@ AFTER_SIX_STEPS = {
 def trained(optimizer, steps, sample_weight=None, **options):
     net = xpnn.MLP([2, 1], dtype="float64", **options)
     net.set_weights({"0.W": [0.5, -1.5], "0.b": [0.25]})
-    xpnn.Trainer(net, "squared_error", optimizer).fit(X, Y, steps, sample_weight=sample_weight)
+    trainer = xpnn.Trainer(net, "squared_error", optimizer)
+    for _ in range(steps):
+        trainer.step(X, Y, sample_weight)
     return np.concatenate([to_numpy(W).ravel() for W in net.weights().values()])
 
 
