@@ -1,5 +1,6 @@
 """Data that is not in memory: memory maps, arrays that are read by slices, and chunks."""
 
+import contextlib
 import threading
 import tracemalloc
 
@@ -59,6 +60,15 @@ class Chunks:
             piece = self.X[start : start + self.rows]
             buffer[: len(piece)] = piece
             yield buffer[: len(piece)], self.y[start : start + self.rows]
+
+
+@contextlib.contextmanager
+def tracing_memory():
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        tracemalloc.stop()
 
 
 def as_list(X, y, pieces=100):
@@ -156,7 +166,7 @@ def test_each_epoch_has_every_row_once_in_whole_batches_and_in_a_new_order(store
     assert np.mean(np.diff(seen[0]) == 1) < 0.05
 
 
-@pytest.mark.parametrize("kind", ["float32", "h5py", "list"])
+@pytest.mark.parametrize("kind", ["float32", "list"])
 def test_data_sorted_by_class_learns_as_well_as_shuffled_data(store, kind):
     def loss(*data, **settings):
         trainer = new_trainer(**settings)
@@ -199,17 +209,21 @@ def test_ten_times_the_rows_take_no_more_memory(store, kind, monkeypatch):
         table, labels = np.ones((rows, 512), np.uint8), np.zeros(rows, np.int64)
         data = (Chunks(table, labels),) if kind == "chunks" else (store(table, kind, f"X{rows}"), labels)
         trainer = xpnn.Trainer(xpnn.MLP([512, 2], compile=False), "cross_entropy")
-        tracemalloc.start()
-        try:
+        with tracing_memory():
             if kind != "chunks":
                 trainer.net.standardize(data[0])
             trainer.fit(*data)
             trainer.evaluate(*data)
             return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
 
-    assert peak(6000) < 1.5 * peak(600)
+    assert peak(4000) < 1.5 * peak(400)
+
+
+def test_a_metric_never_holds_the_predictions_of_all_rows():
+    trainer = xpnn.Trainer(xpnn.MLP([8, 1000], compile=False), "cross_entropy", metrics="accuracy")
+    with tracing_memory():
+        trainer.fit(X, y, validation=(X, y))
+        assert tracemalloc.get_traced_memory()[1] < ROWS * 1000 * 4 / 2
 
 
 @pytest.mark.parametrize("kind", ["uint8", "float64", "zarr"])

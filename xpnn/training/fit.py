@@ -119,10 +119,10 @@ class Fit:
         rng = np.random.default_rng([trainer.seed, trainer.epoch, self.ranks.rank]) if shuffles else None
         weights = trainer.net.variables.nbytes / np.dtype(trainer.net.dtype).itemsize
         wanted = max(EXAMPLES_BETWEEN_SNAPSHOTS, WORK_PER_RUN.get(trainer.net.backend, WORK_PER_CPU_RUN) / weights)
-        run_length = batch_size * math.ceil(wanted / batch_size)
+        tally = Tally(self.learner, self.metrics)
+        run_length = batch_size * math.ceil(min(wanted, tally.rows_at_once) / batch_size)
         expected, predicts = self.data.examples is not None, bool(self.metrics)
 
-        tally = Tally(self.learner, self.metrics)
         with self.learner.in_step_with_others(), self.data.parts(batch_size, rng) as parts:
             for data, order in parts:
                 for run in Part(placed(trainer.net, data), order).runs(run_length):

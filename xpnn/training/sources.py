@@ -181,7 +181,7 @@ def on_host(array: Array) -> Array:
 def stacked(arrays: Sequence[Array]) -> Array:
     """The rows of dense or sparse arrays, one after the other, in new memory."""
     if any(map(np.ma.is_masked, arrays)):  # as netCDF marks its gaps, which the checks must still see
-        return np.ma.concatenate(arrays)
+        return np.ma.concatenate(arrays)  # type: ignore[no-untyped-call, unused-ignore]
     if not any(map(is_sparse, arrays)):
         return np.concatenate(arrays)
     from scipy.sparse import csr_array, vstack

@@ -1,9 +1,11 @@
 """The loss and the metrics of one pass over the data, added up as the engines report them."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
+from xpnn import slices
 from xpnn.backend import Array, Arrays, to_numpy
 from xpnn.training.data import placed
 from xpnn.training.learner import Learner
@@ -18,6 +20,8 @@ class Tally:
         self._learner, self._metrics = learner, metrics
         self._loss, self._examples = 0.0, 0
         self._summaries: dict[str, list[Any]] = {name: [] for name in metrics}
+        self.rows_at_once = max(1, slices.VALUES_PER_WINDOW // learner.net.widths[-1]) if metrics else sys.maxsize
+        """The most that a run should take. With many outputs, its predictions would be far larger than its X."""
 
     def add(self, part: Part, outputs: Arrays) -> None:
         """Count the examples of `part`, given their "loss" and, if there are metrics, their "prediction"."""
@@ -61,6 +65,6 @@ def evaluate(learner: Learner, source: Source, metrics: dict[str, Metric]) -> di
     tally = Tally(learner, metrics)
     with learner.ranks.together(), source.parts() as parts:
         for data, order in parts:
-            part = Part(placed(learner.net, data), order)
-            tally.add(part, learner.assess(*part, predicts=bool(metrics)))
+            for run in Part(placed(learner.net, data), order).runs(tally.rows_at_once):
+                tally.add(run, learner.assess(*run, predicts=bool(metrics)))
     return tally.figures()
