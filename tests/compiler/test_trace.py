@@ -1,5 +1,7 @@
 """Graphs hold what the math needs and no more, and share their structure where only numbers differ."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from xpnn.compiler.trace import trace, trace_twice
 
 STATE = {"weights": {"W": np.zeros((3, 4), np.float32), "b": np.zeros((3, 1), np.float32)}}
 DATA = {"X": np.zeros((10, 4), np.float32)}
+RNG = np.random.default_rng(0)
 
 
 def graph_of(formula, tracer=trace):
@@ -45,6 +48,19 @@ def test_in_place_arithmetic_reaches_every_name_of_the_array():
     assert operations(graph_of(aliased)) == ["matmul", "add"]
 
 
+def test_in_place_arithmetic_replaces_a_scalar_but_changes_an_array_without_axes():
+    def aliased(start):
+        def formula(xp, W, b, X):
+            total = same = start(xp, b)
+            total += 1
+            return X * same
+
+        return operations(graph_of(formula))
+
+    assert "add" not in aliased(lambda xp, b: xp.sum(b))
+    assert "add" in aliased(lambda xp, b: xp.zeros((), dtype=b.dtype))
+
+
 def test_an_output_needs_a_column_per_example():
     with pytest.raises(xpnn.CompileError, match="column per example"):
         graph_of(lambda xp, W, b, X: xp.sum(X, axis=1, keepdims=True))
@@ -54,6 +70,49 @@ def test_what_differs_from_call_to_call_is_refused():
     rng = np.random.default_rng(0)
     with pytest.raises(xpnn.CompileError, match="differs from call to call"):
         graph_of(lambda xp, W, b, X: X + rng.random(), trace_twice)
+
+
+class OwnCoin:
+    """Skips its work so seldom that two traces in a row look the same."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def toss(self, xp):
+        return self.rng.uniform()
+
+    def __call__(self, xp, state, batch):
+        return {}, {"A": batch["X"] if self.toss(xp) < 1e-9 else 2 * batch["X"]}
+
+
+class GlobalCoin(OwnCoin):
+    def toss(self, xp):
+        return RNG.uniform()
+
+
+class NumPysCoin(OwnCoin):
+    def toss(self, xp):
+        return np.random.rand()  # noqa: NPY002
+
+
+class PythonsCoin(OwnCoin):
+    def toss(self, xp):
+        return random.uniform(0, 1)
+
+
+class NoCoin(OwnCoin):
+    def toss(self, xp):
+        return 1 if self.rng else RNG.uniform()
+
+
+@pytest.mark.parametrize("coin", [OwnCoin, GlobalCoin, NumPysCoin, PythonsCoin])
+def test_a_branch_on_a_random_number_is_not_frozen(coin):
+    with pytest.raises(xpnn.CompileError, match="draws random numbers"):
+        trace_twice(coin(), STATE, DATA)
+
+
+def test_a_generator_that_is_not_drawn_from_does_no_harm():
+    assert operations(trace_twice(NoCoin(), STATE, DATA)) == ["multiply"]
 
 
 def test_a_known_graph_spares_the_second_trace_unless_the_math_has_changed():

@@ -162,7 +162,7 @@ class TracingNamespace(Composites):
 
     def full(self, shape: Any, fill_value: Any, dtype: Any = None, device: Any = None) -> Tracer:
         result = self.broadcast_to(self.asarray(fill_value, dtype), shape)
-        result.shares_memory = False
+        result.shares_memory, result.is_buffer = False, True
         return result
 
     def arange(self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, device: Any = None) -> Tracer:

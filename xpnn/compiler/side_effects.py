@@ -1,9 +1,11 @@
 """Notices and undoes what a function does to its own objects while it is traced.
 
-A user's piece may count its calls, or keep an array on `self`. A graph would freeze the count, and a tracer that was
-left behind would break the eager run that takes over, and any pickle.
+A user's piece may count its calls, toss a coin, or keep an array on `self`. A graph would freeze the count and the
+toss, and a tracer that was left behind would break the eager run that takes over, and any pickle.
 """
 
+import pickle
+import random
 import types
 from typing import Any
 
@@ -11,13 +13,15 @@ import numpy as np
 
 LARGEST_WATCHED_ARRAY = 1 << 20  # bytes: what is larger is data, and too slow to copy before each run
 PLAIN = (bool, int, float, str, np.generic)
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Attributes:
-    """The contents, at one moment, of the dictionaries, lists and arrays that can be reached from an object."""
+    """The contents, at one moment, of the dictionaries, lists, arrays and generators that an object can reach."""
 
     def __init__(self, root: object) -> None:
         self._contents: list[tuple[Any, Any]] = []
+        self._generators: list[tuple[object, bytes]] = []
         seen, waiting = set(), [root]
         while waiting:
             if id(thing := waiting.pop()) in seen:
@@ -28,10 +32,13 @@ class Attributes:
                 isinstance(thing, np.ndarray) and thing.nbytes <= LARGEST_WATCHED_ARRAY
             ):
                 self._contents.append((thing, thing.copy()))
+            elif type(thing) in GENERATORS:
+                self._generators.append((thing, pickle.dumps(thing)))
 
     def have_moved_on(self) -> bool:
-        """Whether a number, the values in an array or the length of a container has changed since."""
-        return any(_differs(now, then, by_identity=False) for now, then in self._contents)
+        """Whether a number, an array or the length of a container has changed since, or a random number was drawn."""
+        has_drawn = any(pickle.dumps(generator) != then for generator, then in self._generators)
+        return has_drawn or any(_differs(now, then, by_identity=False) for now, then in self._contents)
 
     def restore(self) -> None:
         for now, then in self._contents:
@@ -49,13 +56,26 @@ def _parts(thing: object) -> list[Any]:
         return list(thing.values() if isinstance(thing, dict) else thing)
     if isinstance(thing, types.MethodType):
         return [thing.__self__]
-    return [vars(thing)] if hasattr(thing, "__dict__") and _is_math(type(thing)) else []
+    # A piece may also refer to a network or a log, which other threads may be using. Those have no math.
+    if not hasattr(thing, "__dict__") or not (methods := _math_methods(type(thing))):
+        return []
+    return [vars(thing), *(found for method in methods for found in _named_generators(method))]
 
 
-def _is_math(kind: type) -> bool:
-    """Whether a method takes `xp`. A piece may also refer to a network or a log, which other threads may be using."""
+def _math_methods(kind: type) -> list[types.FunctionType]:
+    """The methods that take `xp`."""
     methods = [each for base in kind.__mro__ for each in vars(base).values() if isinstance(each, types.FunctionType)]
-    return any(method.__code__.co_varnames[1:2] == ("xp",) for method in methods)
+    return [method for method in methods if method.__code__.co_varnames[1:2] == ("xp",)]
+
+
+def _named_generators(method: types.FunctionType) -> list[object]:
+    """The generators that a method uses by name: global ones, and those behind `random` and `np.random`."""
+    names = method.__code__.co_names
+    named = [method.__globals__.get(name) for name in names]
+    if "random" in names:
+        named += [random.random, np.random.random]
+    owners = [getattr(value, "__self__", value) if callable(value) else value for value in named]
+    return [owner for owner in owners if type(owner) in GENERATORS]
 
 
 def _differs(now: Any, then: Any, by_identity: bool) -> bool:

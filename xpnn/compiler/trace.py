@@ -65,8 +65,8 @@ def trace_twice(
         after_one_call = Attributes(function)  # the first may fill a cache, which is harmless
         if not graph.same_as(trace(function, state, data)) or after_one_call.have_moved_on():
             raise refuse(
-                "it differs from call to call, or changes its own attributes. Take random numbers from "
-                "context.uniform, and keep what has to last in an optimizer's memory or a layer's statistics"
+                "it differs from call to call, draws random numbers or changes its own attributes. Take random numbers "
+                "from context.uniform, and keep what has to last in an optimizer's memory or a layer's statistics"
             )
         return graph
     finally:

@@ -24,7 +24,8 @@ def _operator(name: str) -> tuple[Method, Method, Method]:
         return getattr(self.xp, name)(other, self)
 
     def in_place(self: "Tracer", other: Any) -> Any:
-        if self.weak:  # it stands for a Python number
+        is_scalar = self.ndim == 0 and not (self.is_buffer or self.shares_memory)
+        if self.weak or is_scalar:  # Python's numbers and NumPy's scalars are replaced, and never changed
             return plain(self, other)
         if self.shares_memory:
             raise refuse(f"it applies {name} in place to an input or a view. Write x = x + y in place of x += y")
@@ -60,6 +61,8 @@ class Tracer:
         self.weak = weak
         """Whether it stands for a Python number, such as `X.shape[1]`, which takes the dtype of its partner."""
         self.shares_memory = node.op in ("state", "data", "sparse", "constant")
+        self.is_buffer = False
+        """Whether it was made as by `xp.zeros`, which gives an array that can change even if it has no axes."""
 
     @property
     def dtype(self) -> np.dtype:
