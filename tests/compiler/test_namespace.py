@@ -79,7 +79,7 @@ AS_IN_NUMPY = {
         W[:, 1:3]; W[..., ::-2]; W[0][1:]; X[0][None, :]; X[0][:, None]; b[:, 0]; X.mT[:, 1:3]; W[:, I[0] % 5];
         W[[0, 2], 1]; xp.take(W, I[0] % 3 - 3, axis=0); xp.take(X, np.array([1, 1, 3]), axis=0); xp.take(v, I[0] % 5);
         xp.take_along_axis(X, I[:2] % 5, axis=0); xp.take_along_axis(X.mT, I[:1].mT % 5, axis=1);
-        xpnn.scatter_add(xp, X, I[0] % 4, 4)""",
+        xpnn.scatter_add(xp, X, I[0] % 4, 4); xpnn.scatter_add(xp, X > 0, I[0] % 2, 2)""",
     "shapes": """X.mT; X[0].T; xp.matrix_transpose(W); xp.permute_dims(W, (1, 0)); xp.permute_dims(W, (-1, -2));
         xp.permute_dims(W, (0, 1)); xp.reshape(b, (-1,)); xp.reshape(b, (1, 5)); xp.reshape(X[0], (-1, 1));
         xp.reshape(X, X.shape); xp.squeeze(b, axis=1); xp.expand_dims(X[0], axis=-1); xp.expand_dims(X[0], axis=-2);
@@ -89,6 +89,9 @@ AS_IN_NUMPY = {
         xp.stack([W[0, 0], W[1, 1]])""",
     "stacked transposes": """xp.concat([(2 * b).mT, W]); xp.concat([(3 * W[:1]).mT, b]);
         xp.concat([(4 * W).mT, b @ W.mT[:1]])""",
+    "operands that have no memory": """W @ xp.arange(5, dtype=xp.float32); xp.arange(5)[:, None][1:3];
+        xp.take(xp.arange(5), I[0] % 5); xp.take(xp.ones(1), I[0] % 1); X @ xp.arange(X.shape[1], dtype=X.dtype);
+        xp.take_along_axis(xp.arange(5)[:, None], I % 5, axis=0)""",
     "new arrays": """xp.zeros((2, 3)); xp.ones(4, dtype=xp.int32); xp.full((2, 3), 1.5); xp.zeros_like(X);
         xp.ones_like(I); xp.full_like(X.mT, 2.5); xp.arange(4); xp.arange(1, 10, 3);
         xp.arange(3, dtype=xp.float32)[:, None];

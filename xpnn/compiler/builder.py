@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.compiler import CompileError
-from xpnn.compiler.graph import BATCH, COMPARISONS, DTYPES, SCALAR, Columns, Graph, Node, Shape
+from xpnn.compiler.graph import BATCH, COMPARISONS, DTYPES, LOOKUPS, SCALAR, Columns, Graph, Node, Shape
 
 # About 400 dense layers under Adam. Compiling takes time in proportion, and some 10 s at this size.
 MAX_NODES = 20_000
@@ -36,6 +36,8 @@ class Builder:
         self._nodes: dict[Any, Node] = {}
 
     def node(self, op: str, args: tuple[Node, ...], shape: Shape, dtype: str, attr: Any = None) -> Node:
+        if op == "matmul" or op in LOOKUPS:  # these reach into their operands' memory
+            args = tuple(map(self._in_memory, args))
         key = (op, args, shape, dtype, attr)
         if (node := self._nodes.get(key)) is not None:
             return node
@@ -49,6 +51,10 @@ class Builder:
             raise refuse(f"it has more than {MAX_NODES:,} operations")
         node = self._nodes[key] = Node(*key)
         return node
+
+    def _in_memory(self, x: Node) -> Node:
+        """A copy of a leaf that is otherwise computed wherever it is used."""
+        return self.node("copy", (x,), x.shape, x.dtype) if x.op in ("iota", "literal", "count") else x
 
     def constant(self, value: np.ndarray) -> Node:
         """Until `finish` numbers them, constants hold their own bytes."""
@@ -110,8 +116,10 @@ class Builder:
             raise ValueError(f"A ({rows}, {inner}) matrix cannot multiply a ({right_inner}, {columns}) one.")
         if rows == BATCH:
             raise refuse(TWO_BATCH_AXES)
-        if left.op == "sparse" or (right.op == "sparse" and flip_left):
+        if left.op == "sparse":
             raise refuse("sparse data can only stand on the right of @, in W @ X and dZ @ X.mT")
+        if right.op == "sparse" and flip_left:  # each entry picks a column of the left operand, as it lies
+            return self.matmul(self.transpose(left), right, False, flip_right)
         if right.op != "sparse" and 1 in (rows, inner):
             # With a single row or a single term there is no tile to fill, and broadcasting does it better.
             if inner == 1:
@@ -141,6 +149,8 @@ class Builder:
     def scatter(self, values: Node, index: Node, columns: Columns) -> Node:
         if columns == BATCH or index.shape != (1, values.columns):
             raise refuse("scatter_add needs an index for each column of its values, and a fixed number of columns")
+        if values.dtype == "bool":  # their sum is true if any of them is
+            return self.cast(self.scatter(self.cast(values, "int32"), index, columns), "bool")
         return self.node("scatter", (values, self._index(index, columns)), (values.rows, columns), values.dtype)
 
     def _index(self, index: Node, size: int) -> Node:

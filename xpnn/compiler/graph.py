@@ -44,7 +44,7 @@ LOOKUPS = {
 
 # Each of these is a loop of its own.
 LOOPS = {
-    "matmul": "attr says whether to transpose (the left, the right) operand; the left and the result have 2+ rows",
+    "matmul": "attr says whether to transpose (the left, the right) operand; a dense one has 2+ rows and 2+ terms",
     "reduce": 'attr is ("add", "maximum" or "minimum", the axis), and the axis is kept',
     "scatter": "column c sums the columns j of the first operand for which index[0, j] = c, with clamped indices",
     "concat": "the operands one below the other",
@@ -72,6 +72,20 @@ class Node:
     @property
     def itemsize(self) -> int:
         return np.dtype(self.dtype).itemsize
+
+    @property
+    def is_dense_product(self) -> bool:
+        return self.op == "matmul" and self.args[1].op != "sparse"
+
+    @property
+    def is_sparse_product(self) -> bool:
+        return self.op == "matmul" and self.args[1].op == "sparse"
+
+    @property
+    def terms(self) -> Columns:
+        """The length of a product's sums."""
+        left, (flip_left, _) = self.args[0], self.attr
+        return left.rows if flip_left else left.columns
 
     def __repr__(self) -> str:
         return f"{self.op}{'' if self.attr is None else [self.attr]} {self.dtype}({self.rows}, {self.columns})"
