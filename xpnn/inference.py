@@ -7,6 +7,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays
+from xpnn.compiler.partition import floor_power_of_two
 from xpnn.engines.protocol import Function
 from xpnn.engines.runner import Options, Runner, is_fixed
 from xpnn.engines.variables import Variables
@@ -27,7 +28,7 @@ class Inference:
     def __init__(self, model: Sequential, widths: tuple[int, ...], dtype: str, weights: Variables, options: Options):
         self._model, self._inputs, self._dtype, self._weights, self._options = model, widths[0], dtype, weights, options
         budget = ACTIVATIONS_PER_BATCH.get(options.backend.name, ACTIVATIONS_PER_CPU_BATCH)
-        self.batch_size = max(SMALLEST_BATCH, 1 << (budget // sum(widths)).bit_length() >> 1)
+        self.batch_size = floor_power_of_two(max(SMALLEST_BATCH, budget // sum(widths)))
         self._runners: dict[str, Runner] = {}
         self._shortcuts: dict[Any, Callable[[np.ndarray], np.ndarray | None] | None] = {}
         self._predict = Predict(model, flags_bad_inputs=True, dtype=dtype)

@@ -1,6 +1,7 @@
 """The number of threads is the least that the environment, affinity, cgroups and threadpoolctl allow."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import threadpoolctl
@@ -71,4 +72,15 @@ def test_threadpoolctl_limits_last_as_long_as_their_block(monkeypatch):
             assert thread_limit() == 1
         assert thread_limit() == 2
     monkeypatch.delenv("OMP_NUM_THREADS")
+    assert thread_limit() == 16
+
+
+def test_one_threads_own_limit_does_not_spread_through_threadpoolctl():
+    def pool_worker():
+        limits.limit_this_thread(1)
+        with threadpoolctl.threadpool_limits(4):
+            return thread_limit()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(pool_worker).result() == 1
     assert thread_limit() == 16

@@ -28,22 +28,28 @@ WORTHWHILE_SAVING = 0.03  # of a worker's time. Less does not make up for restri
 
 def work(graph: Graph) -> tuple[float, float]:
     """The work of a step: what it takes at any batch size, and what each example adds."""
-    total = {False: WORK_PER_STEP, True: 0.0}
+    fixed, per_example = WORK_PER_STEP, 0.0
     for node in graph.nodes:
-        extents = list(node.args[0].shape if node.op == "reduce" else node.shape)
-        if node.op == "matmul" and node.args[1].op != "sparse":
-            extents.append(node.args[0].shape[not node.attr[0]])
-        elif node.op not in LEAVES or node.op == "data":
-            extents.append(WORK_PER_ELEMENT)
-        else:
+        if node.op in LEAVES and node.op != "data":
             continue
-        total[BATCH in extents] += math.prod(extent for extent in extents if extent != BATCH)
-    return total[False], total[True]
+        shape = node.args[0].shape if node.op == "reduce" else node.shape
+        factors = (*shape, node.terms if node.is_dense_product else WORK_PER_ELEMENT)
+        amount = math.prod(factor for factor in factors if factor != BATCH)
+        if BATCH in factors:
+            per_example += amount
+        else:
+            fixed += amount
+    return fixed, per_example
 
 
 def useful_workers(work: float, cores: int) -> int:
     """How many workers can share this much work between two meetings, and be faster for it."""
     return 1 if work < WORK_FOR_TWO_WORKERS else min(cores, max(2, math.isqrt(int(work / WORK_PER_MEETING))))
+
+
+def floor_power_of_two(n: int) -> int:
+    """The largest power of two that is at most n."""
+    return 1 << (n.bit_length() - 1)
 
 
 @dataclass(frozen=True)
@@ -60,15 +66,16 @@ def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
     """The partition that passes the fewest numbers between workers, for batches of about `batch_size`."""
     fixed, per_example = work(graph)
     step_work = fixed + batch_size * per_example
-    parts = 1 << useful_workers(step_work, cores).bit_length() >> 1
+    parts = floor_power_of_two(useful_workers(step_work, cores))
     if parts == 1:
         return Partition(graph, {}, None)
-    products = [node for node in graph.nodes if node.op == "matmul" and node.args[1].op != "sparse"]
+    products = [node for node in graph.nodes if node.is_dense_product]
     savings = {node: saving for node in products if (saving := _saving(node, graph, batch_size, parts)) > 0}
     is_worthwhile = graph.updates and sum(savings.values()) >= WORTHWHILE_SAVING * step_work / 2
-    cut = {node: Split.EXAMPLES if node.attr[1] else Split.TERMS for node in savings} if is_worthwhile else {}
+    cut = {node: Split.EXAMPLES if node.terms == BATCH else Split.TERMS for node in savings} if is_worthwhile else {}
 
     splits = {node: Split.BANDS for node in products if _is_mostly_weights(node, batch_size)}
+    # Where a worker multiplies by its own columns of W, it also fetches those rows of X and computes those of dX.
     by_own_columns = {arg for node, split in cut.items() if split == Split.TERMS for arg in node.args}
     for node in graph.nodes if cut else ():
         if node.op == "reduce" and node.attr == ("add", 1) and node.args[0].columns == BATCH:
@@ -76,7 +83,7 @@ def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
         elif (node.op == "data" and node in by_own_columns) or (
             node.op == "matmul" and node.attr == (True, False) and node.args[0] in by_own_columns
         ):
-            splits[node] = Split.BANDS  # these rows go with a worker's own columns of the weights
+            splits[node] = Split.BANDS
     return _with_sums_of_parts(graph, splits | cut, parts if cut else None)
 
 
@@ -92,10 +99,11 @@ def _is_mostly_weights(product: Node, examples: int) -> bool:
 def _saving(product: Node, graph: Graph, examples: int, parts: int) -> float:
     """The work that one of two workers saves in a step if the product's sum is cut."""
     left, right = product.args
-    if right.columns != BATCH or product.attr[0]:
+    flip_left, flip_right = product.attr
+    if right.columns != BATCH or flip_left:
         return 0
     m, n = left.rows, right.rows
-    if product.attr[1]:  # dZ @ X.mT takes the other's half of dZ and a quarter of X, or else half of each of its parts
+    if flip_right:  # dZ @ X.mT takes the other's half of dZ and a quarter of X, or else half of each of its parts
         return (examples * (m / 2 + n / 4) - m * n * parts / 4) * WORK_PER_NUMBER_PASSED
     if left in graph.updates:  # W @ X takes the other's half of W, or else half of each of its parts and some of dX
         passed = examples * (m * parts + n * (right.op != "data")) / 4

@@ -94,9 +94,7 @@ def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedu
     homes: dict[Node, Kernel] = {}
     reads: dict[Node, dict[Node, Reach]] = {}
     for node in _inputs_first(graph):
-        split = (splits or {}).get(node) or (
-            Split.COLUMNS if node.columns != 1 else Split.PRIVATE if node in private else Split.ROWS
-        )
+        split = (splits or {}).get(node) or (Split.PRIVATE if node in private else _shared_split(node))
         reads[node] = {}
         for position, arg in enumerate(node.args):
             _merge(reads[node], reads[arg] if arg in inlined else {arg: Reach.ELEMENT}, _reach(node, position, split))
@@ -122,7 +120,12 @@ def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedu
     return Schedule(phases, homes)
 
 
+def _shared_split(node: Node) -> Split:
+    return Split.ROWS if node.columns == 1 else Split.COLUMNS
+
+
 def _reach(node: Node, position: int, split: Split) -> Reach:
+    """How far the node reaches into its operand at `position`."""
     arg = node.args[position]
     if split == Split.EXAMPLES and arg.columns == BATCH:
         return Reach.COLUMN
@@ -192,12 +195,11 @@ def _earliest_phase(split: Split, reads: dict[Node, Reach], homes: dict[Node, Ke
 def _can_join(node: Node, split: Split, reads: dict[Node, Reach], kernel: Kernel, homes: dict[Node, Kernel]) -> bool:
     """Elementwise work joins a loop of its own shape: another elementwise one, or the tiles of a dense product."""
     first = kernel.nodes[0]
-    is_dense_product = first.op == "matmul" and first.args[1].op != "sparse"
     outside = {arg: reach for arg, reach in reads.items() if homes.get(arg) is not kernel}
     return (
         node.op in ELEMENTWISE
         and node.shape == first.shape
-        and (is_dense_product or (first.op not in LOOPS and first.op != "data"))
+        and (first.is_dense_product or (first.op not in LOOPS and first.op != "data"))
         and kernel.split in (split, Split.BANDS)
         and all(reach == Reach.ELEMENT for arg, reach in reads.items() if arg not in outside)
         and _earliest_phase(kernel.split, outside, homes) <= kernel.phase
@@ -213,6 +215,7 @@ def _place_results(graph: Graph, kernels: list[Kernel], homes: dict[Node, Kernel
             readers[node].append(kernel)
 
     def may_overwrite(old: Node, writer: Kernel) -> bool:
+        """Whether each reader is done: before a barrier, in the writer's own loop, or earlier on the same worker."""
         return all(
             reader.phase < writer.phase
             or (reader is writer and reader.reads[old] == Reach.ELEMENT)
@@ -226,7 +229,7 @@ def _place_results(graph: Graph, kernels: list[Kernel], homes: dict[Node, Kernel
 
     def add_copy(source: Node, phase: int, place: Node | None = None) -> Node:
         copy = Node("copy", (source,), source.shape, source.dtype)
-        split = Split.COLUMNS if source.columns != 1 else Split.ROWS
+        split = _shared_split(source)
         reads = {source: Reach.ELEMENT}
         kernel = homes[copy] = Kernel(max(phase, _earliest_phase(split, reads, homes)), split, [copy], reads)
         position[kernel] = len(position)
@@ -248,5 +251,5 @@ def _place_results(graph: Graph, kernels: list[Kernel], homes: dict[Node, Kernel
         else:
             add_copy(new, last_phase, old)
     for node, home in homes.items():
-        if node in places or readers[node] or node in graph.outputs.values() or node.op in LOOPS.keys() - {"matmul"}:
+        if node in places or readers[node] or node in graph.outputs.values():
             home.stores[node] = places.get(node) or home.stores.get(node, node)

@@ -24,7 +24,8 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     limit: float = math.inf
 
     def get_num_threads(self) -> int:
-        return thread_limit()
+        # threadpoolctl sets this count again later, for all threads, so one thread's own limit must stay out of it.
+        return max(1, int(min(_allowed(), _Controller.limit)))
 
     def set_num_threads(self, num_threads: int) -> None:
         # Leaving a `threadpool_limits` block sets the old count again, and that must not outlive its own causes.

@@ -1,5 +1,6 @@
 """Any number of threads gives the same bits, and no more are started than the limits allow."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from tests.engines.cpu.machines import sharing_small_work, use_threads
 from tests.engines.random_programs import run_large_network, run_random_function, run_random_network
+from xpnn.engines.cpu import team
 from xpnn.engines.thread_limit import thread_limit
 
 
@@ -32,6 +34,28 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch, program, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_large_network_gives_the_same_bits_however_it_is_shared(monkeypatch, seed):
     assert len(bits_by_threads(monkeypatch, run_large_network, seed)) == 1
+
+
+def test_ctrl_c_after_any_call_leaves_the_helpers_to_the_next_run():
+    def is_interrupted(after_calls):
+        calls = itertools.count()
+
+        def strike(frame, event, function):
+            if event in ("call", "c_return") and next(calls) == after_calls:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(strike)
+            team.TEAM.lead(2, lambda shares: True)
+            sys.setprofile(None)
+        except KeyboardInterrupt:
+            return True
+        return False
+
+    assert team.TEAM.lead(2, lambda shares: team.TEAM.lead(2, lambda inner: (shares, inner) == (2, 1)))
+    for calls in itertools.takewhile(is_interrupted, itertools.count()):
+        assert team.TEAM.lead(2, lambda shares: shares == 2), calls
+    assert calls >= 3
 
 
 COUNT_THREADS = """

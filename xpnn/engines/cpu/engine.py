@@ -39,7 +39,7 @@ class CpuEngine:
         self._entry_work = [
             (node.args[1].attr, node.rows * partition.WORK_PER_ELEMENT)
             for node in graph.nodes
-            if node.op == "matmul" and node.args[1].op == "sparse"
+            if node.is_sparse_product
         ]
         self._idle: dict[tuple[int, bool], list[Workspace]] = {}
 
@@ -71,8 +71,9 @@ class CpuEngine:
         batches = (examples, batch_size, stretch, order)
         if shares == 1:
             return Result(outputs, self._run_all(1, False, batches, arrays))
-        with TEAM.hire(1 << shares.bit_length() >> 1 if self._layout.parts else shares) as shares:
-            return Result(outputs, self._run_all(shares, apart, batches, arrays))
+        if self._layout.parts:
+            shares = partition.floor_power_of_two(shares)  # so that it divides the parts
+        return Result(outputs, TEAM.lead(shares, lambda shares: self._run_all(shares, apart, batches, arrays)))
 
     def _run_all(self, shares: int, apart: bool, batches: Batches, arrays: list[np.ndarray]) -> bool:
         """Run all batches, and say whether everything stayed finite."""

@@ -35,10 +35,10 @@ def matmul(scope: Scope) -> None:
     product = _Product(scope)
     code, node, split = scope.code, product.node, scope.kernel.split
     rows, columns, terms = (
-        (code.constant(0), code.index(scope.extent(extent))) for extent in (*node.shape, product.inner)
+        (code.constant(0), code.index(scope.extent(extent))) for extent in (*node.shape, node.terms)
     )
     if split.is_cut:
-        with scope.each_part(product.inner) as (place, begin, end):
+        with scope.each_part(node.terms) as (place, begin, end):
             # Another worker has read these lines. Taking them back in one sweep is quicker than tile by tile.
             with code.loop(0, columns[1] * ld(node), ALIGNMENT // node.itemsize) as offset:
                 (place + offset).store(code.constant(0, Type(node.dtype)))
@@ -73,9 +73,8 @@ class _Product:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.code, self.node = scope, scope.code, scope.kernel.nodes[0]
         (self.left, self.right), (self.flip_left, self.flip_right) = self.node.args, self.node.attr
-        self.inner = self.left.rows if self.flip_left else self.left.columns
         rows, itemsize, memory = self.node.rows, self.node.itemsize, scope.memory
-        self.most_terms = math.ceil(memory.most(self.inner) / (memory.parts if scope.kernel.split.is_cut else 1))
+        self.most_terms = math.ceil(memory.most(self.node.terms) / (memory.parts if scope.kernel.split.is_cut else 1))
         self.most_columns = memory.most(self.node.columns)
         vector = Type(self.node.dtype, self.code.target.vector_bytes // itemsize)
         # Converting an operand that is used for one column would take longer than the product.

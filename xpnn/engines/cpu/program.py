@@ -57,7 +57,7 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
 
 
 def _writer(node: Node) -> Callable[[Scope], None]:
-    if node.op == "matmul" and node.args[1].op == "sparse":
+    if node.is_sparse_product:
         return transfer.sparse_product
     return WRITERS.get(node.op, loops.elementwise)
 

@@ -5,7 +5,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -32,26 +32,28 @@ class Team:
         else:
             give_way = ctypes.CDLL(None).sched_yield
         self._slots[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
-        self._leader = threading.Lock()
+        self._claims: dict[str, object] = {}
         self._alarms: list[threading.Lock] = []
 
-    @contextlib.contextmanager
-    def hire(self, shares: int) -> Iterator[int]:
-        """Wake helpers for up to `shares` shares of work, and give the number of shares to make."""
-        if not self._leader.acquire(blocking=False):
-            yield 1
-            return
+    def lead(self, shares: int, work: Callable[[int], bool]) -> bool:
+        """Wake helpers for `work(shares)`, or if another thread leads them, do `work(1)`."""
+        # Ctrl-C can strike after any call. It would leave a lock held, and every later run on one thread. So the claim
+        # is made inside `try`, and undone without a call.
+        claim = object()
         try:
+            if self._claims.setdefault("leader", claim) is not claim:
+                return work(1)
             self._slots[WANTED] = shares
             while len(self._alarms) < shares - 1:
                 self._add_helper()
             for alarm in self._alarms[: shares - 1]:
                 if alarm.locked():
                     alarm.release()
-            yield shares
+            return work(shares)
         finally:
-            self._slots[WANTED] = 0
-            self._leader.release()
+            if "leader" in self._claims and self._claims["leader"] is claim:
+                self._slots[WANTED] = 0
+                del self._claims["leader"]
 
     def _add_helper(self) -> None:
         alarm, share, serve, slots = threading.Lock(), len(self._alarms) + 1, library.helper_loop(), self._slots

@@ -99,7 +99,6 @@ class Value:
     __le__, __ge__ = _binary("icmp sle", "icmp ule", "fcmp ole")
     equals, _ = _binary("icmp eq", floating="fcmp oeq")
     differs, _ = _binary("icmp ne", floating="fcmp une")
-    rounded_product, _ = _binary("mul", floating="fmul")
 
     def __neg__(self) -> "Value":
         return self.code.emit(self.type, f"fneg {self}") if self.type.kind == "f" else 0 - self
