@@ -17,7 +17,8 @@ from xpnn.nn.sequential import Sequential
 # How many activations a batch may hold when only outputs are wanted. A CPU wants them in its cache, a GPU wants many.
 ACTIVATIONS_PER_BATCH = {"cupy": 1 << 25}
 ACTIVATIONS_PER_CPU_BATCH = 1 << 17
-SMALLEST_BATCH = 128  # with fewer examples, fetching the weights would take longer than using them
+# Weights that do not fit in a cache are fetched again for each batch, which takes as long as some dozen examples.
+SMALLEST_BATCH = 512
 # Up to this many rows, checks would take longer than the prediction. So what has passed them once gets a shortcut.
 SHORTCUT_ROWS = 16
 

@@ -1,5 +1,6 @@
 """The kernels that pass once over a matrix: elementwise work, reductions, stacking and scattering."""
 
+import functools
 import math
 
 import numpy as np
@@ -69,16 +70,21 @@ def _reduce_vector(scope: Scope, x: Node, op: str, start: Position, length: Valu
     code, lanes = scope.code, start.lanes
     neutral = _neutral(scope, op, Type(x.dtype, lanes))
 
-    def terms(offset: Value) -> Value:
+    def terms(offset: Value, is_whole: bool = False) -> Value:
         value = scope.value(x, start.moved(column=start.column + offset) if start.across else start.moved(row=offset))
-        if isinstance(length, int) and length % lanes == 0:
+        if is_whole or (isinstance(length, int) and length % lanes == 0):
             return value
         return code.first_lanes(length - offset, lanes).select(value, neutral)
 
     if isinstance(length, int) and length <= lanes:
         return terms(code.constant(0)).fold(OPERATIONS[op])
-    total = Variable(neutral)
-    with code.loop(0, length, lanes) as offset:
+    total, done, group = Variable(neutral), 0, INDEPENDENT_SUMS * lanes
+    if isinstance(length, int) and length >= INDEPENDENT_SUMS * group:  # short columns overlap with their neighbours
+        done = length // group * group
+        with code.loop(0, done, group) as offset:
+            vectors = [terms(offset + lane, is_whole=True) for lane in range(0, group, lanes)]
+            total.value = OPERATIONS[op](total.value, functools.reduce(OPERATIONS[op], vectors))
+    with code.loop(done, length, lanes) as offset:
         total.value = OPERATIONS[op](total.value, terms(offset))
     return total.value.fold(OPERATIONS[op])
 

@@ -23,6 +23,7 @@ PACKED_FROM_COLUMNS = 32
 # A large operand that is not packed is best read as it lies: a few columns at a time, each from top to bottom.
 STREAMS = 16
 STREAMED_FROM_ROWS = 64
+MOST_STREAMED_ROWS = 2048
 
 
 def _even_part(total: int, most: int, unit: int) -> int:
@@ -88,7 +89,9 @@ class _Product:
         longest = STREAMS if is_streamed else LONGEST_SUM * self.tiling.terms_per_step
         self.block_terms = _even_part(self.most_terms, longest, ALIGNMENT // itemsize)
         self.block_steps = self.block_terms // self.tiling.terms_per_step
-        fitting_rows = min(MOST_BLOCK_ROWS, BLOCK_BYTES // (self.block_steps * itemsize))
+        fitting_rows = min(
+            MOST_STREAMED_ROWS if is_streamed else MOST_BLOCK_ROWS, BLOCK_BYTES // (self.block_steps * itemsize)
+        )
         self.block_rows = _even_part(rows, fitting_rows, self.tiling.panel_rows)
         tile_bytes = self.block_rows * self.tiling.widths[-1] * itemsize
         self.block_columns = self.tiling.widths[-1] * max(1, RESULT_BYTES // tile_bytes)
