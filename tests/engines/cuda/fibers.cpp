@@ -1,9 +1,11 @@
 // Runs a kernel's threads as fibers. Each warp, and each block, runs as far ahead of the others as barriers allow,
 // first to last or last to first, so that a missing barrier shows as a wrong result.
 
+#include <sys/mman.h>
 #include <ucontext.h>
 
 #include <cstring>
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -13,10 +15,9 @@ Index threadIdx, blockIdx, gridDim;
 char* shared;
 
 namespace {
-constexpr int WARP = 32, STACK_BYTES = 1 << 16, GUARD_BYTES = 256;
+constexpr int WARP = 32, STACK_BYTES = 1 << 16, ROOM = 1 << 18;
 constexpr char POISON = -1;  // NaN, as a float
 enum Status { READY, AT_SHUFFLE, AT_BARRIER, SPINNING, DONE };
-enum Outcome { FINE, DEADLOCK, OVERRAN_SHARED_MEMORY };
 
 struct Fiber {
     ucontext_t context;
@@ -47,15 +48,20 @@ bool all_are(const Fiber* fibers, int count, Status status) {
 struct Block {
     unsigned number;
     std::vector<Fiber> fibers;
-    std::vector<char> memory;
     std::unique_ptr<char[]> stacks;
+    int shared_bytes;
+    char* pages = (char*)mmap(nullptr, 2 * ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char* memory = pages + ROOM - shared_bytes;  // to read or write past its end is a fault, as on a GPU
 
     Block(int threads, int shared_bytes)
-        : fibers(threads), memory(shared_bytes + GUARD_BYTES), stacks(new char[threads * STACK_BYTES]) {}
+        : fibers(threads), stacks(new char[threads * STACK_BYTES]), shared_bytes(shared_bytes) {
+        mprotect(pages, ROOM, PROT_READ | PROT_WRITE);
+    }
+    ~Block() { munmap(pages, 2 * ROOM); }
 
     void start(unsigned index) {
         number = index;
-        std::memset(memory.data(), POISON, memory.size());
+        std::memset(memory, POISON, shared_bytes);
         for (size_t k = 0; k < fibers.size(); ++k) {
             getcontext(&fibers[k].context);
             fibers[k].context.uc_stack = {stacks.get() + k * STACK_BYTES, 0, STACK_BYTES};
@@ -79,19 +85,13 @@ struct Block {
 
     // Runs until it ends, or waits for other blocks. Says whether it got past a barrier.
     bool run() {
-        blockIdx.x = number, shared = memory.data();
+        blockIdx.x = number, shared = memory;
         const int threads = fibers.size();
         for (bool moved = false;; moved = true) {
             for (int warp = 0; warp < threads / WARP; ++warp) run_warp(&fibers[in_order(warp, threads / WARP) * WARP]);
             if (!all_are(fibers.data(), threads, AT_BARRIER)) return moved;
             for (Fiber& fiber : fibers) fiber.status = READY;
         }
-    }
-
-    Outcome outcome() const {
-        for (size_t k = memory.size() - GUARD_BYTES; k < memory.size(); ++k)
-            if (memory[k] != POISON) return OVERRAN_SHARED_MEMORY;
-        return all_are(fibers.data(), fibers.size(), DONE) ? FINE : DEADLOCK;
     }
 };
 }  // namespace
@@ -109,11 +109,11 @@ unsigned load_and_acquire(const unsigned* counter) {
     return *counter;
 }
 
-// Only a cooperative launch has its blocks on the machine together.
+// Only a cooperative launch has its blocks on the machine together. It returns 1 for a deadlock.
 extern "C" int launch(decltype(kernel) function, const unsigned long long* values, int blocks, int threads,
                       int shared_bytes, bool cooperative, bool last_first) {
     kernel = function, arguments = values, backwards = last_first, gridDim.x = blocks;
-    std::vector<Block> resident;
+    std::deque<Block> resident;
     for (int k = 0; k < (cooperative ? blocks : 1); ++k) resident.emplace_back(threads, shared_bytes);
     for (int started = 0; started < blocks;) {
         for (Block& block : resident) block.start(in_order(started++, blocks));
@@ -121,7 +121,7 @@ extern "C" int launch(decltype(kernel) function, const unsigned long long* value
             for (Block& block : resident)
                 if (block.run()) idle_rounds = -1;
         for (Block& block : resident)
-            if (block.outcome() != FINE) return block.outcome();
+            if (!all_are(block.fibers.data(), threads, DONE)) return 1;
     }
-    return FINE;
+    return 0;
 }

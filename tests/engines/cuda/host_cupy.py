@@ -20,7 +20,6 @@ from cupy.cuda import nvrtc
 
 HERE = Path(__file__).parent
 FOLDER = tempfile.TemporaryDirectory(prefix="xpnn-kernels-")
-OUTCOMES = ("fine", "its threads wait for each other", "it wrote past its shared memory")
 
 machine = SimpleNamespace(processors=3, shared_bytes=64 << 10, backwards=False, architectures=("sm_75", "sm_90"))
 """The GPU that is imitated. Its shared memory is that of the oldest architecture."""
@@ -248,8 +247,8 @@ class RawKernel:
 
         def run():
             shape = (grid[0], block[0], shared_mem, self.cooperative, machine.backwards)
-            outcome = scheduler().launch(self.function, words.ctypes.data, *shape)
-            assert not outcome, f"{self.name}: {OUTCOMES[outcome]}"
+            is_stuck = scheduler().launch(self.function, words.ctypes.data, *shape)
+            assert not is_stuck, f"the threads of {self.name} wait for each other"
 
         queue(self.name, run, streams[-1].ptr)
 

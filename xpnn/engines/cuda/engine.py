@@ -19,7 +19,8 @@ from xpnn.engines.protocol import Result, State
 from xpnn.engines.variables import leading_dimension
 
 # Ctrl-C waits for the three legs that may be queued, and a GPU that drives a screen ends a kernel after two seconds.
-CYCLES_PER_LEG = 6e7
+# This leaves room for a GPU that is 30 times slower than the model says, as some are in float64.
+CYCLES_PER_LEG = 2e7
 GRAPHS_KEPT = 8
 
 

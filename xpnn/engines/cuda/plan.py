@@ -146,5 +146,6 @@ class Plan:
 
 
 def _local_leading_dimension(rows: int, itemsize: int) -> int:
-    """Whole vectors, and an odd number of them, so that neighbouring columns start in different banks."""
-    return 1 if rows == 1 else (-(-rows * itemsize // VECTOR_BYTES) | 1) * VECTOR_BYTES // itemsize
+    """A product reads rows in fours. An odd number of vectors makes neighbouring columns start in different banks."""
+    vectors = -(-(rows + -rows % 4) * itemsize // VECTOR_BYTES)
+    return 1 if rows == 1 else (vectors | 1) * VECTOR_BYTES // itemsize

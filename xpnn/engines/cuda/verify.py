@@ -92,7 +92,13 @@ class _Trial:
         if compiled:
             engine = CudaEngine(self.graph, state, backend, self.capacity, self.precision)
         rows = np.arange(min(next(iter(self.data.values())).shape[0], self.capacity))
-        outputs, finite = engine.run(self.data, self.capacity, rows)
+        try:
+            outputs, finite = engine.run(self.data, self.capacity, rows)
+        except RuntimeError as error:  # those of CUDA and cuBLAS
+            if not compiled:
+                raise
+            hint = "" if self.precision == "full" else " This precision needs an Ampere GPU or a later one."
+            raise CompileError(f"The compiled step could not run on this GPU: {error}{hint}") from error
         if not (finite or compiled):
             raise _NotFinite
         results = {("output", name): to_numpy(output) for name, output in outputs.items()}
