@@ -20,8 +20,9 @@ from xpnn.network import Network
 from xpnn.nn.context import Context
 from xpnn.training.step import Objective
 
-# The gradient is summed over batches that stay in the cache. Each adds to every weight, so none should be too small.
-FEWEST_PER_BATCH = 256
+# The gradient is summed over batches that stay in the cache. Each adds to every weight, and eagerly it takes dozens of
+# calls, so none should be too small.
+FEWEST_PER_BATCH = 1024
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class AddGradients:
     objective: Objective
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
-        losses, grads = self.objective.gradients(xp, state["weights"], batch, Context(needs_dX=False))
-        sums = {name: state["sums"][name] + losses.shape[1] * dW for name, dW in grads.items()}
-        return {"sums": sums}, {"loss": losses}
+        A, grads = self.objective.propagate(xp, state["weights"], batch, Context(needs_dX=False), of_mean=False)
+        sums = {name: state["sums"][name] + dW for name, dW in grads.items()}
+        return {"sums": sums}, {"loss": self.objective.losses(xp, A, batch)}
 
 
 class OneBlasThread:
