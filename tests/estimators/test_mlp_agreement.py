@@ -129,6 +129,46 @@ def test_partial_fit(tasks, solver, kind):
         assert_same_model(ours, theirs, X)
 
 
+@pytest.mark.parametrize("kind", ["multiclass", "multilabel"])
+def test_a_whole_y_may_list_the_classes(tasks, kind):
+    ours, theirs, X, y = pair(tasks[kind])
+    for _ in range(2):
+        assert_same_model(ours.partial_fit(X, y, classes=y), theirs.partial_fit(X, y, classes=y), X)
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "multilabel"])
+@pytest.mark.parametrize("output", ["identity", "logistic"])
+def test_an_assigned_output_activation_keeps_the_kind_of_prediction(tasks, kind, output):
+    ours, theirs, X, y = pair(tasks[kind])
+    ours.fit(X, y).out_activation_ = theirs.fit(X, y).out_activation_ = output
+    for mlp in (ours, ours.to_sklearn(), type(ours).from_sklearn(theirs)):
+        assert_same_model(mlp, theirs, X)
+    if output == "identity":
+        with pytest.raises(ValueError, match="no probabilities"):
+            ours.partial_fit(X, y)
+
+
+def test_one_hot_labels_train_under_an_assigned_softmax(tasks):
+    ours, theirs, X, y = pair(tasks["multiclass"])
+    y = y[:, None] == ["a", "b", "c"]
+    ours.fit(X, y).out_activation_ = theirs.fit(X, y).out_activation_ = "softmax"
+    assert_same_model(ours.partial_fit(X, y), theirs.partial_fit(X, y), X)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_answers_are_row_major(tasks, kind):
+    ours, _, X, y = pair(tasks[kind])
+    ours.fit(X, y)
+    for method in ("predict", "predict_proba", "predict_log_proba"):
+        assert not hasattr(ours, method) or getattr(ours, method)(X).flags.c_contiguous
+
+
+def test_lbfgs_sums_the_gradient_over_several_batches(tasks):
+    ours, theirs, X, y = pair(tasks["multiclass"], solver="lbfgs", hidden_layer_sizes=(130,), max_iter=3)
+    X, y, weights = np.tile(X, (25, 1)), np.tile(y, 25), np.linspace(0, 2, 2250)
+    assert_same_model(ours.fit(X, y, weights), theirs.fit(X, y, weights), X)
+
+
 def test_a_shared_random_state_is_left_where_scikit_learn_leaves_it(tasks):
     ours, theirs, X, y = pair(tasks["binary"], early_stopping=True)
     for mlp in (ours, theirs):

@@ -195,6 +195,15 @@ def test_validation_data_is_scored_and_not_trained_on(tasks, solver):
     assert_array_equal(weights_of(mlp), weights_of(clone(mlp).fit(X[:60], y[:60])))
 
 
+def test_a_pipeline_can_transform_the_validation_data(tasks):
+    mlp, X, y = small(tasks["multiclass"])
+    X = 100 * X
+    with sklearn.config_context(enable_metadata_routing=True):
+        steps = StandardScaler(), mlp.set_fit_request(X_val=True, y_val=True)
+        pipeline = make_pipeline(*steps, transform_input=["X_val"]).fit(X[:60], y[:60], X_val=X[60:], y_val=y[60:])
+    assert mlp.validation_loss_curve_[-1] == pytest.approx(log_loss(y[60:], pipeline.predict_proba(X[60:])))
+
+
 def test_early_stopping_uses_the_given_validation_data(tasks):
     mlp, X, y = small(tasks["one target"], early_stopping=True, n_iter_no_change=2)
     mlp.fit(X[:60], y[:60], X_val=X[60:], y_val=-y[60:])

@@ -42,7 +42,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     _parameter_constraints: ClassVar[dict[str, Any]] = BaseMLP._parameter_constraints | {
         "class_weight": [str, dict, None]
     }
-    _has_sparse_labels = False
+    # What y was like. `out_activation_` cannot tell, since users assign it, say to see the logits.
+    _is_multilabel = _has_sparse_labels = False
 
     @available_if(BaseMLP._has_partial_fit)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
@@ -64,15 +65,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             if known is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
         elif known is None:
-            self.classes_: np.ndarray = mlp_labels.find_classes(to_numpy(classes).ravel())
-        elif not np.array_equal(known, np.unique(to_numpy(classes))):
+            self.classes_: np.ndarray = mlp_labels.listed_classes(classes)
+        elif not np.array_equal(known, mlp_labels.listed_classes(classes)):
             raise ValueError(f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}")
 
     def predict(self, X: Any) -> Array:
         """The likeliest class, or a 0 or 1 for each label of a multilabel model."""
-        net = self._linked().net
-        A = net.predict(mlp_data.inputs(self, X))
-        with net.options.backend.active():
+        A = self._outputs(X)
+        with self._link.net.options.backend.active():
             choices = self._choices(A)
             if choices.ndim == 1:
                 return mlp_labels.labels_at(self.classes_, choices)
@@ -81,18 +81,17 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def _choices(self, A: Array) -> Array:
         """The index of the likeliest class, or the indicator matrix."""
         xp = checks.namespace(A)
-        if self.out_activation_ == "softmax":
+        if A.shape[1] > 1 and not self._is_multilabel:
             return xp.argmax(A, axis=1)
         chosen = xp.astype(A > 0.5, xp.int64)
-        return chosen if A.shape[1] > 1 else chosen[:, 0] % len(self.classes_)  # y may have held just one
+        return chosen if self._is_multilabel else chosen[:, 0] % len(self.classes_)  # y may have held just one
 
     def predict_proba(self, X: Any) -> Array:
         """A column for each of `classes_`."""
-        net = self._linked().net
-        P = net.predict(mlp_data.inputs(self, X))
+        P = self._outputs(X)
         if P.shape[1] > 1:
             return P
-        with net.options.backend.active():
+        with self._link.net.options.backend.active():
             return checks.namespace(P).concat((1.0 - P, P), axis=1)
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -102,7 +101,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         outputs, finite = runner.run({"X": checked_inputs(net, "X", X)}, net.inference_batch_size)
         if not finite:
             raise FloatingPointError(f"A value overflowed {net.dtype} for this X. Scale it as the training data was.")
-        return like(X, outputs["log P"])
+        return mlp_data.row_major(like(X, outputs["log P"]))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of examples that are predicted right, in all of their labels."""
@@ -113,13 +112,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def from_sklearn(cls, fitted: neural_network.MLPClassifier, **options: Any) -> Self:
         """A copy of scikit-learn's fitted model. `options` are further parameters, such as `backend`."""
         mlp: Self = mlp_conversion.from_sklearn(fitted, neural_network.MLPClassifier, cls, options)
+        mlp._is_multilabel = fitted._label_binarizer.y_type_ == "multilabel-indicator"
         mlp._has_sparse_labels = fitted._label_binarizer.sparse_input_
         return mlp
 
     def to_sklearn(self) -> neural_network.MLPClassifier:
         """A copy as scikit-learn's own class, which predicts the same."""
         twin = mlp_conversion.to_sklearn(self, neural_network.MLPClassifier)
-        labels = np.eye(2, len(self.classes_), dtype=int) if self._is_multilabel() else self.classes_
+        labels = np.eye(2, len(self.classes_), dtype=int) if self._is_multilabel else self.classes_
         twin._label_binarizer = LabelBinarizer().fit(labels)
         twin._label_binarizer.sparse_input_ = self._has_sparse_labels
         return twin
@@ -129,9 +129,6 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _is_multilabel(self) -> bool:
-        return bool(self.out_activation_ == "logistic" and self.n_outputs_ > 1)
-
     def _meet_targets(self, y: Array, is_new: bool, incremental: bool) -> None:
         if is_new:
             if not incremental:
@@ -139,7 +136,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             picks_one_of_many = y.ndim == 1 and len(self.classes_) > 2
             self.out_activation_ = "softmax" if picks_one_of_many else "logistic"
             self.n_outputs_ = len(self.classes_) if picks_one_of_many or y.ndim == 2 else 1
-            self._has_sparse_labels = checks.is_sparse(y)
+            self._is_multilabel, self._has_sparse_labels = y.ndim == 2, checks.is_sparse(y)
+        elif self.out_activation_ not in ("softmax", "logistic"):
+            raise ValueError(
+                f"out_activation_ is {self.out_activation_!r}, which gives no probabilities to train on. "
+                'Set it back to "softmax" or "logistic", or call fit with warm_start=False.'
+            )
         elif not incremental and not np.array_equal(classes := mlp_labels.find_classes(y), self.classes_):
             raise ValueError(
                 "warm_start can only be used where `y` has the same classes as in the previous call to fit. "
@@ -147,8 +149,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             )
 
     def _encode(self, name: str, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
-        if (y.ndim == 2) != self._is_multilabel():
-            kind = "an indicator column for each label" if self._is_multilabel() else "one class per example"
+        if (y.ndim == 2) != self._is_multilabel:
+            kind = "an indicator column for each label" if self._is_multilabel else "one class per example"
             raise ValueError(f"{name} has the shape {tuple(y.shape)}, but this model takes {kind}.")
         if y.ndim == 2:
             if self.class_weight is not None:

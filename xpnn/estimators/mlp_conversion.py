@@ -45,8 +45,6 @@ def to_sklearn(mlp: Any, theirs: type, **options: Any) -> Any:
             'train with "relu", "tanh", "logistic" or "identity".'
         )
     twin = converted(mlp, theirs, activation=SKLEARN_ACTIVATIONS[mlp.activation], **options)
-    twin._best_coefs, twin._best_intercepts = (
-        twin.coefs_,
-        twin.intercepts_,
-    )  # a warm start with early stopping reads them
+    # A warm start with early stopping reads these.
+    twin._best_coefs, twin._best_intercepts = twin.coefs_, twin.intercepts_
     return twin

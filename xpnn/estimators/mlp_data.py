@@ -13,9 +13,8 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Backend, is_on_gpu, like, to_numpy
 
-SMALL_TABLE = (
-    1024  # rows: a larger table hides the time of scikit-learn's checks, which also keep sparse columns sparse
-)
+# More rows than this hide the time of scikit-learn's checks, which also keep sparse columns sparse.
+SMALL_TABLE = 1024
 
 
 def is_on_device(mlp: Any, value: Any) -> bool:
@@ -28,6 +27,11 @@ def is_on_device(mlp: Any, value: Any) -> bool:
 def on_host(mlp: Any, *values: Any) -> list[Any]:
     """The values as scikit-learn's metrics take them."""
     return [to_numpy(value) if is_on_device(mlp, value) else value for value in values]
+
+
+def row_major(answer: Array) -> Array:
+    """Laid out as scikit-learn's answers are, whichever engine ran. Typed Cython code refuses anything else."""
+    return np.ascontiguousarray(answer) if isinstance(answer, np.ndarray) else answer
 
 
 def _routine(mlp: Any, X: Any, reset: bool) -> Array | None:

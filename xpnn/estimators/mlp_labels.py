@@ -19,6 +19,12 @@ def find_classes(y: Array) -> np.ndarray:
     return np.unique(y) if y.dtype.kind in "biuU" else np.asarray(unique_labels(y))
 
 
+def listed_classes(classes: Any) -> np.ndarray:
+    """The `classes` of `partial_fit`, which may be a list of labels or a whole y."""
+    listed = to_numpy(classes)
+    return find_classes(listed if listed.ndim == 2 and listed.shape[1] > 1 else listed.ravel())
+
+
 def indicators(name: str, y: Array, classes: np.ndarray) -> Array:
     """A multilabel y, once it is seen to hold a column of 0 and 1 for each class."""
     xp = checks.namespace(y)

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
 from xpnn.backend import Array
+from xpnn.estimators import mlp_data
 from xpnn.estimators.mlp_weights import Design, Link
 from xpnn.network import Network
 from xpnn.nn.activations import ACTIVATIONS, ActivationFunction
@@ -81,6 +82,9 @@ class MLPModel(BaseEstimator):  # type: ignore[misc]
     def network_(self) -> Network:
         """The trained network, to save, plot or export. `coefs_` and `intercepts_` are views of its weights."""
         return self._linked().net
+
+    def _outputs(self, X: Any) -> Array:
+        return mlp_data.row_major(self._linked().net.predict(mlp_data.inputs(self, X)))
 
     def _design(self) -> Design:
         return Design(self.activation, self.out_activation_, self.dropout, self.backend, self.compile)

@@ -48,7 +48,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """The targets: flat for one, and a column each for several."""
-        A = self._linked().net.predict(mlp_data.inputs(self, X))
+        A = self._outputs(X)
         return A[:, 0] if A.shape[1] == 1 else A
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
