@@ -102,6 +102,7 @@ def test_text_that_is_nearly_all_numbers_is_refused_until_it_is_declared(quick, 
     ("values", "message"),
     [
         (["1,5", "2,25", "3,0"] * 4, "'1,5'"),
+        ([f"{size}.5 mm" for size in range(20)], "'0.5 mm'"),
         (["1", "?", "?", "2", "?", "?"] * 2, r"'\?' \(row 1\)"),
         (["10115", "01067", "80331"] * 4, "'01067'.*a number or a code"),
         (pd.Categorical(["1", "2", "3"] * 4), "a number or a code"),
@@ -114,10 +115,12 @@ def test_text_that_is_nearly_all_numbers_is_refused_until_it_is_declared(quick, 
 )
 def test_a_column_without_one_clear_reading_is_named(quick, values, message):
     with pytest.raises(ValueError, match=f"Column 'a'.*{message}"):
-        quick().fit(pd.DataFrame({"a": values}), np.arange(12))
+        quick().fit(pd.DataFrame({"a": values}), np.arange(len(values)))
 
 
-@pytest.mark.parametrize("values", [["1.2.3", "1.10.0"], ["10.0.0.1", "192.168.0.12"], ["2", "3", "4", "5more"]])
+@pytest.mark.parametrize(
+    "values", [["1.2.3", "1.10.0"], ["10.0.0.1", "192.168.0.12"], ["2", "3", "4", "5more"], ["36 months", "60 months"]]
+)
 def test_text_that_only_resembles_numbers_or_dates_is_categories(quick, values):
     X = pd.DataFrame({"a": values * 5})
     assert quick().fit(X, np.arange(len(X))).column_kinds_ == {"a": "category"}

@@ -97,7 +97,7 @@ class TabularEstimator(BaseEstimator):  # type: ignore[misc]
         self.validation_errors_ = {group.name: group.errors for group in training.groups}
         self.column_kinds_ = {field.name: field.kind for field in schema.fields}
         self.n_features_in_ = len(schema.fields)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in self.column_kinds_):
             self.feature_names_in_ = np.array(list(self.column_kinds_), dtype=object)
 
@@ -140,4 +140,4 @@ def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
     weights: np.ndarray = checks.sample_weights("sample_weight", sample_weight, Backend(), rows)[:, 0]
     if not weights.any():
         raise ValueError("sample_weight is zero for every row, but at least one weight must be above zero.")
-    return np.ldexp(weights, -np.frexp(weights.max())[1])  # exact, and their sum cannot overflow
+    return np.asarray(np.ldexp(weights, -np.frexp(weights.max())[1]))  # exact, and their sum cannot overflow

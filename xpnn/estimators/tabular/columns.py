@@ -3,6 +3,7 @@
 import datetime as dt
 import decimal
 import numbers
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -72,12 +73,12 @@ class Table:
             column = read_series(key, self._source.get_column(key), as_labels)
         else:
             column = read_array(key, self._source[:, key], as_labels)
-        return column if column.labels is None else replace(column, labels=tuple(map(_unpadded, column.labels)))
+        return column if column.labels is None else replace(column, labels=tuple(map(_plain_text, column.labels)))
 
 
-def _unpadded(label: Any) -> Any:
+def _plain_text(label: Any) -> Any:
     text = label.decode(errors="replace") if isinstance(label, bytes) else label
-    return text.strip() if isinstance(text, str) else text
+    return unicodedata.normalize("NFC", text.strip()) if isinstance(text, str) else text
 
 
 def as_array(values: Any) -> np.ndarray:

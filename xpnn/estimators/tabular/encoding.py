@@ -13,6 +13,7 @@ DAY = 86_400.0
 YEAR = 365.2425 * DAY
 SOFT_LIMIT = 3.0  # in interquartile ranges from the median
 FEWEST_OF_A_CATEGORY = 3  # rarer ones, identifiers among them, have nothing to teach
+FEWEST_RARE_ROWS = 20  # to learn what a rare category means
 MOST_INDICATORS = 48  # for one column. Its other categories are told apart by their mean target
 ROWS_PER_REPEATED_VALUE = 5  # from here on a column of numbers may hold values with a meaning of their own
 
@@ -34,7 +35,7 @@ class Scaled:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             z = np.clip((values / 2 - self.median) / self.spread, -1e9, 1e9)
-        return np.where(np.isnan(z), 0.0, z / np.hypot(1.0, z / SOFT_LIMIT))[:, None]
+        return np.asarray(np.where(np.isnan(z), 0.0, z / np.hypot(1.0, z / SOFT_LIMIT))[:, None])
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,20 @@ class Gaps:
 
 @dataclass(frozen=True)
 class Indicators:
-    """For each common category, 1 or 0 less its share of the rows. One that was never seen is the average, all 0."""
+    """For each common category, 1 or 0 less its share of the rows.
+
+    One that was never seen counts as a rare one, or where there were too few of those, as the average: all 0.
+    """
 
     codes: np.ndarray
     shares: np.ndarray
-    seen: np.ndarray
+    is_known: np.ndarray
     """By code, and last for −1."""
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        indicators: np.ndarray = ((values[:, None] == self.codes) - self.shares) * self.seen[values.astype(int), None]
+        indicators: np.ndarray = ((values[:, None] == self.codes) - self.shares) * self.is_known[
+            values.astype(int), None
+        ]
         return indicators
 
 
@@ -90,10 +96,10 @@ class Encoder:
         columns = [values for values, _ in self._columns(X)]
         return _side_by_side([feature(columns[index]) for index, feature in self.features], len(X))
 
-    def edges(self, inputs: np.ndarray, bins: int) -> dict[int, np.ndarray]:
+    def edges(self, inputs: np.ndarray, bins: int) -> dict[int, list[float]]:
         """The edges of up to `bins` bins for each scaled number that has more than two values."""
         edges = {index: quantile_edges(inputs[:, index], bins) for index in range(self.numbers)}
-        return {index: column for index, column in edges.items() if len(column) > 2}
+        return {index: column.tolist() for index, column in edges.items() if len(column) > 2}
 
     def _columns(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         """Each column and its number of categories. A date adds its weekday, and its place in the day and the year."""
@@ -126,7 +132,8 @@ def _of_categories(codes: np.ndarray, categories: int) -> Iterator[Feature]:
     common = np.argsort(-counts, kind="stable")[:MOST_INDICATORS]
     common = common[(counts[common] >= fewest) & (counts[common] < len(codes))]
     if len(common):
-        yield Indicators(common, counts[common] / len(codes), counts > 0)
+        knows_rare_ones = len(codes) - counts[common].sum() >= FEWEST_RARE_ROWS
+        yield Indicators(common, counts[common] / len(codes), (counts > 0) | knows_rare_ones)
 
 
 def _has_telling_values(values: np.ndarray, categories: int) -> bool:

@@ -23,7 +23,9 @@ from xpnn.network import Network
 from xpnn.training.data import prepare
 from xpnn.training.progress import someone_is_watching
 
-PATIENCE = 8  # rounds without a new best
+PATIENCE = 10  # rounds without a new best
+# Of rounds this close to the best, the last is kept: averaging members takes back some of what each has overfitted.
+TOLERANCE = 0.005
 NUMBERS_PER_CHUNK = 1 << 22  # prediction encodes this many at a time
 
 
@@ -58,12 +60,12 @@ class Group:
     @property
     def is_done(self) -> bool:
         rounds = len(self.errors)
-        return rounds == self.members[0].plan.rounds or (rounds > 0 and rounds - np.argmin(self.errors) > PATIENCE)
+        return rounds == self.members[0].plan.rounds or (rounds > 0 and rounds - int(np.argmin(self.errors)) > PATIENCE)
 
     def end_round(self, outputs: list[np.ndarray], task: Task, sample: Sample) -> None:
         rows = np.concatenate([member.held_out for member in self.members])
         error = task.error(np.concatenate(outputs), sample.y[rows], sample.weights[rows])
-        if error < min(self.errors, default=math.inf):
+        if error < (1 + TOLERANCE) * min(self.errors, default=math.inf):
             self.best_outputs = outputs
             for member in self.members:
                 member.best = member.average

@@ -76,7 +76,7 @@ class Member:
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         """What the averaged weights make of the held-out rows."""
         if self._judge is None:
-            options = self._options | {"compile": self.trainer.compiled}
+            options: dict[str, Any] = self._options | {"compile": self.trainer.compiled}
             self._judge = Network(self.plan.layers, _weights=self.average, **options)
         self._judge.set_weights(self.average)
         return np.asarray(to_numpy(self._judge.predict(inputs[self.held_out])), np.float64)

@@ -17,6 +17,9 @@ ROUNDS = 32  # training is judged this many times
 MOST_RAMPS = 512  # over all columns, so that a wide table gets coarser bins
 ROWS_PER_BIN = 12
 LARGE_TABLE = 20_000  # beyond this many rows, steps and batches both grow with the root of the rows
+LONGEST_WARMUP = 64  # steps. A longer one could outlast a time limit
+# The share of each weight that a step at the highest rate takes away, and the limit on its sum over a long run.
+DECAY_PER_STEP, MOST_DECAY = 1e-3, 3.0
 MOST_EPOCHS = 400  # for a handful of rows
 
 
@@ -49,10 +52,8 @@ class Recipe:
     depth: int = 3
     activation: str = "silu"
     dropout: float = 0.1
-    lr: float = 0.06
-    scale_lr: float = 0.18
-    decay: float = 1e-3
-    """The share of each weight that a step at the highest rate takes away."""
+    lr: float = 0.04
+    scale_lr: float = 0.6
     ramp_height: float = 0.5
     label_smoothing: float = 0.0
     epochs: int = 48
@@ -86,14 +87,17 @@ class Recipe:
 
         loss = CrossEntropy(self.label_smoothing) if task.has_classes else SquaredError()
         optimizer = AdamW(
-            Warmup(lr, steps // rounds),
+            Warmup(lr, min(steps // rounds, LONGEST_WARMUP)),
             betas=(0.9, 0.95),
-            weight_decay=self.decay / lr,
+            weight_decay=min(DECAY_PER_STEP, MOST_DECAY / steps) / lr,
             no_decay="*.b",
             lr_factors=lr_factors,
         )
         return Plan(tuple(layers), loss, optimizer, batch_size, rounds, steps // rounds)
 
 
-RECIPES = {"stepped": Recipe(bins=16), "smooth": Recipe(bins=0)}
-"""Members take these in turn."""
+RECIPES = {
+    "stepped": Recipe(bins=16),
+    "smooth": Recipe(bins=0, lr=0.05, label_smoothing=0.1, epochs=96, fewest_steps=1200),
+}
+"""Members take these in turn. Ramps win where trees do, and lose where the target is smooth in its inputs."""

@@ -73,4 +73,4 @@ def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
         sizes = np.minimum(sizes, sizes.sum() / bins)
     ends = np.cumsum(sizes)
     inner = np.searchsorted(ends, ends[-1] * np.arange(1, bins) / bins)
-    return distinct[np.unique([0, *inner, len(distinct) - 1])]
+    return np.take(distinct, sorted({0, *inner, len(distinct) - 1}))

@@ -18,6 +18,9 @@ CODE = re.compile(r"0\d+|\+?\d{17,}")  # a leading zero, or more digits than a f
 _DRESS = r"[-+−–(=\"'<>~$€£¥₹₩₽¢\s]*(?:(?:R\$|US\$|USD|EUR|GBP|CHF)\s*)?"
 _DIGITS = r"(?:\d{1,3}(?:[,.'’_\s]\d{3}|,\d\d(?=,))+|\d*)(?:[.,]\d+)?"
 DRESSED_NUMBER = re.compile(rf"(?=\D*\d){_DRESS}{_DIGITS}(?:[eE][-+]?\d+)?[-)\"%‰$€£¥₹₽°\s]*(?:USD|EUR|GBP|CHF)?")
+MEASUREMENT = re.compile(r"[-+]?\d[\d.,]*\s?([^\W\d][^\d\s]{0,9})")
+# A few measurements, such as "36 months" and "60 months", lose nothing as categories. Seat numbers have more "units".
+FEWEST_MEASUREMENTS, MOST_UNITS = 16, 3
 WORD_FOR_A_GAP = re.compile(r"\W+|#?(n/?a|n\.[ad]\.|nan|nat|null|none|nil|missing|unknown)|#.+[!?]", re.IGNORECASE)
 
 ISO = "ISO 8601"
@@ -55,6 +58,9 @@ def holds_numbers(column: Column) -> bool:
         bool(PLAIN_NUMBER.fullmatch(x) or DRESSED_NUMBER.fullmatch(x)) if isinstance(x, str) else _number(x) is not None
         for x in labels
     ]
+    units = {i: found[1] for i, x in enumerate(labels) if isinstance(x, str) and (found := MEASUREMENT.fullmatch(x))}
+    if len(units) >= FEWEST_MEASUREMENTS and len(set(units.values())) <= MOST_UNITS:
+        looks = [is_number or index in units for index, is_number in enumerate(looks)]
     if all(isinstance(label, str) and label.lower() in TRUTH_VALUES for label in labels):
         return True
     if not any(looks) or not _nearly_all(column, looks):
