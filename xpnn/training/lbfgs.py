@@ -20,10 +20,6 @@ from xpnn.network import Network
 from xpnn.nn.context import Context
 from xpnn.training.step import Objective
 
-# The gradient is summed over batches that stay in the cache. Each adds to every weight, and eagerly it takes dozens of
-# calls, so none should be too small.
-FEWEST_PER_BATCH = 1024
-
 
 @dataclass(frozen=True)
 class AddGradients:
@@ -84,8 +80,10 @@ class LBFGS:
         self._runner = Runner(AddGradients(objective), {"weights": net.variables, "sums": self._sums}, net.options)
         self._examples = data["X"].shape[0]
         self._total_weight = _total(data["weight"]) if "weight" in data else self._examples
-        batch_size = max(FEWEST_PER_BATCH, net.inference_batch_size)
-        self._batch_size = self._examples if checks.is_sparse(data["X"]) else min(batch_size, self._examples)
+        # Dense batches stay in the cache. Sparse ones would each add to every weight, which costs more than it saves.
+        self._batch_size = self._examples
+        if not checks.is_sparse(data["X"]):
+            self._batch_size = min(net.inference_batch_size, self._examples)
 
     def run(self, max_iter: int, max_fun: int, tol: float, after_iteration: Callable[[], Any]) -> Any:
         """SciPy's result. However this ends, the network holds the last iteration's weights. The caller holds it."""
