@@ -278,6 +278,14 @@ def test_a_diverged_fit_raises_and_the_model_stays_as_it_was(tasks, call, rate, 
     assert (mlp.loss_curve_, mlp.t_) == (twin.loss_curve_, twin.t_)
 
 
+def test_a_diverged_warm_fit_is_undone_in_a_network_that_was_rebuilt(tasks):
+    mlp, X, y = small(tasks["one target"], solver="sgd", warm_start=True, activation="tanh", batch_size=89)
+    before = mlp.fit(X, y).set_params(activation="identity", learning_rate_init=50.0).predict(X)
+    with pytest.raises(ValueError, match="as it was"):
+        mlp.fit(X, y)
+    assert_array_equal(mlp.predict(X), before)
+
+
 @pytest.mark.parametrize(("solver", "x_scale", "y_scale"), [("adam", 1e6, 1.0), ("lbfgs", 1.0, 1e9)])
 def test_unscaled_data_is_not_taken_for_divergence(tasks, solver, x_scale, y_scale):
     mlp, X, y = small(tasks["one target"], solver=solver)

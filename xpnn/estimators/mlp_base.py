@@ -196,6 +196,7 @@ class BaseMLP(MLPModel):
             # Without dropout nothing is drawn, so the shuffles that follow are scikit-learn's.
             return Learner(net, objective, optimizer, int(random.randint(2**31)) if self.dropout else 0)
         learner.net = net
+        learner.follow_network()
         if (objective, optimizer) != (learner.objective, learner.optimizer):
             self._validate_params()
             learner.configure(objective, optimizer)

@@ -91,13 +91,14 @@ class Learner:
             return Step(self.objective, self.optimizer, predicts)
         return Gradients(self.objective) if task == "gradients" else Evaluate(self.objective, predicts)
 
-    def _follow_network(self) -> None:
-        if self.state["weights"] is not self.net.variables:  # it has moved to another back end
+    def follow_network(self) -> None:
+        """Take up the weights of a network that was replaced, or has moved to another back end."""
+        if self.state["weights"] is not self.net.variables:
             self._rebuild(dict(self.state["optimizer"]))
 
     def runner(self, task: str) -> Runner:
         """The runner of "step", "gradients" or "evaluate"."""
-        self._follow_network()
+        self.follow_network()
         if task not in self.runners:
             self.runners[task] = self._new_runner(task)
         return self.runners[task]

@@ -57,7 +57,7 @@ class ParallelLearner(Learner):
         net = self.net
         own = {"layers": net.layers, "dtype": net.dtype, "scaling": net.scaling, "loss": self.objective.loss}
         self._agree(own | {"back end": net.backend, "optimizer": self.optimizer} | settings)
-        self._follow_network()
+        self.follow_network()
         backend = self._connected().backend
         with net.custody.exclusive(), backend.active():
             for block in (*self.state["weights"].blocks, *self.state["optimizer"].blocks):
