@@ -228,7 +228,9 @@ def test_float32_data_is_never_copied(compile):
     table.flags.writeable = False
     features, targets = table[:, :-1], table[:, -1]
     trainer = xpnn.Trainer(xpnn.MLP([500, 8, 1], compile=compile, seed=0), "squared_error", batch_size=256)
-    trainer.fit(features[:512], targets[:512], validation=(features[:512], targets[:512]))
+    other = np.zeros_like(features)  # as many rows, so that every thread's working memory exists beforehand
+    trainer.fit(other, targets, validation=(other, targets), sample_weight=targets)
+    trainer.net.predict(other)
     tracemalloc.start()
     try:
         trainer.fit(features, targets, validation=(features, targets), sample_weight=targets)
