@@ -17,6 +17,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import log_loss
 
 import xpnn
+from xpnn.engines.thread_limit import thread_limit
 
 SHIFT = 0.01  # added to each error in the score, so that one near zero cannot dominate it
 SMALL_TABLE = 5000  # below this many rows, each quarter is held out in turn
@@ -63,7 +64,8 @@ def contender(name, has_classes, seed, X, train):
         return (CatBoostClassifier if has_classes else CatBoostRegressor)(**options), X
     from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
 
-    model = (RealMLP_TD_Classifier if has_classes else RealMLP_TD_Regressor)(device="cpu", random_state=seed)
+    options = {"device": "cpu", "random_state": seed, "n_threads": thread_limit()}  # it ignores OMP_NUM_THREADS
+    model = (RealMLP_TD_Classifier if has_classes else RealMLP_TD_Regressor)(**options)
     return model, X.fillna(X.iloc[train].median(numeric_only=True))
 
 
