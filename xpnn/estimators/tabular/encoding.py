@@ -43,7 +43,8 @@ class Gaps:
     """1 for a gap, since being missing often means something."""
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return np.isnan(values)[:, None]
+        result: np.ndarray = np.isnan(values)[:, None]
+        return result
 
 
 @dataclass(frozen=True)
