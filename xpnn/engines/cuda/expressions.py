@@ -8,7 +8,7 @@ import numpy as np
 
 from xpnn.compiler.graph import BATCH, ELEMENTWISE, FLOAT_FUNCTIONS, Node
 from xpnn.engines.cuda.plan import Place, Plan, Strand
-from xpnn.engines.cuda.stages import COMPUTED_LEAVES, Share, Task
+from xpnn.engines.cuda.stages import Share, Task
 
 FORMULAS = {
     **{name: f"{name}({{0}})" for name in FLOAT_FUNCTIONS},
@@ -138,7 +138,7 @@ class Scope:
 
     def _is_loaded(self, node: Node) -> bool:
         home = self.plan.homes.get(node)
-        if home is None or node.op in COMPUTED_LEAVES:
+        if home is None or node.op == "iota":  # as an output it has a home
             return node.op in ("state", "constant")
         if home is self.task:
             return node.op == "scatter"

@@ -13,8 +13,6 @@ from enum import Enum
 from xpnn.compiler.graph import LOOPS, Graph, Node
 from xpnn.compiler.schedule import Kernel, Reach, Split, schedule
 
-COMPUTED_LEAVES = ("iota", "literal", "count")  # they lie nowhere in memory
-
 
 class Share(Enum):
     """How blocks share a task."""
@@ -94,7 +92,7 @@ def _needs_barrier(second: Task, first: Task, reach: Reach, can_recompute: bool)
 
 def _tasks(graph: Graph, share_of: Callable[[Node], Share], rounds_to_bfloat16: bool) -> Iterator[Task]:
     """The compiler's kernels in their order, and what their products need besides."""
-    copies: dict[tuple[str, Node], Node] = {}
+    rounded: dict[Node, Node] = {}
     for sparse in graph.leaves("sparse"):  # made dense, a batch at a time
         yield Task(Share.COLUMNS, [sparse], {}, {sparse: sparse})
     for kernel in schedule(graph).kernels:
@@ -103,22 +101,21 @@ def _tasks(graph: Graph, share_of: Callable[[Node], Share], rounds_to_bfloat16: 
             yield Task(_share(kernel), kernel.nodes, kernel.reads, kernel.stores)
             continue
 
-        share, factors = share_of(first), list(first.args)
-        op = "bfloat16" if share == Share.CUBLAS and rounds_to_bfloat16 else "copy"
-        for side, arg in enumerate(first.args):
-            if op == "bfloat16" or arg.op in COMPUTED_LEAVES:
-                if (op, arg) not in copies:
-                    copy = copies[op, arg] = Node(op, (arg,), arg.shape, "uint16" if op == "bfloat16" else arg.dtype)
+        share, factors = share_of(first), first.args
+        if share == Share.CUBLAS and rounds_to_bfloat16:
+            for arg in factors:
+                if arg not in rounded:
+                    copy = rounded[arg] = Node("bfloat16", (arg,), arg.shape, "uint16")
                     yield Task(_by_shape(copy), [copy], {arg: Reach.ELEMENT}, {copy: copy})
-                factors[side] = copies[op, arg]
+            factors = tuple(rounded[arg] for arg in factors)
         reads = dict.fromkeys(factors, Reach.ANY)
         if share != Share.CUBLAS:
-            yield Task(share, kernel.nodes, reads | kernel.reads, kernel.stores, tuple(factors))
+            yield Task(share, kernel.nodes, reads | kernel.reads, kernel.stores, factors)
         elif kernel.stores == {first: first} and first not in graph.outputs.values():
-            yield Task(share, [first], reads, kernel.stores, tuple(factors))
+            yield Task(share, [first], reads, kernel.stores, factors)
         else:
             bare = Node("matmul", first.args, first.shape, first.dtype, first.attr)
-            yield Task(share, [bare], reads, {bare: bare}, tuple(factors))
+            yield Task(share, [bare], reads, {bare: bare}, factors)
             yield Task(_by_shape(first), kernel.nodes, kernel.reads | {bare: Reach.ELEMENT}, kernel.stores, bare=bare)
 
 
