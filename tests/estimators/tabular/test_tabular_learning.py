@@ -68,11 +68,14 @@ def test_probabilities_are_close_to_the_true_ones_and_training_stops_early():
     assert all(np.argmin(errors) + 1 < len(errors) < 32 for errors in model.validation_errors_.values())
 
 
-def test_an_identifier_or_copied_rows_do_not_pass_for_signal(quick):
+@pytest.mark.parametrize("slip", [0, 1])
+def test_an_identifier_or_copied_rows_do_not_pass_for_signal(quick, slip):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(200, 8))).assign(name=[f"n{i // 2}" for i in range(200)])
     copies = np.tile(np.arange(200), 5)
-    model = quick(max_epochs=30).fit(X.iloc[copies], rng.normal(size=200)[copies])
+    y = rng.normal(size=200)[copies]
+    y[0] += slip
+    model = quick(max_epochs=30).fit(X.iloc[copies], y)
     assert min(min(errors) for errors in model.validation_errors_.values()) > 0.7
 
 

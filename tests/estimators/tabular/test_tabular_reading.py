@@ -32,6 +32,7 @@ FORMS = {
     "dates": lambda X: X.assign(when=X["when"].dt.date),
     "periods": lambda X: X.assign(when=X["when"].dt.to_period("D")),
     "time zone": lambda X: X.assign(when=X["when"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+    "dates that say UTC": lambda X: X.assign(when=X["when"].dt.strftime("%Y-%m-%d %H:%M:%S UTC")),
     "padded": lambda X: X.assign(colour=" " + X["colour"].fillna("")),
     "odd index": lambda X: X.set_axis([5] * len(X)),
     "polars": in_polars,
@@ -84,6 +85,25 @@ def test_a_single_row_whose_dtypes_were_guessed_anew_gives_the_same_prediction(r
     row = int(np.argmax(X["colour"].isna() & X["age"].isna()))
     alone = pd.DataFrame([X.iloc[row].to_dict()]).assign(age=None, colour=np.nan).astype({"rooms": float, "when": str})
     assert model.predict(alone) == pytest.approx(model.predict(X)[row], rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("learned", "given", "same_as"),
+    [
+        (["01067", "02000", "K1A"], [1067, 2000], ["01067", "02000"]),
+        ([1067, 2000, 10115], ["01067", "2000.0"], [1067, 2000]),
+        (["250.10", "038", "V45"], [250.1, 38.0], ["250.10", "038"]),
+        (pd.date_range("2020-01-01", periods=3), ["2020-01-01"], [dt.datetime(2020, 1, 1)]),
+        (["07", "007", "x"], [7, "1e" + "9" * 20], ["new", "new"]),
+        ([2**60, 1, 2], [2**60 + 1], ["new"]),
+    ],
+)
+def test_a_category_is_known_in_another_spelling_unless_that_is_ambiguous(quick, learned, given, same_as):
+    codes = np.arange(60) % 3
+    model = quick(categorical_features=["a"]).fit(pd.DataFrame({"a": learned}).iloc[codes], codes)
+    np.testing.assert_array_equal(
+        model.predict(pd.DataFrame({"a": given})), model.predict(pd.DataFrame({"a": same_as}))
+    )
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "category", "polars"])
@@ -141,7 +161,7 @@ def test_a_column_that_has_changed_its_kind_is_named(raw, quick, change, message
         quick().fit(X, y).predict(X.assign(**change))
 
 
-@pytest.mark.parametrize("features", ["rooms", ["rooms"], [1], np.arange(9) == 1])
+@pytest.mark.parametrize("features", ["rooms", ["rooms"], 1, [1], np.arange(9) == 1])
 def test_categorical_features_are_names_positions_or_a_mask(raw, quick, features):
     assert quick(categorical_features=features).fit(*raw).column_kinds_["rooms"] == "category"
 
@@ -189,4 +209,13 @@ def test_labels_of_any_type_come_back_as_they_were(raw, quick, labels):
     y = pd.Series([labels[int(value > 0)] for value in quantity])
     model = quick("Classifier", max_epochs=12).fit(X, y)
     assert [(type(label), label) for label in model.classes_.tolist()] == [(type(label), label) for label in labels]
-    assert np.mean(model.predict(X) == y.to_numpy()) > 0.7
+    assert np.mean(model.predict(X) == y.to_numpy()) == model.score(X, y) > 0.7
+
+
+def test_the_score_takes_weights_and_new_labels_but_not_text_for_numbers(raw, quick):
+    X, y = raw[0], pd.Series(np.arange(120) % 2, dtype=object)
+    model, weights = quick("Classifier").fit(X, y), np.arange(120)
+    y[100] = 7
+    assert model.score(X, y, weights) == pytest.approx(np.average(model.predict(X) == y, weights=weights))
+    with pytest.raises(ValueError, match=r"y holds '0'.*classes are \[0, 1\]"):
+        model.score(X, y.astype(str))

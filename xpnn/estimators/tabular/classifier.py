@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
+from sklearn.metrics import accuracy_score
 
 from xpnn.estimators.mlp_labels import class_factors
 from xpnn.estimators.tabular.base import PARAMETERS, TabularEstimator, row_weights
@@ -58,12 +59,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the labels y, of any type, from the rows of X."""
         deadline, table = self._deadline(), Table(X)
-        column, *others = self._target_columns(y, table.rows, as_labels=True)
-        if others:
-            raise ValueError(
-                f"y has {1 + len(others)} columns, but it should be a 1d array of labels. "
-                "For a class per column, use sklearn.multioutput.MultiOutputClassifier."
-            )
+        column = self._labels(y, table.rows)
         if len(getattr(y, "shape", None) or np.asarray(y, dtype=object).shape) == 2:
             message = "A column-vector y was passed when a 1d array was expected. Pass its only column."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
@@ -91,6 +87,25 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithms of `predict_proba`, which stay finite where it rounds to 0."""
         return np.asarray(log_softmax(self._outputs(X), axis=1))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted, also for types of label that scikit-learn's metrics refuse."""
+        predicted = np.argmax(self._outputs(X), axis=1)
+        column = self._labels(y, len(predicted))
+        labels, places = column.labels or (), {label: place for place, label in enumerate(self.classes_.tolist())}
+        if {isinstance(label, str) for label in labels}.isdisjoint(isinstance(label, str) for label in places):
+            raise ValueError(f"y holds {column.example(0)}, but the classes are {list(places)[:5]}. Convert it.")
+        truth = column.spread((places.get(label, -1) for label in labels), -1)
+        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
+
+    def _labels(self, y: Any, rows: int) -> Column:
+        column, *others = self._target_columns(y, rows, as_labels=True)
+        if others:
+            raise ValueError(
+                f"y has {1 + len(others)} columns, but it should be a 1d array of labels. "
+                "For a class per column, use sklearn.multioutput.MultiOutputClassifier."
+            )
+        return column
 
 
 def _classes(column: Column) -> tuple[np.ndarray, np.ndarray]:

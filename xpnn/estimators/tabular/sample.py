@@ -7,6 +7,7 @@ import numpy as np
 
 # Equal rows are taken for copies if, by chance alone, a row would have fewer twins than this.
 CHANCE_OF_A_TWIN = 1e-3
+COPIES_PER_CONFLICT = 100  # among this many copies, equal inputs with another target are a slip
 # Members hold out a fifth each. Once their folds together hold this many rows, they hold out less and learn from more.
 ENOUGH_HELD_OUT = 2000
 FEWEST_PARTS, MOST_PARTS = 5, 20
@@ -28,8 +29,9 @@ class Sample:
         inputs = _ranks(X)
         rows = _ranks(np.column_stack([inputs, y]))
         _, first = np.unique(rows, return_index=True)
-        # Where equal inputs have different targets, or few inputs are possible, equal rows are separate observations.
-        if len(first) < len(rows) and rows.max() == inputs.max() and _chance_of_a_twin(X[first]) < CHANCE_OF_A_TWIN:
+        copies, conflicts = len(rows) - len(first), rows.max() - inputs.max()
+        # Where equal inputs often differ in target, or few inputs are possible, equal rows are separate observations.
+        if copies > COPIES_PER_CONFLICT * conflicts and _chance_of_a_twin(X[first]) < CHANCE_OF_A_TWIN:
             kept, weights = first, np.bincount(rows, weights)
         else:
             kept = np.lexsort([weights, rows])

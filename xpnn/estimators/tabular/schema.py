@@ -4,6 +4,7 @@ import difflib
 import numbers
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +46,8 @@ class Field:
         if self.kind == "empty":
             return np.full(len(column.values), np.nan)
         if self.categories is not None:
-            return column.spread((self.categories.get(as_category(label), -1) for label in column.labels or ()), 0)
+            names = map(as_category, column.labels or ())
+            return column.spread((self.categories.get(name) or self._respelled(name) for name in names), 0)
         if column.labels is None:
             values = column.values
             if column.is_time != (self.kind == "date") and not np.isnan(values).all():
@@ -56,6 +58,19 @@ class Field:
         else:
             values = text.numbers(column, SEEN_IN_FIT)
         return without_infinity(f"Column {self.name!r}", values, "Replace it by a number, or by NaN to make it a gap.")
+
+    def _respelled(self, name: str) -> int:
+        """The code of the only category that is this number or date, or −1. Readers guess each file's types anew."""
+        meaning = text.meaning(name)
+        return -1 if meaning is None else self._codes_by_meaning.get(meaning, -1)
+
+    @cached_property
+    def _codes_by_meaning(self) -> dict[Hashable, int]:
+        codes: dict[Hashable, int] = {}
+        for name, code in (self.categories or {}).items():
+            meaning = text.meaning(name)
+            codes[meaning] = -1 if meaning in codes else code
+        return codes
 
 
 def without_infinity(name: str, values: np.ndarray, remedy: str) -> np.ndarray:
@@ -111,7 +126,7 @@ class Schema:
 
 def _declared(table: Table, features: Any) -> set[Hashable]:
     """The names of the columns that `categorical_features` lists by name or position, or marks in a mask."""
-    keys = [] if features is None else [features] if isinstance(features, str) else list(features)
+    keys = [] if features is None else [features] if np.isscalar(features) else list(features)
     if keys and all(isinstance(key, bool | np.bool_) for key in keys):
         if len(keys) != len(table.names):
             raise ValueError(f"categorical_features is a mask of {len(keys)}, but X has {len(table.names)} columns.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import decimal
 import re
 from typing import Any
 
@@ -92,10 +93,18 @@ def _seconds(label: Any, date_format: str) -> float | None:
         return as_seconds(label)
     if DATE_SHAPE.fullmatch(label):
         with contextlib.suppress(ValueError):
-            return as_seconds(dt.datetime.fromisoformat(label))
+            return as_seconds(dt.datetime.fromisoformat(label.removesuffix(" UTC")))
         with contextlib.suppress(ValueError):
             return as_seconds(dt.datetime.strptime(label, date_format))
     return None
+
+
+def meaning(name: str) -> tuple[str, Any] | None:
+    """The exact number or the time that a category's name spells, which "01067" and "1067.0" have in common."""
+    if PLAIN_NUMBER.fullmatch(name):
+        with contextlib.suppress(decimal.InvalidOperation):  # a code such as "1e" and twenty digits
+            return "number", decimal.Decimal(name)
+    return None if (seconds := _seconds(name, ISO)) is None else ("date", seconds)
 
 
 def date_format(column: Column) -> str | None:
