@@ -2,7 +2,7 @@
 
 scikit-learn gets the better of one thread and all. xpnn runs with an empty cache of compiled code, and then with what
 that left. Importing the estimator and loading the data are not timed.
-The tables come from the `tables.py` in $XPNN_DATA, whose `load(name)` gives the task, a DataFrame and the targets.
+The tables are those of `tables.py`, whose files are expected in $XPNN_DATA/tables.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import importlib
 import json
 import os
 import pickle
-import runpy
 import statistics
 import subprocess
 import sys
@@ -30,12 +29,13 @@ CHUNK = 100  # rows for each call of partial_fit
 def table(name):
     """The estimator's name, X and y. Numbers are filled and standardized, and categories are one-hot."""
     import pandas as pd
+    import tables
 
-    task, frame, y = runpy.run_path(str(Path(os.environ["XPNN_DATA"], "tables.py")))["load"](name)
+    frame, y = tables.TABLES[name].read()
     numbers = frame.select_dtypes("number")
     frame[numbers.columns] = ((numbers - numbers.mean()) / numbers.std()).fillna(0.0)
     X = np.ascontiguousarray(pd.get_dummies(frame), dtype=np.float64)
-    if task == "class":
+    if tables.TABLES[name].has_classes:
         return "MLPClassifier", X, np.unique(y, return_inverse=True)[1]
     return "MLPRegressor", X, (y - y.mean()) / y.std()
 
