@@ -33,6 +33,7 @@ def test_without_a_gpu_cupy_is_an_error_and_auto_is_numpy(monkeypatch, cupy, cau
     for ask in (lambda: xpnn.MLP([2, 1], backend="cupy"), lambda: net.to("cupy")):
         with pytest.raises(RuntimeError, match=rf"{cause}.*Install xpnn\[cuda12\] or xpnn\[cuda13\]"):
             ask()
+    monkeypatch.undo()  # array-api-compat looks for the array class in whatever is called cupy
     assert net.predict([[0, 0]]).tolist() == [[0]]
 
 

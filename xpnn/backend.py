@@ -66,7 +66,12 @@ class Backend:
         """Checked data, where a whole fit reads it best. The engines fetch what stays on the host batch by batch."""
         if not isinstance(data, np.ndarray) or (self.name == "cupy" and not _fits_on(self.device, data.nbytes)):
             return data
-        return self.asarray(data)
+        if self.name != "cupy":
+            return self.asarray(data)
+        with self.active():  # CuPy's `asarray` would stage it in pinned host memory, and keep that
+            placed = self.xp.empty(data.shape, dtype=data.dtype)
+            placed.set(data)
+        return placed
 
     def owns(self, array: Array) -> bool:
         """Whether `array` belongs to this library, on any device."""

@@ -17,6 +17,10 @@ Function: TypeAlias = Callable[[Namespace, Groups, Arrays], tuple[Groups, Arrays
 State: TypeAlias = Mapping[str, Variables]
 
 
+class UntestableBatchError(Exception):
+    """New kernels cannot be checked on this batch, because the eager step is not finite on it either."""
+
+
 class Result(NamedTuple):
     """What a run over minibatches left behind."""
 

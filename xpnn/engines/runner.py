@@ -20,7 +20,7 @@ from xpnn.compiler.graph import Graph
 from xpnn.compiler.trace import trace, trace_twice
 from xpnn.engines import thread_limit  # noqa: F401 (threadpoolctl must know us before the first compile)
 from xpnn.engines.eager import EagerEngine
-from xpnn.engines.protocol import Engine, Function, Result, State
+from xpnn.engines.protocol import Engine, Function, Result, State, UntestableBatchError
 
 # What compile="auto" weighs, in rough seconds. They are constants, never timings, so that a program repeats exactly.
 COMPILE_SECONDS_PER_MATRIX = 0.012
@@ -156,6 +156,8 @@ class Runner:
                 self._compiled[key] = graph, self._compiled_engine(graph, data, capacity)
             if (traced := _TRACED.get()) is not None:
                 traced.add((self, key))
+        except UntestableBatchError:
+            return False  # the eager engine reports it, and the next run tries again
         except CompileError as error:
             if self.options.compile is True or self.options.precision != "full":
                 raise

@@ -60,3 +60,12 @@ def test_a_gradient_that_is_only_rounding_raises_no_alarm(cuda):
     trainer.fit(X, y)
     assert trainer.compiled
     assert np.abs(to_numpy(net.weights()["0.b"])).max() > 1e-5
+
+
+def test_a_first_batch_that_is_not_finite_lets_no_kernel_pass_unchecked(cuda, monkeypatch):
+    monkeypatch.setitem(expressions.FORMULAS, "tanh", "{0}")
+    net = xpnn.MLP([3, 5, 2], "tanh", backend=cuda.name, compile=True, seed=0)
+    with pytest.raises(ValueError, match="X holds NaN"):
+        net.predict(X * np.nan)
+    with pytest.raises(CompileError, match="disagree with the eager step"):
+        net.predict(X)

@@ -13,7 +13,7 @@ from xpnn.compiler import CompileError
 from xpnn.compiler.graph import SCALAR, Graph, Node
 from xpnn.engines.cuda.engine import CudaEngine
 from xpnn.engines.eager import EagerEngine
-from xpnn.engines.protocol import Engine
+from xpnn.engines.protocol import Engine, UntestableBatchError
 from xpnn.engines.variables import Variables
 
 # A result may be off by this share of what the step changed.
@@ -31,10 +31,6 @@ Host = dict[tuple[str, str], np.ndarray]
 _verified: set[tuple[bytes, str, str]] = set()
 
 
-class _NotFinite(Exception):  # noqa: N818
-    """The eager step is not finite on this batch, which therefore says nothing about the kernels."""
-
-
 def verified_engine(graph: Graph, eager: EagerEngine, data: Arrays, capacity: int, precision: str) -> CudaEngine:
     """The engine for the graph of `eager`'s function, or a `CompileError` if the two disagree on a batch of `data`."""
     engine = CudaEngine(graph, eager.state, eager.backend, capacity, precision)
@@ -43,14 +39,11 @@ def verified_engine(graph: Graph, eager: EagerEngine, data: Arrays, capacity: in
         return engine
     trial = _Trial(graph, eager, data, capacity, precision)
     start = {(group, name): a for group, arrays in eager.state.items() for name, a in arrays.to_numpy().items()}
-    try:
-        if (complaint := trial.complaint(start)) and trial.complaint(_shrunk(start)):
-            raise CompileError(
-                f"The compiled kernels disagree with the eager step {complaint}. No weight was changed. "
-                "Pass compile=False, and please report this with the network and the name of the GPU."
-            )
-    except _NotFinite:
-        return engine
+    if (complaint := trial.complaint(start)) and trial.complaint(_shrunk(start)):
+        raise CompileError(
+            f"The compiled kernels disagree with the eager step {complaint}. No weight was changed. "
+            "Pass compile=False, and please report this with the network and the name of the GPU."
+        )
     _verified.add(key)
     return engine
 
@@ -100,7 +93,7 @@ class _Trial:
             hint = "" if self.precision == "full" else " This precision needs an Ampere GPU or a later one."
             raise CompileError(f"The compiled step could not run on this GPU: {error}{hint}") from error
         if not (finite or compiled):
-            raise _NotFinite
+            raise UntestableBatchError
         results = {("output", name): to_numpy(output) for name, output in outputs.items()}
         return results | {old.attr: to_numpy(state[old.attr[0]][old.attr[1]]) for old in self.graph.updates}
 
