@@ -60,6 +60,8 @@ class Partition:
     splits: dict[Node, Split]
     parts: int | None
     """A power of two, or None if no sum is cut."""
+    workers: int
+    """How many are likely to share a batch."""
 
 
 def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
@@ -68,7 +70,7 @@ def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
     step_work = fixed + batch_size * per_example
     parts = floor_power_of_two(useful_workers(step_work, cores))
     if parts == 1:
-        return Partition(graph, {}, None)
+        return Partition(graph, {}, None, 1)
     products = [node for node in graph.nodes if node.is_dense_product]
     savings = {node: saving for node in products if (saving := _saving(node, graph, batch_size, parts)) > 0}
     is_worthwhile = graph.updates and sum(savings.values()) >= WORTHWHILE_SAVING * step_work / 2
@@ -84,7 +86,7 @@ def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
             node.op == "matmul" and node.attr == (True, False) and node.args[0] in by_own_columns
         ):
             splits[node] = Split.BANDS
-    return _with_sums_of_parts(graph, splits | cut, parts if cut else None)
+    return Partition(*_with_sums_of_parts(graph, splits | cut), parts if cut else None, parts)
 
 
 def _is_mostly_weights(product: Node, examples: int) -> bool:
@@ -111,7 +113,7 @@ def _saving(product: Node, graph: Graph, examples: int, parts: int) -> float:
     return 0
 
 
-def _with_sums_of_parts(graph: Graph, splits: dict[Node, Split], parts: int | None) -> Partition:
+def _with_sums_of_parts(graph: Graph, splits: dict[Node, Split]) -> tuple[Graph, dict[Node, Split]]:
     nodes: list[Node] = []
     new: dict[Node, Node] = {}
     new_splits: dict[Node, Split] = {}
@@ -124,4 +126,4 @@ def _with_sums_of_parts(graph: Graph, splits: dict[Node, Split], parts: int | No
         new[node] = nodes[-1]
     updates = {old: new[value] for old, value in graph.updates.items()}
     outputs = {name: new[node] for name, node in graph.outputs.items()}
-    return Partition(Graph(tuple(nodes), updates, outputs, graph.constants), new_splits, parts)
+    return Graph(tuple(nodes), updates, outputs, graph.constants), new_splits

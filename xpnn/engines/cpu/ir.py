@@ -33,7 +33,7 @@ class Function:
     def __init__(self, module: "Module") -> None:
         self.module, self.target = module, module.target
         self._parameters: list[Value] = []
-        self._slots: list[str] = []
+        self._prologue: list[str] = []
         self._lines: list[str] = []
         self._names = 0
 
@@ -60,11 +60,18 @@ class Function:
 
     def stack_slot(self, type: Type) -> Value:
         slot = Value(self, POINTER, f"%{self._name()}")
-        self._slots.append(f"{slot.name} = alloca {type}")
+        self._prologue.append(f"{slot.name} = alloca {type}")
         return slot
 
     def constant(self, number: float | Sequence[float], type: Type = INDEX) -> Value:
         return Value(self, type, type.spell(number))
+
+    def table(self, entries: Sequence[int | str]) -> Value:
+        """The address of constant int64, each a number or a function's name."""
+        spelled = (
+            f"i64 ptrtoint (ptr {entry} to i64)" if isinstance(entry, str) else f"i64 {entry}" for entry in entries
+        )
+        return Value(self, POINTER, self.module.add_constant(f"[{len(entries)} x i64] [{', '.join(spelled)}]"))
 
     def index(self, value: Value | int) -> Value:
         return value.cast("int64") if isinstance(value, Value) else self.constant(value)
@@ -81,6 +88,8 @@ class Function:
         given = (
             a.address if isinstance(a, Pointer) else self.constant(a) if isinstance(a, int) else a for a in arguments
         )
+        if isinstance(function, Value):
+            function = function.as_pointer("uint8").address
         self.line(f"call void {getattr(function, 'name', function)}({', '.join(map(str, given))})")
 
     @overload
@@ -127,8 +136,32 @@ class Function:
 
     def text(self) -> str:
         """All of the definition that follows the name."""
-        body = "\n".join([*self._slots, *self._lines])
+        body = "\n".join([*self._prologue, *self._lines])
         return f"({', '.join(map(str, self._parameters))}) nounwind {{\n{body}\nret void\n}}"
+
+
+class Closure(Function):
+    """A function that uses values of an outer one. Its first parameter is the address of a copy of those."""
+
+    def __init__(self, outer: Function) -> None:
+        super().__init__(outer.module)
+        self._outer, self._context = outer, self.pointer("int64")
+        self._captured: dict[str, tuple[Value, Value]] = {}
+
+    def capture(self, value: Value) -> Value:
+        """An index or a pointer of the outer function. It is loaded once, at the top."""
+        if value.name not in self._captured:
+            body, self._lines = self._lines, self._prologue
+            self._captured[value.name] = value, (self._context + len(self._captured)).to(value.type.dtype).load()
+            self._lines = body
+        return self._captured[value.name][1]
+
+    def close(self, label: str) -> tuple[Value, Value]:
+        """In the outer function: the address of this one, and its first argument."""
+        context = self._outer.stack_slot(Type("int64", len(self._captured))).as_pointer("int64")
+        for position, (value, _) in enumerate(self._captured.values()):
+            (context + position).store(value)
+        return Value(self._outer, POINTER, self.module.add(self, label)), context.address
 
 
 class Module:
@@ -137,6 +170,7 @@ class Module:
     def __init__(self, target: Target, precision: str = "full") -> None:
         self.target, self.precision = target, precision
         self._declarations: dict[str, None] = {}
+        self._constants: dict[str, str] = {}
         self._definitions: dict[str, str] = {}
         self._routines: dict[Hashable, str] = {}
         self._exported: set[str] = set()
@@ -147,6 +181,9 @@ class Module:
     def add(self, function: Function, label: str) -> str:
         """The name to call a finished function by."""
         return self._definitions.setdefault(function.text(), f"@{label}.{len(self._definitions)}")
+
+    def add_constant(self, contents: str) -> str:
+        return self._constants.setdefault(contents, f"@table.{len(self._constants)}")
 
     def export(self, function: Function, name: str) -> None:
         self._definitions[function.text()] = f"@{name}"
@@ -164,4 +201,5 @@ class Module:
             f"define {'' if name in self._exported else 'internal '}void {name}{body}"
             for body, name in self._definitions.items()
         )
-        return "\n".join([f'target triple = "{self.target.triple}"', *self._declarations, *definitions])
+        constants = (f"{name} = internal constant {contents}" for contents, name in self._constants.items())
+        return "\n".join([f'target triple = "{self.target.triple}"', *self._declarations, *constants, *definitions])

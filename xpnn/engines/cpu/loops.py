@@ -49,8 +49,8 @@ def reduce(scope: Scope) -> None:
         _reduce_rows(scope, node)
     elif axis == 1:
         origin = scope.origin([x], scope.lanes([x], x.columns), across=True)
-        with scope.code.when(scope.first < scope.last), scope.each_part(x.columns) as (place, begin, end):
-            place.store(_reduce_vector(scope, x, op, origin.moved(column=begin), end - begin))
+        with scope.code.when(scope.first < scope.last), scope.each_part(x.columns) as (offset, begin, end):
+            (scope.matrix(node) + offset).store(_reduce_vector(scope, x, op, origin.moved(column=begin), end - begin))
     else:
         origin = scope.origin([x], scope.lanes([x], x.rows))
         with scope.code.loop(scope.first, scope.last) as column:
@@ -96,7 +96,7 @@ def _reduce_rows(scope: Scope, node: Node) -> None:
     lanes = origin.lanes
     together = min(INDEPENDENT_SUMS, math.ceil(x.rows / lanes))
     first, last = (0, code.constant(x.rows)) if scope.kernel.split.is_cut else (scope.first, scope.last)
-    with scope.each_part(x.columns) as (place, begin, end), code.loop(first, last, together * lanes) as top:
+    with scope.each_part(x.columns) as (offset, begin, end), code.loop(first, last, together * lanes) as top:
         final = (last - 1) // lanes * lanes  # a group that runs past the end repeats its last vector
         rows = [(top + vector * lanes).at_most(final) for vector in range(together)]
         totals = [Variable(_neutral(scope, op, Type(x.dtype, lanes))) for _ in rows]
@@ -105,7 +105,7 @@ def _reduce_rows(scope: Scope, node: Node) -> None:
             for row, total in zip(rows, totals, strict=True):
                 total.value = OPERATIONS[op](total.value, scope.value(x, at.moved(row=row)))
         for row, total in zip(rows, totals, strict=True):
-            (place + row).store(total.value)
+            (scope.matrix(node) + (offset + row)).store(total.value)
 
 
 def concat(scope: Scope) -> None:

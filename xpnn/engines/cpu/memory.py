@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.schedule import Schedule, Split
 from xpnn.engines.cpu.layout import FIRST_ARRAY, Layout
-from xpnn.engines.cpu.tiles import WIDEST_TILE
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 
 
@@ -17,8 +16,8 @@ def ld(node: Node) -> int:
 class Memory:
     """The slots of one program."""
 
-    def __init__(self, graph: Graph, schedule: Schedule, capacity: int, parts: int | None) -> None:
-        self.capacity, self.parts = capacity, parts or 1
+    def __init__(self, graph: Graph, schedule: Schedule, capacity: int, parts: int | None, workers: int) -> None:
+        self.capacity, self.parts, self.workers = capacity, parts or 1, workers
         self._graph, self._schedule, self._is_cut = graph, schedule, parts is not None
         leaves = graph.leaves("data", "sparse")
         arrays = [(node, part) for node in leaves for part in range(3 if node.op == "sparse" else 1)]
@@ -50,9 +49,8 @@ class Memory:
         return self._slots.setdefault(place, FIRST_ARRAY + 2 * len(self._arrays) + len(self._slots))
 
     def part_stride(self, node: Node) -> int:
-        """The elements from one part of a sum to the next. A product's last tile may write past its last column."""
-        columns = self.most(node.columns) + (WIDEST_TILE if node.op == "matmul" else 0)
-        return aligned(columns * ld(node) * node.itemsize) // node.itemsize
+        """The elements from one part of a sum to the next."""
+        return aligned(self.most(node.columns) * ld(node) * node.itemsize) // node.itemsize
 
     def layout(self) -> Layout:
         """The layout, once all kernels are written."""

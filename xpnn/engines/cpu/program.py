@@ -34,7 +34,7 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
         bfloat16.require(target)
     cut = partition(graph, capacity, target.cores)
     plan = schedule(cut.graph, cut.splits)
-    module, memory = Module(target, precision), Memory(graph, plan, capacity, cut.parts)
+    module, memory = Module(target, precision), Memory(graph, plan, capacity, cut.parts, cut.workers)
     phases = [_Task(module, memory) for _ in plan.phases]
     for task, kernels in zip(phases, plan.phases, strict=True):
         for kernel in kernels:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from xpnn.compiler.graph import BATCH, ELEMENTWISE, LOOKUPS, SCALAR, Node
 from xpnn.compiler.schedule import Kernel
 from xpnn.engines.cpu import elementwise
-from xpnn.engines.cpu.ir import Function, Module
+from xpnn.engines.cpu.ir import Closure, Function, Module
 from xpnn.engines.cpu.memory import Memory, ld
 from xpnn.engines.cpu.values import POINTER, Pointer, Type, Value
 
@@ -93,18 +93,18 @@ class Scope:
                 self.value(node, at)
 
     @contextmanager
-    def each_part(self, terms: int | str) -> Iterator[tuple[Pointer, Value, Value]]:
-        """Loop over this worker's parts of the kernel's sum: where the result goes, and the range of terms.
+    def each_part(self, terms: int | str) -> Iterator[tuple[Value, Value, Value]]:
+        """Loop over this worker's parts of the kernel's sum: the offset of its result, and the range of terms.
 
         A sum that is not cut has one part.
         """
         node, length = self.kernel.nodes[0], self.code.index(self.extent(terms))
         if not self.kernel.split.is_cut:
-            yield self.matrix(node), self.code.constant(0), length
+            yield self.code.constant(0), self.code.constant(0), length
             return
         with self.code.loop(self.first, self.last) as part:
             begin, end = (length * (part + n) // self.memory.parts for n in (0, 1))
-            yield self.matrix(node) + part * self.memory.part_stride(node), begin, end
+            yield part * self.memory.part_stride(node), begin, end
 
     @contextmanager
     def down(self, top: Position, first: Value | int, last: Value | int) -> Iterator[Position]:
@@ -173,3 +173,16 @@ class Scope:
             self.value(node, at)
         for node in self.kernel.stores:
             self.address(node, at).store(at.known[node], mask)
+
+
+class InnerScope(Scope):
+    """Writes a part of a kernel as a closure, for a routine to call back."""
+
+    code: Closure
+
+    def __init__(self, outer: Scope) -> None:
+        self.code, self.memory, self.kernel, self._outer = Closure(outer.code), outer.memory, outer.kernel, outer
+        self.count = self.code.capture(outer.count)
+
+    def slot(self, slot: int, type: Type = POINTER) -> Value:
+        return self.code.capture(self._outer.slot(slot, type))

@@ -174,6 +174,11 @@ class Value:
             vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
         return vector.lane(0)
 
+    def bits(self) -> "Value":
+        """A vector of bools as the low bits of an index."""
+        bits = f"i{self.type.lanes} {self.code.emit(self.type, f'bitcast {self} to i{self.type.lanes}').name}"
+        return self.code.emit(INDEX, f"zext {bits} to i64")
+
     def any(self) -> "Value":
         return self.code.intrinsic(f"vector.reduce.or.{self.type.suffix}", Type("bool"), self)
 

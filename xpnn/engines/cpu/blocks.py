@@ -1,0 +1,99 @@
+"""The loops that take any matrix product block by block, so that its operands come from the caches.
+
+A block of the left operand stays in the second-level cache while it meets a few columns of the right at a time. Those
+columns of the result are handed on while they are still in the first. What differs between products is in a table,
+their `Plan`, so these loops are compiled only once.
+"""
+
+from typing import Any, NamedTuple
+
+from xpnn.engines.cpu import packing
+from xpnn.engines.cpu.ir import Function, Variable
+from xpnn.engines.cpu.tiles import Block
+from xpnn.engines.cpu.values import POINTER, Pointer, Type, Value
+
+TURNED_COLUMNS = 16
+
+
+class Plan(NamedTuple):
+    """How to do one product. Each entry is a number or a routine's name, and inside the loops the value of that."""
+
+    left_term_stride: Any
+    left_row_stride: Any
+    b_stride: Any
+    b_column_stride: Any
+    block_rows: Any
+    block_terms: Any
+    block_columns: Any
+    group_columns: Any
+    """So many columns meet all of the left operand before the next begin."""
+    multiply: Any
+    """The routine that multiplies a block."""
+    pack: Any
+    """The routine that packs a block of the left operand, or 0 to read it where it lies."""
+    panel_rows: Any
+    panel_stride: Any
+    a_stride: Any
+    """From step to step in a panel."""
+    c_stride: Any
+    waiting_stride: Any
+    """`c_stride` if sums are done in stretches, and each waits in a place of its own. Otherwise 0."""
+    mark: Any
+    """The routine that finds the zeros of a group, or 0 if they are not skipped."""
+    turned_stride: Any
+    """Above 0, this is the transpose of the wanted product, and its sums are turned back before they are finished."""
+    products: Any
+    """This and the rest are offsets in the scratch memory, which starts with the packed panels."""
+    masks: Any
+    turned: Any
+
+
+def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
+    """Sum `length` terms for some rows and columns, and call `finish(context, C, stride, top, height, first, width)`.
+
+    A and B point to the first term of the first row and column.
+    """
+    table, A, B = code.pointer("int64"), code.pointer(vector.dtype), code.pointer(vector.dtype)
+    first_row, rows, first_column, columns, length = (code.parameter() for _ in range(5))
+    scratch, finish, context = code.pointer(vector.dtype), code.parameter(POINTER), code.parameter(POINTER)
+    plan = Plan(*((table + entry).load() for entry in range(len(Plan._fields))))
+    masks, turned = (scratch + plan.masks).to("int64"), scratch + plan.turned
+
+    def left_block(top: Value, height: Value, done: Value, terms: Value) -> Pointer:
+        block, is_packed = A + (top * plan.left_row_stride + done * plan.left_term_stride), plan.pack.differs(0)
+        with code.when(is_packed):
+            stride = plan.left_term_stride.at_least(plan.left_row_stride)
+            code.call(plan.pack, block, scratch, stride, height, terms, plan.panel_stride, plan.panel_rows)
+        return Pointer(is_packed.select(scratch.address, block.address), vector.dtype)
+
+    def hand_on(C: Pointer, top: Value, height: Value, column: Value, width: Value) -> None:
+        with code.when(plan.turned_stride.equals(0)):
+            code.call(finish, context, C, plan.c_stride, top, height, column, width)
+        with code.when(plan.turned_stride > 0), code.loop(0, height, TURNED_COLUMNS) as offset:
+            count = (height - offset).at_most(TURNED_COLUMNS)
+            turn = code.module.routine(packing.pack_transposed, vector, 1)
+            code.call(turn, C + offset, turned, plan.c_stride, width, count, 0, plan.turned_stride)
+            code.call(finish, context, turned, plan.turned_stride, column, width, top + offset, count)
+
+    with code.when(rows > 0), code.loop(0, columns, plan.group_columns) as start:
+        group, members = B + start * plan.b_column_stride, (columns - start).at_most(plan.group_columns)
+        with code.when(plan.mark.differs(0)):
+            stride = plan.b_stride.at_least(plan.b_column_stride)
+            code.call(plan.mark, group, stride, length, members, masks, plan.group_columns)
+        with code.loop(0, rows, plan.block_rows) as top:
+            height, marked = (rows - top).at_most(plan.block_rows), Variable(code.constant(0))
+            with code.loop(0, length.at_least(1), plan.block_terms) as done:
+                terms = (length - done).at_most(plan.block_terms)
+                panels, steps = left_block(top, height, done, terms), (terms + (terms_per_step - 1)) // terms_per_step
+                with code.loop(0, members, plan.block_columns) as offset:
+                    right = group + (done // terms_per_step * plan.b_stride + offset * plan.b_column_stride)
+                    C = scratch + (plan.products + offset * plan.waiting_stride)
+                    width = (members - offset).at_most(plan.block_columns)
+                    strides = plan.panel_stride, plan.a_stride, plan.b_stride, plan.b_column_stride, plan.c_stride
+                    block = Block(
+                        panels, right, C, masks + (marked.value + offset), height, width, steps, *strides, done
+                    )
+                    code.call(plan.multiply, *block)
+                    with code.when((done + terms).equals(length)):
+                        hand_on(C, first_row + top, height, first_column + start + offset, width)
+                marked.value += plan.group_columns

@@ -1,0 +1,49 @@
+"""Copies a block of a product's operand into the order in which its tiles read it."""
+
+from xpnn.engines.cpu import bfloat16
+from xpnn.engines.cpu.ir import Function
+from xpnn.engines.cpu.values import Type, Value
+
+
+def pack(code: Function, vector: Type, height: int, terms_per_step: int) -> None:
+    """Copy a block of A so that each panel lies in one piece, in the order that `multiply_block` reads it."""
+    A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
+    a_stride, rows, terms, panel_stride, _ = (code.parameter() for _ in range(5))
+    lanes, panel_rows = vector.lanes, height * vector.lanes
+    final = (rows - 1) // lanes * lanes
+    with code.loop(0, terms, terms_per_step) as k, code.loop(0, (rows - 1) // panel_rows + 1) as panel:
+        sources = [A + k * a_stride, A + (k + 1).at_most(terms - 1) * a_stride][:terms_per_step]
+        place = packed + (panel * panel_stride + k // terms_per_step * panel_rows)
+        for i in range(height):
+            row = (panel * panel_rows + i * lanes).at_most(final)
+            (place + i * lanes).store(_one_step([(source + row).load(lanes) for source in sources], k, terms))
+
+
+def pack_transposed(code: Function, vector: Type, terms_per_step: int) -> None:
+    """`pack` for an A that is stored as its transpose. It goes by squares, which are turned in registers."""
+    A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
+    a_stride, rows, terms, panel_stride, panel_rows = (code.parameter() for _ in range(5))
+    lanes = vector.lanes
+    with code.loop(0, rows, lanes) as top:
+        place = packed + (top // panel_rows * panel_stride + top % panel_rows)
+        sources = [A + (top + i).at_most(rows - 1) * a_stride for i in range(lanes)]
+        with code.loop(0, terms, lanes) as k:
+            columns = _transposed([(source + k).load(lanes) for source in sources])
+            for n in range(0, lanes, terms_per_step):
+                step = _one_step(columns[n : n + terms_per_step], k + n, terms)
+                (place + (k // terms_per_step + n // terms_per_step) * panel_rows).store(step)
+
+
+def _one_step(columns: list[Value], k: Value, terms: Value) -> Value:
+    """What a step of the inner loop takes of A: column k, or the pair of it and the next."""
+    return columns[0] if len(columns) == 1 else bfloat16.pair(columns[0], columns[1], k + 1 < terms)
+
+
+def _transposed(square: list[Value]) -> list[Value]:
+    """Swap the off-diagonal blocks of half the size, then of a quarter within each, and so on."""
+    size = len(square)
+    for block in (size >> shift for shift in range(1, size.bit_length())):
+        upper = [size + lane - block if lane & block else lane for lane in range(size)]
+        lower = [size + lane if lane & block else lane + block for lane in range(size)]
+        square = [square[i & ~block].shuffle(lower if i & block else upper, square[i | block]) for i in range(size)]
+    return square

@@ -1,0 +1,92 @@
+"""The routines of a product that skips the zeros of its right operand, such as half of a ReLU's outputs and gradients.
+
+The other terms are added in the same order as ever, so the sums are the same to the bit. A tile is one column wide,
+since each column has its own zeros. It loads a vector for every multiply-add, so its panel must be in the first-level
+cache: it sweeps over many columns with a few dozen terms at a time, and each column's mask says which of them to add.
+"""
+
+from xpnn.engines.cpu import tiles
+from xpnn.engines.cpu.ir import Function, Variable
+from xpnn.engines.cpu.target import Target
+from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
+
+TALLEST = 14  # vectors in a tile
+SWEEP_CYCLES = 30  # for a column, beside those of its terms
+SAMPLES = 16  # vectors, from which the share of zeros is guessed
+
+
+def sweep_terms(target: Target) -> int:
+    """So many terms of a tile of eight vectors fill half of a small first-level cache."""
+    return 64 if target.vector_bytes <= 32 else 32
+
+
+def term_cycles(height: int) -> float:
+    """A short tile waits for its last multiply-add, and a tall one for its loads."""
+    return 5 if height <= 8 else 7.5
+
+
+def sample(code: Function, vector: Type) -> None:
+    """Count what is not zero in `SAMPLES` vectors, which are spread over the rows and columns of a matrix."""
+    B, found = code.pointer(vector.dtype), code.pointer("int64")
+    stride, rows, columns = (code.parameter() for _ in range(3))
+    count = Variable(code.constant(0))
+    with code.when((rows > 0) & (columns > 0)), code.loop(0, SAMPLES) as n:
+        row = (rows - vector.lanes).at_least(0) * (n * 7 % SAMPLES) // SAMPLES
+        count.value += (B + (columns * n // SAMPLES * stride + row)).load(vector.lanes).differs(0).bits().apply("ctpop")
+    found.store(count.value)
+
+
+def _mark_parameters(code: Function, vector: Type) -> tuple[Pointer, Value, Value, Value, Pointer, Value]:
+    B, stride, terms, columns = code.pointer(vector.dtype), code.parameter(), code.parameter(), code.parameter()
+    return B, stride, terms, columns, code.pointer("int64"), code.parameter()
+
+
+def mark_down(code: Function, vector: Type) -> None:
+    """Write a row of masks for each sweep, with a bit set for each term that is not zero. A sum fills a vector."""
+    B, stride, terms, columns, masks, mask_stride = _mark_parameters(code, vector)
+    lanes, length = vector.lanes, sweep_terms(code.target)
+    with code.loop(0, columns) as j, code.loop(0, terms.at_least(1), length) as k:
+        mask, count, column = Variable(code.constant(0)), (terms - k).at_most(length), B + (j * stride + k)
+        whole = count // lanes * lanes
+        with code.loop(0, whole, lanes) as n:
+            mask.value |= (column + n).load(lanes).differs(0).bits() << n
+        with code.when(whole < count):  # the last vector overlaps, since the user's rows have no padding
+            mask.value |= (column + (count - lanes)).load(lanes).differs(0).bits() >> (whole + lanes - count) << whole
+        (masks + (k // length * mask_stride + j)).store(mask.value)
+
+
+def mark_across(code: Function, vector: Type) -> None:
+    """`mark_down` for an operand that is stored as its transpose. Each lane gathers 32 bits of a column's mask."""
+    B, stride, terms, columns, masks, mask_stride = _mark_parameters(code, vector)
+    lanes, length = vector.lanes, sweep_terms(code.target)
+    with code.loop(0, terms.at_least(1), length) as k, code.loop(0, columns, lanes) as j:
+        mask = Variable(code.constant(0, Type("int64", lanes)))
+        with code.loop(0, length, 32) as half:
+            word, end = Variable(code.constant(0, Type("uint32", lanes))), (k + half + 32).at_most(terms)
+            with code.loop(0, end - k - half) as n:
+                is_set = (B + ((end - 1 - n) * stride + j)).load(lanes).differs(0)
+                word.value = word.value + word.value + is_set.cast("uint32")
+            mask.value |= word.value.cast("int64") << half
+        (masks + (k // length * mask_stride + j)).store(mask.value)
+
+
+def sweep(code: Function, tiling: tiles.Tiling) -> None:
+    """`multiply_block` for the terms that the masks list."""
+    block = tiles.Block.parameters(code, tiling.vector.dtype)
+    lanes, panel_rows = tiling.vector.lanes, tiling.panel_rows
+    with code.loop(0, block.rows, panel_rows) as top, code.loop(0, block.columns) as j:
+        A, B = block.A + top // panel_rows * block.panel_stride, block.B + j * block.b_column_stride
+        places = [block.C + (j * block.c_stride + top) + row for row in range(0, panel_rows, lanes)]
+        sums = [Variable(code.constant(0, tiling.vector)) for _ in places]
+        with code.when(block.accumulate.differs(0)):
+            for place, total in zip(places, sums, strict=True):
+                total.value = place.load(lanes)
+        mask = Variable((block.masks + j).load())
+        with code.loop(0, mask.value.apply("ctpop")):  # with a count, the processor learns early where the loop ends
+            k = code.intrinsic("cttz.i64", INDEX, mask.value, code.constant(1, Type("bool")))
+            mask.value &= mask.value - 1
+            a_column, b = A + k * block.a_stride, (B + k * block.b_stride).load().splat(lanes)
+            for i, total in enumerate(sums):
+                total.value = (a_column + i * lanes).load(lanes).apply("fmuladd", b, total.value)
+        for place, total in zip(places, sums, strict=True):
+            place.store(total.value)
