@@ -26,6 +26,7 @@ OUT_OF_MEMORY = (
 )
 BYTES_UPLOADED_FREELY = 1 << 20  # to ask the driver what is free takes longer than to send these
 SHARE_OF_MEMORY_FOR_DATA = 0.5  # the rest is for the step
+_ANYWHERE = contextlib.nullcontext()
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Backend:
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which the library computes on our device. CuPy uses the current GPU, not the array's."""
-        return _on_gpu(self.device) if self.name == "cupy" else contextlib.nullcontext()
+        return _on_gpu(self.device) if self.name == "cupy" else _ANYWHERE
 
     def asarray(self, array: Array) -> Array:
         """`array` on this back end, copied only if it is somewhere else."""

@@ -19,8 +19,8 @@ ACTIVATIONS_PER_BATCH = {"cupy": 1 << 25}
 ACTIVATIONS_PER_CPU_BATCH = 1 << 17
 # Weights that do not fit in a cache are fetched again for each batch, which takes as long as some dozen examples.
 SMALLEST_BATCH = 512
-# Up to this many rows, checks would take longer than the prediction. So what has passed them once gets a shortcut.
-SHORTCUT_ROWS = 16
+# Checks take longer than a small prediction. So a shape, strides and dtype that passed them go straight to their call.
+FORMS_KEPT = 64
 
 
 class Inference:
@@ -31,13 +31,13 @@ class Inference:
         budget = ACTIVATIONS_PER_BATCH.get(options.backend.name, ACTIVATIONS_PER_CPU_BATCH)
         self.batch_size = floor_power_of_two(max(SMALLEST_BATCH, budget // sum(widths)))
         self._runners: dict[str, Runner] = {}
-        self._shortcuts: dict[Any, Callable[[np.ndarray], np.ndarray | None] | None] = {}
+        self._calls: dict[Any, Callable[[np.ndarray], np.ndarray | None]] = {}
         self._predict = Predict(model, flags_bad_inputs=True, dtype=dtype)
         first = model.layers[0]
         self._checks_no_values = options.backend.name == "numpy" and is_fixed(first) and not first.index_columns()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_shortcuts": {}}
+        return vars(self) | {"_calls": {}}
 
     def run(self, task: str, function: Function, data: Arrays) -> Arrays:
         """The outputs of `function`, which is the same whenever `task` is."""
@@ -62,18 +62,13 @@ class Inference:
     def predict_directly(self, X: np.ndarray) -> np.ndarray | None:
         """`predict` for an unchecked array, if the engines can read it where it lies. Otherwise None."""
         form = (X.shape, X.strides, X.dtype)
-        if (shortcut := self._shortcuts.get(form)) is not None and (A := shortcut(X)) is not None:
+        if (call := self._calls.get(form)) is not None and (A := call(X)) is not None:
             return A
         is_table = X.shape[1:] == (self._inputs,) and X.size > 0 and X.strides[1] == X.itemsize
         if not (self._checks_no_values and is_table and X.dtype in (np.float32, np.float64)):
             return None
         outputs: np.ndarray = self.predict(X)
-        runner = self._runners["predict"]
-        if (
-            len(X) <= SHORTCUT_ROWS
-            and runner.compiled
-            and form not in self._shortcuts
-            and X.strides[0] in (0, X[0].nbytes)
-        ):
-            self._shortcuts[form] = runner.shortcut({"X": X}, self.batch_size)
+        if (prepared := self._runners["predict"].prepared({"X": X}, self.batch_size)) is not None:
+            kept = self._calls if len(self._calls) < FORMS_KEPT else {}
+            self._calls = kept | {form: prepared.as_function()}
         return outputs

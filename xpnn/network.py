@@ -92,7 +92,7 @@ class Network:
         """The last layer's output, as a new array of the kind that X is. A file is read a slice at a time."""
         is_plain = type(X) is np.ndarray and self.scaling.inputs is None
         if is_plain and (A := self._inference.predict_directly(X)) is not None:
-            return self.scaling.restore(A)
+            return A if self.scaling.targets is None else self.scaling.restore(A)
         return slices.map_rows(self._predict, X) if slices.is_stored(X) else self._predict(X)
 
     def _predict(self, X: Any) -> Array:

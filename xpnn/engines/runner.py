@@ -6,10 +6,10 @@ import functools
 import importlib.util
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
@@ -21,6 +21,10 @@ from xpnn.compiler.trace import trace, trace_twice
 from xpnn.engines import thread_limit  # noqa: F401 (threadpoolctl must know us before the first compile)
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.protocol import Engine, Function, Result, State, UntestableBatchError
+
+if TYPE_CHECKING:  # they need llvmlite
+    from xpnn.engines.cpu.call import Call
+    from xpnn.engines.cpu.engine import CpuEngine
 
 # What compile="auto" weighs, in rough seconds. They are constants, never timings, so that a program repeats exactly.
 COMPILE_SECONDS_PER_MATRIX = 0.012
@@ -63,7 +67,6 @@ class Runner:
         self.compiled = False
         """Whether the last run was."""
         self._shapes = [array.shape for variables in state.values() for array in variables.values()]
-        self._matrices = len(self._shapes)
         self._gave_up = False
         self._bind(function)
 
@@ -102,13 +105,12 @@ class Runner:
         ) or (self._wants_compiled(data, examples, batch_size, expected) and self._compile(key, data, capacity))
         return self._compiled[key][1] if compiled else self.eager
 
-    def shortcut(self, data: Arrays, batch_size: int) -> Callable[[np.ndarray], np.ndarray | None] | None:
-        """A quicker way to repeat a run on the CPU that has just been made, if there is one. See `CpuEngine`."""
-        (array,) = data.values()
-        if not self._is_fixed:
+    def prepared(self, data: Arrays, batch_size: int) -> "Call | None":
+        """The native call of a run that has just been made, if it can be repeated on other data of the same form."""
+        if not (self._is_fixed and self.compiled and self.options.backend.name == "numpy"):
             return None
-        engine = self.engine(data, batch_size, expected=True)
-        return engine.shortcut(len(array)) if hasattr(engine, "shortcut") else None
+        engine = cast("CpuEngine", self.engine(data, batch_size, expected=True))
+        return engine.prepare(next(iter(data.values())).shape[0], batch_size)
 
     def _wants_compiled(self, data: Arrays, examples: int, batch_size: int, expected: bool) -> bool:
         if self.options.compile is True or self.options.precision != "full":
@@ -116,12 +118,12 @@ class Runner:
         if self.options.compile is False or self._gave_up or not _has_compiler(self.options.backend):
             return False
         saving = self._saving(data, examples, batch_size)
-        if not self._is_fixed and saving < TRACE_SECONDS_PER_MATRIX * self._matrices:
+        if not self._is_fixed and saving < TRACE_SECONDS_PER_MATRIX * len(self._shapes):
             return False
         if not expected:
             self.repayable += saving
         factor = GPU_COMPILE_FACTOR if self.options.backend.name == "cupy" else 1
-        return self.repayable >= factor * COMPILE_SECONDS_PER_MATRIX * self._matrices
+        return self.repayable >= factor * COMPILE_SECONDS_PER_MATRIX * len(self._shapes)
 
     def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
         per_step, per_example = self._seconds_saved
@@ -134,7 +136,7 @@ class Runner:
     def _seconds_saved(self) -> tuple[float, float]:
         """What compiled code saves on each step, and on each example."""
         on_gpu = self.options.backend.name == "cupy"
-        per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * self._matrices
+        per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * len(self._shapes)
         per_element = EAGER_SECONDS_PER_ELEMENT * (GPU_ELEMENT_FACTOR if on_gpu else 1)
         if len(self.state) > 1:  # it trains, so it passes over all of the state
             per_step += per_element * sum(map(math.prod, self._shapes))

@@ -11,7 +11,12 @@ import threadpoolctl
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
-_this_thread = threading.local()
+
+class _ThisThread(threading.local):
+    limit: float = math.inf
+
+
+_this_thread = _ThisThread()
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -40,7 +45,7 @@ threadpoolctl.register(_Controller)
 
 def thread_limit() -> int:
     """The limit at this moment."""
-    return max(1, int(min(_allowed(), _Controller.limit, getattr(_this_thread, "limit", math.inf))))
+    return max(1, int(min(_allowed(), _Controller.limit, _this_thread.limit)))
 
 
 def limit_this_thread(threads: int) -> None:

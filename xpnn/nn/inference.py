@@ -1,12 +1,14 @@
 """What a trained network is asked, each as a pure function for an engine to run."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.nn.context import Context
+from xpnn.nn.layers import Dense
 from xpnn.nn.sequential import Sequential
 
 
@@ -22,10 +24,16 @@ class Predict:
 
     def __call__(self, xp: Namespace, state: dict[str, Arrays], batch: Arrays) -> tuple[dict[str, Arrays], Arrays]:
         X = batch["X"] if self.dtype is None else xp.astype(batch["X"], getattr(xp, self.dtype), copy=False)
-        A, _ = self.model.forward(xp, state["weights"], X, Context())
-        if self.flags_bad_inputs:
-            A = A + xp.sum(X - X, axis=0, keepdims=True)
-        return {}, {"A": A}
+        A, passes = self.model.forward(xp, state["weights"], X, Context())
+        return {}, {"A": A + input_flags(xp, self.model, X, passes) if self.flags_bad_inputs else A}
+
+
+def input_flags(xp: Namespace, model: Sequential, X: Array, passes: Any) -> Array:
+    """A row that is NaN for each example that is not finite, and else 0."""
+    if type(model.layers[0]) is Dense:  # every input goes into each entry of Z, so one of those tells
+        _, (_, Z, _) = passes[0]
+        return Z[:1, :] - Z[:1, :]
+    return xp.sum(X - X, axis=0, keepdims=True)
 
 
 @dataclass(frozen=True)

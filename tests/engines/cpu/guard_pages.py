@@ -18,7 +18,7 @@ from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_pr
 from tests.engines.exact_programs import run_exact_function
 from tests.engines.random_programs import assert_agree, run_large_network, run_random_function, run_random_network
 from xpnn.engines import variables
-from xpnn.engines.cpu import engine
+from xpnn.engines.cpu import call, engine
 
 PROT_NONE = 0
 
@@ -63,7 +63,7 @@ def put_up_fences(monkeypatch, at_end):
         return unfenced(self, data, batch_size, None if order is None else moved(order))
 
     monkeypatch.setattr(variables, "allocate", allocate)
-    monkeypatch.setattr(engine, "np", NumPyWithFences())
+    monkeypatch.setattr(call, "np", NumPyWithFences())
     monkeypatch.setattr(engine.CpuEngine, "run", run)
 
 

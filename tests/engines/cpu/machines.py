@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 from xpnn.compiler import partition
-from xpnn.engines.cpu import engine, library, matmul, plans, target
+from xpnn.engines.cpu import call, library, matmul, plans, target
 
 HOST = target.host()
 SSE2 = {"64bit", "cmov", "sse", "sse2"}
@@ -37,7 +37,7 @@ def use_wide_vectors(monkeypatch):
 
 
 def use_threads(monkeypatch, threads):
-    monkeypatch.setattr(engine, "thread_limit", lambda: threads)
+    monkeypatch.setattr(call, "thread_limit", lambda: threads)
 
 
 @contextlib.contextmanager

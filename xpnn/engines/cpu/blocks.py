@@ -21,12 +21,10 @@ class Plan(NamedTuple):
     left_term_stride: Any
     left_row_stride: Any
     b_stride: Any
-    b_column_stride: Any
     block_rows: Any
     block_terms: Any
     block_columns: Any
     group_columns: Any
-    """So many columns meet all of the left operand before the next begin."""
     multiply: Any
     """The routine that multiplies a block."""
     pack: Any
@@ -35,17 +33,17 @@ class Plan(NamedTuple):
     panel_stride: Any
     a_stride: Any
     """From step to step in a panel."""
+    products: Any
+    """Where the sums lie in the scratch memory, which starts with the packed panels."""
     c_stride: Any
     waiting_stride: Any
     """`c_stride` if sums are done in stretches, and each waits in a place of its own. Otherwise 0."""
-    mark: Any
-    """The routine that finds the zeros of a group, or 0 if they are not skipped."""
-    turned_stride: Any
+    mark: Any = 0
+    """The routine that finds the zeros of a group, if they are skipped."""
+    masks: Any = 0
+    turned_stride: Any = 0
     """Above 0, this is the transpose of the wanted product, and its sums are turned back before they are finished."""
-    products: Any
-    """This and the rest are offsets in the scratch memory, which starts with the packed panels."""
-    masks: Any
-    turned: Any
+    turned: Any = 0
 
 
 def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
@@ -54,7 +52,7 @@ def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
     A and B point to the first term of the first row and column.
     """
     table, A, B = code.pointer("int64"), code.pointer(vector.dtype), code.pointer(vector.dtype)
-    first_row, rows, first_column, columns, length = (code.parameter() for _ in range(5))
+    b_column_stride, first_row, rows, first_column, columns, length = (code.parameter() for _ in range(6))
     scratch, finish, context = code.pointer(vector.dtype), code.parameter(POINTER), code.parameter(POINTER)
     plan = Plan(*((table + entry).load() for entry in range(len(Plan._fields))))
     masks, turned = (scratch + plan.masks).to("int64"), scratch + plan.turned
@@ -76,9 +74,9 @@ def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
             code.call(finish, context, turned, plan.turned_stride, column, width, top + offset, count)
 
     with code.when(rows > 0), code.loop(0, columns, plan.group_columns) as start:
-        group, members = B + start * plan.b_column_stride, (columns - start).at_most(plan.group_columns)
+        group, members = B + start * b_column_stride, (columns - start).at_most(plan.group_columns)
         with code.when(plan.mark.differs(0)):
-            stride = plan.b_stride.at_least(plan.b_column_stride)
+            stride = plan.b_stride.at_least(b_column_stride)
             code.call(plan.mark, group, stride, length, members, masks, plan.group_columns)
         with code.loop(0, rows, plan.block_rows) as top:
             height, marked = (rows - top).at_most(plan.block_rows), Variable(code.constant(0))
@@ -86,10 +84,10 @@ def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
                 terms = (length - done).at_most(plan.block_terms)
                 panels, steps = left_block(top, height, done, terms), (terms + (terms_per_step - 1)) // terms_per_step
                 with code.loop(0, members, plan.block_columns) as offset:
-                    right = group + (done // terms_per_step * plan.b_stride + offset * plan.b_column_stride)
+                    right = group + (done // terms_per_step * plan.b_stride + offset * b_column_stride)
                     C = scratch + (plan.products + offset * plan.waiting_stride)
                     width = (members - offset).at_most(plan.block_columns)
-                    strides = plan.panel_stride, plan.a_stride, plan.b_stride, plan.b_column_stride, plan.c_stride
+                    strides = plan.panel_stride, plan.a_stride, plan.b_stride, b_column_stride, plan.c_stride
                     block = Block(
                         panels, right, C, masks + (marked.value + offset), height, width, steps, *strides, done
                     )

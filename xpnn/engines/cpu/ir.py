@@ -36,6 +36,8 @@ class Function:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        self.result: Value | None = None
+        """What an exported function returns."""
 
     def _name(self) -> str:
         self._names += 1
@@ -132,12 +134,14 @@ class Function:
         with self.repeat(lambda: position.value < stop):
             i = position.value
             yield i
-            position.value = self.emit(INDEX, f"add nsw {i}, {self.index(step).name}")
+            # Rewriting loops around their counters would take LLVM an eighth of its time, and gain nothing.
+            position.value = (i + step).opaque()
 
     def text(self) -> str:
-        """All of the definition that follows the name."""
+        """The definition, with @ in place of the name."""
         body = "\n".join([*self._prologue, *self._lines])
-        return f"({', '.join(map(str, self._parameters))}) nounwind {{\n{body}\nret void\n}}"
+        returns, result = ("void", "void") if self.result is None else (self.result.type, self.result)
+        return f"{returns} @({', '.join(map(str, self._parameters))}) nounwind {{\n{body}\nret {result}\n}}"
 
 
 class Closure(Function):
@@ -198,7 +202,7 @@ class Module:
 
     def text(self) -> str:
         definitions = (
-            f"define {'' if name in self._exported else 'internal '}void {name}{body}"
+            f"define {'' if name in self._exported else 'internal '}{body.replace('@', name, 1)}"
             for body, name in self._definitions.items()
         )
         constants = (f"{name} = internal constant {contents}" for contents, name in self._constants.items())

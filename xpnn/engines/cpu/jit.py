@@ -43,12 +43,12 @@ def machine_code(text: str, target: Target) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-def native_function(code: bytes, target: Target, name: str, parameters: list[Any]) -> Any:
+def native_function(code: bytes, target: Target, name: str, result: Any, *parameters: Any) -> Any:
     """The function `name` of an object file. It releases the interpreter's lock while it runs."""
     with _lock:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        function = ctypes.CFUNCTYPE(None, *parameters)(engine.get_function_address(name))
+        function = ctypes.CFUNCTYPE(result, *parameters)(engine.get_function_address(name))
     function.engine = engine  # type: ignore[attr-defined]  # the code lives only as long as its engine
     return function

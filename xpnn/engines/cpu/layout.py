@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 from xpnn.engines.variables import aligned
 
-# Each worker has a frame, an array of int64. Python writes the arguments of a call at the start of the first. The run
-# takes the positions from BEGIN up to END in batches, through the address ORDER if that is not 0. SHARES workers share
-# each batch, or if APART each takes whole batches. With INSPECT the run ends by checking that the state is finite.
-ARGUMENTS = TEAM, SHARES, APART, BEGIN, END, BATCH_SIZE, INSPECT, ORDER = range(8)
-NOT_FINITE, NEXT_BATCH = 8, 9
+# A program takes one tuple of NumPy arrays: the frames, the team, the arguments, the order, the data and the outputs.
+# The run takes the positions from BEGIN up to END in batches, through the order unless that is empty. SHARES workers
+# share each batch, or if APART each takes whole batches. With INSPECT it ends by checking that the state is finite.
+ARGUMENTS = SHARES, APART, BEGIN, END, BATCH_SIZE, INSPECT = range(6)
+# Each worker has a frame, an array of int64. END and BATCH_SIZE have their places in it too.
+ORDER, NOT_FINITE, NEXT_BATCH = 7, 8, 9
 FIRST_ARRAY = 16  # the address and the row stride of each of the user's arrays, and after them the buffers
 
 # A team is an array of int64 with a mailbox for each share. The leader needs none, so the first holds what all read.

@@ -31,7 +31,7 @@ class _Request:
 
 
 def program(graph: Graph, capacity: int, precision: str) -> tuple[Any, Layout]:
-    """The function `run(frames, *arrays)` for batches of up to `capacity` examples, and what its frames must hold."""
+    """The function `run(arrays)` for batches of up to `capacity` examples, and what its frames must hold."""
     return _program(_Request(graph.structure, capacity, precision, target.host(), graph))
 
 
@@ -45,9 +45,8 @@ def _program(request: _Request) -> tuple[Any, Layout]:
 
     key = _key(request.processor, request.capacity, request.precision, request.structure)
     header, _, code = disk_cache.remembered(key, compile).partition(b"\n")
-    layout = Layout(**json.loads(header))
-    parameters = [ctypes.c_void_p] + [ctypes.py_object] * layout.arrays
-    return jit.native_function(code, request.processor, "run", parameters), layout
+    run = jit.native_function(code, request.processor, "run", ctypes.c_bool, ctypes.py_object)
+    return run, Layout(**json.loads(header))
 
 
 @functools.cache
@@ -61,7 +60,7 @@ def helper_loop() -> Any:
         return jit.machine_code(write_helper_loop(processor), processor)
 
     code = disk_cache.remembered(_key(processor, "serve"), compile)
-    return jit.native_function(code, processor, "serve", [ctypes.c_void_p, ctypes.c_int64])
+    return jit.native_function(code, processor, "serve", None, ctypes.c_void_p, ctypes.c_int64)
 
 
 def _key(processor: target.Target, *settings: object) -> str:
@@ -76,4 +75,5 @@ def _generator_version() -> str:
     package = Path(__file__).parents[2]
     sources = [*package.glob("compiler/*.py"), *package.glob("engines/cpu/*.py"), package / "engines/variables.py"]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
-    return f"{digest} {llvmlite.__version__} {llvmlite.binding.llvm_version_info} {object.__basicsize__}"
+    offsets = object.__basicsize__, tuple.__basicsize__
+    return f"{digest} {llvmlite.__version__} {llvmlite.binding.llvm_version_info} {offsets}"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xpnn.compiler.graph import Node
 from xpnn.compiler.schedule import Split
-from xpnn.engines.cpu import bfloat16, blocks, loops, skipping
+from xpnn.engines.cpu import bfloat16, blocks, loops, skipping, transfer
 from xpnn.engines.cpu.memory import ld
 from xpnn.engines.cpu.plans import Factor, Planner, Way
 from xpnn.engines.cpu.scope import InnerScope, Scope
@@ -23,6 +23,7 @@ class Operand(NamedTuple):
     factor: Factor
     start: Pointer
     """The first term of the first line."""
+    line_stride: Value
     first: Value
     lines: Value
 
@@ -61,10 +62,10 @@ def _operand(
     first, last = own or (scope.code.constant(0), scope.code.index(scope.extent(extent)))
     term_stride, line_stride = (1, ld(node)) if terms_run_down else (ld(node), 1)
     most = scope.memory.most(extent)
-    factor = Factor(
-        term_stride, line_stride, terms_run_down, most, math.ceil(most / (scope.memory.workers if own else 1))
-    )
-    return Operand(factor, scope.matrix(node) + (term * term_stride + first * line_stride), first, last - first)
+    usual = math.ceil(most / (scope.memory.workers if own else 1))
+    factor = Factor(term_stride, line_stride, terms_run_down, most, usual, node in scope.memory.only_multiplied)
+    start, stride = transfer.columns_of(scope, node) if terms_run_down else (scope.matrix(node), scope.code.constant(1))
+    return Operand(factor, start + (term * term_stride + first * stride), stride, first, last - first)
 
 
 def _paired(scope: Scope, right: Operand, planner: Planner, terms: Value) -> Operand:
@@ -78,13 +79,14 @@ def _paired(scope: Scope, right: Operand, planner: Planner, terms: Value) -> Ope
     routine = scope.code.module.routine(convert, planner.vector)
     scope.code.call(routine, right.start, pairs, ld(node.args[1]), stride, terms, right.lines)
     term_stride, line_stride = (1, stride) if factor.terms_run_down else (stride, 1)
-    return right._replace(factor=factor._replace(term_stride=term_stride, line_stride=line_stride), start=pairs)
+    paired = factor._replace(term_stride=term_stride, line_stride=line_stride)
+    return Operand(paired, pairs, scope.code.constant(line_stride), right.first, right.lines)
 
 
 def _skipping_ways(node: Node, planner: Planner, left: Operand, right: Operand) -> list[tuple[Way, Operand, Operand]]:
     """The ways that skip zeros. In a gradient, dZ @ X.mT, those of dZ are skipped by computing X @ dZ.mT."""
-    # The estimates hold for x86 processors that fuse multiply-adds. A lone column orders its sums differently.
-    if "fma" not in planner.module.target.features or planner.terms_per_step > 1 or right.factor.most_lines == 1:
+    # The estimates hold for x86 processors that fuse multiply-adds.
+    if "fma" not in planner.module.target.features or planner.terms_per_step > 1:
         return []
     if planner.terms <= planner.vector.lanes:
         return []
@@ -109,14 +111,15 @@ def _quickest(scope: Scope, vector: Type, ways: list[tuple[Way, Operand, Operand
     chosen: list[Value] = []
     for way, left, right in ways:
         table = code.table(way.plan)
-        arguments = [table, left.start.address, right.start.address, left.first, left.lines, right.first, right.lines]
+        arguments = [table, left.start.address, right.start.address, right.line_stride]
+        arguments += [left.first, left.lines, right.first, right.lines]
         cycles = code.constant(round(way.cycles * sampled))
         if not chosen:
             chosen, least = arguments, cycles
             continue
         found, factor = code.stack_slot(INDEX).as_pointer("int64"), right.factor
         shape = (terms, right.lines) if factor.terms_run_down else (right.lines, terms)
-        stride = max(factor.term_stride, factor.line_stride)
+        stride = right.line_stride.at_least(factor.term_stride)
         code.call(code.module.routine(skipping.sample, vector), right.start, found, stride, *shape)
         cycles += found.load() * round(way.cycles_if_dense)
         is_quicker, least = cycles < least, least.at_most(cycles)

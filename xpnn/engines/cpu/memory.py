@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from xpnn.compiler.graph import BATCH, Graph, Node
+from xpnn.compiler.partition import Partition
 from xpnn.compiler.schedule import Schedule, Split
 from xpnn.engines.cpu.layout import FIRST_ARRAY, Layout
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
@@ -13,17 +14,26 @@ def ld(node: Node) -> int:
     return leading_dimension(node.rows, node.itemsize)
 
 
+def _only_multiplied(graph: Graph) -> set[Node]:
+    data = set(graph.leaves("data")) - set(graph.outputs.values())
+    for node in graph.nodes:
+        data -= set(node.args[:1] if node.is_dense_product and not node.attr[1] else node.args)
+    return data
+
+
 class Memory:
     """The slots of one program."""
 
-    def __init__(self, graph: Graph, schedule: Schedule, capacity: int, parts: int | None, workers: int) -> None:
-        self.capacity, self.parts, self.workers = capacity, parts or 1, workers
-        self._graph, self._schedule, self._is_cut = graph, schedule, parts is not None
+    def __init__(self, graph: Graph, cut: Partition, schedule: Schedule, capacity: int, precision: str) -> None:
+        self.capacity, self.parts, self.workers = capacity, cut.parts or 1, cut.workers
+        self._graph, self._schedule, self._is_cut = graph, schedule, cut.parts is not None
         leaves = graph.leaves("data", "sparse")
         arrays = [(node, part) for node in leaves for part in range(3 if node.op == "sparse" else 1)]
         self._arrays: dict[Hashable, int] = {
             key: FIRST_ARRAY + 2 * index for index, key in enumerate([*arrays, *graph.outputs])
         }
+        self.only_multiplied = _only_multiplied(cut.graph) if precision == "full" else set()
+        """The data that nothing reads but the tiles of products, which stay inside each row."""
         self._slots: dict[Node | str, int] = {}
         self._scratch_sizes: dict[str, int] = {}
 

@@ -20,9 +20,19 @@ PACKED_FROM_COLUMNS = 32
 STREAMS = 16
 STREAMED_FROM_ROWS = 64
 MOST_STREAMED_ROWS = 2048
+PREFETCHED_FROM_TERMS = 128
 # Where zeros are skipped, the sums wait in the second-level cache.
 SWEPT_BYTES = 512
 SWEPT_COLUMNS = 512
+TALLEST_SWEEP = 14  # vectors: with the factor, that fills the registers
+
+# Rough cycles, measured on a Zen 2.
+DENSE_CYCLES = 0.54  # for a vector's multiply-add
+COPYING_CYCLES, TURNING_CYCLES = 1.5, 3  # for a vector
+SWEEP_CYCLES = 30  # for a column of a sweep, beside those of its terms
+START_CYCLES = 300
+# Code that skips is written only if it would take this share of the time, where this share is not zero.
+WORTHWHILE, HOPED_DENSITY = 0.85, 1 / 3
 
 
 class Factor(NamedTuple):
@@ -35,6 +45,8 @@ class Factor(NamedTuple):
     most_lines: int
     usual_lines: int
     """Those that one worker is likely to have."""
+    is_users: bool
+    """Whether it may be read from the user's array, and not from a copy in the cache."""
 
 
 class Sizes(NamedTuple):
@@ -43,6 +55,8 @@ class Sizes(NamedTuple):
     rows: int
     terms: int
     columns: int
+    group: int
+    """So many columns meet all of the left operand before the next begin."""
 
 
 class Way(NamedTuple):
@@ -60,6 +74,11 @@ def _even_part(total: int, most: int, unit: int) -> int:
     return math.ceil(units / math.ceil(units / max(1, most // unit))) * unit
 
 
+def _term_cycles(height: int) -> float:
+    """What a term of a sweep takes. A low tile waits for its last multiply-add, and a tall one for its loads."""
+    return 5 if height <= 8 else 7.5
+
+
 class Planner:
     """Plans products whose sums have up to `terms` terms."""
 
@@ -70,7 +89,9 @@ class Planner:
     def dense(self, left: Factor, right: Factor) -> Way:
         """Multiply every term."""
         rows, columns, per_step = left.most_lines, right.most_lines, self.terms_per_step
-        tiling = tiles.choose_tiling(self.module.target, self.vector, rows, columns, per_step)
+        is_far = right.is_users or right.term_stride * self.terms * self.itemsize > BLOCK_BYTES
+        prefetches = is_far and self.terms >= PREFETCHED_FROM_TERMS and columns > 1
+        tiling = tiles.choose_tiling(self.module.target, self.vector, rows, columns, per_step, prefetches)
         left_bytes = rows * self.terms * self.itemsize
         packing_pays = left_bytes > PACKED_FROM_BYTES and columns >= PACKED_FROM_COLUMNS
         is_packed = left.terms_run_down or per_step > 1 or packing_pays
@@ -78,56 +99,54 @@ class Planner:
 
         terms = _even_part(self.terms, STREAMS if is_streamed else LONGEST_SUM * per_step, ALIGNMENT // self.itemsize)
         fitting_rows = BLOCK_BYTES // (terms // per_step * self.itemsize)
-        rows = _even_part(
-            rows, min(MOST_STREAMED_ROWS if is_streamed else MOST_BLOCK_ROWS, fitting_rows), tiling.panel_rows
-        )
-        widest = tiling.widths[-1]
-        block = Sizes(rows, terms, widest * max(1, RESULT_BYTES // (rows * widest * self.itemsize)))
-        plan, size = self._plan(
-            left, right, tiling, block, columns, is_packed, self.module.routine(tiles.multiply_block, tiling)
-        )
-        return Way(plan, size, self._dense_cycles(left, right))
+        most_rows = min(MOST_STREAMED_ROWS if is_streamed else MOST_BLOCK_ROWS, fitting_rows)
+        rows, widest = _even_part(rows, most_rows, tiling.panel_rows), tiling.widths[-1]
+        block = Sizes(rows, terms, widest * max(1, RESULT_BYTES // (rows * widest * self.itemsize)), group=columns)
+        multiply = self.module.routine(tiles.multiply_block, tiling)
+        return Way(*self._plan(left, right, tiling, block, is_packed, multiply), self._dense_cycles(left, right))
 
     def _dense_cycles(self, left: Factor, right: Factor) -> float:
-        return 0.54 * math.ceil(left.usual_lines / self.vector.lanes) * right.usual_lines
+        return DENSE_CYCLES * math.ceil(left.usual_lines / self.vector.lanes) * right.usual_lines
 
     def skipping(self, left: Factor, right: Factor, *, is_turned: bool = False) -> Way | None:
         """Skip the zeros of the right operand. None if that would gain little even where most are zero."""
-        lanes, terms = self.vector.lanes, skipping.sweep_terms(self.module.target)
-        vectors, columns = math.ceil(left.usual_lines / lanes), right.usual_lines
-        height = min(range(1, skipping.TALLEST + 1), key=lambda h: math.ceil(vectors / h) * skipping.term_cycles(h))
-        panels = math.ceil(vectors / height)
-        sweeps = panels * columns * math.ceil(self.terms / terms) * skipping.SWEEP_CYCLES
-        marking, packs = 1.5 * columns / lanes, 1.5 * vectors * math.ceil(columns / SWEPT_COLUMNS)
-        cycles = marking + packs + (sweeps + 3 * vectors * columns * is_turned) / self.terms
-        cycles_if_dense = panels * columns * skipping.term_cycles(height)
-        if cycles + cycles_if_dense / 3 > 0.85 * self._dense_cycles(*((right, left) if is_turned else (left, right))):
+        terms, columns = skipping.sweep_terms(self.module.target), right.usual_lines
+        tiling, most_rows, is_packed = self._sweeping(left, right)
+        vectors = math.ceil(left.usual_lines / self.vector.lanes)
+        panels, group = math.ceil(vectors / tiling.height), _even_part(columns, SWEPT_COLUMNS, 16)
+        sweeps = math.ceil(self.terms / terms)
+        copied = columns / self.vector.lanes + is_packed * vectors * math.ceil(columns / group)  # marking and packing
+        once = START_CYCLES + columns * (panels * sweeps * SWEEP_CYCLES + is_turned * vectors * TURNING_CYCLES)
+        cycles = COPYING_CYCLES * copied + once / self.terms
+        cycles_if_dense = panels * columns * _term_cycles(tiling.height)
+        dense_cycles = self._dense_cycles(right, left) if is_turned else self._dense_cycles(left, right)
+        if cycles + cycles_if_dense * HOPED_DENSITY > WORTHWHILE * dense_cycles:
             return None
 
-        tiling = tiles.Tiling(self.vector, height, widths=(1,), tail=0, terms_per_step=1)
-        group = _even_part(columns, SWEPT_COLUMNS, 16)
-        block = Sizes(_even_part(left.usual_lines, SWEPT_BYTES // self.itemsize, tiling.panel_rows), terms, group)
-        is_a_panel = not left.terms_run_down and left.usual_lines == left.most_lines and panels == 1
-        sweep = self.module.routine(skipping.sweep, tiling)
+        block = Sizes(_even_part(left.usual_lines, most_rows, tiling.panel_rows), terms, group, group)
+        plan, masks = self._plan(left, right, tiling, block, is_packed, self.module.routine(skipping.sweep, tiling))
         mark = self.module.routine(skipping.mark_down if right.terms_run_down else skipping.mark_across, self.vector)
-        plan, size = self._plan(left, right, tiling, block, group, not is_a_panel, sweep)
-        turned = size + self._elements(8 * group * math.ceil(self.terms / terms))
-        stride = leading_dimension(group, self.itemsize) * is_turned
-        plan = plan._replace(mark=mark, masks=size, turned=turned, turned_stride=stride)
+        turned = masks + aligned(8 * group * sweeps) // self.itemsize
+        stride = leading_dimension(group, self.itemsize) if is_turned else 0
+        plan = plan._replace(mark=mark, masks=masks, turned=turned, turned_stride=stride)
         return Way(plan, turned + stride * TURNED_COLUMNS, cycles, cycles_if_dense)
 
-    def _elements(self, size: int) -> int:
-        return aligned(size) // self.itemsize
+    def _sweeping(self, left: Factor, right: Factor) -> tuple[tiles.Tiling, int, bool]:
+        """The tiles of a product that skips, the most rows in its blocks, and whether those are packed."""
+        if right.most_lines == 1 and not left.terms_run_down:  # it reads each element of the left once, where it lies
+            return (
+                tiles.choose_tiling(self.module.target, self.vector, left.most_lines, 1, 1),
+                MOST_STREAMED_ROWS,
+                False,
+            )
+        vectors = math.ceil(left.usual_lines / self.vector.lanes)
+        height = min(range(1, TALLEST_SWEEP + 1), key=lambda height: math.ceil(vectors / height) * _term_cycles(height))
+        is_one_panel = not left.terms_run_down and left.usual_lines == left.most_lines and height == vectors
+        tiling = tiles.Tiling(self.vector, height, widths=(1,), tail=0, terms_per_step=1)
+        return tiling, SWEPT_BYTES // self.itemsize, not is_one_panel
 
     def _plan(
-        self,
-        left: Factor,
-        right: Factor,
-        tiling: tiles.Tiling,
-        block: Sizes,
-        group: int,
-        is_packed: bool,
-        multiply: str,
+        self, left: Factor, right: Factor, tiling: tiles.Tiling, block: Sizes, is_packed: bool, multiply: str
     ) -> tuple[Plan, int]:
         """The plan for such blocks, and the scratch elements that it takes."""
         pack: str | int = 0
@@ -141,13 +160,7 @@ class Planner:
             panel_stride = tiling.panel_rows * block.terms // self.terms_per_step + ALIGNMENT // self.itemsize
             a_stride, products = tiling.panel_rows, block.rows // tiling.panel_rows * panel_stride
         c_stride, in_stretches = leading_dimension(block.rows, self.itemsize), block.terms < self.terms
-        plan = Plan(
-            *(left.term_stride, left.line_stride, right.term_stride, right.line_stride, *block, group, multiply, pack),
-            *(tiling.panel_rows, panel_stride, a_stride, c_stride, c_stride * in_stretches),
-            mark=0,
-            turned_stride=0,
-            products=products,
-            masks=0,
-            turned=0,
-        )
-        return plan, products + c_stride * (group + tiles.WIDEST_TILE if in_stretches else block.columns)
+        operands = left.term_stride, left.line_stride, right.term_stride
+        panels = pack, tiling.panel_rows, panel_stride, a_stride
+        plan = Plan(*operands, *block, multiply, *panels, products, c_stride, c_stride * in_stretches)
+        return plan, products + c_stride * (block.group + tiles.WIDEST_TILE if in_stretches else block.columns)

@@ -23,18 +23,19 @@ WRITERS: dict[str, Callable[[Scope], None]] = {
     "scatter": loops.scatter,
 }
 
-# Where NumPy's C interface has the address and the strides of an array. Reading them natively saves microseconds.
-ARRAY_DATA = object.__basicsize__
-ARRAY_STRIDES = ARRAY_DATA + 24
+# Where the C interfaces have a tuple's items, and an array's address, shape and strides. Reading them natively saves
+# microseconds.
+TUPLE_ITEMS = tuple.__basicsize__
+ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES = (object.__basicsize__ + offset for offset in (0, 16, 24))
 
 
 def write_program(graph: Graph, capacity: int, target: Target, precision: str = "full") -> tuple[str, Layout]:
-    """A module that exports `run(frames, *arrays)`, and what its frames must hold."""
+    """A module that exports `run(arrays)`, which says whether all stayed finite, and what its frames must hold."""
     if precision == "bf16":
         bfloat16.require(target)
     cut = partition(graph, capacity, target.cores)
     plan = schedule(cut.graph, cut.splits)
-    module, memory = Module(target, precision), Memory(graph, plan, capacity, cut.parts, cut.workers)
+    module, memory = Module(target, precision), Memory(graph, cut, plan, capacity, precision)
     phases = [_Task(module, memory) for _ in plan.phases]
     for task, kernels in zip(phases, plan.phases, strict=True):
         for kernel in kernels:
@@ -125,20 +126,25 @@ def _write_batches_apart(module: Module, layout: Layout, phases: list[str]) -> s
 
 def _write_run(module: Module, layout: Layout, phases: list[str], inspection: str | None) -> None:
     code = Function(module)
-    frames = code.pointer("int64")
-    team, shares, apart, begin, end, batch_size, inspect, order = ((frames + slot).load() for slot in ARGUMENTS)
+    items = (code.pointer("uint8") + TUPLE_ITEMS).to("pointer")
+
+    def field(item: int, offset: int) -> Pointer:
+        return ((items + item).load().as_pointer("uint8") + offset).to("pointer").load().as_pointer("int64")
+
+    frames, team, arguments, rows = (field(item, ARRAY_DATA) for item in range(4))
+    shares, apart, begin, end, batch_size, inspect = ((arguments + position).load() for position in ARGUMENTS)
+    order = field(3, ARRAY_SHAPE).load().equals(0).select(code.constant(0).as_pointer("int64").address, rows.address)
     header = {ORDER: order, END: end, BATCH_SIZE: batch_size, NOT_FINITE: code.constant(0), NEXT_BATCH: begin}
     for index in range(layout.arrays):
-        array = code.pointer("uint8")
-        header[FIRST_ARRAY + 2 * index] = (array + ARRAY_DATA).to("int64").load()
-        header[FIRST_ARRAY + 2 * index + 1] = (array + ARRAY_STRIDES).to("pointer").load().as_pointer("int64").load()
+        header[FIRST_ARRAY + 2 * index] = field(4 + index, ARRAY_DATA).address
+        header[FIRST_ARRAY + 2 * index + 1] = field(4 + index, ARRAY_STRIDES).load()
     with code.loop(0, shares) as share:
         for slot, value in header.items():
             (frames + (share * layout.frame_length + slot)).store(value)
 
     def together(task: str, start: Value | int = 0, count: Value | int = 0) -> None:
         share_out, address = module.routine(mailboxes.share_out), Value(code, POINTER, task)
-        code.call(share_out, team.as_pointer("int64"), address, frames, layout.frame_length, start, count, shares)
+        code.call(share_out, team, address, frames, layout.frame_length, start, count, shares)
 
     with mailboxes.flushing_subnormals(code):
         with code.when(apart.equals(0)), code.loop(begin, end, batch_size) as start:
@@ -153,4 +159,5 @@ def _write_run(module: Module, layout: Layout, phases: list[str], inspection: st
     flag = frames + NOT_FINITE
     with code.loop(1, shares) as share:
         flag.store(flag.load() | (flag + share * layout.frame_length).load())
+    code.result = flag.load().equals(0).cast("uint8")
     module.export(code, "run")

@@ -10,19 +10,12 @@ from xpnn.engines.cpu.ir import Function, Variable
 from xpnn.engines.cpu.target import Target
 from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
 
-TALLEST = 14  # vectors in a tile
-SWEEP_CYCLES = 30  # for a column, beside those of its terms
 SAMPLES = 16  # vectors, from which the share of zeros is guessed
 
 
 def sweep_terms(target: Target) -> int:
     """So many terms of a tile of eight vectors fill half of a small first-level cache."""
     return 64 if target.vector_bytes <= 32 else 32
-
-
-def term_cycles(height: int) -> float:
-    """A short tile waits for its last multiply-add, and a tall one for its loads."""
-    return 5 if height <= 8 else 7.5
 
 
 def sample(code: Function, vector: Type) -> None:
@@ -73,11 +66,16 @@ def mark_across(code: Function, vector: Type) -> None:
 def sweep(code: Function, tiling: tiles.Tiling) -> None:
     """`multiply_block` for the terms that the masks list."""
     block = tiles.Block.parameters(code, tiling.vector.dtype)
-    lanes, panel_rows = tiling.vector.lanes, tiling.panel_rows
+    tiles.by_panels(block, tiling, lambda part, height: _sweep_panels(part, tiling.vector, height))
+
+
+def _sweep_panels(block: tiles.Block, vector: Type, height: int) -> None:
+    code, lanes = block.A.code, vector.lanes
+    panel_rows = height * lanes
     with code.loop(0, block.rows, panel_rows) as top, code.loop(0, block.columns) as j:
         A, B = block.A + top // panel_rows * block.panel_stride, block.B + j * block.b_column_stride
         places = [block.C + (j * block.c_stride + top) + row for row in range(0, panel_rows, lanes)]
-        sums = [Variable(code.constant(0, tiling.vector)) for _ in places]
+        sums = [Variable(code.constant(0, vector)) for _ in places]
         with code.when(block.accumulate.differs(0)):
             for place, total in zip(places, sums, strict=True):
                 total.value = place.load(lanes)

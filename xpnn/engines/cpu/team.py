@@ -25,13 +25,12 @@ class Team:
     def reset(self) -> None:
         """Start without helpers, as a forked child has to."""
         (buffer,), _ = allocate(np, [MOST_THREADS * MAILBOX_LENGTH * 8])
-        self._slots = buffer.view(np.int64)
-        self.address: int = buffer.ctypes.data
+        self.slots = buffer.view(np.int64)
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
         else:
             give_way = ctypes.CDLL(None).sched_yield
-        self._slots[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self.slots[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
         self._claims: dict[str, object] = {}
         self._alarms: list[threading.Lock] = []
 
@@ -43,7 +42,7 @@ class Team:
         try:
             if self._claims.setdefault("leader", claim) is not claim:
                 return work(1)
-            self._slots[WANTED] = shares
+            self.slots[WANTED] = shares
             while len(self._alarms) < shares - 1:
                 self._add_helper()
             for alarm in self._alarms[: shares - 1]:
@@ -52,11 +51,11 @@ class Team:
             return work(shares)
         finally:
             if "leader" in self._claims and self._claims["leader"] is claim:
-                self._slots[WANTED] = 0
+                self.slots[WANTED] = 0
                 del self._claims["leader"]
 
     def _add_helper(self) -> None:
-        alarm, share, serve, slots = threading.Lock(), len(self._alarms) + 1, library.helper_loop(), self._slots
+        alarm, share, serve, slots = threading.Lock(), len(self._alarms) + 1, library.helper_loop(), self.slots
 
         def sleep_and_serve() -> None:
             while alarm.acquire():

@@ -1,6 +1,7 @@
 """The innermost routine of a matrix product: a tile of sums held in registers."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xpnn.engines.cpu import bfloat16
@@ -24,13 +25,17 @@ class Tiling(NamedTuple):
     """The vectors in the last panel, if it is not whole."""
     terms_per_step: int
     """2 where the operands are pairs of bfloat16, and else 1."""
+    prefetches: bool = False
+    """Whether the right operand is asked for ahead. That slows a tile whose operands are in the cache already."""
 
     @property
     def panel_rows(self) -> int:
         return self.height * self.vector.lanes
 
 
-def choose_tiling(target: Target, vector: Type, rows: int, columns: int, terms_per_step: int) -> Tiling:
+def choose_tiling(
+    target: Target, vector: Type, rows: int, columns: int, terms_per_step: int, prefetches: bool = False
+) -> Tiling:
     """The largest tile that fits in the registers, with a few narrower ones for the last columns."""
     vectors = math.ceil(rows / vector.lanes)
     tallest = SUMS_IN_FLIGHT if columns == 1 else 4 if target.registers >= 32 else 3 if vectors == 3 else 2
@@ -38,7 +43,7 @@ def choose_tiling(target: Target, vector: Type, rows: int, columns: int, terms_p
     widest = 1 if columns == 1 else min(WIDEST_TILE, columns, (target.registers - height - 1) // height)
     narrowest = math.ceil(SUMS_IN_FLIGHT / height)  # a narrower one would take as long
     widths = {min(width, widest) for width in (narrowest, max(4, narrowest), widest)}
-    return Tiling(vector, height, tuple(sorted(widths)), vectors % height, terms_per_step)
+    return Tiling(vector, height, tuple(sorted(widths)), vectors % height, terms_per_step, prefetches)
 
 
 class Block(NamedTuple):
@@ -65,24 +70,31 @@ class Block(NamedTuple):
         return cls(A, B, C, code.pointer("int64"), *(code.parameter() for _ in cls._fields[4:]))
 
 
+def by_panels(block: Block, tiling: Tiling, multiply: Callable[[Block, int], None]) -> None:
+    """Multiply the whole panels, and then a lower last one. Without a `tail` that is multiplied as if it were whole."""
+    if not tiling.tail:
+        multiply(block, tiling.height)
+        return
+    whole_panels = (block.rows + (tiling.vector.lanes - 1)) // tiling.panel_rows
+    top = whole_panels * tiling.panel_rows
+    multiply(block._replace(rows=top), tiling.height)
+    with block.A.code.when(top < block.rows):
+        A = block.A + whole_panels * block.panel_stride
+        multiply(block._replace(A=A, C=block.C + top, rows=block.rows - top), tiling.tail)
+
+
 def multiply_block(code: Function, tiling: Tiling) -> None:
     """Cover a block with tiles: the widest while they fit, and then the narrowest that covers the rest."""
     block = Block.parameters(code, tiling.vector.dtype)
-    widest = tiling.widths[-1]
-    whole_panels = (block.rows + (tiling.vector.lanes - 1)) // tiling.panel_rows
+    widest, routine = tiling.widths[-1], code.module.routine
 
     def cover(first: Value, columns: Value, width: int) -> None:
         part = block._replace(
             B=block.B + first * block.b_column_stride, C=block.C + first * block.c_stride, columns=columns
         )
-        top = whole_panels * tiling.panel_rows
-        code.call(code.module.routine(_multiply_tiles, tiling, tiling.height, width), *part._replace(rows=top))
-        if tiling.tail:
-            with code.when(top < block.rows):
-                rest = part._replace(
-                    A=part.A + whole_panels * block.panel_stride, C=part.C + top, rows=block.rows - top
-                )
-                code.call(code.module.routine(_multiply_tiles, tiling, tiling.tail, width), *rest)
+        by_panels(
+            part, tiling, lambda panels, height: code.call(routine(_multiply_tiles, tiling, height, width), *panels)
+        )
 
     rest = block.columns % widest
     if 4 < widest < 8:  # eight columns are better done as 4 + 4 than as 6 + 2
@@ -105,6 +117,10 @@ def _multiply_tiles(code: Function, tiling: Tiling, height: int, width: int) -> 
     # With fewer columns than the tile has, it repeats the last.
     b_offsets = [code.constant(j).at_most(block.columns - 1) * block.b_column_stride for j in range(width)]
     cells = [(i, j) for j in range(width) for i in range(height)]
+    # Where B's columns lie one after the other, each step asks for its share of the next tile's.
+    is_transposed = block.b_column_stride.equals(1)
+    ahead = is_transposed.select(b_offsets[-1] + block.b_stride * STEPS_AHEAD, block.b_column_stride * width)
+    pace = is_transposed.select(block.b_stride, width)
 
     with code.loop(0, block.columns, width) as column, code.loop(0, block.rows, height * lanes) as top:
         A, B = block.A + top // (height * lanes) * block.panel_stride, block.B + column * block.b_column_stride
@@ -115,13 +131,21 @@ def _multiply_tiles(code: Function, tiling: Tiling, height: int, width: int) -> 
             for cell in cells:
                 sums[0][cell].value = places[cell].load(lanes)
 
-        def step(k: Value, chain: int) -> None:
+        a_column, b_row, wanted = (Variable(start.address) for start in (A, B, B + ahead))
+
+        def advance(cursor: Variable, stride: Value) -> Pointer:
+            here = cursor.value.as_pointer(vector.dtype)
+            cursor.value = (here + stride).address.opaque()
+            return here
+
+        def step(chain: int) -> None:
             """Add a column of the panel times a row of B."""
-            a_column, b_row = A + k * block.a_stride, B + k * block.b_stride
-            a = [(a_column + i * lanes).load(lanes) for i in range(height)]
-            (b_row + (b_offsets[-1] + block.b_stride * STEPS_AHEAD)).prefetch()
+            left, right = advance(a_column, block.a_stride), advance(b_row, block.b_stride)
+            a = [(left + i * lanes).load(lanes) for i in range(height)]
+            if tiling.prefetches:
+                advance(wanted, pace).prefetch()
             for j in range(width):
-                b = (b_row + b_offsets[j]).load().splat(lanes)
+                b = (right + b_offsets[j]).load().splat(lanes)
                 for i in range(height):
                     total = sums[chain][i, j]
                     if tiling.terms_per_step == 1:
@@ -129,12 +153,11 @@ def _multiply_tiles(code: Function, tiling: Tiling, height: int, width: int) -> 
                     else:
                         total.value = bfloat16.add_products(total.value, a[i], b)
 
-        whole = block.steps // chains * chains
-        with code.loop(0, whole, chains) as k:
+        with code.loop(0, block.steps // chains):
             for chain in range(chains):
-                step(k + chain, chain)
+                step(chain)
         if chains > 1:
-            with code.loop(whole, block.steps) as k:
-                step(k, 0)
+            with code.loop(0, block.steps % chains):
+                step(0)
         for cell in cells:
             places[cell].store(sum((chain[cell].value for chain in sums[1:]), sums[0][cell].value))

@@ -8,6 +8,7 @@ from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu import loops
 from xpnn.engines.cpu.ir import Variable
 from xpnn.engines.cpu.layout import END, ORDER
+from xpnn.engines.cpu.memory import ld
 from xpnn.engines.cpu.scope import Scope
 from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
 
@@ -15,8 +16,12 @@ ROWS_AHEAD = 8  # a shuffled row is a cache miss that the processor cannot fores
 
 
 def _row(scope: Scope, array: Hashable, dtype: str, row: Value) -> Pointer:
-    slot = scope.memory.array(array)
-    return (scope.slot(slot).as_pointer("uint8") + row * scope.slot(slot + 1, INDEX)).to(dtype)
+    return (scope.slot(scope.memory.array(array)).as_pointer("uint8") + row * _row_stride(scope, array)).to(dtype)
+
+
+def _row_stride(scope: Scope, array: Hashable) -> Value:
+    """In bytes."""
+    return scope.slot(scope.memory.array(array) + 1, INDEX)
 
 
 def _example(scope: Scope, column: Value) -> Value:
@@ -46,7 +51,10 @@ def fetch(scope: Scope) -> None:
     """Copy the batch's rows of the data into columns."""
     (node,) = scope.kernel.nodes
     is_banded = scope.kernel.split == Split.BANDS
-    with scope.code.loop(*((0, scope.count) if is_banded else (scope.first, scope.last))) as column:
+    first, last = (scope.code.constant(0), scope.count) if is_banded else (scope.first, scope.last)
+    if node in scope.memory.only_multiplied:
+        last = _lies_in_order(scope, node).select(first, last)
+    with scope.code.loop(first, last) as column:
         source, later = (_row(scope, (node, 0), node.dtype, _example(scope, column + n)) for n in (0, ROWS_AHEAD))
 
         def copy(row: Value, lanes: int) -> None:
@@ -54,6 +62,22 @@ def fetch(scope: Scope) -> None:
             (scope.matrix(node, column) + row).store((source + row).load(lanes))
 
         _each_piece(scope, node, copy, (scope.first, scope.last) if is_banded else None)
+
+
+def columns_of(scope: Scope, node: Node) -> tuple[Pointer, Value]:
+    """Where a product reads a matrix, and the stride of its columns. It needs no padding, so data may stay put."""
+    matrix, stride = scope.matrix(node), scope.code.constant(ld(node))
+    if node not in scope.memory.only_multiplied:
+        return matrix, stride
+    in_place, rows = _lies_in_order(scope, node), _row(scope, (node, 0), node.dtype, scope.start)
+    start = Pointer(in_place.select(rows.address, matrix.address), node.dtype)
+    return start, in_place.select(_row_stride(scope, (node, 0)) // node.itemsize, stride)
+
+
+def _lies_in_order(scope: Scope, node: Node) -> Value:
+    """Whether a batch's rows of the data follow one another, a whole number of elements apart."""
+    stride = _row_stride(scope, (node, 0))
+    return scope.slot(ORDER, INDEX).equals(0) & (stride > 0) & (stride % node.itemsize).equals(0)
 
 
 def deliver(scope: Scope, name: str, node: Node, not_finite: Pointer) -> None:

@@ -174,6 +174,10 @@ class Value:
             vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
         return vector.lane(0)
 
+    def opaque(self) -> "Value":
+        """The same index or address, but LLVM can no longer see how it was made, nor rewrite a loop around that."""
+        return self.code.emit(self.type, f'call {self.type} asm "", "=r,0"({self}) memory(none) nounwind')
+
     def bits(self) -> "Value":
         """A vector of bools as the low bits of an index."""
         bits = f"i{self.type.lanes} {self.code.emit(self.type, f'bitcast {self} to i{self.type.lanes}').name}"

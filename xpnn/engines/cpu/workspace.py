@@ -1,5 +1,7 @@
 """The memory of one run: a frame for each worker, and the temporaries that the frames point to."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from xpnn.engines import variables
@@ -25,8 +27,7 @@ class Workspace:
             for buffers, shift in ((layout.shared, 0), (layout.divided, gap)):
                 starts = self._addresses([size + (shares - 1) * shift + gap for _, size in buffers])
                 table[:, [slot for slot, _ in buffers]] = starts + shift * np.arange(shares)[:, None]
-        self.address: int = frames.ctypes.data
-        self.first_frame = memoryview(table[0])
+        self.frames = frames
 
     def _allocate(self, sizes: list[int]) -> list[np.ndarray]:
         buffers, blocks = variables.allocate(np, sizes)
@@ -35,3 +36,18 @@ class Workspace:
 
     def _addresses(self, sizes: list[int]) -> np.ndarray:
         return np.array([buffer.ctypes.data for buffer in self._allocate(sizes)], np.int64)
+
+
+class Workspaces:
+    """All those of one program. They are kept between runs, by their `shares` and whether they run `apart`."""
+
+    def __init__(self, layout: Layout, inputs: dict[int, int]) -> None:
+        self.layout, self._inputs = layout, inputs
+        self.idle: dict[tuple[int, bool], list[Workspace]] = defaultdict(list)
+
+    def take(self, shares: int, apart: bool) -> Workspace:
+        """One that no other thread is in."""
+        try:
+            return self.idle[shares, apart].pop()
+        except IndexError:
+            return Workspace(self.layout, self._inputs, shares, apart)

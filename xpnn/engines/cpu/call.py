@@ -1,0 +1,90 @@
+"""One run of a compiled program with all decisions made, so that little Python is left when it is repeated."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnn.compiler import partition
+from xpnn.engines.cpu.team import MOST_THREADS, TEAM
+from xpnn.engines.cpu.workspace import Workspace, Workspaces
+from xpnn.engines.thread_limit import thread_limit
+
+WORK_PER_CALL = 2e9  # multiply-adds: a few hundredths of a second for each thread
+BATCHES_TO_RUN_APART = 4  # with fewer, some workers would have none
+IN_TURN = np.zeros(0, np.int64)  # the order that leaves the rows as they are
+
+
+class Program(NamedTuple):
+    """Native code with its memory."""
+
+    run: Callable[[tuple[np.ndarray, ...]], bool]
+    workspaces: Workspaces
+    outputs: list[tuple[int, np.dtype]]
+    """The width and dtype of each."""
+    writes_state: bool
+
+
+class Call:
+    """Runs `examples` in batches, each of which is `batch_work`. It does so in stretches, so that Ctrl-C is heard."""
+
+    def __init__(self, program: Program, examples: int, batch_size: int, batch_work: float) -> None:
+        self._run, self._workspaces, self._parts = program.run, program.workspaces, program.workspaces.layout.parts
+        self._outputs = [((examples, width), dtype) for width, dtype in program.outputs]
+        self._examples, self._batch_size, self._batch_work = examples, batch_size, batch_work
+        self._apart = not program.writes_state and examples >= BATCHES_TO_RUN_APART * batch_size
+        shared_work = batch_work * (examples / batch_size if self._apart else 1)
+        self._useful_shares = partition.useful_workers(shared_work, self._parts or MOST_THREADS)
+        self._stretches: dict[int, list[np.ndarray]] = {}
+
+    def __call__(self, inputs: Sequence[np.ndarray], order: np.ndarray = IN_TURN) -> tuple[list[np.ndarray], bool]:
+        """The outputs for inputs that have been checked, and whether everything stayed finite."""
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        arrays = (order, *inputs, *outputs)
+        if self._useful_shares == 1 or (shares := min(self._useful_shares, thread_limit())) == 1:
+            return outputs, self._run_all(1, arrays)
+        if self._parts:
+            shares = partition.floor_power_of_two(shares)  # so that it divides the parts
+        return outputs, TEAM.lead(shares, lambda shares: self._run_all(shares, arrays))
+
+    def _run_all(self, shares: int, arrays: tuple[np.ndarray, ...]) -> bool:
+        apart = self._apart and shares > 1
+        workspace = self._workspaces.take(shares, apart)
+        for arguments in self._stretches.get(shares) or self._cut_into_stretches(shares, apart):
+            if not (finite := self._run((workspace.frames, TEAM.slots, arguments, *arrays))):
+                break
+        self._workspaces.idle[shares, apart].append(workspace)
+        return finite
+
+    def _cut_into_stretches(self, shares: int, apart: bool) -> list[np.ndarray]:
+        """The arguments of each native call."""
+        examples, batch_size = self._examples, self._batch_size
+        stretch = batch_size * max(shares if apart else 1, int(WORK_PER_CALL * shares / self._batch_work))
+        spans = ((begin, min(begin + stretch, examples)) for begin in range(0, examples, stretch))
+        table = [(shares, apart, begin, end, batch_size, end == examples) for begin, end in spans]
+        self._stretches[shares] = list(np.array(table, np.int64))
+        return self._stretches[shares]
+
+    def as_function(self) -> Callable[[np.ndarray], Any]:
+        """For a program from one array to another. It gives None in place of an output that is not finite."""
+
+        def call(array: np.ndarray) -> np.ndarray | None:
+            (output,), finite = self((array,))
+            return output if finite else None
+
+        if self._useful_shares > 1:
+            return call
+        (arguments,), ((shape, dtype),) = self._cut_into_stretches(1, False), self._outputs
+        run, empty = self._run, np.empty
+        idle: list[Workspace] = self._workspaces.idle[1, False]
+
+        def small_call(array: np.ndarray) -> np.ndarray | None:  # the same without the loops, in half the time
+            try:
+                workspace = idle.pop()
+            except IndexError:
+                return call(array)
+            finite = run((workspace.frames, IN_TURN, arguments, IN_TURN, array, output := empty(shape, dtype)))
+            idle.append(workspace)
+            return output if finite else None
+
+        return small_call
