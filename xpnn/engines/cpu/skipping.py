@@ -40,8 +40,10 @@ def mark_down(code: Function, vector: Type) -> None:
     lanes, length = vector.lanes, sweep_terms(code.target)
     with code.loop(0, columns) as j, code.loop(0, terms.at_least(1), length) as k:
         mask, count, column = Variable(code.constant(0)), (terms - k).at_most(length), B + (j * stride + k)
-        whole = count // lanes * lanes
-        with code.loop(0, whole, lanes) as n:
+        unrolled, whole = count // 32 * 32, count // lanes * lanes
+        with code.loop(0, unrolled, 32) as n:
+            mask.value |= (column + n).load(32).differs(0).bits() << n
+        with code.loop(unrolled, whole, lanes) as n:
             mask.value |= (column + n).load(lanes).differs(0).bits() << n
         with code.when(whole < count):  # the last vector overlaps, since the user's rows have no padding
             mask.value |= (column + (count - lanes)).load(lanes).differs(0).bits() >> (whole + lanes - count) << whole
@@ -55,10 +57,10 @@ def mark_across(code: Function, vector: Type) -> None:
     with code.loop(0, terms.at_least(1), length) as k, code.loop(0, columns, lanes) as j:
         mask = Variable(code.constant(0, Type("int64", lanes)))
         with code.loop(0, length, 32) as half:
-            word, end = Variable(code.constant(0, Type("uint32", lanes))), (k + half + 32).at_most(terms)
-            with code.loop(0, end - k - half) as n:
-                is_set = (B + ((end - 1 - n) * stride + j)).load(lanes).differs(0)
-                word.value = word.value + word.value + is_set.cast("uint32")
+            word, bit = (Variable(code.constant(start, Type("uint32", lanes))) for start in (0, 1))
+            with code.loop((k + half) * stride, (k + half + 32).at_most(terms) * stride, stride) as offset:
+                word.value |= (B + j + offset).load(lanes).differs(0).select(bit.value, 0)
+                bit.value += bit.value
             mask.value |= word.value.cast("int64") << half
         (masks + (k // length * mask_stride + j)).store(mask.value)
 
