@@ -73,20 +73,36 @@ def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
         return Partition(graph, {}, None, 1)
     products = [node for node in graph.nodes if node.is_dense_product]
     savings = {node: saving for node in products if (saving := _saving(node, graph, batch_size, parts)) > 0}
-    is_worthwhile = graph.updates and sum(savings.values()) >= WORTHWHILE_SAVING * step_work / 2
-    cut = {node: Split.EXAMPLES if node.terms == BATCH else Split.TERMS for node in savings} if is_worthwhile else {}
+    _keep_one_cut_for_each_input(savings, batch_size)
+    sums = [node for node in graph.nodes if node.op == "reduce" and node.attr == ("add", 1)]
+    sums = [node for node in sums if node.args[0].columns == BATCH]
+    # A layer with one output has no product: its gradient is such a sum, which else every worker takes whole.
+    saved = sum(savings.values()) + sum(node.rows for node in sums) * batch_size / 4 * WORK_PER_NUMBER_PASSED * (
+        not products
+    )
+    is_worthwhile = graph.updates and saved >= WORTHWHILE_SAVING * step_work / 2
+    cut = {node: Split.EXAMPLES if node.terms == BATCH else Split.TERMS for node in [*savings]} if is_worthwhile else {}
+    cut |= dict.fromkeys(sums if is_worthwhile else (), Split.EXAMPLES)
 
     splits = {node: Split.BANDS for node in products if _is_mostly_weights(node, batch_size)}
     # Where a worker multiplies by its own columns of W, it also fetches those rows of X and computes those of dX.
     by_own_columns = {arg for node, split in cut.items() if split == Split.TERMS for arg in node.args}
     for node in graph.nodes if cut else ():
-        if node.op == "reduce" and node.attr == ("add", 1) and node.args[0].columns == BATCH:
-            splits[node] = Split.EXAMPLES
-        elif (node.op == "data" and node in by_own_columns) or (
+        if (node.op == "data" and node in by_own_columns) or (
             node.op == "matmul" and node.attr == (True, False) and node.args[0] in by_own_columns
         ):
             splits[node] = Split.BANDS
     return Partition(*_with_sums_of_parts(graph, splits | cut), parts if cut else None, parts)
+
+
+def _keep_one_cut_for_each_input(savings: dict[Node, float], examples: int) -> None:
+    """Data is fetched by rows for one kind of cut and by examples for the other. With both, half of it would travel."""
+    for forward in [node for node in savings if node.terms != BATCH and node.args[1].op == "data"]:
+        X = forward.args[1]
+        for gradient in [node for node in savings if node.terms == BATCH and node.args[1] is X and forward in savings]:
+            # Fetched by rows, X is already with the worker that sums those columns of the gradient.
+            by_rows = savings[forward] + examples * X.rows / 4 * WORK_PER_NUMBER_PASSED
+            del savings[gradient if by_rows > savings[gradient] else forward]
 
 
 def _is_mostly_weights(product: Node, examples: int) -> bool:

@@ -112,6 +112,7 @@ def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedu
         kernel.nodes.append(node)
         homes[node] = kernel
 
+    _postpone_updates(graph, list(kernels), homes)
     ordered = sorted(kernels, key=lambda kernel: kernel.phase)
     _place_results(graph, ordered, homes)
     phases: list[list[Kernel]] = [[] for _ in range(1 + max((kernel.phase for kernel in ordered), default=0))]
@@ -206,13 +207,29 @@ def _can_join(node: Node, split: Split, reads: dict[Node, Reach], kernel: Kernel
     )
 
 
-def _place_results(graph: Graph, kernels: list[Kernel], homes: dict[Node, Kernel]) -> None:
-    """Decide what each kernel stores. State is overwritten in place where that is safe, and else by a later copy."""
-    position = {kernel: index for index, kernel in enumerate(kernels)}
+def _postpone_updates(graph: Graph, kernels: list[Kernel], homes: dict[Node, Kernel]) -> None:
+    """A kernel that only updates state waits for the others that still read it, which spares a copy of that state."""
+    last_phase = max((kernel.phase for kernel in kernels), default=0)
+    readers = _readers(kernels)
+    for old, new in graph.updates.items():
+        if (writer := homes.get(new)) and not any(readers[node] for node in writer.nodes):
+            wanted = max((reader.phase + 1 for reader in readers[old] if reader is not writer), default=0)
+            if writer.phase < wanted <= last_phase:
+                writer.phase = wanted
+
+
+def _readers(kernels: list[Kernel]) -> dict[Node, list[Kernel]]:
     readers: dict[Node, list[Kernel]] = defaultdict(list)
     for kernel in kernels:
         for node in kernel.reads:
             readers[node].append(kernel)
+    return readers
+
+
+def _place_results(graph: Graph, kernels: list[Kernel], homes: dict[Node, Kernel]) -> None:
+    """Decide what each kernel stores. State is overwritten in place where that is safe, and else by a later copy."""
+    position = {kernel: index for index, kernel in enumerate(kernels)}
+    readers = _readers(kernels)
 
     def may_overwrite(old: Node, writer: Kernel) -> bool:
         """Whether each reader is done: before a barrier, in the writer's own loop, or earlier on the same worker."""

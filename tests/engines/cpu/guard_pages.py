@@ -74,10 +74,10 @@ def compare(seed):
     processor, threads, parts = map(
         rng.choice, (["host", "host", "wide", "wide", *RUNNABLE], [2, 3, 5, 8], [0, 0, 2, 2, 4, 8])
     )
-    skips = rng.random() < 0.5 or None
-    print(seed, program.__name__, f"{processor}, {threads} threads, {parts} parts, {skips=}", flush=True)  # noqa: T201
+    skips, strip = rng.random() < 0.5 or None, int(rng.choice([0, 1, 3, 17]))
+    print(seed, program.__name__, f"{processor}, {threads} threads, {parts} parts, {skips=}, {strip=}", flush=True)  # noqa: T201
     results = []
-    with sharing_small_work(int(parts), skips):
+    with sharing_small_work(int(parts), skips, strip):
         for at_end, threads_now in [(True, threads), (True, 1), (False, threads)]:
             with pytest.MonkeyPatch.context() as monkeypatch:
                 put_up_fences(monkeypatch, at_end)

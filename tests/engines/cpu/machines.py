@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 from xpnn.compiler import partition
-from xpnn.engines.cpu import call, library, matmul, plans, target
+from xpnn.engines.cpu import call, library, matmul, plans, strips, target
 
 HOST = target.host()
 SSE2 = {"64bit", "cmov", "sse", "sse2"}
@@ -41,10 +41,11 @@ def use_threads(monkeypatch, threads):
 
 
 @contextlib.contextmanager
-def sharing_small_work(parts, skips=None):
+def sharing_small_work(parts, skips=None, strip=None):
     """Treat every program as worth many threads, and cut its sums into `parts` where that can be, or with 0 never.
 
-    With `skips` every product that can skips zeros, however few it has. With False none does.
+    With `skips` every product that can skips zeros, however few it has. With False none does. `strip` is the length
+    of all strips.
     """
     forget_programs()
     with pytest.MonkeyPatch.context() as monkeypatch, tempfile.TemporaryDirectory() as folder:
@@ -52,6 +53,10 @@ def sharing_small_work(parts, skips=None):
         monkeypatch.setattr(partition, "useful_workers", lambda work, cores: parts or 64)
         monkeypatch.setattr(partition, "WORK_PER_BARRIER", 0)
         monkeypatch.setattr(partition, "WORTHWHILE_SAVING", 1e-9 if parts else math.inf)
+        if strip:
+            monkeypatch.setattr(strips, "UNIT", strip)
+            monkeypatch.setattr(strips, "STRIP_BYTES", 1)
+            monkeypatch.setattr(strips, "TIMES_THE_WEIGHTS", 0)
         if skips is not None:
             monkeypatch.setattr(matmul, "_may_be_sparse", lambda node: skips)
             monkeypatch.setattr(plans.Planner, "_dense_cycles", lambda self, left, right: 1e12)

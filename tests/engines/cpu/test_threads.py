@@ -27,7 +27,7 @@ def bits_by_threads(monkeypatch, program, seed):
     ("program", "seed"), [(run_random_function, n) for n in range(18)] + [(run_random_network, n) for n in range(9)]
 )
 def test_any_number_of_threads_gives_the_same_bits(monkeypatch, program, seed):
-    with sharing_small_work(parts=(0, 2, 8)[seed % 3]):
+    with sharing_small_work(parts=(0, 2, 8)[seed % 3], strip=3 * (seed % 2)):
         assert len(bits_by_threads(monkeypatch, program, seed)) == 1
 
 

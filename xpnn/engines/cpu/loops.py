@@ -49,8 +49,10 @@ def reduce(scope: Scope) -> None:
         _reduce_rows(scope, node)
     elif axis == 1:
         origin = scope.origin([x], scope.lanes([x], x.columns), across=True)
-        with scope.code.when(scope.first < scope.last), scope.each_part(x.columns) as (offset, begin, end):
-            (scope.matrix(node) + offset).store(_reduce_vector(scope, x, op, origin.moved(column=begin), end - begin))
+        is_ours = (scope.first < scope.last) | int(scope.kernel.split.is_cut)
+        with scope.code.when(is_ours), scope.each_part(x.columns) as (offset, begin, end):
+            total = _reduce_vector(scope, x, op, origin.moved(column=begin), end - begin)
+            scope.store_sum(scope.matrix(node) + offset, total)
     else:
         origin = scope.origin([x], scope.lanes([x], x.rows))
         with scope.code.loop(scope.first, scope.last) as column:
@@ -69,24 +71,35 @@ def _reduce_vector(scope: Scope, x: Node, op: str, start: Position, length: Valu
     """Reduce one column of x, or its only row, to a scalar."""
     code, lanes = scope.code, start.lanes
     neutral = _neutral(scope, op, Type(x.dtype, lanes))
+    # Looking for NaN on the side leaves one instruction for each step of a maximum.
+    minds_nan = op != "add" and neutral.type.kind == "f"
+    combine = {"add": Value.__add__, "maximum": Value.at_least, "minimum": Value.at_most}[op]
+    total, has_nan = Variable(neutral), Variable(code.constant(0, Type(f"int{8 * x.itemsize}", lanes)))
 
-    def terms(offset: Value, is_whole: bool = False) -> Value:
-        value = scope.value(x, start.moved(column=start.column + offset) if start.across else start.moved(row=offset))
-        if is_whole or (isinstance(length, int) and length % lanes == 0):
-            return value
-        return code.first_lanes(length - offset, lanes).select(value, neutral)
+    def add(offset: Value, vectors: int = 1, mask: Value | None = None) -> None:
+        terms = []
+        for position in (offset + vector * lanes for vector in range(vectors)):
+            term = scope.value(
+                x, start.moved(column=start.column + position) if start.across else start.moved(row=position)
+            )
+            terms.append(term if mask is None else mask.select(term, neutral))
+            if minds_nan:
+                has_nan.value |= terms[-1].differs(terms[-1]).select(has_nan.value.like(-1), 0)
+        total.value = combine(total.value, functools.reduce(combine, terms))
 
-    if isinstance(length, int) and length <= lanes:
-        return terms(code.constant(0)).fold(OPERATIONS[op])
-    total, done, group = Variable(neutral), 0, INDEPENDENT_SUMS * lanes
+    done, whole, group = 0, length // lanes * lanes, INDEPENDENT_SUMS * lanes
     if isinstance(length, int) and length >= INDEPENDENT_SUMS * group:  # short columns overlap with their neighbours
         done = length // group * group
         with code.loop(0, done, group) as offset:
-            vectors = [terms(offset + lane, is_whole=True) for lane in range(0, group, lanes)]
-            total.value = OPERATIONS[op](total.value, functools.reduce(OPERATIONS[op], vectors))
-    with code.loop(done, length, lanes) as offset:
-        total.value = OPERATIONS[op](total.value, terms(offset))
-    return total.value.fold(OPERATIONS[op])
+            add(offset, INDEPENDENT_SUMS)
+    if not isinstance(whole, int) or done < whole:
+        with code.loop(done, whole, lanes) as offset:
+            add(offset)
+    if not isinstance(length, int) or length % lanes:
+        with code.when(code.index(whole) < length):
+            add(code.index(whole), mask=code.first_lanes(code.index(length - whole), lanes))
+    result = total.value.fold(combine)
+    return (has_nan.value < 0).any().select(math.nan, result) if minds_nan else result
 
 
 def _reduce_rows(scope: Scope, node: Node) -> None:
@@ -104,8 +117,9 @@ def _reduce_rows(scope: Scope, node: Node) -> None:
             at = scope.column([x], origin, column)
             for row, total in zip(rows, totals, strict=True):
                 total.value = OPERATIONS[op](total.value, scope.value(x, at.moved(row=row)))
-        for row, total in zip(rows, totals, strict=True):
-            (scope.matrix(node) + (offset + row)).store(total.value)
+        for vector, total in enumerate(totals):
+            with code.when(top + vector * lanes < last):
+                scope.store_sum(scope.matrix(node) + (offset + rows[vector]), total.value)
 
 
 def concat(scope: Scope) -> None:

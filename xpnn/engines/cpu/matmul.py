@@ -30,7 +30,7 @@ class Operand(NamedTuple):
 
 def matmul(scope: Scope) -> None:
     code, node, split, memory = scope.code, scope.kernel.nodes[0], scope.kernel.split, scope.memory
-    most_terms = math.ceil(memory.most(node.terms) / (memory.parts if split.is_cut else 1))
+    most_terms = math.ceil(scope.most(node.terms) / (memory.parts if split == Split.TERMS else 1))
     if most_terms == 1 and split == Split.COLUMNS:
         _outer_product(scope)
         return
@@ -61,8 +61,8 @@ def _operand(
 ) -> Operand:
     first, last = own or (scope.code.constant(0), scope.code.index(scope.extent(extent)))
     term_stride, line_stride = (1, ld(node)) if terms_run_down else (ld(node), 1)
-    most = scope.memory.most(extent)
-    usual = math.ceil(most / (scope.memory.workers if own else 1))
+    most, is_divided = scope.most(extent), own and scope.kernel not in scope.memory.strips.lengths
+    usual = math.ceil(most / scope.memory.workers) if is_divided else most
     factor = Factor(term_stride, line_stride, terms_run_down, most, usual, node in scope.memory.only_multiplied)
     start, stride = transfer.columns_of(scope, node) if terms_run_down else (scope.matrix(node), scope.code.constant(1))
     return Operand(factor, start + (term * term_stride + first * stride), stride, first, last - first)
@@ -139,7 +139,7 @@ def _finish(scope: InnerScope, part: Value) -> tuple[Value, Value]:
             at = column.moved(row=top + row)
             at.known[node] = (C + (offset * stride + row)).load(origin.lanes)
             if scope.kernel.split.is_cut:
-                (scope.address(node, at) + code.capture(part)).store(at.known[node])
+                scope.store_sum(scope.address(node, at) + code.capture(part), at.known[node])
             else:
                 scope.store(at)
     return code.close("finish")

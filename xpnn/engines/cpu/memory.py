@@ -1,12 +1,16 @@
 """Gives each matrix of a program its place in the frame, as the kernels ask for it."""
 
+import math
 from collections.abc import Hashable
 
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.partition import Partition
 from xpnn.compiler.schedule import Schedule, Split
 from xpnn.engines.cpu.layout import FIRST_ARRAY, Layout
+from xpnn.engines.cpu.strips import plan_strips
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
+
+MOST_LANES = 16
 
 
 def ld(node: Node) -> int:
@@ -34,7 +38,10 @@ class Memory:
         }
         self.only_multiplied = _only_multiplied(cut.graph) if precision == "full" else set()
         """The data that nothing reads but the tiles of products, which stay inside each row."""
+        self.part_length = math.ceil(capacity / self.parts)
+        self.strips = plan_strips(cut.graph, schedule, self.part_length)
         self._slots: dict[Node | str, int] = {}
+        self._strip_strides: dict[int, int] = {}
         self._scratch_sizes: dict[str, int] = {}
 
     def most(self, extent: int | str) -> int:
@@ -48,7 +55,14 @@ class Memory:
     def buffer(self, node: Node) -> int:
         """The slot of a node's matrix."""
         home = self._schedule.homes.get(node)
-        return self._slot(node if home is None else home.stores[node])
+        slot = self._slot(node if home is None else home.stores[node])
+        if node in self.strips.temporaries:
+            self._strip_strides[slot] = ld(node) * node.itemsize
+        return slot
+
+    def strip_stride(self, slot: int) -> int:
+        """The bytes in a column, if the slot is that of a matrix of which only a strip is kept. Otherwise 0."""
+        return self._strip_strides.get(slot, 0)
 
     def scratch(self, purpose: str, size: int) -> int:
         """The slot of a worker's own bytes that last for one kernel. Kernels take turns with them."""
@@ -72,6 +86,10 @@ class Memory:
                 layout.private.append((slot, self._scratch_sizes[place]))
             elif (home := self._schedule.homes.get(place)) is None:
                 layout.inputs.append((slot, positions[place]))
+            elif place in self.strips.temporaries:  # a vector across the columns may look past the last
+                layout.private.append(
+                    (slot, (self.strips.temporaries[place] + MOST_LANES) * ld(place) * place.itemsize)
+                )
             elif home.split.is_cut:
                 layout.shared.append((slot, self.parts * self.part_stride(place) * place.itemsize))
             else:

@@ -39,7 +39,10 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
     phases = [_Task(module, memory) for _ in plan.phases]
     for task, kernels in zip(phases, plan.phases, strict=True):
         for kernel in kernels:
-            task.run(kernel, _writer(kernel.nodes[0]))
+            if kernel not in memory.strips.lengths:
+                task.run(kernel)
+        if in_strips := [kernel for kernel in kernels if kernel in memory.strips.lengths]:
+            task.run_in_strips(in_strips)
     for name, node in cut.graph.outputs.items():
         home = plan.homes[node]
         phase = home.phase + (home.split == Split.BANDS)  # outputs are delivered by columns
@@ -82,13 +85,29 @@ class _Task:
             self._ranges[extent, unit] = ends
         return self._ranges[extent, unit]
 
-    def _call(self, scope: Scope, label: str, span: list[Value], *more: Pointer) -> None:
+    def _call(self, scope: Scope, label: str, span: list[Value], *more: Value | Pointer) -> None:
         wanted = [(self.frame + slot).to(value.type.dtype).load() for slot, value in scope.slots.items()]
+        for position, slot in enumerate(scope.slots):
+            if stride := self.memory.strip_stride(slot):  # so that the strip's first column is where the memory starts
+                wanted[position] = (wanted[position].as_pointer("uint8") + span[0] * -stride).address
         self.code.call(self.module.add(scope.code, label), *span, self.count, self.start, *more, *wanted)
 
-    def run(self, kernel: Kernel, write: Callable[[Scope], None]) -> None:
-        write(scope := Scope(self.module, self.memory, kernel))
-        first = kernel.nodes[0]
+    def _write(self, kernel: Kernel) -> Scope:
+        _writer(kernel.nodes[0])(scope := Scope(self.module, self.memory, kernel))
+        return scope
+
+    def run_in_strips(self, kernels: list[Kernel]) -> None:
+        code, parts, length = self.code, self.memory.parts, self.memory.strips.lengths[kernels[0]]
+        with code.loop(*self._own(parts)) as part:
+            begin, end = (self.count * (part + n) // parts for n in (0, 1))
+            with code.loop(begin, end.at_least(begin + 1), length) as first:  # an empty part has sums too
+                span = [first, end.at_most(first + length)]
+                for kernel in kernels:
+                    more = (part, first - begin) if kernel.split == Split.EXAMPLES else ()
+                    self._call(self._write(kernel), kernel.nodes[0].op, span, *more)
+
+    def run(self, kernel: Kernel) -> None:
+        scope, first = self._write(kernel), kernel.nodes[0]
         match kernel.split:
             case Split.PRIVATE:
                 span = [self.code.constant(0), self.code.constant(first.rows)]
@@ -96,7 +115,7 @@ class _Task:
                 span = self._own(first.columns)
             case Split.ROWS | Split.BANDS:
                 span = self._own(first.rows, scope.rows_per_unit)
-            case Split.EXAMPLES | Split.TERMS:
+            case _:
                 span = self._own(self.memory.parts)
         self._call(scope, first.op, span)
 

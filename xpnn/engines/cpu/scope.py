@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from xpnn.compiler.graph import BATCH, ELEMENTWISE, LOOKUPS, SCALAR, Node
-from xpnn.compiler.schedule import Kernel
+from xpnn.compiler.schedule import Kernel, Split
 from xpnn.engines.cpu import elementwise
 from xpnn.engines.cpu.ir import Closure, Function, Module
 from xpnn.engines.cpu.memory import Memory, ld
@@ -32,12 +32,15 @@ class Scope:
     """Writes `kernel(first, last, count, start, ...)`, which does the columns or rows from `first` up to `last`.
 
     The batch has `count` examples, from position `start` of the run. Whatever else the body needs from the frame
-    becomes a further parameter, so kernels that differ only in their buffers are the same function.
+    becomes a further parameter, so kernels that differ only in their buffers are the same function. A sum over examples
+    is given a strip of them, and then the number of their part and whether they continue it.
     """
 
     def __init__(self, module: Module, memory: Memory, kernel: Kernel) -> None:
         self.code, self.memory, self.kernel = Function(module), memory, kernel
         self.first, self.last, self.count, self.start = (self.code.parameter() for _ in range(4))
+        if kernel.split == Split.EXAMPLES:
+            self._part, self._continues = self.code.parameter(), self.code.parameter()
         self.slots: dict[int, Value] = {}
         """The slots of the frame that the caller must pass, in order."""
         self.rows_per_unit = 16
@@ -57,6 +60,11 @@ class Scope:
 
     def extent(self, extent: int | str) -> Value | int:
         return self.count if extent == BATCH else int(extent)
+
+    def most(self, extent: int | str) -> int:
+        """The most that one call is given of an extent."""
+        whole = self.memory.most(extent)
+        return self.memory.strips.lengths.get(self.kernel, whole) if extent == BATCH else whole
 
     def lanes(self, nodes: Iterable[Node], length: int | str) -> int:
         """The lanes of a loop over `length` elements that computes `nodes`. Its widest type fills a register."""
@@ -102,9 +110,22 @@ class Scope:
         if not self.kernel.split.is_cut:
             yield self.code.constant(0), self.code.constant(0), length
             return
+        if self.kernel.split == Split.EXAMPLES:
+            yield self._part * self.memory.part_stride(node), self.first, self.last
+            return
         with self.code.loop(self.first, self.last) as part:
             begin, end = (length * (part + n) // self.memory.parts for n in (0, 1))
             yield part * self.memory.part_stride(node), begin, end
+
+    def store_sum(self, place: Pointer, total: Value) -> None:
+        """Store a part of a sum. That of a strip is added to those of the part's earlier strips."""
+        if self.kernel.split == Split.EXAMPLES and self.memory.strips.lengths[self.kernel] < self.memory.part_length:
+            total += self.continues().differs(0).select(place.load(total.type.lanes), 0)
+        place.store(total)
+
+    def continues(self) -> Value:
+        """Not 0 if this strip is not the first of its part."""
+        return self._continues
 
     @contextmanager
     def down(self, top: Position, first: Value | int, last: Value | int) -> Iterator[Position]:
@@ -186,3 +207,6 @@ class InnerScope(Scope):
 
     def slot(self, slot: int, type: Type = POINTER) -> Value:
         return self.code.capture(self._outer.slot(slot, type))
+
+    def continues(self) -> Value:
+        return self.code.capture(self._outer.continues())

@@ -12,7 +12,8 @@ from xpnn.engines.cpu.memory import ld
 from xpnn.engines.cpu.scope import Scope
 from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
 
-ROWS_AHEAD = 8  # a shuffled row is a cache miss that the processor cannot foresee, so we ask for it this early
+# A shuffled row is a cache miss that the processor cannot foresee, so we ask for it early: more so if rows are short.
+ROWS_AHEAD, BYTES_AHEAD, MOST_ROWS_AHEAD = 4, 2048, 32
 
 
 def _row(scope: Scope, array: Hashable, dtype: str, row: Value) -> Pointer:
@@ -50,12 +51,13 @@ def _piece_length(scope: Scope, node: Node) -> int:
 def fetch(scope: Scope) -> None:
     """Copy the batch's rows of the data into columns."""
     (node,) = scope.kernel.nodes
+    ahead = max(ROWS_AHEAD, min(MOST_ROWS_AHEAD, BYTES_AHEAD // (node.rows * node.itemsize)))
     is_banded = scope.kernel.split == Split.BANDS
     first, last = (scope.code.constant(0), scope.count) if is_banded else (scope.first, scope.last)
     if node in scope.memory.only_multiplied:
         last = _lies_in_order(scope, node).select(first, last)
     with scope.code.loop(first, last) as column:
-        source, later = (_row(scope, (node, 0), node.dtype, _example(scope, column + n)) for n in (0, ROWS_AHEAD))
+        source, later = (_row(scope, (node, 0), node.dtype, _example(scope, column + n)) for n in (0, ahead))
 
         def copy(row: Value, lanes: int) -> None:
             (later + row).prefetch()
