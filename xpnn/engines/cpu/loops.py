@@ -11,6 +11,7 @@ from xpnn.engines.cpu.elementwise import OPERATIONS
 from xpnn.engines.cpu.ir import Variable
 from xpnn.engines.cpu.scope import Position, Scope
 from xpnn.engines.cpu.values import Type, Value
+from xpnn.engines.cpu.walk import walk
 
 INDEPENDENT_SUMS = 4  # enough to hide the latency of an addition
 
@@ -34,12 +35,7 @@ def elementwise(scope: Scope) -> None:
             with code.when(remaining < origin.lanes):
                 scope.store(at, code.first_lanes(remaining, origin.lanes))
     else:
-        origin = scope.origin(nodes, scope.lanes(nodes, rows))
-        with (
-            code.loop(scope.first, scope.last) as column,
-            scope.down(scope.column(nodes, origin, column), 0, rows) as at,
-        ):
-            scope.store(at)
+        walk(scope, (0, rows), (scope.first, scope.last), scope.store)
 
 
 def reduce(scope: Scope) -> None:

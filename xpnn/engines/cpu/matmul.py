@@ -12,8 +12,9 @@ from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu import bfloat16, blocks, loops, skipping, transfer
 from xpnn.engines.cpu.memory import ld
 from xpnn.engines.cpu.plans import Factor, Planner, Way
-from xpnn.engines.cpu.scope import InnerScope, Scope
+from xpnn.engines.cpu.scope import InnerScope, Position, Scope
 from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
+from xpnn.engines.cpu.walk import walk
 from xpnn.engines.variables import leading_dimension
 
 
@@ -129,29 +130,28 @@ def _quickest(scope: Scope, vector: Type, ways: list[tuple[Way, Operand, Operand
 
 def _finish(scope: InnerScope, part: Value) -> tuple[Value, Value]:
     """Take some finished sums through the rest of the kernel, or if the sum is cut, store them as its `part`."""
-    code, nodes = scope.code, scope.kernel.nodes
-    node, C = nodes[0], code.pointer(nodes[0].dtype)
+    code, node = scope.code, scope.kernel.nodes[0]
+    C = code.pointer(node.dtype)
     stride, top, height, first, width = (code.parameter() for _ in range(5))
-    origin = scope.origin(nodes, scope.lanes(nodes, node.rows))
-    with code.loop(0, width) as offset:
-        column = scope.column(nodes, origin, first + offset)
-        with code.loop(0, height, origin.lanes) as row:
-            at = column.moved(row=top + row)
-            at.known[node] = (C + (offset * stride + row)).load(origin.lanes)
-            if scope.kernel.split.is_cut:
-                scope.store_sum(scope.address(node, at) + code.capture(part), at.known[node])
-            else:
-                scope.store(at)
+
+    def visit(at: Position) -> None:
+        at.known[node] = at.load(lambda column: C + ((column - first) * stride + (at.row - top)))
+        if scope.kernel.split.is_cut:
+            scope.store_sum(scope.address(node, at.row, at.column) + code.capture(part), at.known[node])
+        else:
+            scope.store(at)
+
+    walk(scope, (top, top + height), (first, first + width), visit)
     return code.close("finish")
 
 
 def _outer_product(scope: Scope) -> None:
     """With a batch of one example, dZ @ X.mT has nothing to sum."""
-    nodes = scope.kernel.nodes
-    left, right = nodes[0].args
-    origin = scope.origin(nodes, scope.lanes(nodes, nodes[0].rows))
-    with scope.code.loop(scope.first, scope.last) as column:
-        factor = (scope.matrix(right) + column).load().splat(origin.lanes)
-        with scope.down(scope.column(nodes, origin, column), 0, nodes[0].rows) as at:
-            at.known[nodes[0]] = (scope.matrix(left) + at.row).load(origin.lanes) * factor
-            scope.store(at)
+    node = scope.kernel.nodes[0]
+    left, right = map(scope.matrix, node.args)
+
+    def visit(at: Position) -> None:
+        at.known[node] = at.load(lambda _: left + at.row) * at.load(lambda column: right + column, runs_along=False)
+        scope.store(at)
+
+    walk(scope, (0, node.rows), (scope.first, scope.last), visit)

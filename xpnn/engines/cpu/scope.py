@@ -8,7 +8,7 @@ from xpnn.compiler.graph import BATCH, ELEMENTWISE, LOOKUPS, SCALAR, Node
 from xpnn.compiler.schedule import Kernel, Split
 from xpnn.engines.cpu import elementwise
 from xpnn.engines.cpu.ir import Closure, Function, Module
-from xpnn.engines.cpu.memory import Memory, ld
+from xpnn.engines.cpu.memory import MOST_LANES, Memory, ld
 from xpnn.engines.cpu.values import POINTER, Pointer, Type, Value
 
 
@@ -22,10 +22,23 @@ class Position:
     across: bool
     known: dict[Node, Value]
     """The values that have been emitted for this position already."""
+    bundle: tuple[Value, ...] = ()
+    """Columns that share the vector in equal pieces, in place of `column`."""
 
-    def moved(self, row: Value | None = None, column: Value | None = None) -> "Position":
+    def moved(
+        self, row: Value | None = None, column: Value | None = None, bundle: tuple[Value, ...] = ()
+    ) -> "Position":
         row, column = self.row if row is None else row, self.column if column is None else column
-        return replace(self, row=row, column=column, known=dict(self.known))
+        return replace(self, row=row, column=column, known=dict(self.known), bundle=bundle)
+
+    def load(self, place: Callable[[Value], Pointer], runs_along: bool = True) -> Value:
+        """The vector that lies at `place(column)`, or if it does not run along the lanes, that element in all."""
+        columns = self.bundle or (self.column,)
+        lanes = self.lanes // len(columns)
+        pieces = [place(column).load(lanes) if runs_along else place(column).load().splat(lanes) for column in columns]
+        while len(pieces) > 1:
+            pieces = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+        return pieces[0]
 
 
 class Scope:
@@ -66,12 +79,12 @@ class Scope:
         whole = self.memory.most(extent)
         return self.memory.strips.lengths.get(self.kernel, whole) if extent == BATCH else whole
 
-    def lanes(self, nodes: Iterable[Node], length: int | str) -> int:
+    def lanes(self, nodes: Iterable[Node], length: int | str = MOST_LANES) -> int:
         """The lanes of a loop over `length` elements that computes `nodes`. Its widest type fills a register."""
-        widest = max([4, *(node.itemsize for node in self._expressions(nodes) if node.shape != SCALAR)])
+        widest = max([4, *(node.itemsize for node in self.expressions(nodes) if node.shape != SCALAR)])
         return min(self.code.target.vector_bytes // widest, 1 << (self.memory.most(length) - 1).bit_length())
 
-    def _expressions(self, nodes: Iterable[Node]) -> list[Node]:
+    def expressions(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes, and all that is computed or loaded at the same position for them."""
         found: dict[Node, None] = {}
         waiting = list(nodes)
@@ -96,7 +109,7 @@ class Scope:
         return top
 
     def _load_ahead(self, nodes: Iterable[Node], at: Position, is_wanted: Callable[[Node], bool]) -> None:
-        for node in self._expressions(nodes):
+        for node in self.expressions(nodes):
             if node in self.kernel.reads and is_wanted(node):
                 self.value(node, at)
 
@@ -148,22 +161,23 @@ class Scope:
             steps = self.code.lane_numbers(at.lanes) * int(self._runs_along(node, at))
             return (steps + start.cast("int32")).cast(node.dtype)
         if node in self.kernel.reads or node.op in ("state", "constant"):
-            address = self.address(node, at)
-            return address.load(at.lanes) if self._runs_along(node, at) else address.load().splat(at.lanes)
+            return at.load(lambda column: self.address(node, at.row, column), self._runs_along(node, at))
         if node.op == "sum_of_parts":
-            first, stride = self.address(node.args[0], at), self.memory.part_stride(node.args[0])
-            parts = [(first + part * stride).load(at.lanes) for part in range(self.memory.parts)]
+            parts = [self._part_of(node.args[0], part, at) for part in range(self.memory.parts)]
             return sum(parts[1:], parts[0])
         if node.op in LOOKUPS:
             return self._look_up(node, at)
         return elementwise.compute(node, [self.value(arg, at) for arg in node.args])
 
+    def _part_of(self, node: Node, part: int, at: Position) -> Value:
+        return at.load(lambda column: self.address(node, at.row, column) + part * self.memory.part_stride(node))
+
     def _runs_along(self, node: Node, at: Position) -> bool:
         """Whether the lanes are different elements of the node, and not one that is broadcast."""
         return (node.columns if at.across else node.rows) != 1
 
-    def address(self, node: Node, at: Position) -> Pointer:
-        return self.matrix(node, 0 if node.columns == 1 else at.column) + (0 if node.rows == 1 else at.row)
+    def address(self, node: Node, row: Value, column: Value) -> Pointer:
+        return self.matrix(node, 0 if node.columns == 1 else column) + (0 if node.rows == 1 else row)
 
     def _look_up(self, node: Node, at: Position) -> Value:
         x, *index = node.args
@@ -193,7 +207,11 @@ class Scope:
         for node in self.kernel.nodes:
             self.value(node, at)
         for node in self.kernel.stores:
-            self.address(node, at).store(at.known[node], mask)
+            for n, column in enumerate(at.bundle):
+                lanes = at.lanes // len(at.bundle)
+                self.address(node, at.row, column).store(at.known[node].shuffle(range(n * lanes, (n + 1) * lanes)))
+            if not at.bundle:
+                self.address(node, at.row, at.column).store(at.known[node], mask)
 
 
 class InnerScope(Scope):
