@@ -151,6 +151,8 @@ def finite(name: str, array: Array) -> None:
     """Refuse a matrix that holds NaN or infinity."""
     if _is_small(array) and np.count_nonzero(np.isfinite(array)) == array.size:
         return
+    if isinstance(array, np.ndarray) and math.isfinite(np.einsum("ij->", array)):  # one pass, and no mask
+        return
     if is_sparse(array):
         if np.isfinite(array.data).all():
             return
