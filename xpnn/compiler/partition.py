@@ -87,10 +87,12 @@ def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
     splits = {node: Split.BANDS for node in products if _is_mostly_weights(node, batch_size)}
     # Where a worker multiplies by its own columns of W, it also fetches those rows of X and computes those of dX.
     by_own_columns = {arg for node, split in cut.items() if split == Split.TERMS for arg in node.args}
-    for node in graph.nodes if cut else ():
-        if (node.op == "data" and node in by_own_columns) or (
-            node.op == "matmul" and node.attr == (True, False) and node.args[0] in by_own_columns
-        ):
+    for node in graph.nodes:
+        if node.op == "data" and node in by_own_columns and _is_used_by_terms(node, graph, cut):
+            splits[node] = Split.OWN_TERMS
+        elif node.op == "data" and node in by_own_columns:
+            splits[node] = Split.BANDS
+        elif node.op == "matmul" and node.attr == (True, False) and node.args[0] in by_own_columns:
             splits[node] = Split.BANDS
     return Partition(*_with_sums_of_parts(graph, splits | cut), parts if cut else None, parts)
 
@@ -103,6 +105,15 @@ def _keep_one_cut_for_each_input(savings: dict[Node, float], examples: int) -> N
             # Fetched by rows, X is already with the worker that sums those columns of the gradient.
             by_rows = savings[forward] + examples * X.rows / 4 * WORK_PER_NUMBER_PASSED
             del savings[gradient if by_rows > savings[gradient] else forward]
+
+
+def _is_used_by_terms(X: Node, graph: Graph, cut: dict[Node, Split]) -> bool:
+    """Whether a worker needs only some rows of X: those for its parts of W @ X, and for the same columns of dW."""
+    users = [node for node in graph.nodes if X in node.args]
+    return X not in graph.outputs.values() and all(
+        user.is_dense_product and user.args[0] is not X and cut.get(user) == (None if user.attr[1] else Split.TERMS)
+        for user in users
+    )
 
 
 def _is_mostly_weights(product: Node, examples: int) -> bool:

@@ -25,6 +25,12 @@ class Split(Enum):
     EXAMPLES = "each takes the parts of a sum over examples that lie in its own columns"
     TERMS = "each takes some parts of a sum over the columns of the left operand"
     BANDS = "each takes some rows of every column"
+    OWN_TERMS = "each fetches, for itself, the rows of the data that its parts of a sum take"
+
+    @property
+    def is_private(self) -> bool:
+        """Whether each worker has the result in its own memory, as far as it needs it."""
+        return self in (Split.PRIVATE, Split.OWN_TERMS)
 
     @property
     def is_cut(self) -> bool:
@@ -185,7 +191,7 @@ def _is_own(split: Split, reach: Reach, other: Split) -> bool:
 
 
 def _needs_barrier(split: Split, reach: Reach, source: Split) -> bool:
-    return source != Split.PRIVATE and not _is_own(split, reach, source)
+    return not source.is_private and not _is_own(split, reach, source)
 
 
 def _earliest_phase(split: Split, reads: dict[Node, Reach], homes: dict[Node, Kernel]) -> int:
@@ -263,7 +269,7 @@ def _place_results(graph: Graph, kernels: list[Kernel], homes: dict[Node, Kernel
     places: dict[Node, Node] = {}
     for old, new in updates.items():
         home = homes.get(new)
-        if home and home.split != Split.PRIVATE and new not in places and may_overwrite(old, home):
+        if home and not home.split.is_private and new not in places and may_overwrite(old, home):
             places[new] = old
         else:
             add_copy(new, last_phase, old)

@@ -95,7 +95,7 @@ class Memory:
             else:
                 is_divided = home.split == Split.COLUMNS and place not in passed
                 kind = (
-                    layout.private if home.split == Split.PRIVATE else layout.divided if is_divided else layout.shared
+                    layout.private if home.split.is_private else layout.divided if is_divided else layout.shared
                 )
                 kind.append((slot, self.most(place.columns) * ld(place) * place.itemsize))
         return layout

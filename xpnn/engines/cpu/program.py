@@ -113,6 +113,8 @@ class _Task:
                 span = [self.code.constant(0), self.code.constant(first.rows)]
             case Split.COLUMNS:
                 span = self._own(first.columns)
+            case Split.OWN_TERMS:
+                span = self._own(first.rows)
             case Split.ROWS | Split.BANDS:
                 span = self._own(first.rows, scope.rows_per_unit)
             case _:

@@ -41,7 +41,7 @@ def _each_piece(
     lanes = _piece_length(scope, node)
     first, last = band or (0, node.rows)
     with scope.code.loop(first, last, lanes) as row:
-        visit(row.at_most(node.rows - lanes) if node.rows % lanes else row, lanes)
+        visit(row.at_most(node.rows - lanes) if band or node.rows % lanes else row, lanes)
 
 
 def _piece_length(scope: Scope, node: Node) -> int:
@@ -52,7 +52,7 @@ def fetch(scope: Scope) -> None:
     """Copy the batch's rows of the data into columns."""
     (node,) = scope.kernel.nodes
     ahead = max(ROWS_AHEAD, min(MOST_ROWS_AHEAD, BYTES_AHEAD // (node.rows * node.itemsize)))
-    is_banded = scope.kernel.split == Split.BANDS
+    is_banded = scope.kernel.split != Split.COLUMNS
     first, last = (scope.code.constant(0), scope.count) if is_banded else (scope.first, scope.last)
     if node in scope.memory.only_multiplied:
         last = _lies_in_order(scope, node).select(first, last)
