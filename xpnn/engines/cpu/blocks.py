@@ -45,6 +45,11 @@ class Plan(NamedTuple):
     """Above 0, this is the transpose of the wanted product, and its sums are turned back before they are finished."""
     turned: Any = 0
 
+    @property
+    def finished_rows(self) -> Any:
+        """The most rows of the wanted product that are handed on at once."""
+        return self.block_columns if self.turned_stride else self.block_rows
+
 
 def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
     """Sum `length` terms for some rows and columns, and call `finish(context, C, stride, top, height, first, width)`.

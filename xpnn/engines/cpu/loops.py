@@ -35,7 +35,7 @@ def elementwise(scope: Scope) -> None:
             with code.when(remaining < origin.lanes):
                 scope.store(at, code.first_lanes(remaining, origin.lanes))
     else:
-        walk(scope, (0, rows), (scope.first, scope.last), scope.store)
+        walk(scope, None, (scope.first, scope.last), scope.store)
 
 
 def reduce(scope: Scope) -> None:

@@ -54,7 +54,8 @@ def matmul(scope: Scope) -> None:
         scratch = scope.scratch("product", max(way.scratch_elements for way, _, _ in ways), node)
         multiply = code.module.routine(blocks.multiply, vector, planner.terms_per_step)
         chosen = _quickest(scope, vector, ways, end - begin)
-        code.call(multiply, *chosen, end - begin, scratch, *_finish(InnerScope(scope), part))
+        has_all_rows = not own_rows and all(way.plan.finished_rows >= node.rows for way, _, _ in ways)
+        code.call(multiply, *chosen, end - begin, scratch, *_finish(InnerScope(scope), part, has_all_rows))
 
 
 def _operand(
@@ -128,20 +129,22 @@ def _quickest(scope: Scope, vector: Type, ways: list[tuple[Way, Operand, Operand
     return chosen
 
 
-def _finish(scope: InnerScope, part: Value) -> tuple[Value, Value]:
+def _finish(scope: InnerScope, part: Value, has_all_rows: bool) -> tuple[Value, Value]:
     """Take some finished sums through the rest of the kernel, or if the sum is cut, store them as its `part`."""
     code, node = scope.code, scope.kernel.nodes[0]
     C = code.pointer(node.dtype)
     stride, top, height, first, width = (code.parameter() for _ in range(5))
+    if not has_all_rows:
+        C += -top
 
     def visit(at: Position) -> None:
-        at.known[node] = at.load(lambda column: C + ((column - first) * stride + (at.row - top)))
+        at.known[node] = at.load(lambda column: C + (column - first) * stride + at.row)
         if scope.kernel.split.is_cut:
             scope.store_sum(scope.address(node, at.row, at.column) + code.capture(part), at.known[node])
         else:
             scope.store(at)
 
-    walk(scope, (top, top + height), (first, first + width), visit)
+    walk(scope, None if has_all_rows else (top, top + height), (first, first + width), visit)
     return code.close("finish")
 
 
@@ -154,4 +157,4 @@ def _outer_product(scope: Scope) -> None:
         at.known[node] = at.load(lambda _: left + at.row) * at.load(lambda column: right + column, runs_along=False)
         scope.store(at)
 
-    walk(scope, (0, node.rows), (scope.first, scope.last), visit)
+    walk(scope, None, (scope.first, scope.last), visit)

@@ -94,8 +94,6 @@ class Memory:
                 layout.shared.append((slot, self.parts * self.part_stride(place) * place.itemsize))
             else:
                 is_divided = home.split == Split.COLUMNS and place not in passed
-                kind = (
-                    layout.private if home.split.is_private else layout.divided if is_divided else layout.shared
-                )
+                kind = layout.private if home.split.is_private else layout.divided if is_divided else layout.shared
                 kind.append((slot, self.most(place.columns) * ld(place) * place.itemsize))
         return layout

@@ -12,7 +12,7 @@ from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 BLOCK_BYTES = 256 << 10  # half of a small second-level cache
 LONGEST_SUM = 1024  # a longer one is done in stretches, so that a block still holds a panel
 MOST_BLOCK_ROWS = 512
-RESULT_BYTES = 8 << 10  # a block of the result stays in the first-level cache
+RESULT_BYTES = 16 << 10  # a block of the result stays in the first-level cache
 # Packing pays if the operand is too large for the first-level cache, and is used for enough columns.
 PACKED_FROM_BYTES = 32 << 10
 PACKED_FROM_COLUMNS = 32
@@ -22,8 +22,9 @@ STREAMED_FROM_ROWS = 64
 MOST_STREAMED_ROWS = 2048
 PREFETCHED_FROM_TERMS = 128
 # Where zeros are skipped, the sums wait in the second-level cache.
-SWEPT_BYTES = 512
-SWEPT_COLUMNS = 512
+FAR_BYTES = 1 << 20  # a right operand of this size is prefetched
+SWEPT_BYTES = 256
+SWEPT_COLUMNS = 1024
 TALLEST_SWEEP = 14  # vectors: with the factor, that fills the registers
 
 # Rough cycles, measured on a Zen 2.
@@ -141,8 +142,9 @@ class Planner:
             )
         vectors = math.ceil(left.usual_lines / self.vector.lanes)
         height = min(range(1, TALLEST_SWEEP + 1), key=lambda height: math.ceil(vectors / height) * _term_cycles(height))
+        is_far = right.terms_run_down and right.usual_lines * self.terms * self.itemsize > FAR_BYTES
         is_one_panel = not left.terms_run_down and left.usual_lines == left.most_lines and height == vectors
-        tiling = tiles.Tiling(self.vector, height, widths=(1,), tail=0, terms_per_step=1)
+        tiling = tiles.Tiling(self.vector, height, widths=(1,), tail=0, terms_per_step=1, prefetches=is_far)
         return tiling, SWEPT_BYTES // self.itemsize, not is_one_panel
 
     def _plan(

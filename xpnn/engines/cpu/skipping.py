@@ -8,8 +8,10 @@ cache: it sweeps over many columns with a few dozen terms at a time, and each co
 from xpnn.engines.cpu import tiles
 from xpnn.engines.cpu.ir import Function, Variable
 from xpnn.engines.cpu.target import Target
-from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
+from xpnn.engines.cpu.values import BITS, INDEX, Pointer, Type, Value
+from xpnn.engines.variables import ALIGNMENT
 
+COLUMNS_AHEAD = 8
 SAMPLES = 16  # vectors, from which the share of zeros is guessed
 
 
@@ -68,15 +70,19 @@ def mark_across(code: Function, vector: Type) -> None:
 def sweep(code: Function, tiling: tiles.Tiling) -> None:
     """`multiply_block` for the terms that the masks list."""
     block = tiles.Block.parameters(code, tiling.vector.dtype)
-    tiles.by_panels(block, tiling, lambda part, height: _sweep_panels(part, tiling.vector, height))
+    tiles.by_panels(block, tiling, lambda part, height: _sweep_panels(part, tiling, height))
 
 
-def _sweep_panels(block: tiles.Block, vector: Type, height: int) -> None:
-    code, lanes = block.A.code, vector.lanes
+def _sweep_panels(block: tiles.Block, tiling: tiles.Tiling, height: int) -> None:
+    code, vector, lanes = block.A.code, tiling.vector, tiling.vector.lanes
     panel_rows = height * lanes
     with code.loop(0, block.rows, panel_rows) as top, code.loop(0, block.columns) as j:
         A, B = block.A + top // panel_rows * block.panel_stride, block.B + j * block.b_column_stride
         places = [block.C + (j * block.c_stride + top) + row for row in range(0, panel_rows, lanes)]
+        for offset in (
+            range(0, sweep_terms(code.target) * BITS[vector.dtype] // 8, ALIGNMENT) if tiling.prefetches else ()
+        ):
+            ((B + block.b_column_stride * COLUMNS_AHEAD).to("uint8") + offset).prefetch()
         sums = [Variable(code.constant(0, vector)) for _ in places]
         with code.when(block.accumulate.differs(0)):
             for place, total in zip(places, sums, strict=True):

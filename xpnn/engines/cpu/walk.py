@@ -13,41 +13,51 @@ from xpnn.engines.cpu.values import Value
 SLOW = {*FLOAT_FUNCTIONS, "divide"} - {"floor"}
 MOST_COLUMNS = 4  # in a bundle. Each has its own loads and stores.
 MOST_WHOLE_VECTORS = 3  # a longer column would gain too little
+MOST_UNROLLED = 64  # operations in a column, up to which its loop would take longer than they do
+
+Span = tuple[Value, Value]
 
 
-def walk(
-    scope: Scope, rows: tuple[Value | int, Value | int], columns: tuple[Value, Value], visit: Callable[[Position], None]
-) -> None:
-    """Call `visit` with positions that cover some rows and columns of the kernel's nodes."""
-    code, nodes = scope.code, scope.kernel.nodes
-    lanes = scope.lanes(nodes)
-    bundled, whole = _columns_in_a_bundle(scope, lanes), nodes[0].rows // lanes * lanes
-    origin = scope.origin(nodes, lanes if bundled > 1 else scope.lanes(nodes, nodes[0].rows))
+def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Position], None]) -> None:
+    """Call `visit` with positions that cover some columns of the kernel's nodes: some of their rows, or else all."""
+    code, nodes, length = scope.code, scope.kernel.nodes, scope.kernel.nodes[0].rows
+    expressions = scope.expressions(nodes)
+    operations = {node.op for node in expressions if node not in scope.kernel.reads}
+    bundled = _columns_in_a_bundle(scope, operations)
+    origin = scope.origin(nodes, scope.lanes(nodes) if bundled > 1 else scope.lanes(nodes, length))
+    lanes = origin.lanes
+    top, bottom = rows or (0, length)
 
-    def down(first: Value, last: Value, bottom: Value | int) -> None:
-        with code.loop(first, last) as column, scope.down(scope.column(nodes, origin, column), rows[0], bottom) as at:
-            visit(at)
-
-    if bundled == 1:
-        down(*columns, rows[1])
+    if bundled > 1:
+        whole = length // lanes * lanes
+        with code.loop(*columns, bundled) as first:
+            if whole:
+                with (
+                    code.loop(first, columns[1].at_most(first + bundled)) as column,
+                    scope.down(
+                        scope.column(nodes, origin, column), top, rows[1].at_most(whole) if rows else whole
+                    ) as at,
+                ):
+                    visit(at)
+            with code.when(code.index(top).at_least(whole) < bottom):
+                bundle = tuple((first + n).at_most(columns[1] - 1) for n in range(bundled))  # the last may repeat
+                visit(origin.moved(row=code.constant(whole), bundle=bundle))
         return
-    with code.loop(*columns, bundled) as first:
-        if whole:
-            down(
-                first,
-                columns[1].at_most(first + bundled),
-                whole if isinstance(rows[1], int) else rows[1].at_most(whole),
-            )
-        with code.when(code.index(rows[1]) > code.index(rows[0]).at_least(whole)):
-            bundle = tuple((first + n).at_most(columns[1] - 1) for n in range(bundled))  # the last may repeat
-            visit(origin.moved(row=code.constant(whole), bundle=bundle))
+    is_unrolled = rows is None and not operations & SLOW and len(expressions) * length <= MOST_UNROLLED * lanes
+    with code.loop(*columns) as column:
+        start = scope.column(nodes, origin, column)
+        if is_unrolled:
+            for row in range(0, length, lanes):
+                visit(start.moved(row=code.constant(row)))
+        else:
+            with scope.down(start, top, bottom) as at:
+                visit(at)
 
 
-def _columns_in_a_bundle(scope: Scope, lanes: int) -> int:
-    whole, rest = divmod(scope.kernel.nodes[0].rows, lanes)
-    operations = {node.op for node in scope.expressions(scope.kernel.nodes) if node not in scope.kernel.reads}
-    if not rest or whole > MOST_WHOLE_VECTORS or not operations & SLOW or operations & {*LOOKUPS, "iota"}:
-        return 1
-    if scope.most(scope.kernel.nodes[0].columns) < MOST_COLUMNS:
+def _columns_in_a_bundle(scope: Scope, operations: set[str]) -> int:
+    lanes, (rows, columns) = scope.lanes(scope.kernel.nodes), scope.kernel.nodes[0].shape
+    whole, rest = divmod(rows, lanes)
+    is_worthwhile = rest and whole <= MOST_WHOLE_VECTORS and operations & SLOW and scope.most(columns) >= MOST_COLUMNS
+    if not is_worthwhile or operations & {*LOOKUPS, "iota"}:
         return 1
     return min(MOST_COLUMNS, lanes >> (rest - 1).bit_length())
