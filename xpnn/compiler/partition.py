@@ -62,6 +62,8 @@ class Partition:
     """A power of two, or None if no sum is cut."""
     workers: int
     """How many are likely to share a batch."""
+    work: float
+    """Of a whole step."""
 
 
 def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
@@ -70,31 +72,37 @@ def partition(graph: Graph, batch_size: int, cores: int) -> Partition:
     step_work = fixed + batch_size * per_example
     parts = floor_power_of_two(useful_workers(step_work, cores))
     if parts == 1:
-        return Partition(graph, {}, None, 1)
-    products = [node for node in graph.nodes if node.is_dense_product]
-    savings = {node: saving for node in products if (saving := _saving(node, graph, batch_size, parts)) > 0}
-    _keep_one_cut_for_each_input(savings, batch_size)
-    sums = [node for node in graph.nodes if node.op == "reduce" and node.attr == ("add", 1)]
-    sums = [node for node in sums if node.args[0].columns == BATCH]
-    # A layer with one output has no product: its gradient is such a sum, which else every worker takes whole.
-    saved = sum(savings.values()) + sum(node.rows for node in sums) * batch_size / 4 * WORK_PER_NUMBER_PASSED * (
-        not products
-    )
-    is_worthwhile = graph.updates and saved >= WORTHWHILE_SAVING * step_work / 2
-    cut = {node: Split.EXAMPLES if node.terms == BATCH else Split.TERMS for node in [*savings]} if is_worthwhile else {}
-    cut |= dict.fromkeys(sums if is_worthwhile else (), Split.EXAMPLES)
-
-    splits = {node: Split.BANDS for node in products if _is_mostly_weights(node, batch_size)}
+        return Partition(graph, {}, None, 1, step_work)
+    cut = _cut_sums(graph, batch_size, parts, least_saving=WORTHWHILE_SAVING * step_work / 2) if graph.updates else {}
+    splits = {
+        node: Split.BANDS for node in graph.nodes if node.is_dense_product and _is_mostly_weights(node, batch_size)
+    }
     # Where a worker multiplies by its own columns of W, it also fetches those rows of X and computes those of dX.
     by_own_columns = {arg for node, split in cut.items() if split == Split.TERMS for arg in node.args}
     for node in graph.nodes:
-        if node.op == "data" and node in by_own_columns and _is_used_by_terms(node, graph, cut):
-            splits[node] = Split.OWN_TERMS
-        elif node.op == "data" and node in by_own_columns:
-            splits[node] = Split.BANDS
+        if node.op == "data" and node in by_own_columns:
+            splits[node] = Split.OWN_TERMS if _is_used_by_terms(node, graph, cut) else Split.BANDS
         elif node.op == "matmul" and node.attr == (True, False) and node.args[0] in by_own_columns:
             splits[node] = Split.BANDS
-    return Partition(*_with_sums_of_parts(graph, splits | cut), parts if cut else None, parts)
+    return Partition(*_with_sums_of_parts(graph, splits | cut), parts if cut else None, parts, step_work)
+
+
+def _cut_sums(graph: Graph, examples: int, parts: int, least_saving: float) -> dict[Node, Split]:
+    """The sums to cut, or none if that would save too little."""
+    products = [node for node in graph.nodes if node.is_dense_product]
+    savings = {node: saving for node in products if (saving := _saving(node, graph, examples, parts)) > 0}
+    _keep_one_cut_for_each_input(savings, examples)
+    sums = [node for node in graph.nodes if node.op == "reduce" and node.attr == ("add", 1)]
+    sums = [node for node in sums if node.args[0].columns == BATCH]
+    # A lone layer with one output has no product. Its gradient is such a sum, for which the examples would travel.
+    saved = (
+        sum(savings.values()) if products else sum(node.rows for node in sums) * examples / 4 * WORK_PER_NUMBER_PASSED
+    )
+    if saved < least_saving:
+        return {}
+    return {
+        node: Split.TERMS if node in savings and node.terms != BATCH else Split.EXAMPLES for node in [*savings, *sums]
+    }
 
 
 def _keep_one_cut_for_each_input(savings: dict[Node, float], examples: int) -> None:

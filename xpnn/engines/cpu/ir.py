@@ -36,6 +36,8 @@ class Function:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        self.is_optimized = True
+        """False for a function that only passes arguments on, which then compiles in a third of the time."""
         self.result: Value | None = None
         """What an exported function returns."""
 
@@ -140,8 +142,9 @@ class Function:
     def text(self) -> str:
         """The definition, with @ in place of the name."""
         body = "\n".join([*self._prologue, *self._lines])
+        attributes = "nounwind" if self.is_optimized else "nounwind noinline optnone"
         returns, result = ("void", "void") if self.result is None else (self.result.type, self.result)
-        return f"{returns} @({', '.join(map(str, self._parameters))}) nounwind {{\n{body}\nret {result}\n}}"
+        return f"{returns} @({', '.join(map(str, self._parameters))}) {attributes} {{\n{body}\nret {result}\n}}"
 
 
 class Closure(Function):

@@ -30,6 +30,7 @@ class Memory:
 
     def __init__(self, graph: Graph, cut: Partition, schedule: Schedule, capacity: int, precision: str) -> None:
         self.capacity, self.parts, self.workers = capacity, cut.parts or 1, cut.workers
+        self.step_work = cut.work
         self._graph, self._schedule, self._is_cut = graph, schedule, cut.parts is not None
         leaves = graph.leaves("data", "sparse")
         arrays = [(node, part) for node in leaves for part in range(3 if node.op == "sparse" else 1)]

@@ -1,22 +1,23 @@
 """Copies a block of a product's operand into the order in which its tiles read it."""
 
 from xpnn.engines.cpu import bfloat16
-from xpnn.engines.cpu.ir import Function
+from xpnn.engines.cpu.ir import Function, Variable
 from xpnn.engines.cpu.values import Type, Value
 
 
-def pack(code: Function, vector: Type, height: int, terms_per_step: int) -> None:
-    """Copy a block of A so that each panel lies in one piece, in the order that `multiply_block` reads it."""
+def pack(code: Function, vector: Type, terms_per_step: int) -> None:
+    """Copy a block of A so that each panel lies in one piece, in the order that the tiles read it."""
     A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
-    a_stride, rows, terms, panel_stride, _ = (code.parameter() for _ in range(5))
-    lanes, panel_rows = vector.lanes, height * vector.lanes
-    final = (rows - 1) // lanes * lanes
-    with code.loop(0, terms, terms_per_step) as k, code.loop(0, (rows - 1) // panel_rows + 1) as panel:
+    a_stride, rows, terms, panel_stride, panel_rows = (code.parameter() for _ in range(5))
+    lanes = vector.lanes
+    with code.loop(0, terms, terms_per_step) as k:
         sources = [A + k * a_stride, A + (k + 1).at_most(terms - 1) * a_stride][:terms_per_step]
-        place = packed + (panel * panel_stride + k // terms_per_step * panel_rows)
-        for i in range(height):
-            row = (panel * panel_rows + i * lanes).at_most(final)
-            (place + i * lanes).store(_one_step([(source + row).load(lanes) for source in sources], k, terms))
+        place = Variable((packed + k // terms_per_step * panel_rows).address)
+        with code.loop(0, rows, panel_rows) as top:
+            panel = place.value.as_pointer(vector.dtype)
+            with code.loop(0, (rows - top).at_most(panel_rows), lanes) as row:
+                (panel + row).store(_one_step([(source + top + row).load(lanes) for source in sources], k, terms))
+            place.value = (panel + panel_stride).address
 
 
 def pack_transposed(code: Function, vector: Type, terms_per_step: int) -> None:

@@ -154,10 +154,8 @@ class Planner:
         pack: str | int = 0
         panel_stride, a_stride, products = tiling.panel_rows, left.term_stride, 0
         if is_packed:
-            if left.terms_run_down:
-                pack = self.module.routine(packing.pack_transposed, self.vector, self.terms_per_step)
-            else:
-                pack = self.module.routine(packing.pack, self.vector, tiling.height, self.terms_per_step)
+            routine = packing.pack_transposed if left.terms_run_down else packing.pack
+            pack = self.module.routine(routine, self.vector, self.terms_per_step)
             # One more cache line keeps the panels from competing for the same sets.
             panel_stride = tiling.panel_rows * block.terms // self.terms_per_step + ALIGNMENT // self.itemsize
             a_stride, products = tiling.panel_rows, block.rows // tiling.panel_rows * panel_stride

@@ -23,6 +23,8 @@ WRITERS: dict[str, Callable[[Scope], None]] = {
     "scatter": loops.scatter,
 }
 
+WORK_THAT_HIDES_CALLS = 5e6  # multiply-adds in a step
+
 # Where the C interfaces have a tuple's items, and an array's address, shape and strides. Reading them natively saves
 # microseconds.
 TUPLE_ITEMS = tuple.__basicsize__
@@ -56,7 +58,7 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
 
     tasks = [task.finish() for task in phases]
     layout = memory.layout()
-    _write_run(module, layout, tasks, inspection.finish() if graph.updates else None)
+    _write_run(module, layout, tasks, inspection.finish() if graph.updates else None, inspection.code.is_optimized)
     return module.text(), layout
 
 
@@ -72,6 +74,7 @@ class _Task:
     def __init__(self, module: Module, memory: Memory) -> None:
         self.module, self.memory = module, memory
         self.code = Function(module)
+        self.code.is_optimized = memory.step_work < WORK_THAT_HIDES_CALLS
         self.frame = self.code.pointer("int64")
         self.start, self.count, self.share, self.shares = (self.code.parameter() for _ in range(4))
         self._ranges: dict[tuple[int | str, int], list[Value]] = {}
@@ -145,8 +148,9 @@ def _write_batches_apart(module: Module, layout: Layout, phases: list[str]) -> s
     return module.add(code, "apart")
 
 
-def _write_run(module: Module, layout: Layout, phases: list[str], inspection: str | None) -> None:
+def _write_run(module: Module, layout: Layout, phases: list[str], inspection: str | None, is_optimized: bool) -> None:
     code = Function(module)
+    code.is_optimized = is_optimized
     items = (code.pointer("uint8") + TUPLE_ITEMS).to("pointer")
 
     def field(item: int, offset: int) -> Pointer:

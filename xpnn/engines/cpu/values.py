@@ -43,7 +43,8 @@ class Type(NamedTuple):
         """A constant of this type: one number for every lane, or a number for each."""
         scalar = Type(self.dtype)
         if isinstance(number, Sequence):
-            return f"<{', '.join(f'{scalar} {scalar.spell(each)}' for each in number)}>"
+            name = str(scalar)
+            return f"<{', '.join([f'{name} {scalar.spell(each)}' for each in number])}>"
         if self.lanes:
             return f"splat ({scalar} {scalar.spell(number)})"
         if self.kind == "f":
@@ -55,6 +56,7 @@ INDEX = Type("int64")
 POINTER = Type("pointer")
 Operand: TypeAlias = "Value | float"
 Binary: TypeAlias = Callable[["Value", Operand], "Value"]
+NEUTRAL = {"add": "0", "sub": "0", "mul": "1", "udiv": "1"}
 
 
 def _binary(signed: str, unsigned: str = "", floating: str = "") -> tuple[Binary, Binary]:
@@ -62,9 +64,11 @@ def _binary(signed: str, unsigned: str = "", floating: str = "") -> tuple[Binary
     opcodes = {"i": signed, "u": unsigned or signed, "f": floating}
 
     def plain(self: "Value", other: Operand) -> "Value":
-        opcode = opcodes[self.type.kind]
+        opcode, other = opcodes[self.type.kind], self.like(other)
+        if NEUTRAL.get(opcode) == other.name:  # LLVM would take longer to find that out
+            return self
         result = self.type.of("bool") if "cmp" in opcode else self.type
-        return self.code.emit(result, f"{opcode} {self}, {self.like(other).name}")
+        return self.code.emit(result, f"{opcode} {self}, {other.name}")
 
     return plain, lambda self, other: plain(self.like(other), self)
 
@@ -152,7 +156,9 @@ class Value:
 
     def splat(self, lanes: int) -> "Value":
         """A vector with this scalar in every lane."""
-        return self.code.constant(0, Type(self.type.dtype, 1)).with_lane(0, self).shuffle([0] * lanes)
+        single, result = Type(self.type.dtype, 1), Type(self.type.dtype, lanes)
+        vector = self.code.emit(single, f"insertelement {single} poison, {self}, i32 0")
+        return self.code.emit(result, f"shufflevector {vector}, {single} poison, {result.of('int32')} zeroinitializer")
 
     def lane(self, index: int) -> "Value":
         return self.code.emit(Type(self.type.dtype), f"extractelement {self}, i32 {index}")
@@ -200,9 +206,8 @@ class Pointer:
         self._stored = "uint8" if dtype == "bool" else dtype
 
     def __add__(self, elements: "Value | int") -> "Pointer":
-        if isinstance(elements, int) and elements == 0:
+        if (offset := self.code.index(elements)).name == "0":
             return self
-        offset = self.code.index(elements)
         instruction = f"getelementptr {LLVM_TYPES[self._stored]}, {self.address}, {offset}"
         return Pointer(self.code.emit(POINTER, instruction), self.dtype)
 

@@ -14,6 +14,8 @@ SLOW = {*FLOAT_FUNCTIONS, "divide"} - {"floor"}
 MOST_COLUMNS = 4  # in a bundle. Each has its own loads and stores.
 MOST_WHOLE_VECTORS = 3  # a longer column would gain too little
 MOST_UNROLLED = 64  # operations in a column, up to which its loop would take longer than they do
+# Both take longer to compile, so they must save a share of the step. They save so many multiply-adds for an element.
+BUNDLING_SAVES, UNROLLING_SAVES, WORTHWHILE_SAVING = 20, 4, 0.003
 
 Span = tuple[Value, Value]
 
@@ -23,7 +25,8 @@ def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Positi
     code, nodes, length = scope.code, scope.kernel.nodes, scope.kernel.nodes[0].rows
     expressions = scope.expressions(nodes)
     operations = {node.op for node in expressions if node not in scope.kernel.reads}
-    bundled = _columns_in_a_bundle(scope, operations)
+    share = length * scope.memory.most(nodes[0].columns) / scope.memory.step_work
+    bundled = _columns_in_a_bundle(scope, operations) if share * BUNDLING_SAVES >= WORTHWHILE_SAVING else 1
     origin = scope.origin(nodes, scope.lanes(nodes) if bundled > 1 else scope.lanes(nodes, length))
     lanes = origin.lanes
     top, bottom = rows or (0, length)
@@ -43,7 +46,8 @@ def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Positi
                 bundle = tuple((first + n).at_most(columns[1] - 1) for n in range(bundled))  # the last may repeat
                 visit(origin.moved(row=code.constant(whole), bundle=bundle))
         return
-    is_unrolled = rows is None and not operations & SLOW and len(expressions) * length <= MOST_UNROLLED * lanes
+    is_light = not operations & SLOW and len(expressions) * length <= MOST_UNROLLED * lanes
+    is_unrolled = rows is None and is_light and share * UNROLLING_SAVES >= WORTHWHILE_SAVING
     with code.loop(*columns) as column:
         start = scope.column(nodes, origin, column)
         if is_unrolled:
