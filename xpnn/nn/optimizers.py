@@ -10,6 +10,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.nn.remembering import remembers_last
 from xpnn.nn.schedules import Schedule, checked_rate, rate_at
 
 Adjusted: TypeAlias = dict[str, tuple[Array, Array, Array]]
@@ -167,9 +168,8 @@ class Adam(StandardOptimizer):
         m = beta1 * memory["m"] + (1 - beta1) * dW
         v = beta2 * memory["v"] + (1 - beta2) * (dW * dW)
         # The corrections are single numbers, so they go onto lr and ε and cost no pass over the matrices.
-        root = xp.sqrt(one_minus_power(xp, beta2, t))
-        step_size = lr * root / one_minus_power(xp, beta1, t)
-        return W - step_size * m / (xp.sqrt(v) + self.eps * root), {"m": m, "v": v}
+        factor, eps = bias_corrections(xp, t, beta1, beta2, self.eps)
+        return W - lr * factor * m / (xp.sqrt(v) + eps), {"m": m, "v": v}
 
 
 @dataclass(frozen=True)
@@ -213,6 +213,13 @@ class RMSprop(StandardOptimizer):
             return W - lr * direction, {"v": v}
         m = self.momentum * memory["m"] + direction
         return W - lr * m, {"v": v, "m": m}
+
+
+@remembers_last  # They are the same for all weights, and would take a tenth of a small eager step.
+def bias_corrections(xp: Namespace, t: Array, beta1: float, beta2: float, eps: float) -> tuple[Array, Array]:
+    """The factor on Adam's learning rate, and the ε, with which m and v give the step of m̂ and v̂."""
+    root = xp.sqrt(one_minus_power(xp, beta2, t))
+    return root / one_minus_power(xp, beta1, t), eps * root
 
 
 def one_minus_power(xp: Namespace, beta: float, t: Array) -> Array:
