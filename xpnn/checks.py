@@ -174,6 +174,8 @@ def finite(name: str, array: Array) -> None:
 
 def inputs(name: str, value: Any, backend: Backend, dtype: str, width: int) -> Array:
     """Examples as a matrix with a row each, dense or CSR. Their values are left for `finite` to check."""
+    if type(value) is np.ndarray and value.shape[1:] == (width,) and value.size and value.dtype.kind == "f":
+        return cast(value, dtype)  # for a small batch, the questions below take as long as its step
     X = value if is_sparse(value) else real_array(name, value, backend)
     if X.ndim and X.shape[0] == 0:
         raise ValueError(f"{name} is empty: its shape is {tuple(X.shape)}. Pass at least one example.")
@@ -235,8 +237,8 @@ def probabilities(name: str, y: Array) -> None:
 
 def class_indices(name: str, y: Array, classes: int) -> Array:
     """A column of whole numbers from 0 to `classes` − 1, as int32."""
-    if _is_small(y) and y.dtype.kind in "iu" and not np.count_nonzero(y.astype(np.uint64) >= classes):
-        return y.astype(np.int32, order="C")  # a negative one would have wrapped around
+    if _is_small(y) and y.dtype.kind in "iu" and y.item(y.argmin()) >= 0 and y.item(y.argmax()) < classes:
+        return y.astype(np.int32, order="C")  # `min` and `max` take four times as long to start
     if not namespace(y).isdtype(y.dtype, "integral"):
         y = cast(y, "float64")
         finite(name, y)

@@ -9,7 +9,7 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays
 from xpnn.compiler.partition import floor_power_of_two
 from xpnn.engines.protocol import Function
-from xpnn.engines.runner import Options, Runner, is_fixed
+from xpnn.engines.runner import FORMS_KEPT, Options, Runner, is_fixed
 from xpnn.engines.variables import Variables
 from xpnn.nn.inference import Predict
 from xpnn.nn.sequential import Sequential
@@ -19,8 +19,6 @@ ACTIVATIONS_PER_BATCH = {"cupy": 1 << 25}
 ACTIVATIONS_PER_CPU_BATCH = 1 << 17
 # Weights that do not fit in a cache are fetched again for each batch, which takes as long as some dozen examples.
 SMALLEST_BATCH = 512
-# Checks take longer than a small prediction. So a shape, strides and dtype that passed them go straight to their call.
-FORMS_KEPT = 64
 
 
 class Inference:

@@ -1,7 +1,7 @@
 """What an engine is given, and what it gives back."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -39,3 +39,11 @@ class Engine(Protocol):
         `data` holds checked arrays with a row per example, on the host or on the back end. `order` lists the rows to
         visit as contiguous int64 on the host, and None means all of them in turn. Ctrl-C stops between batches.
         """
+
+
+class Repeatable:
+    """The base of engines whose runs on dense arrays can be repeated without asking them again."""
+
+    def call(self, data: Arrays, batch_size: int) -> Any:
+        """What repeats the run that has just been made, on any arrays of those shapes and dtypes with whole rows."""
+        raise NotImplementedError

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -20,11 +20,10 @@ from xpnn.compiler.graph import Graph
 from xpnn.compiler.trace import trace, trace_twice
 from xpnn.engines import thread_limit  # noqa: F401 (threadpoolctl must know us before the first compile)
 from xpnn.engines.eager import EagerEngine
-from xpnn.engines.protocol import Engine, Function, Result, State, UntestableBatchError
+from xpnn.engines.protocol import Engine, Function, Repeatable, Result, State, UntestableBatchError
 
-if TYPE_CHECKING:  # they need llvmlite
+if TYPE_CHECKING:  # it needs llvmlite
     from xpnn.engines.cpu.call import Call
-    from xpnn.engines.cpu.engine import CpuEngine
 
 # What compile="auto" weighs, in rough seconds. They are constants, never timings, so that a program repeats exactly.
 COMPILE_SECONDS_PER_MATRIX = 0.012
@@ -34,6 +33,7 @@ EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
 # A GPU differs by these factors. Its compiler is slower, and a first run is also checked against the eager engine.
 # On a GPU each operation takes longer to start and passes over memory are faster.
 GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 2.5, 0.004
+FORMS_KEPT = 64  # Choosing and checking take longer than a small run, so a form that passed goes straight to its call.
 
 _TRACED: ContextVar[set[Any] | None] = ContextVar("traced", default=None)
 
@@ -78,6 +78,7 @@ class Runner:
         self._is_fixed = is_fixed(function)
         self.eager = EagerEngine(function, self.state, self.options.backend)
         self._compiled: dict[Any, tuple[Graph, Engine]] = {}
+        self._calls: dict[Any, Call] = {}
 
     def use(self, function: Function) -> None:
         """Run `function` from now on. Code is compiled again only if its graph differs in more than its numbers."""
@@ -90,7 +91,19 @@ class Runner:
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None = None, *, expected: bool = False) -> Result:
         """See `Engine.run`. `expected` says that `expect` has counted this work."""
-        return self.engine(data, batch_size, order, expected=expected).run(data, batch_size, order)
+        form = _form(data, batch_size) if order is None else None
+        if (call := self._calls.get(form)) is not None:
+            self.compiled = True
+            return call.on(data)
+        engine = self.engine(data, batch_size, order, expected=expected)
+        result = engine.run(data, batch_size, order)
+        if form and self._is_fixed and isinstance(engine, Repeatable):
+            self._calls = (self._calls if len(self._calls) < FORMS_KEPT else {}) | {form: engine.call(data, batch_size)}
+        return result
+
+    def prepared(self, data: Arrays, batch_size: int) -> "Call | None":
+        """The native call for any data of this form, if there has been a run on such data that can be repeated."""
+        return self._calls.get(_form(data, batch_size))
 
     def engine(
         self, data: Arrays, batch_size: int, order: np.ndarray | None = None, *, expected: bool = False
@@ -104,13 +117,6 @@ class Runner:
             key in self._compiled and (self._is_fixed or (self, key) in (_TRACED.get() or ()))
         ) or (self._wants_compiled(data, examples, batch_size, expected) and self._compile(key, data, capacity))
         return self._compiled[key][1] if compiled else self.eager
-
-    def prepared(self, data: Arrays, batch_size: int) -> "Call | None":
-        """The native call of a run that has just been made, if it can be repeated on other data of the same form."""
-        if not (self._is_fixed and self.compiled and self.options.backend.name == "numpy"):
-            return None
-        engine = cast("CpuEngine", self.engine(data, batch_size, expected=True))
-        return engine.prepare(next(iter(data.values())).shape[0], batch_size)
 
     def _wants_compiled(self, data: Arrays, examples: int, batch_size: int, expected: bool) -> bool:
         if self.options.compile is True or self.options.precision != "full":
@@ -176,6 +182,16 @@ class Runner:
         from xpnn.engines.cpu.engine import CpuEngine
 
         return CpuEngine(graph, self.state, capacity, precision)
+
+
+def _form(data: Arrays, batch_size: int) -> tuple[Any, ...] | None:
+    """All that an engine checks of dense arrays on the host. None for any others."""
+    form: list[Any] = [batch_size]
+    for name, array in data.items():
+        if type(array) is not np.ndarray or array.strides[1] != array.itemsize:
+            return None
+        form += name, array.shape, array.dtype
+    return tuple(form)
 
 
 @functools.cache

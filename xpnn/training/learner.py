@@ -21,6 +21,7 @@ from xpnn.training.step import Evaluate, Gradients, Objective, Step
 # Copying the state costs about as much as training on a few dozen examples, so a large one is copied only this often.
 EXAMPLES_BETWEEN_SNAPSHOTS = 4096
 BYTES_COPIED_FREELY = 1 << 16
+LOSSES_SUMMED_IN_PYTHON = 64
 
 GRADIENTS_NOT_FINITE = "The loss or a gradient is not finite. Scale the inputs and targets."
 AND_PREDICT = " and predict"  # ends the name of a task that gives predictions too
@@ -121,7 +122,7 @@ class Learner:
     def step(self, data: Arrays) -> float:
         """Take one step with all of `data` as the batch, and return its mean loss."""
         examples = int(data["X"].shape[0])
-        return self.train(data, examples) / examples
+        return self.total(self.advance(data, examples, None)["loss"]) / examples
 
     def advance(
         self, data: Arrays, batch_size: int, order: np.ndarray | None, *, expected: bool = False, predicts: bool = False
@@ -196,8 +197,9 @@ class Learner:
 
     def total(self, losses: Array) -> float:
         """The sum of the examples' losses."""
-        if isinstance(losses, np.ndarray):  # `np.sum` takes as long as a small step
-            return float(np.add.reduce(losses, None, np.float64))
+        if isinstance(losses, np.ndarray):  # NumPy takes as long to start a sum as a small step takes
+            few = len(losses) <= LOSSES_SUMMED_IN_PYTHON
+            return float(sum(losses.ravel().tolist()) if few else np.add.reduce(losses, None, np.float64))
         xp = checks.namespace(losses)
         with self.net.options.backend.active():
             return float(xp.sum(losses, dtype=xp.float64))

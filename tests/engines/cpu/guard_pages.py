@@ -5,7 +5,6 @@ A stray read or write kills the process, so the tests run this in one of its own
     python -m tests.engines.cpu.guard_pages FIRST_SEED LAST_SEED
 """
 
-import copy
 import ctypes
 import faulthandler
 import mmap
@@ -18,7 +17,7 @@ from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_pr
 from tests.engines.exact_programs import run_exact_function
 from tests.engines.random_programs import assert_agree, run_large_network, run_random_function, run_random_network
 from xpnn.engines import variables
-from xpnn.engines.cpu import call, engine
+from xpnn.engines.cpu import call
 
 PROT_NONE = 0
 
@@ -48,23 +47,16 @@ def put_up_fences(monkeypatch, at_end):
             return fenced(int(np.prod(shape)) * np.dtype(dtype).itemsize, at_end).view(dtype).reshape(shape)
 
     def moved(array):
-        if hasattr(array, "tocsr"):
-            array = copy.copy(array)
-            array.data, array.indices, array.indptr = map(
-                moved, (array.data, array.indices, array.indptr.astype(np.int64))
-            )
-            return array
         place = NumPyWithFences().empty(array.shape, array.dtype)
         place[...] = array
         return place
 
-    def run(self, data, batch_size, order, unfenced=engine.CpuEngine.run):
-        data = {name: moved(array) for name, array in data.items()}
-        return unfenced(self, data, batch_size, None if order is None else moved(order))
+    def run(self, inputs, order=call.IN_TURN, unfenced=call.Call.__call__):
+        return unfenced(self, list(map(moved, inputs)), moved(order))
 
     monkeypatch.setattr(variables, "allocate", allocate)
     monkeypatch.setattr(call, "np", NumPyWithFences())
-    monkeypatch.setattr(engine.CpuEngine, "run", run)
+    monkeypatch.setattr(call.Call, "__call__", run)
 
 
 def compare(seed):

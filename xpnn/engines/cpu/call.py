@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpnn.backend import Arrays
 from xpnn.compiler import partition
 from xpnn.engines.cpu.team import MOST_THREADS, TEAM
 from xpnn.engines.cpu.workspace import Workspace, Workspaces
+from xpnn.engines.protocol import Result
 from xpnn.engines.thread_limit import thread_limit
 
 WORK_PER_CALL = 2e9  # multiply-adds: a few hundredths of a second for each thread
@@ -20,7 +22,8 @@ class Program(NamedTuple):
 
     run: Callable[[tuple[np.ndarray, ...]], bool]
     workspaces: Workspaces
-    outputs: list[tuple[int, np.dtype]]
+    inputs: list[str]
+    outputs: dict[str, tuple[int, np.dtype]]
     """The width and dtype of each."""
     writes_state: bool
 
@@ -30,22 +33,27 @@ class Call:
 
     def __init__(self, program: Program, examples: int, batch_size: int, batch_work: float) -> None:
         self._run, self._workspaces, self._parts = program.run, program.workspaces, program.workspaces.layout.parts
-        self._outputs = [((examples, width), dtype) for width, dtype in program.outputs]
+        self._outputs = {name: ((examples, width), dtype) for name, (width, dtype) in program.outputs.items()}
+        self._inputs = program.inputs
         self._examples, self._batch_size, self._batch_work = examples, batch_size, batch_work
         self._apart = not program.writes_state and examples >= BATCHES_TO_RUN_APART * batch_size
         shared_work = batch_work * (examples / batch_size if self._apart else 1)
         self._useful_shares = partition.useful_workers(shared_work, self._parts or MOST_THREADS)
         self._stretches: dict[int, list[np.ndarray]] = {}
 
-    def __call__(self, inputs: Sequence[np.ndarray], order: np.ndarray = IN_TURN) -> tuple[list[np.ndarray], bool]:
-        """The outputs for inputs that have been checked, and whether everything stayed finite."""
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-        arrays = (order, *inputs, *outputs)
+    def __call__(self, inputs: Sequence[np.ndarray], order: np.ndarray = IN_TURN) -> Result:
+        """Run on inputs that have been checked."""
+        outputs = {name: np.empty(shape, dtype) for name, (shape, dtype) in self._outputs.items()}
+        arrays = (order, *inputs, *outputs.values())
         if self._useful_shares == 1 or (shares := min(self._useful_shares, thread_limit())) == 1:
-            return outputs, self._run_all(1, arrays)
+            return Result(outputs, self._run_all(1, arrays))
         if self._parts:
             shares = partition.floor_power_of_two(shares)  # so that it divides the parts
-        return outputs, TEAM.lead(shares, lambda shares: self._run_all(shares, arrays))
+        return Result(outputs, TEAM.lead(shares, lambda shares: self._run_all(shares, arrays)))
+
+    def on(self, data: Arrays) -> Result:
+        """The same for dense inputs by name."""
+        return self([*map(data.__getitem__, self._inputs)])
 
     def _run_all(self, shares: int, arrays: tuple[np.ndarray, ...]) -> bool:
         apart = self._apart and shares > 1
@@ -69,12 +77,12 @@ class Call:
         """For a program from one array to another. It gives None in place of an output that is not finite."""
 
         def call(array: np.ndarray) -> np.ndarray | None:
-            (output,), finite = self((array,))
-            return output if finite else None
+            outputs, finite = self((array,))
+            return outputs.popitem()[1] if finite else None
 
         if self._useful_shares > 1:
             return call
-        (arguments,), ((shape, dtype),) = self._cut_into_stretches(1, False), self._outputs
+        (arguments,), ((shape, dtype),) = self._cut_into_stretches(1, False), self._outputs.values()
         run, empty = self._run, np.empty
         idle: list[Workspace] = self._workspaces.idle[1, False]
 

@@ -41,8 +41,9 @@ class Workspace:
 class Workspaces:
     """All those of one program. They are kept between runs, by their `shares` and whether they run `apart`."""
 
-    def __init__(self, layout: Layout, inputs: dict[int, int]) -> None:
+    def __init__(self, layout: Layout, inputs: dict[int, int], owners: object) -> None:
         self.layout, self._inputs = layout, inputs
+        self._owners = owners  # keeps the memory at those addresses alive
         self.idle: dict[tuple[int, bool], list[Workspace]] = defaultdict(list)
 
     def take(self, shares: int, apart: bool) -> Workspace:
