@@ -1,9 +1,15 @@
-"""The share of the cores' peak of fused multiply-adds that training reaches, and what precision="bf16" adds."""
+"""The share of the cores' peak of fused multiply-adds that training reaches, and what precision="bf16" adds.
+
+With ReLU, products skip their zeros but are counted whole, so that share can pass 100%. Leaky ReLU leaves no zeros, and
+shows what the processor really does.
+"""
 
 import ctypes
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import reduce
+from itertools import product
 from operator import add
 
 import numpy as np
@@ -34,7 +40,7 @@ def peak_loop(threads: int) -> tuple[Callable[[], object], int]:
             total.value = total.value * a + b
     memory.store(reduce(add, (total.value for total in sums)))
     module.export(code, "spin")
-    spin = jit.native_function(jit.machine_code(module.text(), host), host, "spin", [ctypes.c_void_p])
+    spin = jit.native_function(jit.machine_code(module.text(), host), host, "spin", None, ctypes.c_void_p)
 
     def work(_: int) -> None:
         numbers = np.full(2 + chains + lanes, 0.5, np.float32)
@@ -81,15 +87,17 @@ def main() -> None:
     print(*report.machine(["xpnn"]).values(), sep="\n")
     print(f"Training counts only its matrix products, and is the median of {args.rounds} rounds.")
     print(f"The peak is float32's on {thread_limit()} threads, and the best of the same rounds.\n")
-    print(report.heading("Case", "Precision", "µs per step", "GFLOP/s", "Peak", "Share", "Over full"), flush=True)
-    for case in map(CASES.get, args.cases):
+    names = "Case", "Activation", "Precision", "µs per step", "GFLOP/s", "Peak", "Share", "Over full"
+    print(report.heading(*names), flush=True)
+    for name, (activation, variant) in product(args.cases, {"relu": "plain", "leaky_relu": "leaky_relu"}.items()):
+        case = replace(CASES[name], variant=variant)
         timings = race(case, precisions, args.rounds, prepare, beside={"peak": spin})
         peak = spin_operations / (1e3 * min(timings["peak"].rounds) * case.epochs * case.steps)
         for precision in precisions:
             microseconds = timings[precision].microseconds
             speed, gain = step_operations(case) / (1e3 * microseconds), timings["full"].microseconds / microseconds
             figures = f"{microseconds:,.0f}", f"{speed:.0f}", f"{peak:.0f}", f"{speed / peak:.0%}", f"{gain:.2f}"
-            print(report.line(case.name, precision, *figures), flush=True)
+            print(report.line(name, activation, precision, *figures), flush=True)
     if refusal:
         print(f"\nNot timed: {refusal}")
     if args.mnist:
