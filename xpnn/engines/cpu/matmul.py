@@ -7,7 +7,7 @@ may be full of zeros, the kernel looks at a sample of it each time, and skips th
 import math
 from typing import NamedTuple
 
-from xpnn.compiler.graph import Node
+from xpnn.compiler.graph import SCALAR, Node
 from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu import bfloat16, blocks, loops, skipping, transfer
 from xpnn.engines.cpu.memory import ld
@@ -104,7 +104,8 @@ def _may_be_sparse(node: Node, depth: int = 4) -> bool:
     """Whether a matrix is made in a way that often leaves zeros in it."""
     if node.op in ("multiply", "divide", "cast", "copy", "concat") and node.dtype != "bool":
         return depth > 0 and any(_may_be_sparse(arg, depth - 1) for arg in node.args)
-    return node.op in ("data", "maximum", "where") or node.dtype == "bool"
+    is_clipped = node.op == "maximum" and any(arg.shape == SCALAR for arg in node.args)
+    return is_clipped or node.op in ("data", "where") or node.dtype == "bool"
 
 
 def _quickest(scope: Scope, vector: Type, ways: list[tuple[Way, Operand, Operand]], terms: Value) -> list[Value]:
