@@ -2,7 +2,9 @@
 
 from xpnn.engines.cpu import bfloat16
 from xpnn.engines.cpu.ir import Function, Variable
-from xpnn.engines.cpu.values import Type, Value
+from xpnn.engines.cpu.values import BITS, Type, Value, joined
+
+SHUFFLED_BITS = 128  # Shuffles within such a piece of a vector are quick, and loads put the pieces in place for free.
 
 
 def pack(code: Function, vector: Type, terms_per_step: int) -> None:
@@ -24,13 +26,14 @@ def pack_transposed(code: Function, vector: Type, terms_per_step: int) -> None:
     """`pack` for an A that is stored as its transpose. It goes by squares, which are turned in registers."""
     A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
     a_stride, rows, terms, panel_stride, panel_rows = (code.parameter() for _ in range(5))
-    lanes = vector.lanes
+    lanes, side = vector.lanes, SHUFFLED_BITS // BITS[vector.dtype]
     with code.loop(0, rows, lanes) as top:
         place = packed + (top // panel_rows * panel_stride + top % panel_rows)
         sources = [A + (top + i).at_most(rows - 1) * a_stride for i in range(lanes)]
-        with code.loop(0, terms, lanes) as k:
-            columns = _transposed([(source + k).load(lanes) for source in sources])
-            for n in range(0, lanes, terms_per_step):
+        with code.loop(0, terms, side) as k:
+            pieces = [(source + k).load(side) for source in sources]
+            columns = _transposed([joined(pieces[row::side]) for row in range(side)])
+            for n in range(0, side, terms_per_step):
                 step = _one_step(columns[n : n + terms_per_step], k + n, terms)
                 (place + (k // terms_per_step + n // terms_per_step) * panel_rows).store(step)
 
@@ -40,11 +43,12 @@ def _one_step(columns: list[Value], k: Value, terms: Value) -> Value:
     return columns[0] if len(columns) == 1 else bfloat16.pair(columns[0], columns[1], k + 1 < terms)
 
 
-def _transposed(square: list[Value]) -> list[Value]:
-    """Swap the off-diagonal blocks of half the size, then of a quarter within each, and so on."""
-    size = len(square)
-    for block in (size >> shift for shift in range(1, size.bit_length())):
-        upper = [size + lane - block if lane & block else lane for lane in range(size)]
-        lower = [size + lane if lane & block else lane + block for lane in range(size)]
-        square = [square[i & ~block].shuffle(lower if i & block else upper, square[i | block]) for i in range(size)]
-    return square
+def _transposed(vectors: list[Value]) -> list[Value]:
+    """Turn the squares that lie side by side in n vectors: interleave the first half with the second, log₂ n times."""
+    side, lanes = len(vectors), vectors[0].type.lanes
+    first = [lane // side * side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
+    halves = first, [lane + side // 2 for lane in first]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+        vectors = [a.shuffle(half, b) for a, b in pairs for half in halves]
+    return vectors

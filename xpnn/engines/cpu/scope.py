@@ -9,7 +9,7 @@ from xpnn.compiler.schedule import Kernel, Split
 from xpnn.engines.cpu import elementwise
 from xpnn.engines.cpu.ir import Closure, Function, Module
 from xpnn.engines.cpu.memory import MOST_LANES, Memory, ld
-from xpnn.engines.cpu.values import POINTER, Pointer, Type, Value
+from xpnn.engines.cpu.values import POINTER, Pointer, Type, Value, joined
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,7 @@ class Position:
         """The vector that lies at `place(column)`, or if it does not run along the lanes, that element in all."""
         columns = self.bundle or (self.column,)
         lanes = self.lanes // len(columns)
-        pieces = [place(column).load(lanes) if runs_along else place(column).load().splat(lanes) for column in columns]
-        while len(pieces) > 1:
-            pieces = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
-        return pieces[0]
+        return joined([place(j).load(lanes) if runs_along else place(j).load().splat(lanes) for j in columns])
 
 
 class Scope:

@@ -198,6 +198,13 @@ class Value:
         return Pointer(address, dtype)
 
 
+def joined(pieces: list[Value]) -> Value:
+    """One vector from a power of two of equally long ones."""
+    while len(pieces) > 1:
+        pieces = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces[0]
+
+
 class Pointer:
     """The address of some elements. Adding counts in elements, and a bool takes a byte."""
 
