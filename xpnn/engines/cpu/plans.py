@@ -13,9 +13,8 @@ BLOCK_BYTES = 256 << 10  # half of a small second-level cache
 LONGEST_SUM = 1024  # a longer one is done in stretches, so that a block still holds a panel
 MOST_BLOCK_ROWS = 512
 RESULT_BYTES = 16 << 10  # a block of the result stays in the first-level cache
-# Packing pays if the operand is too large for the first-level cache, and is used for enough columns.
-PACKED_FROM_BYTES = 32 << 10
-PACKED_FROM_COLUMNS = 32
+# Packing pays if the operand is too large for a cache, and is used for enough columns: (bytes, columns) for each level.
+PACKED_FROM = ((32 << 10, 128), (BLOCK_BYTES, 32))
 # A large operand that is not packed is best read as it lies: a few columns at a time, each from top to bottom.
 STREAMS = 16
 STREAMED_FROM_ROWS = 64
@@ -94,7 +93,7 @@ class Planner:
         prefetches = is_far and self.terms >= PREFETCHED_FROM_TERMS and columns > 1
         tiling = tiles.choose_tiling(self.module.target, self.vector, rows, columns, per_step, prefetches)
         left_bytes = rows * self.terms * self.itemsize
-        packing_pays = left_bytes > PACKED_FROM_BYTES and columns >= PACKED_FROM_COLUMNS
+        packing_pays = any(left_bytes > size and columns >= uses for size, uses in PACKED_FROM)
         is_packed = left.terms_run_down or per_step > 1 or packing_pays
         is_streamed = not is_packed and left_bytes > BLOCK_BYTES and rows > STREAMED_FROM_ROWS
 
