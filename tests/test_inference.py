@@ -90,3 +90,35 @@ def test_threads_get_their_own_answers(net):
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(lambda n: net.predict(X[n % 40][None]), range(2000), timeout=120))
     np.testing.assert_allclose(np.concatenate(answers), np.tile(net.predict(X.tolist()), (50, 1)), atol=1e-6)
+
+
+def in_odd_layouts(rows):
+    """The same rows: in a wider table, backwards, and at strides and addresses that are no whole numbers."""
+    wider = np.full((len(rows), rows.shape[1] + 3), np.nan, rows.dtype)
+    wider[:, 1:-2] = rows
+    records = np.zeros(len(rows), [("flag", "u1"), ("x", rows.dtype, rows.shape[1])])
+    records["x"] = rows
+    return [rows, wider[:, 1:-2], rows[::-1].copy()[::-1], records["x"]]
+
+
+@pytest.mark.parametrize("density", [0.1, 1.0])
+def test_many_rows_are_read_where_they_lie_in_any_layout(engine, density):
+    rng = np.random.default_rng(1)
+    rows = (rng.normal(size=(2100, 203)) * (rng.random((2100, 203)) < density)).astype(np.float32)
+    net = xpnn.MLP([203, 90, 3], "tanh", seed=0, **engine)
+    W = {name: np.asarray(xpnn.backend.to_numpy(W), np.float64) for name, W in net.weights().items()}
+    for array in in_odd_layouts(rows) * 2:
+        np.testing.assert_allclose(net.predict(array), np.tanh(rows @ W["0.W"].T) @ W["1.W"].T, atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("weight", [0.0, 1.0])
+@pytest.mark.parametrize("hidden", [1, 5])
+def test_a_bad_value_is_named_whatever_it_is_multiplied_by(engine, value, weight, hidden):
+    net = xpnn.MLP([4, hidden, 2], **engine)
+    net.set_weights({"0.W": np.full((hidden, 4), weight)})
+    for rows in (1, 40):
+        bad = X[:rows].astype(np.float32)
+        bad[-1, 3] = value
+        with pytest.raises(ValueError, match=f"row {rows - 1}, column 3"):
+            net.predict(bad)

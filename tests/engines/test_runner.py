@@ -99,3 +99,17 @@ def test_without_llvmlite_training_is_eager_and_compile_says_what_is_missing():
     )
     assert run.stderr == ""
     assert run.stdout.startswith("False [0 1 1 0]\nCompiling needs llvmlite")
+
+
+def test_steps_on_batches_of_one_form_notice_each_change():
+    compiled, eager = (new_trainer(xpnn.SGD(0.01), compile=compile) for compile in (True, False))
+    changes = [
+        lambda trainer: setattr(trainer, "optimizer", xpnn.SGD(0.1)),
+        lambda trainer: setattr(trainer, "optimizer", xpnn.Adam(0.01, eps=0.01)),
+        lambda trainer: setattr(trainer, "loss", "huber"),
+        lambda trainer: trainer.net.to("numpy"),
+    ]
+    for change in changes:
+        for rows in (slice(8), slice(8, 16), slice(0, 16, 2), slice(16, 8, -1)):
+            assert compiled.step(X[rows], Y[rows]) == pytest.approx(eager.step(X[rows], Y[rows]), rel=1e-4)
+        change(compiled), change(eager)

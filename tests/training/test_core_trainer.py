@@ -162,3 +162,19 @@ def test_check_gradients_passes_a_right_derivative_and_names_a_wrong_one(on_back
     assert max(errors.values()) < 1e-6
     with pytest.raises(AssertionError, match=r"The gradient of 0.[Wb] is wrong"):
         xpnn.check_gradients(wrong, "cross_entropy", X, CLASSES)
+
+
+def test_a_long_epoch_too_visits_every_example_once_in_a_new_order():
+    seen = []
+    rows = np.arange(10_001.0)[:, None]
+    metrics = {"order": lambda y, predictions: seen.append(np.ravel(y)) or 0.0}
+    xpnn.Trainer(xpnn.MLP([1, 1]), "squared_error", batch_size=5000, seed=0, metrics=metrics).fit(rows, rows, 2)
+    np.testing.assert_array_equal(np.sort(seen), [rows[:, 0]] * 2)
+    assert max(abs(np.corrcoef(seen[0], other)[0, 1]) for other in (seen[1], rows[:, 0])) < 0.05
+
+
+def test_finite_values_whose_sum_overflows_are_not_refused():
+    X = np.full((70_000, 4), 1e37, np.float32)
+    net = xpnn.MLP([4, 1])
+    net.set_weights({"0.W": np.zeros((1, 4))})
+    assert xpnn.Trainer(net, "squared_error").evaluate(X, np.ones(len(X)))["loss"] == 0.5

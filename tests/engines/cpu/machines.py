@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 from xpnn.compiler import partition
-from xpnn.engines.cpu import call, library, matmul, plans, strips, target
+from xpnn.engines.cpu import call, library, matmul, plans, strips, target, walk
 
 HOST = target.host()
 SSE2 = {"64bit", "cmov", "sse", "sse2"}
@@ -53,6 +53,7 @@ def sharing_small_work(parts, skips=None, strip=None):
         monkeypatch.setattr(partition, "useful_workers", lambda work, cores: parts or 64)
         monkeypatch.setattr(partition, "WORK_PER_BARRIER", 0)
         monkeypatch.setattr(partition, "WORTHWHILE_SAVING", 1e-9 if parts else math.inf)
+        monkeypatch.setattr(walk, "LEAST_SAVING", 0)
         if strip:
             monkeypatch.setattr(strips, "UNIT", strip)
             monkeypatch.setattr(strips, "STRIP_BYTES", 1)

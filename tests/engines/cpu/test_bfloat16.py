@@ -92,3 +92,11 @@ def test_a_processor_without_it_gets_a_clear_error(monkeypatch):
     use_processor(monkeypatch, AVX2)
     with pytest.raises(xpnn.CompileError, match="AVX-512 BF16"):
         xpnn.MLP([4, 3], precision="bf16").predict(np.ones((2, 4)))
+
+
+@pytest.mark.usefixtures("has_bfloat16")
+def test_rounding_keeps_a_nan_whose_bits_are_all_set():
+    X = np.ones((5, 4), np.float32)
+    X.view(np.uint32)[3, 2] = 0x7FFFFFFF
+    with pytest.raises(ValueError, match=r"NaN \(row 3, column 2"):
+        xpnn.MLP([4, 3, 2], precision="bf16").predict(X)

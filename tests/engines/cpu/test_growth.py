@@ -1,5 +1,6 @@
 """Fit after fit in one process leaves no memory, threads or native code behind."""
 
+import dataclasses
 import gc
 import threading
 import tracemalloc
@@ -8,8 +9,8 @@ import weakref
 import numpy as np
 
 import xpnn
-from tests.engines.cpu.machines import forget_programs, sharing_small_work, use_threads
-from xpnn.engines.cpu import jit
+from tests.engines.cpu.machines import HOST, forget_programs, sharing_small_work, use_threads
+from xpnn.engines.cpu import jit, target
 
 X = np.random.default_rng(0).normal(size=(40, 16)).astype(np.float32)
 
@@ -68,3 +69,10 @@ def test_native_code_is_freed_once_the_cache_and_its_networks_let_go(monkeypatch
     forget_programs()
     gc.collect()
     assert not functions
+
+
+def test_a_large_batch_needs_memory_only_for_a_strip_of_it(monkeypatch):
+    monkeypatch.setattr(target, "host", lambda: dataclasses.replace(HOST, cores=2))
+    many, labels = np.resize(X, (50_000, 16)), np.arange(50_000) % 300
+    trainer = xpnn.Trainer(xpnn.MLP([16, 64, 300], compile=True, seed=0), "cross_entropy")
+    assert growth(lambda: trainer.step(many, labels)) < 50_000 * 300 * 4 / 4  # a quarter of the logits alone

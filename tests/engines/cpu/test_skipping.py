@@ -28,6 +28,8 @@ def train(widths, batch_size, density, dtype):
         ((70, 600, 530, 3), 37, 0.5, "float32", 2, False),
         ((1100, 90, 5), 1030, 0.0, "float32", 0, False),
         ((200, 77, 140, 4), 100, 0.1, "float64", 4, False),
+        ((300, 520, 72, 4), 1, 0.3, "float32", 0, False),
+        ((1, 200, 30, 2), 40, 0.5, "float32", 2, False),
         ((150, 260, 130, 6), 70, 0.3, "float32", 2, True),
     ],
 )

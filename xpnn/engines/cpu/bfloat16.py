@@ -28,7 +28,7 @@ def add_products(sums: Value, a: Value, b: Value) -> Value:
 def _rounded(x: Value) -> Value:
     """The bits of x, with the nearest bfloat16 in their upper half. A tie goes to the even one."""
     bits = x.bits_as(x.type.of("uint32"))
-    return bits + 0x7FFF + (bits >> 16 & 1)
+    return x.differs(x).select(0x7FFF0000, bits + 0x7FFF + (bits >> 16 & 1))  # rounding could carry a NaN to zero
 
 
 def pair(first: Value, second: Value, has_second: Value) -> Value:

@@ -87,10 +87,7 @@ def _paired(scope: Scope, right: Operand, planner: Planner, terms: Value) -> Ope
 
 def _skipping_ways(node: Node, planner: Planner, left: Operand, right: Operand) -> list[tuple[Way, Operand, Operand]]:
     """The ways that skip zeros. In a gradient, dZ @ X.mT, those of dZ are skipped by computing X @ dZ.mT."""
-    # The estimates hold for x86 processors that fuse multiply-adds.
-    if "fma" not in planner.module.target.features or planner.terms_per_step > 1:
-        return []
-    if planner.terms <= planner.vector.lanes:
+    if not planner.can_skip(left.factor, right.factor):
         return []
     ways = []
     if _may_be_sparse(node.args[1]):

@@ -108,6 +108,12 @@ class Planner:
     def _dense_cycles(self, left: Factor, right: Factor) -> float:
         return DENSE_CYCLES * math.ceil(left.usual_lines / self.vector.lanes) * right.usual_lines
 
+    def can_skip(self, left: Factor, right: Factor) -> bool:
+        """Whether skipping would give the bits of `dense`, on a kind of processor for which the estimates hold."""
+        tiling = tiles.choose_tiling(self.module.target, self.vector, left.most_lines, right.most_lines, 1)
+        is_plain = self.terms_per_step == 1 and tiling.chains == 1 and self.terms > self.vector.lanes
+        return is_plain and "fma" in self.module.target.features
+
     def skipping(self, left: Factor, right: Factor, *, is_turned: bool = False) -> Way | None:
         """Skip the zeros of the right operand. None if that would gain little even where most are zero."""
         terms, columns = skipping.sweep_terms(self.module.target), right.usual_lines

@@ -32,6 +32,14 @@ class Tiling(NamedTuple):
     def panel_rows(self) -> int:
         return self.height * self.vector.lanes
 
+    @property
+    def chains(self) -> int:
+        """A tile with too few sums to keep the processor busy spreads its steps over several chains.
+
+        Which tile a column falls in depends on the number of threads, so only a lone column may reorder its sums so.
+        """
+        return SUMS_IN_FLIGHT // self.height if self.widths == (1,) else 1
+
 
 def choose_tiling(
     target: Target, vector: Type, rows: int, columns: int, terms_per_step: int, prefetches: bool = False
@@ -110,10 +118,7 @@ def multiply_block(code: Function, tiling: Tiling) -> None:
 def _multiply_tiles(code: Function, tiling: Tiling, height: int, width: int) -> None:
     """`multiply_block` with tiles of one size. A tile's sums stay in registers while it goes through all steps."""
     block, vector = Block.parameters(code, tiling.vector.dtype), tiling.vector
-    lanes = vector.lanes
-    # A tile with too few sums to keep the processor busy spreads the steps over several chains. Which tile a column
-    # falls in depends on the number of threads, so only a lone column may reorder its sums like that.
-    chains = SUMS_IN_FLIGHT // height if tiling.widths == (1,) else 1
+    lanes, chains = vector.lanes, tiling.chains
     # With fewer columns than the tile has, it repeats the last.
     b_offsets = [code.constant(j).at_most(block.columns - 1) * block.b_column_stride for j in range(width)]
     cells = [(i, j) for j in range(width) for i in range(height)]

@@ -15,7 +15,7 @@ MOST_COLUMNS = 4  # in a bundle. Each has its own loads and stores.
 MOST_WHOLE_VECTORS = 3  # a longer column would gain too little
 MOST_UNROLLED = 64  # operations in a column, up to which its loop would take longer than they do
 # Both take longer to compile, so they must save a share of the step. They save so many multiply-adds for an element.
-BUNDLING_SAVES, UNROLLING_SAVES, WORTHWHILE_SAVING = 20, 4, 0.003
+BUNDLING_SAVES, UNROLLING_SAVES, LEAST_SAVING = 20, 4, 0.003
 
 Span = tuple[Value, Value]
 
@@ -26,36 +26,30 @@ def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Positi
     expressions = scope.expressions(nodes)
     operations = {node.op for node in expressions if node not in scope.kernel.reads}
     share = length * scope.memory.most(nodes[0].columns) / scope.memory.step_work
-    bundled = _columns_in_a_bundle(scope, operations) if share * BUNDLING_SAVES >= WORTHWHILE_SAVING else 1
+    bundled = _columns_in_a_bundle(scope, operations) if share * BUNDLING_SAVES >= LEAST_SAVING else 1
     origin = scope.origin(nodes, scope.lanes(nodes) if bundled > 1 else scope.lanes(nodes, length))
-    lanes = origin.lanes
     top, bottom = rows or (0, length)
 
+    def down(first: Value, last: Value, end: Value | int) -> None:
+        with code.loop(first, last) as column, scope.down(scope.column(nodes, origin, column), top, end) as at:
+            visit(at)
+
+    is_light = not operations & SLOW and len(expressions) * length <= MOST_UNROLLED * origin.lanes
     if bundled > 1:
-        whole = length // lanes * lanes
+        whole = length // origin.lanes * origin.lanes
         with code.loop(*columns, bundled) as first:
             if whole:
-                with (
-                    code.loop(first, columns[1].at_most(first + bundled)) as column,
-                    scope.down(
-                        scope.column(nodes, origin, column), top, rows[1].at_most(whole) if rows else whole
-                    ) as at,
-                ):
-                    visit(at)
+                down(first, columns[1].at_most(first + bundled), rows[1].at_most(whole) if rows else whole)
             with code.when(code.index(top).at_least(whole) < bottom):
                 bundle = tuple((first + n).at_most(columns[1] - 1) for n in range(bundled))  # the last may repeat
                 visit(origin.moved(row=code.constant(whole), bundle=bundle))
-        return
-    is_light = not operations & SLOW and len(expressions) * length <= MOST_UNROLLED * lanes
-    is_unrolled = rows is None and is_light and share * UNROLLING_SAVES >= WORTHWHILE_SAVING
-    with code.loop(*columns) as column:
-        start = scope.column(nodes, origin, column)
-        if is_unrolled:
-            for row in range(0, length, lanes):
+    elif rows is None and is_light and share * UNROLLING_SAVES >= LEAST_SAVING:
+        with code.loop(*columns) as column:
+            start = scope.column(nodes, origin, column)
+            for row in range(0, length, origin.lanes):
                 visit(start.moved(row=code.constant(row)))
-        else:
-            with scope.down(start, top, bottom) as at:
-                visit(at)
+    else:
+        down(*columns, bottom)
 
 
 def _columns_in_a_bundle(scope: Scope, operations: set[str]) -> int:
