@@ -76,6 +76,23 @@ def test_an_optimizer_of_ones_own_gets_the_shared_settings_only_if_it_asks():
         np.testing.assert_allclose(trained(kind(0.1, weight_decay=1), 2), trained(xpnn.SGD(0.1, weight_decay=1), 2))
 
 
+def test_adam_sees_a_step_count_that_was_overwritten_in_place():
+    class OwnCount(xpnn.Adam):
+        def initialize(self, W):
+            return super().initialize(W) | {"t": np.ones((1, 1))}
+
+        def update(self, xp, W, dW, memory, lr, t):
+            W, new = super().update(xp, W, dW, memory, lr, memory["t"])
+            return W, new | {"t": memory["t"] + 1}
+
+    nets = [xpnn.Network([xpnn.Dense(2, 1, bias=False)], compile=False, seed=0) for _ in range(2)]
+    for net, optimizer in zip(nets, (xpnn.Adam(0.1), OwnCount(0.1)), strict=True):
+        trainer = xpnn.Trainer(net, "squared_error", optimizer)
+        for _ in range(3):
+            trainer.step(X, Y)
+    np.testing.assert_equal(nets[1].weights(), nets[0].weights())
+
+
 @pytest.mark.parametrize(
     "settings",
     [{"clip_norm": 0}, {"weight_decay": -1}, {"no_decay": ["bias"]}, {"lr_factors": {"1.W": 2}}, {"lr": np.nan}],

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
-from xpnn.nn.remembering import remembers_last
+from xpnn.nn.remembering import remembers_last, with_memory
 from xpnn.nn.schedules import Schedule, checked_rate, rate_at
 
 Adjusted: TypeAlias = dict[str, tuple[Array, Array, Array]]
@@ -37,6 +37,7 @@ class Optimizer:
             state |= {f"{name}/{slot}": np.asarray(start, W.dtype) for slot, start in self.initialize(W).items()}
         return state
 
+    @with_memory
     def apply(self, xp: Namespace, weights: Arrays, grads: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
         """One step for every weight that has a gradient: the new weights, and the new state."""
         steps_taken = xp.astype(state["step"], xp.float64)
