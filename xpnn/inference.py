@@ -9,7 +9,7 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays
 from xpnn.compiler.partition import floor_power_of_two
 from xpnn.engines.protocol import Function
-from xpnn.engines.runner import FORMS_KEPT, Options, Runner, is_fixed
+from xpnn.engines.runner import Options, Runner, is_fixed, with_form
 from xpnn.engines.variables import Variables
 from xpnn.nn.inference import Predict
 from xpnn.nn.sequential import Sequential
@@ -30,6 +30,7 @@ class Inference:
         self.batch_size = floor_power_of_two(max(SMALLEST_BATCH, budget // sum(widths)))
         self._runners: dict[str, Runner] = {}
         self._calls: dict[Any, Callable[[np.ndarray], np.ndarray | None]] = {}
+        """By shape, strides and dtype. Even the runner's own shortcut would double the time of a small prediction."""
         self._predict = Predict(model, flags_bad_inputs=True, dtype=dtype)
         first = model.layers[0]
         self._checks_no_values = options.backend.name == "numpy" and is_fixed(first) and not first.index_columns()
@@ -67,6 +68,5 @@ class Inference:
             return None
         outputs: np.ndarray = self.predict(X)
         if (prepared := self._runners["predict"].prepared({"X": X}, self.batch_size)) is not None:
-            kept = self._calls if len(self._calls) < FORMS_KEPT else {}
-            self._calls = kept | {form: prepared.as_function()}
+            self._calls = with_form(self._calls, form, prepared.as_function())
         return outputs

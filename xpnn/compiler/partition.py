@@ -92,17 +92,16 @@ def _cut_sums(graph: Graph, examples: int, parts: int, least_saving: float) -> d
     products = [node for node in graph.nodes if node.is_dense_product]
     savings = {node: saving for node in products if (saving := _saving(node, graph, examples, parts)) > 0}
     _keep_one_cut_for_each_input(savings, examples)
-    sums = [node for node in graph.nodes if node.op == "reduce" and node.attr == ("add", 1)]
-    sums = [node for node in sums if node.args[0].columns == BATCH]
-    # A lone layer with one output has no product. Its gradient is such a sum, for which the examples would travel.
-    saved = (
-        sum(savings.values()) if products else sum(node.rows for node in sums) * examples / 4 * WORK_PER_NUMBER_PASSED
-    )
-    if saved < least_saving:
-        return {}
-    return {
-        node: Split.TERMS if node in savings and node.terms != BATCH else Split.EXAMPLES for node in [*savings, *sums]
-    }
+    sums = [
+        node for node in graph.nodes if (node.op, node.attr) == ("reduce", ("add", 1)) and node.args[0].columns == BATCH
+    ]
+    saved = sum(savings.values())
+    if (
+        not products
+    ):  # A lone layer with one output has none. Its gradient is a sum, for which the examples would travel.
+        saved = sum(node.rows for node in sums) * examples / 4 * WORK_PER_NUMBER_PASSED
+    splits = {node: Split.EXAMPLES if node.terms == BATCH else Split.TERMS for node in savings}
+    return splits | dict.fromkeys(sums, Split.EXAMPLES) if saved >= least_saving else {}
 
 
 def _keep_one_cut_for_each_input(savings: dict[Node, float], examples: int) -> None:

@@ -1,7 +1,7 @@
 """What an engine is given, and what it gives back."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -41,9 +41,19 @@ class Engine(Protocol):
         """
 
 
+class Repeat(Protocol):
+    """A run that has been made, for any dense arrays of the same shapes and dtypes whose rows lie in one piece."""
+
+    def on(self, data: Arrays) -> Result:
+        """Run it on these."""
+
+    def as_function(self) -> Callable[[np.ndarray], np.ndarray | None]:
+        """The same from one array to another, with None in place of an output that is not finite."""
+
+
 class Repeatable:
     """The base of engines whose runs on dense arrays can be repeated without asking them again."""
 
-    def call(self, data: Arrays, batch_size: int) -> Any:
-        """What repeats the run that has just been made, on any arrays of those shapes and dtypes with whole rows."""
+    def call(self, data: Arrays, batch_size: int) -> Repeat:
+        """What repeats the run that has just been made on this data."""
         raise NotImplementedError

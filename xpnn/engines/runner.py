@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -20,10 +20,7 @@ from xpnn.compiler.graph import Graph
 from xpnn.compiler.trace import trace, trace_twice
 from xpnn.engines import thread_limit  # noqa: F401 (threadpoolctl must know us before the first compile)
 from xpnn.engines.eager import EagerEngine
-from xpnn.engines.protocol import Engine, Function, Repeatable, Result, State, UntestableBatchError
-
-if TYPE_CHECKING:  # it needs llvmlite
-    from xpnn.engines.cpu.call import Call
+from xpnn.engines.protocol import Engine, Function, Repeat, Repeatable, Result, State, UntestableBatchError
 
 # What compile="auto" weighs, in rough seconds. They are constants, never timings, so that a program repeats exactly.
 COMPILE_SECONDS_PER_MATRIX = 0.012
@@ -33,8 +30,9 @@ EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
 # A GPU differs by these factors. Its compiler is slower, and a first run is also checked against the eager engine.
 # On a GPU each operation takes longer to start and passes over memory are faster.
 GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 2.5, 0.004
-FORMS_KEPT = 64  # Choosing and checking take longer than a small run, so a form that passed goes straight to its call.
+MOST_FORMS = 64  # bounds the memory of a program whose batches keep changing their size
 
+T = TypeVar("T")
 _TRACED: ContextVar[set[Any] | None] = ContextVar("traced", default=None)
 
 
@@ -78,7 +76,7 @@ class Runner:
         self._is_fixed = is_fixed(function)
         self.eager = EagerEngine(function, self.state, self.options.backend)
         self._compiled: dict[Any, tuple[Graph, Engine]] = {}
-        self._calls: dict[Any, Call] = {}
+        self._calls: dict[Any, Repeat] = {}
 
     def use(self, function: Function) -> None:
         """Run `function` from now on. Code is compiled again only if its graph differs in more than its numbers."""
@@ -91,6 +89,7 @@ class Runner:
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None = None, *, expected: bool = False) -> Result:
         """See `Engine.run`. `expected` says that `expect` has counted this work."""
+        # Choosing and checking take longer than a small run, so a form that has passed goes straight to its call.
         form = _form(data, batch_size) if order is None else None
         if (call := self._calls.get(form)) is not None:
             self.compiled = True
@@ -98,10 +97,10 @@ class Runner:
         engine = self.engine(data, batch_size, order, expected=expected)
         result = engine.run(data, batch_size, order)
         if form and self._is_fixed and isinstance(engine, Repeatable):
-            self._calls = (self._calls if len(self._calls) < FORMS_KEPT else {}) | {form: engine.call(data, batch_size)}
+            self._calls = with_form(self._calls, form, engine.call(data, batch_size))
         return result
 
-    def prepared(self, data: Arrays, batch_size: int) -> "Call | None":
+    def prepared(self, data: Arrays, batch_size: int) -> Repeat | None:
         """The native call for any data of this form, if there has been a run on such data that can be repeated."""
         return self._calls.get(_form(data, batch_size))
 
@@ -182,6 +181,11 @@ class Runner:
         from xpnn.engines.cpu.engine import CpuEngine
 
         return CpuEngine(graph, self.state, capacity, precision)
+
+
+def with_form(calls: dict[Any, T], form: Any, call: T) -> dict[Any, T]:
+    """The calls by form, with one more. It is a new dictionary, since other threads may be reading the old."""
+    return (calls if len(calls) < MOST_FORMS else {}) | {form: call}
 
 
 def _form(data: Arrays, batch_size: int) -> tuple[Any, ...] | None:

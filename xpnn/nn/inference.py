@@ -31,8 +31,8 @@ class Predict:
 def input_flags(xp: Namespace, model: Sequential, X: Array, passes: Any) -> Array:
     """A row that is NaN for each example that is not finite, and else 0."""
     if type(model.layers[0]) is Dense:  # every input goes into each entry of Z, so one of those tells
-        _, (_, Z, _) = passes[0]
-        return Z[:1, :] - Z[:1, :]
+        z = Dense.saved_sums(passes[0][1])[:1, :]
+        return z - z
     return xp.sum(X - X, axis=0, keepdims=True)
 
 

@@ -116,6 +116,12 @@ class Dense(Layer):
         dX = params["W"].mT @ dZ if context.needs_dX else None
         return dX, grads
 
+    @staticmethod
+    def saved_sums(saved: Any) -> Array:
+        """The Z of a forward pass."""
+        _, Z, _ = saved
+        return Z
+
     def split_activation(self) -> tuple[Layer, ActivationFunction]:
         linear = copy.copy(self)
         checks.settle(linear, activation=Identity())

@@ -122,7 +122,7 @@ class Learner:
     def step(self, data: Arrays) -> float:
         """Take one step with all of `data` as the batch, and return its mean loss."""
         examples = int(data["X"].shape[0])
-        return self.total(self.advance(data, examples, None)["loss"]) / examples
+        return self.train(data, examples) / examples
 
     def advance(
         self, data: Arrays, batch_size: int, order: np.ndarray | None, *, expected: bool = False, predicts: bool = False

@@ -63,3 +63,15 @@ def test_what_is_not_finite_is_not_taken_for_zero(bad):
     X[40, 249] = bad
     with pytest.raises(ValueError, match="row 40, column 249"):
         xpnn.MLP([250, 128, 3], compile=True).predict(X)
+
+
+def test_a_sum_that_underflows_has_one_sign_whichever_worker_skips(monkeypatch):
+    X, y = np.full((128, 512), 1e-20, np.float32), np.full((128, 128), 1e-20)
+    X[-1], X[1:, 256:], y[-1] = 0, 0, -1e-20  # one worker's inputs are dense, and most of the other's are zero
+    results = set()
+    for threads in (1, 2):
+        use_threads(monkeypatch, threads)
+        net = xpnn.Network([xpnn.Dense(512, 128, bias=False)], compile=True)
+        net.set_weights({"0.W": np.zeros((128, 512))})
+        results.add(xpnn.Trainer(net, "squared_error").gradients(X, y)["0.W"].tobytes())
+    assert len(results) == 1

@@ -15,6 +15,7 @@ from xpnn.engines.thread_limit import thread_limit
 WORK_PER_CALL = 2e9  # multiply-adds: a few hundredths of a second for each thread
 BATCHES_TO_RUN_APART = 4  # with fewer, some workers would have none
 IN_TURN = np.zeros(0, np.int64)  # the order that leaves the rows as they are
+NO_TEAM = np.zeros(0, np.int64)  # one share reads no mailbox
 
 
 class Program(NamedTuple):
@@ -80,10 +81,10 @@ class Call:
             outputs, finite = self((array,))
             return outputs.popitem()[1] if finite else None
 
-        if self._useful_shares > 1:
+        arguments, *later_stretches = self._cut_into_stretches(1, False)
+        if self._useful_shares > 1 or later_stretches:
             return call
-        (arguments,), ((shape, dtype),) = self._cut_into_stretches(1, False), self._outputs.values()
-        run, empty = self._run, np.empty
+        ((shape, dtype),), run, empty = self._outputs.values(), self._run, np.empty
         idle: list[Workspace] = self._workspaces.idle[1, False]
 
         def small_call(array: np.ndarray) -> np.ndarray | None:  # the same without the loops, in half the time
@@ -91,7 +92,7 @@ class Call:
                 workspace = idle.pop()
             except IndexError:
                 return call(array)
-            finite = run((workspace.frames, IN_TURN, arguments, IN_TURN, array, output := empty(shape, dtype)))
+            finite = run((workspace.frames, NO_TEAM, arguments, IN_TURN, array, output := empty(shape, dtype)))
             idle.append(workspace)
             return output if finite else None
 

@@ -55,7 +55,13 @@ def matmul(scope: Scope) -> None:
         multiply = code.module.routine(blocks.multiply, vector, planner.terms_per_step)
         chosen = _quickest(scope, vector, ways, end - begin)
         has_all_rows = not own_rows and all(way.plan.finished_rows >= node.rows for way, _, _ in ways)
-        code.call(multiply, *chosen, end - begin, scratch, *_finish(InnerScope(scope), part, has_all_rows))
+        code.call(
+            multiply,
+            *chosen,
+            end - begin,
+            scratch,
+            *_finish(InnerScope(scope), part, has_all_rows, may_skip=len(ways) > 1),
+        )
 
 
 def _operand(
@@ -63,9 +69,11 @@ def _operand(
 ) -> Operand:
     first, last = own or (scope.code.constant(0), scope.code.index(scope.extent(extent)))
     term_stride, line_stride = (1, ld(node)) if terms_run_down else (ld(node), 1)
-    most, is_divided = scope.most(extent), own and scope.kernel not in scope.memory.strips.lengths
+    most, is_divided = scope.most(extent), own is not None and scope.kernel not in scope.memory.strips.lengths
     usual = math.ceil(most / scope.memory.workers) if is_divided else most
-    factor = Factor(term_stride, line_stride, terms_run_down, most, usual, node in scope.memory.only_multiplied)
+    factor = Factor(
+        term_stride, line_stride, terms_run_down, most, usual, is_divided, node in scope.memory.only_multiplied
+    )
     start, stride = transfer.columns_of(scope, node) if terms_run_down else (scope.matrix(node), scope.code.constant(1))
     return Operand(factor, start + (term * term_stride + first * stride), stride, first, last - first)
 
@@ -127,7 +135,7 @@ def _quickest(scope: Scope, vector: Type, ways: list[tuple[Way, Operand, Operand
     return chosen
 
 
-def _finish(scope: InnerScope, part: Value, has_all_rows: bool) -> tuple[Value, Value]:
+def _finish(scope: InnerScope, part: Value, has_all_rows: bool, may_skip: bool) -> tuple[Value, Value]:
     """Take some finished sums through the rest of the kernel, or if the sum is cut, store them as its `part`."""
     code, node = scope.code, scope.kernel.nodes[0]
     C = code.pointer(node.dtype)
@@ -137,6 +145,8 @@ def _finish(scope: InnerScope, part: Value, has_all_rows: bool) -> tuple[Value, 
 
     def visit(at: Position) -> None:
         at.known[node] = at.load(lambda column: C + (column - first) * stride + at.row)
+        if may_skip:  # A sum that underflows to −0 is made +0 by a term of zero, unless that is skipped.
+            at.known[node] += 0.0
         if scope.kernel.split.is_cut:
             scope.store_sum(scope.address(node, at.row, at.column) + code.capture(part), at.known[node])
         else:

@@ -20,10 +20,10 @@ STREAMS = 16
 STREAMED_FROM_ROWS = 64
 MOST_STREAMED_ROWS = 2048
 PREFETCHED_FROM_TERMS = 128
-# Where zeros are skipped, the sums wait in the second-level cache.
+
+# Where zeros are skipped, the sums of so many bytes of rows and so many columns wait in the second-level cache.
+SWEPT_BYTES, SWEPT_COLUMNS = 256, 1024
 FAR_BYTES = 1 << 20  # a right operand of this size is prefetched
-SWEPT_BYTES = 256
-SWEPT_COLUMNS = 1024
 TALLEST_SWEEP = 14  # vectors: with the factor, that fills the registers
 
 # Rough cycles, measured on a Zen 2.
@@ -45,6 +45,8 @@ class Factor(NamedTuple):
     most_lines: int
     usual_lines: int
     """Those that one worker is likely to have."""
+    is_divided: bool
+    """Whether workers may each have some of them."""
     is_users: bool
     """Whether it may be read from the user's array, and not from a copy in the cache."""
 
@@ -140,15 +142,12 @@ class Planner:
     def _sweeping(self, left: Factor, right: Factor) -> tuple[tiles.Tiling, int, bool]:
         """The tiles of a product that skips, the most rows in its blocks, and whether those are packed."""
         if right.most_lines == 1 and not left.terms_run_down:  # it reads each element of the left once, where it lies
-            return (
-                tiles.choose_tiling(self.module.target, self.vector, left.most_lines, 1, 1),
-                MOST_STREAMED_ROWS,
-                False,
-            )
+            tiling = tiles.choose_tiling(self.module.target, self.vector, left.most_lines, 1, 1)
+            return tiling, MOST_STREAMED_ROWS, False
         vectors = math.ceil(left.usual_lines / self.vector.lanes)
         height = min(range(1, TALLEST_SWEEP + 1), key=lambda height: math.ceil(vectors / height) * _term_cycles(height))
         is_far = right.terms_run_down and right.usual_lines * self.terms * self.itemsize > FAR_BYTES
-        is_one_panel = not left.terms_run_down and left.usual_lines == left.most_lines and height == vectors
+        is_one_panel = not left.terms_run_down and not left.is_divided and height == vectors
         tiling = tiles.Tiling(self.vector, height, widths=(1,), tail=0, terms_per_step=1, prefetches=is_far)
         return tiling, SWEPT_BYTES // self.itemsize, not is_one_panel
 
@@ -165,7 +164,10 @@ class Planner:
             panel_stride = tiling.panel_rows * block.terms // self.terms_per_step + ALIGNMENT // self.itemsize
             a_stride, products = tiling.panel_rows, block.rows // tiling.panel_rows * panel_stride
         c_stride, in_stretches = leading_dimension(block.rows, self.itemsize), block.terms < self.terms
-        operands = left.term_stride, left.line_stride, right.term_stride
-        panels = pack, tiling.panel_rows, panel_stride, a_stride
-        plan = Plan(*operands, *block, multiply, *panels, products, c_stride, c_stride * in_stretches)
+        plan = Plan(
+            left_term_stride=left.term_stride, left_row_stride=left.line_stride, b_stride=right.term_stride,
+            block_rows=block.rows, block_terms=block.terms, block_columns=block.columns, group_columns=block.group,
+            multiply=multiply, pack=pack, panel_rows=tiling.panel_rows, panel_stride=panel_stride, a_stride=a_stride,
+            products=products, c_stride=c_stride, waiting_stride=c_stride * in_stretches,
+        )  # fmt: skip
         return plan, products + c_stride * (block.group + tiles.WIDEST_TILE if in_stretches else block.columns)

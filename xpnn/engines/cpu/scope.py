@@ -212,7 +212,7 @@ class Scope:
 
 
 class InnerScope(Scope):
-    """Writes a part of a kernel as a closure, for a routine to call back."""
+    """Writes a part of a kernel as a closure, for a routine to call back. Its range comes as its own parameters."""
 
     code: Closure
 

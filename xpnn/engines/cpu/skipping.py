@@ -1,6 +1,6 @@
 """The routines of a product that skips the zeros of its right operand, such as half of a ReLU's outputs and gradients.
 
-The other terms are added in the same order as ever, so the sums are the same to the bit. A tile is one column wide,
+The other terms are added in the same order as ever, so finite sums are the same to the bit. A tile is one column wide,
 since each column has its own zeros. It loads a vector for every multiply-add, so its panel must be in the first-level
 cache: it sweeps over many columns with a few dozen terms at a time, and each column's mask says which of them to add.
 """
