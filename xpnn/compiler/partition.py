@@ -91,27 +91,16 @@ def _cut_sums(graph: Graph, examples: int, parts: int, least_saving: float) -> d
     """The sums to cut, or none if that would save too little."""
     products = [node for node in graph.nodes if node.is_dense_product]
     savings = {node: saving for node in products if (saving := _saving(node, graph, examples, parts)) > 0}
-    _keep_one_cut_for_each_input(savings, examples)
-    sums = [
-        node for node in graph.nodes if (node.op, node.attr) == ("reduce", ("add", 1)) and node.args[0].columns == BATCH
-    ]
+    # Data that is fetched by rows is with the worker that sums those columns of its gradient, so that is not cut.
+    by_rows = {node.args[1] for node in savings if node.terms != BATCH and node.args[1].op == "data"}
+    savings = {node: saving for node, saving in savings.items() if node.terms != BATCH or node.args[1] not in by_rows}
+    reductions = (node for node in graph.nodes if node.op == "reduce")
+    sums = [node for node in reductions if node.attr == ("add", 1) and node.args[0].columns == BATCH]
     saved = sum(savings.values())
-    if (
-        not products
-    ):  # A lone layer with one output has none. Its gradient is a sum, for which the examples would travel.
+    if not products:  # the gradient of a lone layer with one output is a sum, for which the examples would travel
         saved = sum(node.rows for node in sums) * examples / 4 * WORK_PER_NUMBER_PASSED
     splits = {node: Split.EXAMPLES if node.terms == BATCH else Split.TERMS for node in savings}
     return splits | dict.fromkeys(sums, Split.EXAMPLES) if saved >= least_saving else {}
-
-
-def _keep_one_cut_for_each_input(savings: dict[Node, float], examples: int) -> None:
-    """Data is fetched by rows for one kind of cut and by examples for the other. With both, half of it would travel."""
-    for forward in [node for node in savings if node.terms != BATCH and node.args[1].op == "data"]:
-        X = forward.args[1]
-        for gradient in [node for node in savings if node.terms == BATCH and node.args[1] is X and forward in savings]:
-            # Fetched by rows, X is already with the worker that sums those columns of the gradient.
-            by_rows = savings[forward] + examples * X.rows / 4 * WORK_PER_NUMBER_PASSED
-            del savings[gradient if by_rows > savings[gradient] else forward]
 
 
 def _is_used_by_terms(X: Node, graph: Graph, cut: dict[Node, Split]) -> bool:

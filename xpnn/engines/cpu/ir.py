@@ -92,9 +92,8 @@ class Function:
         given = (
             a.address if isinstance(a, Pointer) else self.constant(a) if isinstance(a, int) else a for a in arguments
         )
-        if isinstance(function, Value):
-            function = function.as_pointer("uint8").address
-        self.line(f"call void {getattr(function, 'name', function)}({', '.join(map(str, given))})")
+        name = function.as_pointer("uint8").address.name if isinstance(function, Value) else function
+        self.line(f"call void {name}({', '.join(map(str, given))})")
 
     @overload
     def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value: ...
