@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from xpnn import datasets
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
-from xpnn.loading import load
-from xpnn.network import MLP, Network
+from xpnn.compiler.purity import pure
+from xpnn.export.onnx import to_onnx
+from xpnn.network.files import load
+from xpnn.network.network import MLP, Network
 from xpnn.nn import activations, initializers, losses, schedules
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
@@ -18,7 +20,6 @@ from xpnn.nn.losses import Loss
 from xpnn.nn.normalization import BatchNorm, LayerNorm
 from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOptimizer
 from xpnn.nn.sequential import Residual, Sequential
-from xpnn.onnx import to_onnx
 from xpnn.storage import FileFormatError
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
 from xpnn.training.checkpoint import CheckpointError
@@ -29,15 +30,15 @@ from xpnn.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from xpnn import plot as plot
-    from xpnn.estimators.mlp_classifier import MLPClassifier as MLPClassifier
-    from xpnn.estimators.mlp_regressor import MLPRegressor as MLPRegressor
+    from xpnn.estimators.mlp.classifier import MLPClassifier as MLPClassifier
+    from xpnn.estimators.mlp.regressor import MLPRegressor as MLPRegressor
     from xpnn.estimators.tabular.classifier import TabularClassifier as TabularClassifier
     from xpnn.estimators.tabular.regressor import TabularRegressor as TabularRegressor
 
 # These need an extra, so each is imported from its module when first asked for, and `import *` leaves them out.
 _LAZY = {
-    "MLPClassifier": "xpnn.estimators.mlp_classifier",
-    "MLPRegressor": "xpnn.estimators.mlp_regressor",
+    "MLPClassifier": "xpnn.estimators.mlp.classifier",
+    "MLPRegressor": "xpnn.estimators.mlp.regressor",
     "TabularClassifier": "xpnn.estimators.tabular.classifier",
     "TabularRegressor": "xpnn.estimators.tabular.regressor",
 }
@@ -80,6 +81,7 @@ __all__ = [
     "initializers",
     "load",
     "losses",
+    "pure",
     "scatter_add",
     "schedules",
     "to_onnx",

@@ -21,7 +21,7 @@ from timing import race
 import xpnn
 from xpnn.engines.cpu import jit, target
 from xpnn.engines.cpu.ir import Function, Module, Variable
-from xpnn.engines.thread_limit import thread_limit
+from xpnn.system import thread_limit
 
 ITERATIONS = 20_000_000  # a few hundredths of a second
 MNIST_EPOCHS = 10

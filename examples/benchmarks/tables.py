@@ -17,7 +17,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import log_loss
 
 import xpnn
-from xpnn.engines.thread_limit import thread_limit
+from xpnn.system import thread_limit
 
 SHIFT = 0.01  # added to each error in the score, so that one near zero cannot dominate it
 SMALL_TABLE = 5000  # below this many rows, each quarter is held out in turn

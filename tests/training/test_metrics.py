@@ -79,7 +79,7 @@ def test_r2_is_of_rates_and_probabilities_never_of_their_logarithms(loss, activa
 
 
 def test_r2_of_many_parts_is_that_of_the_whole(monkeypatch):
-    monkeypatch.setattr("xpnn.slices.VALUES_PER_WINDOW", 60)
+    monkeypatch.setattr("xpnn.data.windows.VALUES_PER_WINDOW", 60)
     y = np.column_stack([NUMBERS[:, 1], np.full(90, 0.1)])
     net = xpnn.MLP([4, 2], dtype="float64", seed=0)
     chunks = list(zip(np.split(X, 9), np.split(y, 9), strict=True))

@@ -1,7 +1,6 @@
 """Chooses the engine that runs a function, and keeps it for as long as it is right."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib.util
 import math
@@ -13,12 +12,13 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from xpnn import system  # noqa: F401 (threadpoolctl must know us before the first compile)
 from xpnn.backend import Arrays, Backend
 from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
 from xpnn.compiler.graph import Graph
+from xpnn.compiler.purity import is_pure
 from xpnn.compiler.trace import trace, trace_twice
-from xpnn.engines import thread_limit  # noqa: F401 (threadpoolctl must know us before the first compile)
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.protocol import Engine, Function, Repeat, Repeatable, Result, State, UntestableBatchError
 
@@ -73,14 +73,14 @@ class Runner:
 
     def _bind(self, function: Function) -> None:
         self.function = function
-        self._is_fixed = is_fixed(function)
+        self._is_pure = is_pure(function)
         self.eager = EagerEngine(function, self.state, self.options.backend)
         self._compiled: dict[Any, tuple[Graph, Engine]] = {}
         self._calls: dict[Any, Repeat] = {}
 
     def use(self, function: Function) -> None:
         """Run `function` from now on. Code is compiled again only if its graph differs in more than its numbers."""
-        if not (self._is_fixed and is_fixed(function) and function == self.function):
+        if not (self._is_pure and is_pure(function) and function == self.function):
             self._bind(function)
 
     def expect(self, data: Arrays, examples: int, batch_size: int) -> None:
@@ -96,7 +96,7 @@ class Runner:
             return call.on(data)
         engine = self.engine(data, batch_size, order, expected=expected)
         result = engine.run(data, batch_size, order)
-        if form and self._is_fixed and isinstance(engine, Repeatable):
+        if form and self._is_pure and isinstance(engine, Repeatable):
             self._calls = with_form(self._calls, form, engine.call(data, batch_size))
         return result
 
@@ -113,7 +113,7 @@ class Runner:
         key = (capacity, *[(name, array.shape[1], array.dtype, is_sparse(array)) for name, array in data.items()])
         # A user's own piece may have changed since the last run, and only tracing it again can tell.
         self.compiled = compiled = (
-            key in self._compiled and (self._is_fixed or (self, key) in (_TRACED.get() or ()))
+            key in self._compiled and (self._is_pure or (self, key) in (_TRACED.get() or ()))
         ) or (self._wants_compiled(data, examples, batch_size, expected) and self._compile(key, data, capacity))
         return self._compiled[key][1] if compiled else self.eager
 
@@ -123,7 +123,7 @@ class Runner:
         if self.options.compile is False or self._gave_up or not _has_compiler(self.options.backend):
             return False
         saving = self._saving(data, examples, batch_size)
-        if not self._is_fixed and saving < TRACE_SECONDS_PER_MATRIX * len(self._shapes):
+        if not self._is_pure and saving < TRACE_SECONDS_PER_MATRIX * len(self._shapes):
             return False
         if not expected:
             self.repayable += saving
@@ -155,7 +155,7 @@ class Runner:
             raise CompileError(f'Compiling needs {needs}. Pass compile=False or "auto".')
         try:
             known = self._compiled[key][0] if key in self._compiled else None
-            if self._is_fixed:
+            if self._is_pure:
                 graph = trace(self.function, self.state, data)
             else:
                 graph = trace_twice(self.function, self.state, data, known=known)
@@ -210,15 +210,3 @@ def _has_compiler(backend: Backend) -> bool:
 def batch_capacity(batch_size: int) -> int:
     """The next power of two, so that batches of about one size share their code."""
     return 1 << (batch_size - 1).bit_length()
-
-
-def is_fixed(piece: object) -> bool:
-    """Whether `piece` is made of our own frozen classes and plain values alone, so that its math cannot change."""
-    if isinstance(piece, tuple):
-        return all(map(is_fixed, piece))
-    if dataclasses.is_dataclass(piece) and type(piece).__module__.startswith("xpnn."):
-        frozen = piece.__dataclass_params__.frozen  # type: ignore[union-attr]
-        return frozen and all(
-            is_fixed(getattr(piece, field.name)) for field in dataclasses.fields(piece) if field.compare
-        )
-    return piece is None or isinstance(piece, str | int | float)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from xpnn import checks
 from xpnn.backend import Array, Namespace
+from xpnn.compiler.purity import pure
 
 
 class ActivationFunction:
@@ -27,6 +28,7 @@ class ActivationFunction:
         return dA * self.derivative(xp, Z, A)
 
 
+@pure
 @dataclass(frozen=True)
 class Identity(ActivationFunction):
     """f(z) = z."""
@@ -41,6 +43,7 @@ class Identity(ActivationFunction):
         return dA
 
 
+@pure
 @dataclass(frozen=True)
 class Sigmoid(ActivationFunction):
     """f(z) = 1 / (1 + e⁻ᶻ). Where e⁻ᶻ overflows, the quotient is still the right 0."""
@@ -52,6 +55,7 @@ class Sigmoid(ActivationFunction):
         return A * (1.0 - A)
 
 
+@pure
 @dataclass(frozen=True)
 class Tanh(ActivationFunction):
     """f(z) = tanh z."""
@@ -63,6 +67,7 @@ class Tanh(ActivationFunction):
         return 1.0 - A * A
 
 
+@pure
 @dataclass(frozen=True)
 class ReLU(ActivationFunction):
     """f(z) = max(z, 0)."""
@@ -76,6 +81,7 @@ class ReLU(ActivationFunction):
         return xp.astype(A > 0.0, A.dtype)  # A is positive where Z is, and then Z need not be kept
 
 
+@pure
 @dataclass(frozen=True)
 class LeakyReLU(ActivationFunction):
     """f(z) = z where z is positive, and slope · z elsewhere."""
@@ -84,7 +90,7 @@ class LeakyReLU(ActivationFunction):
     init = "he"
 
     def __post_init__(self) -> None:
-        checks.settle(self, slope=checks.number("slope", self.slope, "[0, 1]"))
+        checks.set_frozen(self, slope=checks.number("slope", self.slope, "[0, 1]"))
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
         return xp.maximum(Z, self.slope * Z)
@@ -93,6 +99,7 @@ class LeakyReLU(ActivationFunction):
         return xp.maximum(xp.astype(A > 0.0, A.dtype), self.slope)
 
 
+@pure
 @dataclass(frozen=True)
 class ELU(ActivationFunction):
     """f(z) = z where z is positive, and α (eᶻ − 1) elsewhere."""
@@ -101,7 +108,7 @@ class ELU(ActivationFunction):
     init = "he"
 
     def __post_init__(self) -> None:
-        checks.settle(self, alpha=checks.number("alpha", self.alpha))
+        checks.set_frozen(self, alpha=checks.number("alpha", self.alpha))
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
         return xp.maximum(Z, 0.0) + self.alpha * xp.expm1(xp.minimum(Z, 0.0))
@@ -110,6 +117,7 @@ class ELU(ActivationFunction):
         return xp.where(A > 0.0, 1.0, A + self.alpha)
 
 
+@pure
 @dataclass(frozen=True)
 class SELU(ActivationFunction):
     """f(z) = λ ELU(z), with the λ and α under which a mean of 0 and a variance of 1 pass from layer to layer."""
@@ -125,6 +133,7 @@ class SELU(ActivationFunction):
         return xp.where(A > 0.0, self.LAMBDA, A + self.LAMBDA * self.ALPHA)
 
 
+@pure
 @dataclass(frozen=True)
 class SiLU(ActivationFunction):
     """f(z) = z σ(z), also called swish."""
@@ -139,6 +148,7 @@ class SiLU(ActivationFunction):
         return S + A * (1.0 - S)
 
 
+@pure
 @dataclass(frozen=True)
 class GELU(ActivationFunction):
     """f(z) = z · ½ (1 + tanh u), where u = √(2/π) (z + 0.044715 z³). That is z σ(2u), which is quicker."""
@@ -158,6 +168,7 @@ class GELU(ActivationFunction):
         return Sigmoid().forward(xp, Z * (self.LINEAR + self.CUBIC * (Z * Z)))
 
 
+@pure
 @dataclass(frozen=True)
 class Softplus(ActivationFunction):
     """f(z) = log(1 + eᶻ), arranged so that exp never overflows."""
@@ -171,6 +182,7 @@ class Softplus(ActivationFunction):
         return Sigmoid().forward(xp, Z)
 
 
+@pure
 @dataclass(frozen=True)
 class Mish(ActivationFunction):
     """f(z) = z tanh(softplus z). With N = eᶻ (eᶻ + 2) the tanh is N / (N + 2), which takes a single exp."""
@@ -191,6 +203,7 @@ class Mish(ActivationFunction):
         return E, N / (N + 2.0)
 
 
+@pure
 @dataclass(frozen=True)
 class Exp(ActivationFunction):
     """f(z) = eᶻ, for an output that is a rate."""
@@ -202,6 +215,7 @@ class Exp(ActivationFunction):
         return A
 
 
+@pure
 @dataclass(frozen=True)
 class Softmax(ActivationFunction):
     """f(z)ᵢ = exp(zᵢ) / Σⱼ exp(zⱼ), down each column."""

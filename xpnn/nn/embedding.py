@@ -9,12 +9,14 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace, scatter_add
+from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer, Shapes
 
 MOST_CATEGORIES = 1 << 24  # they arrive as floats, and float32 has no larger run of whole numbers
 
 
+@pure
 @dataclass(frozen=True, init=False)
 class Embedding(Layer):
     """Replaces each category by a learned vector of `size` numbers, and lets the other inputs through.
@@ -39,7 +41,7 @@ class Embedding(Layer):
         sizes = _by_column("size", size if isinstance(size, Mapping | tuple) else dict.fromkeys(dict(counts), size))
         if dict(sizes).keys() != dict(counts).keys():
             raise ValueError(f"size names the columns {list(dict(sizes))}, but categories names {list(dict(counts))}.")
-        checks.settle(self, inputs=inputs, categories=counts, size=sizes)
+        checks.set_frozen(self, inputs=inputs, categories=counts, size=sizes)
 
     @property
     def outputs(self) -> int:

@@ -9,10 +9,12 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer
 
 
+@pure
 @dataclass(frozen=True)
 class Scale(Layer):
     """Y = gain · s · X, with a learned s for each input, so that a network can turn useless inputs down.
@@ -25,7 +27,7 @@ class Scale(Layer):
 
     def __post_init__(self) -> None:
         gain = checks.number("gain", self.gain, "(0, inf)")
-        checks.settle(self, width=checks.integer("width", self.width), gain=gain)
+        checks.set_frozen(self, width=checks.integer("width", self.width), gain=gain)
 
     def input_width(self) -> int:
         return self.width
@@ -41,6 +43,7 @@ class Scale(Layer):
         return dX, {"s": self.gain * xp.sum(dY * X, axis=1, keepdims=True)}
 
 
+@pure
 @dataclass(frozen=True, init=False)
 class PiecewiseLinear(Layer):
     """Passes its inputs on, and adds a ramp for each bin of an input, with which the next layer can draw steps.
@@ -65,7 +68,7 @@ class PiecewiseLinear(Layer):
         if not by_column:
             raise ValueError("edges is empty. Without bins, leave the PiecewiseLinear out.")
         height = checks.number("height", height, "(0, inf)")
-        checks.settle(self, inputs=inputs, edges=tuple(sorted(by_column.items())), height=height)
+        checks.set_frozen(self, inputs=inputs, edges=tuple(sorted(by_column.items())), height=height)
 
     @property
     def outputs(self) -> int:

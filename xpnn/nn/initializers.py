@@ -46,7 +46,7 @@ class Normal:
     scale: float = 0.01
 
     def __post_init__(self) -> None:
-        checks.settle(self, scale=checks.number("scale", self.scale))
+        checks.set_frozen(self, scale=checks.number("scale", self.scale))
 
     def __call__(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
         return rng.normal(0.0, self.scale, shape)

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler.purity import pure
 from xpnn.nn.activations import ActivationFunction, Identity, as_activation
 from xpnn.nn.context import Context
 from xpnn.nn.initializers import Glorot, Initializer, as_initializer
@@ -59,6 +60,7 @@ class Layer:
         """Refuse a user's examples, a row each, that this layer cannot take as the first of a network."""
 
 
+@pure
 @dataclass(frozen=True, init=False)
 class Dense(Layer):
     """A = f(W X + b), where W is (outputs, inputs) and b is (outputs, 1).
@@ -83,7 +85,7 @@ class Dense(Layer):
         init: str | Initializer | None = None,
     ) -> None:
         activation = as_activation(activation)
-        checks.settle(
+        checks.set_frozen(
             self,
             inputs=checks.integer("inputs", inputs),
             outputs=checks.integer("outputs", outputs),
@@ -124,10 +126,11 @@ class Dense(Layer):
 
     def split_activation(self) -> tuple[Layer, ActivationFunction]:
         linear = copy.copy(self)
-        checks.settle(linear, activation=Identity())
+        checks.set_frozen(linear, activation=Identity())
         return linear, self.activation
 
 
+@pure
 @dataclass(frozen=True, init=False)
 class Activation(Layer):
     """A = f(Z) as a layer of its own, to follow a normalization or a residual sum."""
@@ -135,7 +138,7 @@ class Activation(Layer):
     activation: ActivationFunction
 
     def __init__(self, activation: str | ActivationFunction) -> None:
-        checks.settle(self, activation=as_activation(activation))
+        checks.set_frozen(self, activation=as_activation(activation))
 
     def forward(self, xp: Namespace, params: Arrays, Z: Array, context: Context) -> tuple[Array, Any]:
         A = self.activation.forward(xp, Z)
@@ -149,6 +152,7 @@ class Activation(Layer):
         return Activation(Identity()), self.activation
 
 
+@pure
 @dataclass(frozen=True)
 class Dropout(Layer):
     """While training, zeroes each input with probability `p` and divides the others by 1 − p. Otherwise Y = X."""
@@ -156,7 +160,7 @@ class Dropout(Layer):
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        checks.settle(self, p=checks.number("p", self.p, "[0, 1)"))
+        checks.set_frozen(self, p=checks.number("p", self.p, "[0, 1)"))
 
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
         if not context.training or not self.p:

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Namespace, to_numpy
+from xpnn.compiler.purity import pure
 from xpnn.nn.activations import ActivationFunction, Exp, Identity, Sigmoid, Softmax
 
 # How far from 1 a row of probabilities may sum. It lets through what was rounded to two decimals or to float16.
@@ -37,6 +38,7 @@ class Loss:
         return checks.targets(name, y, dtype, outputs)
 
 
+@pure
 @dataclass(frozen=True)
 class SquaredError(Loss):
     """½ ‖a − y‖²."""
@@ -48,6 +50,7 @@ class SquaredError(Loss):
         return A - Y
 
 
+@pure
 @dataclass(frozen=True)
 class AbsoluteError(Loss):
     """Σ |a − y|, which is least at the median."""
@@ -59,6 +62,7 @@ class AbsoluteError(Loss):
         return xp.sign(A - Y)
 
 
+@pure
 @dataclass(frozen=True)
 class Huber(Loss):
     """½ (a − y)² for errors up to `delta`, and the straight line that continues it for larger ones."""
@@ -66,7 +70,7 @@ class Huber(Loss):
     delta: float = 1.0
 
     def __post_init__(self) -> None:
-        checks.settle(self, delta=checks.number("delta", self.delta, "(0, inf)"))
+        checks.set_frozen(self, delta=checks.number("delta", self.delta, "(0, inf)"))
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         slope = self.backward(xp, A, Y)
@@ -76,6 +80,7 @@ class Huber(Loss):
         return xp.minimum(xp.maximum(A - Y, -self.delta), self.delta)
 
 
+@pure
 @dataclass(frozen=True, init=False)
 class Quantile(Loss):
     """The pinball loss, τ (y − a) below the target and (1 − τ) (a − y) above it, which is least at the quantile τ.
@@ -86,7 +91,7 @@ class Quantile(Loss):
     levels: tuple[float, ...]
 
     def __init__(self, levels: float | Sequence[float] = 0.5) -> None:
-        checks.settle(self, levels=_numbers("levels", levels, "(0, 1)"))
+        checks.set_frozen(self, levels=_numbers("levels", levels, "(0, 1)"))
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         return xp.sum(self.backward(xp, A, Y) * self._errors(xp, A, Y), axis=0, keepdims=True)
@@ -107,6 +112,7 @@ class Quantile(Loss):
         return checks.targets(name, y, dtype, y.shape[1])
 
 
+@pure
 @dataclass(frozen=True)
 class Poisson(Loss):
     """Σ eᶻ − y z, the negative log-likelihood of counts y at the rate eᶻ, less the constant log y!.
@@ -134,6 +140,7 @@ class Poisson(Loss):
         return y
 
 
+@pure
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
     """−Σ w y log softmax(z), for class indices or rows of probabilities.
@@ -147,9 +154,9 @@ class CrossEntropy(Loss):
     takes_any_units = False
 
     def __post_init__(self) -> None:
-        checks.settle(self, label_smoothing=checks.number("label_smoothing", self.label_smoothing, "[0, 1]"))
+        checks.set_frozen(self, label_smoothing=checks.number("label_smoothing", self.label_smoothing, "[0, 1]"))
         if self.class_weights is not None:
-            checks.settle(self, class_weights=_numbers("class_weights", self.class_weights))
+            checks.set_frozen(self, class_weights=_numbers("class_weights", self.class_weights))
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         shifted = Z - xp.max(Z, axis=0, keepdims=True)
@@ -198,6 +205,7 @@ class CrossEntropy(Loss):
         return y / sums if checks.first_where(sums, lambda xp, total: total != 1) else y
 
 
+@pure
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
     """−Σ w y log σ(z) + (1 − y) log(1 − σ(z)), with a target between 0 and 1 for each output. It works on the logits.
@@ -210,9 +218,9 @@ class BinaryCrossEntropy(Loss):
     takes_any_units = False
 
     def __post_init__(self) -> None:
-        checks.settle(self, label_smoothing=checks.number("label_smoothing", self.label_smoothing, "[0, 1]"))
+        checks.set_frozen(self, label_smoothing=checks.number("label_smoothing", self.label_smoothing, "[0, 1]"))
         if self.positive_weight is not None:
-            checks.settle(self, positive_weight=_numbers("positive_weight", self.positive_weight))
+            checks.set_frozen(self, positive_weight=_numbers("positive_weight", self.positive_weight))
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         positive, negative = self._shares(xp, Y)

@@ -7,10 +7,12 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer, Shapes
 
 
+@pure
 @dataclass(frozen=True)
 class Normalization(Layer):
     """Y = γ N + β, where N = (X − mean) / √(variance + ε). Subclasses say what those are taken over."""
@@ -19,7 +21,9 @@ class Normalization(Layer):
     eps: float = 1e-5
 
     def __post_init__(self) -> None:
-        checks.settle(self, width=checks.integer("width", self.width), eps=checks.number("eps", self.eps, "(0, inf)"))
+        checks.set_frozen(
+            self, width=checks.integer("width", self.width), eps=checks.number("eps", self.eps, "(0, inf)")
+        )
 
     def input_width(self) -> int:
         return self.width
@@ -34,6 +38,7 @@ class Normalization(Layer):
         return {"gamma": xp.sum(dY * N, axis=1, keepdims=True), "beta": xp.sum(dY, axis=1, keepdims=True)}
 
 
+@pure
 @dataclass(frozen=True)
 class LayerNorm(Normalization):
     """Y = γ (X − mean) / √(variance + ε) + β, with the mean and variance of each example over its `width` inputs."""
@@ -52,6 +57,7 @@ class LayerNorm(Normalization):
         return dX, self._gradients(xp, N, dY)
 
 
+@pure
 @dataclass(frozen=True)
 class BatchNorm(Normalization):
     """Y = γ (X − mean) / √(variance + ε) + β, with the mean and variance of each input over the batch.
@@ -64,7 +70,7 @@ class BatchNorm(Normalization):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.settle(self, momentum=checks.number("momentum", self.momentum, "[0, 1]"))
+        checks.set_frozen(self, momentum=checks.number("momentum", self.momentum, "[0, 1]"))
 
     def statistics(self) -> tuple[str, ...]:
         return ("mean", "variance")

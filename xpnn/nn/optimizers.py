@@ -10,6 +10,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler.purity import pure
 from xpnn.nn.remembering import remembers_last, with_memory
 from xpnn.nn.schedules import Schedule, checked_rate, rate_at
 
@@ -68,6 +69,7 @@ def clipped(xp: Namespace, grads: Arrays, limit: float) -> Arrays:
     return {name: dW * factor for name, dW in grads.items()}
 
 
+@pure
 @dataclass(frozen=True)
 class StandardOptimizer(Optimizer):
     """An optimizer with the settings that all of xpnn's share. One of your own gets them by starting from here.
@@ -88,7 +90,7 @@ class StandardOptimizer(Optimizer):
     decay_is_decoupled: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        checks.settle(
+        checks.set_frozen(
             self,
             lr=checked_rate("lr", self.lr),
             weight_decay=checked_rate("weight_decay", self.weight_decay),
@@ -116,6 +118,7 @@ class StandardOptimizer(Optimizer):
         return adjusted
 
 
+@pure
 @dataclass(frozen=True)
 class SGD(StandardOptimizer):
     """Gradient descent: v ← momentum · v + dW, and W ← W − lr · v.
@@ -128,7 +131,7 @@ class SGD(StandardOptimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.settle(self, momentum=checks.number("momentum", self.momentum, "[0, 1]"))
+        checks.set_frozen(self, momentum=checks.number("momentum", self.momentum, "[0, 1]"))
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9.")
 
@@ -143,6 +146,7 @@ class SGD(StandardOptimizer):
         return W - lr * direction, {"v": v}
 
 
+@pure
 @dataclass(frozen=True)
 class Adam(StandardOptimizer):
     """Steps along the running mean m of the gradient, divided by the root of its running mean square v.
@@ -159,7 +163,7 @@ class Adam(StandardOptimizer):
         if np.shape(self.betas) != (2,):
             raise ValueError(f"betas must be a pair, such as (0.9, 0.999), but it is {self.betas!r}.")
         betas = tuple(checks.number("betas", beta, "[0, 1)") for beta in self.betas)
-        checks.settle(self, betas=betas, eps=checks.number("eps", self.eps, "(0, inf)"))
+        checks.set_frozen(self, betas=betas, eps=checks.number("eps", self.eps, "(0, inf)"))
 
     def initialize(self, W: np.ndarray) -> Arrays:
         return {"m": np.zeros_like(W), "v": np.zeros_like(W)}
@@ -173,6 +177,7 @@ class Adam(StandardOptimizer):
         return W - lr * factor * m / (xp.sqrt(v) + eps), {"m": m, "v": v}
 
 
+@pure
 @dataclass(frozen=True)
 class AdamW(Adam):
     """Adam whose decay bypasses the running means: before each step, W ← W − lr · weight_decay · W."""
@@ -182,6 +187,7 @@ class AdamW(Adam):
     decay_is_decoupled = True
 
 
+@pure
 @dataclass(frozen=True)
 class RMSprop(StandardOptimizer):
     """Steps along the gradient, divided by the root of its running mean square v.
@@ -197,7 +203,7 @@ class RMSprop(StandardOptimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.settle(
+        checks.set_frozen(
             self,
             alpha=checks.number("alpha", self.alpha, "[0, 1)"),
             eps=checks.number("eps", self.eps, "(0, inf)"),

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from xpnn import checks
 from xpnn.backend import Array, Namespace
+from xpnn.compiler.purity import pure
 
 Schedule: TypeAlias = Callable[[Namespace, Array], Array]
 """From the number of steps taken so far, as a (1, 1) float64 array, to the learning rate."""
@@ -31,6 +32,7 @@ def cosine_between(xp: Namespace, start: float, end: float, progress: Array) -> 
     return end + (start - end) / 2 * (1.0 + xp.cos(math.pi * xp.minimum(progress, 1.0)))
 
 
+@pure
 @dataclass(frozen=True)
 class Step:
     """lr · factor^⌊t / every⌋: the rate drops by `factor` each time that `every` steps have passed."""
@@ -40,13 +42,14 @@ class Step:
     factor: float = 0.1
 
     def __post_init__(self) -> None:
-        _settle_decay(self)
+        _check_decay(self)
 
     def __call__(self, xp: Namespace, t: Array) -> Array:
         drops = xp.floor((t + 0.5) / float(self.every))  # the half keeps rounding from delaying a drop
         return self.lr * xp.exp(drops * math.log(self.factor))
 
 
+@pure
 @dataclass(frozen=True)
 class Exponential:
     """lr · factor^(t / every): the rate falls smoothly, by `factor` in `every` steps."""
@@ -56,14 +59,14 @@ class Exponential:
     every: int = 1
 
     def __post_init__(self) -> None:
-        _settle_decay(self)
+        _check_decay(self)
 
     def __call__(self, xp: Namespace, t: Array) -> Array:
         return self.lr * xp.exp(t * (math.log(self.factor) / self.every))
 
 
-def _settle_decay(schedule: Step | Exponential) -> None:
-    checks.settle(
+def _check_decay(schedule: Step | Exponential) -> None:
+    checks.set_frozen(
         schedule,
         lr=checks.number("lr", schedule.lr),
         every=checks.integer("every", schedule.every),
@@ -71,6 +74,7 @@ def _settle_decay(schedule: Step | Exponential) -> None:
     )
 
 
+@pure
 @dataclass(frozen=True)
 class Cosine:
     """Falls from `lr` to `final` along half a cosine wave of `steps` steps, and stays there."""
@@ -80,7 +84,7 @@ class Cosine:
     final: float = 0.0
 
     def __post_init__(self) -> None:
-        checks.settle(
+        checks.set_frozen(
             self,
             lr=checks.number("lr", self.lr),
             steps=checks.integer("steps", self.steps),
@@ -91,6 +95,7 @@ class Cosine:
         return cosine_between(xp, self.lr, self.final, t / float(self.steps))
 
 
+@pure
 @dataclass(frozen=True)
 class Warmup:
     """Rises in a straight line to `lr` over the first `steps` steps. If `lr` is a schedule, that begins after them."""
@@ -99,13 +104,14 @@ class Warmup:
     steps: int
 
     def __post_init__(self) -> None:
-        checks.settle(self, lr=checked_rate("lr", self.lr), steps=checks.integer("steps", self.steps))
+        checks.set_frozen(self, lr=checked_rate("lr", self.lr), steps=checks.integer("steps", self.steps))
 
     def __call__(self, xp: Namespace, t: Array) -> Array:
         steps = float(self.steps)
         return xp.minimum((t + 1.0) / steps, 1.0) * rate_at(xp, self.lr, xp.maximum(t - steps, 0.0))
 
 
+@pure
 @dataclass(frozen=True)
 class OneCycle:
     """Rises from `start` · lr to `lr` in the first `warmup` share of `steps`, then falls to `end` · lr and stays there.
@@ -120,7 +126,7 @@ class OneCycle:
     end: float = 1 / 250_000
 
     def __post_init__(self) -> None:
-        checks.settle(
+        checks.set_frozen(
             self,
             lr=checks.number("lr", self.lr),
             steps=checks.integer("steps", self.steps),

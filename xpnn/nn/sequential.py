@@ -8,6 +8,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler.purity import pure
 from xpnn.nn.activations import ActivationFunction, Identity
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer, Shapes
@@ -29,6 +30,7 @@ def grouped(arrays: Arrays) -> dict[str, Arrays]:
     return groups
 
 
+@pure
 @dataclass(frozen=True, init=False)
 class Sequential(Layer):
     """Each layer feeds the next. A weight's name starts with the index of its layer."""
@@ -47,7 +49,7 @@ class Sequential(Layer):
                     f"Layer {index} ({type(layer).__name__}) reads indices, which only the first layer may do. "
                     "One Embedding takes any number of columns."
                 )
-        checks.settle(self, layers=layers)
+        checks.set_frozen(self, layers=layers)
 
     def input_width(self) -> int | None:
         return next((width for layer in self.layers if (width := layer.input_width()) is not None), None)
@@ -105,6 +107,7 @@ class Sequential(Layer):
         self.layers[0].check_inputs(name, X)
 
 
+@pure
 @dataclass(frozen=True, init=False)
 class Residual(Sequential):
     """Y = X + F(X), where F is `layers` in a row. The gradient too goes both through them and around them."""

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from xpnn import checks
 from xpnn.backend import Backend, to_numpy
-from xpnn.network import Network
+from xpnn.network.network import Network
 
 # Negative weights are at one end of this colour map, positive ones at the other, and zero is white.
 SIGNED_COLOURS = "RdBu_r"

@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 
 from xpnn import checks
 from xpnn.backend import to_numpy
-from xpnn.network import Network
+from xpnn.network.network import Network
 from xpnn.nn.activations import Identity
 from xpnn.nn.layers import Activation, Dense, Layer
 from xpnn.nn.sequential import Sequential

@@ -9,7 +9,7 @@ from mpl_toolkits.mplot3d import Axes3D
 
 from xpnn import checks
 from xpnn.backend import Backend
-from xpnn.network import Network
+from xpnn.network.network import Network
 from xpnn.nn.activations import Sigmoid
 from xpnn.plot.arguments import axes, classes, require_network
 

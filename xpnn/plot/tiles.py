@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from xpnn import checks
 from xpnn.backend import Backend, to_numpy
-from xpnn.network import Network
+from xpnn.network.network import Network
 from xpnn.nn.layers import Dense
 from xpnn.plot.arguments import SIGNED_COLOURS, axes, classes, named, require_network, require_same_kind
 

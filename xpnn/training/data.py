@@ -4,7 +4,7 @@ from typing import Any
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays
-from xpnn.network import Network, checked_inputs
+from xpnn.network.network import Network, checked_inputs
 from xpnn.nn.losses import Loss
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from xpnn.backend import Arrays, to_numpy
 from xpnn.checks import is_sparse
-from xpnn.nn.description import attributes
+from xpnn.network.description import attributes
 
 VALUES_PER_PIECE = 1 << 21  # of an array that has to be copied to be hashed
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xpnn import checks
+from xpnn.data.sources import InMemory, Part, Source
 from xpnn.engines.runner import pieces_unchanging
 from xpnn.storage import FilePath
 from xpnn.training.callbacks import Callback, EarlyStopping, Figures, ReduceOnPlateau
@@ -15,7 +16,6 @@ from xpnn.training.data import placed
 from xpnn.training.learner import EXAMPLES_BETWEEN_SNAPSHOTS
 from xpnn.training.metrics import Metric
 from xpnn.training.progress import Progress
-from xpnn.training.sources import InMemory, Part, Source
 from xpnn.training.tally import Tally, evaluate
 
 if TYPE_CHECKING:

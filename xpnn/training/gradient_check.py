@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xpnn import checks
-from xpnn.network import Network
+from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss, as_loss
 from xpnn.training.data import prepare

@@ -10,10 +10,10 @@ from xpnn.backend import Array, Arrays
 from xpnn.engines.protocol import Function, State
 from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables
-from xpnn.network import Network
-from xpnn.nn.assembly import require_memory
+from xpnn.network.network import Network
 from xpnn.nn.optimizers import Optimizer
 from xpnn.nn.sequential import grouped, prefixed
+from xpnn.system import require_memory
 from xpnn.training.ranks import Ranks
 from xpnn.training.snapshot import Snapshot
 from xpnn.training.step import Evaluate, Gradients, Objective, Step

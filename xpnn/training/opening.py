@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from xpnn import checks, slices
+from xpnn import checks
 from xpnn.backend import Arrays, Backend
-from xpnn.network import Network
+from xpnn.data import windows as slices
+from xpnn.data.chunks import Chunks, is_sequence
+from xpnn.data.sources import Check, InMemory, Mapped, Sliced, Source, is_empty
+from xpnn.network.network import Network
 from xpnn.nn.losses import CrossEntropy, Loss
-from xpnn.training.chunks import Chunks, is_sequence
 from xpnn.training.data import checked, mean_of, placed, prepare
 from xpnn.training.ranks import Ranks
-from xpnn.training.sources import Check, InMemory, Mapped, Sliced, Source, is_empty
 
 
 def open_data(net: Network, loss: Loss, ranks: Ranks, given: tuple[Any, ...], passes: int, suffix: str = "") -> Source:

@@ -9,13 +9,13 @@ import numpy as np
 from xpnn.backend import Arrays, to_numpy
 from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
+from xpnn.compiler.purity import is_pure
 from xpnn.compiler.trace import trace_twice
-from xpnn.engines.runner import is_fixed
+from xpnn.data.sources import Part, Source
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Sequential
 from xpnn.training.fingerprint import digest, fingerprint
 from xpnn.training.learner import Learner
-from xpnn.training.sources import Part, Source
 from xpnn.training.step import Step
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _initializers(layer: Layer) -> Any:
 def traced_math(learner: Learner, sample: Arrays) -> str | None:
     """A hash of what a step with a user's own pieces computes. It shows edited code, and changed global settings."""
     step = Step(learner.objective, learner.optimizer)
-    if is_fixed(step) or learner.net.options.compile is False or not sample:
+    if is_pure(step) or learner.net.options.compile is False or not sample:
         return None
     try:
         graph = trace_twice(step, {group: variables.to_numpy() for group, variables in learner.state.items()}, sample)

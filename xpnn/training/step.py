@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler.purity import pure
 from xpnn.engines.protocol import Groups
 from xpnn.nn.activations import ActivationFunction, Identity
 from xpnn.nn.context import Context, step_key
@@ -11,6 +12,7 @@ from xpnn.nn.optimizers import Optimizer
 from xpnn.nn.sequential import Sequential
 
 
+@pure
 @dataclass(frozen=True)
 class Objective:
     """What training minimizes: the mean over a batch of each example's loss, times its weight if it has one.
@@ -82,6 +84,7 @@ def training_context(xp: Namespace, state: Groups) -> Context:
     return Context(training=True, key=key, needs_dX=False)
 
 
+@pure
 @dataclass(frozen=True)
 class Step:
     """Find the gradients, and let the optimizer apply them."""
@@ -102,6 +105,7 @@ class Step:
         return {"weights": weights | context.statistics, "optimizer": memory}, outputs
 
 
+@pure
 @dataclass(frozen=True)
 class Gradients:
     """Find the gradients that the next step would apply, and store them in a group of their own."""
@@ -113,6 +117,7 @@ class Gradients:
         return {"gradients": grads}, {"loss": losses}
 
 
+@pure
 @dataclass(frozen=True)
 class Evaluate:
     """Each example's loss, with the network as it predicts."""

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from xpnn import slices
 from xpnn.backend import Array, Arrays, to_numpy
+from xpnn.data import windows as slices
+from xpnn.data.sources import Part, Source
 from xpnn.training.data import placed
 from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metric
-from xpnn.training.sources import Part, Source
 
 
 class Tally:

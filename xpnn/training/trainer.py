@@ -7,7 +7,8 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Arrays
-from xpnn.network import Network
+from xpnn.data.sources import Source
+from xpnn.network.network import Network
 from xpnn.nn.losses import Loss, as_loss
 from xpnn.nn.optimizers import Optimizer, as_optimizer
 from xpnn.storage import FilePath
@@ -17,7 +18,6 @@ from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metrics, as_metrics
 from xpnn.training.opening import open_batch, open_data, unpacked
 from xpnn.training.ranks import MpiRanks
-from xpnn.training.sources import Source
 from xpnn.training.step import Objective
 from xpnn.training.tally import evaluate
 
@@ -62,7 +62,7 @@ class Trainer:
         if comm is None:
             self.seed, self.learner = seed, Learner(net, objective, as_optimizer(optimizer), seed)
         else:
-            from xpnn.training.parallel.learner import ParallelLearner
+            from xpnn.training.mpi.learner import ParallelLearner
 
             ranks = MpiRanks(comm)
             self.seed = ranks.from_first(seed)

@@ -11,7 +11,7 @@ import pytest
 from tests.engines.cpu.machines import sharing_small_work, use_threads
 from tests.engines.random_programs import run_large_network, run_random_function, run_random_network
 from xpnn.engines.cpu import team
-from xpnn.engines.thread_limit import thread_limit
+from xpnn.system import thread_limit
 
 
 def bits_by_threads(monkeypatch, program, seed):

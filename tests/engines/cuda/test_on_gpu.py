@@ -70,7 +70,7 @@ def test_arrays_on_the_gpu_come_in_without_a_copy_and_go_out_in_kind(gpu, librar
     given = gpu.asarray(X)
     given = given if library == "cupy" else getattr(module, "numpy", module).from_dlpack(given)
     net = xpnn.MLP([5, 3], backend="cupy", compile=True, seed=0)
-    assert xpnn.network.checked_inputs(net, "X", given).data.ptr == gpu.from_dlpack(given).data.ptr
+    assert xpnn.network.network.checked_inputs(net, "X", given).data.ptr == gpu.from_dlpack(given).data.ptr
     answer = net.predict(given)
     assert type(answer) is type(given)
     np.testing.assert_array_equal(gpu.from_dlpack(answer).get(), net.predict(X))

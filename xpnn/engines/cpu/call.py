@@ -10,7 +10,7 @@ from xpnn.compiler import partition
 from xpnn.engines.cpu.team import MOST_THREADS, TEAM
 from xpnn.engines.cpu.workspace import Workspace, Workspaces
 from xpnn.engines.protocol import Result
-from xpnn.engines.thread_limit import thread_limit
+from xpnn.system import thread_limit
 
 WORK_PER_CALL = 2e9  # multiply-adds: a few hundredths of a second for each thread
 BATCHES_TO_RUN_APART = 4  # with fewer, some workers would have none

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 
-from xpnn.estimators.mlp_labels import class_factors
+from xpnn.estimators.mlp.labels import class_factors
 from xpnn.estimators.tabular.base import PARAMETERS, TabularEstimator, row_weights
 from xpnn.estimators.tabular.columns import Column, Table
 from xpnn.estimators.tabular.sample import Sample

@@ -13,13 +13,13 @@ import numpy as np
 from tqdm import tqdm
 
 from xpnn.backend import Arrays
-from xpnn.engines.thread_limit import limit_this_thread, thread_limit
 from xpnn.estimators.tabular import recipes
 from xpnn.estimators.tabular.encoding import Encoder
 from xpnn.estimators.tabular.member import Member
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.tasks import Task
-from xpnn.network import Network
+from xpnn.network.network import Network
+from xpnn.system import limit_this_thread, thread_limit
 from xpnn.training.data import prepare
 from xpnn.training.progress import someone_is_watching
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from xpnn.backend import Arrays, to_numpy
 from xpnn.estimators.tabular.recipes import Plan
-from xpnn.network import Network
+from xpnn.network.network import Network
 from xpnn.training.trainer import Trainer
 
 # The average of the weights keeps this share of itself each round. It predicts better than the weights ever do.

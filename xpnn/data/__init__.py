@@ -1,0 +1,1 @@
+"""A user's examples: read a window at a time, shuffled and scaled."""

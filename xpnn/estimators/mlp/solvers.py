@@ -1,0 +1,183 @@
+"""One call of `fit` or `partial_fit`: scikit-learn's rules for holding out, shuffling, slowing down and stopping."""
+
+import math
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from xpnn import checks
+from xpnn.backend import Array, Arrays
+from xpnn.estimators.mlp.lbfgs import LBFGS
+from xpnn.training.learner import Learner
+from xpnn.training.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from xpnn.estimators.mlp.base import BaseMLP
+
+AUTO_BATCH_SIZE = 200
+EXAMPLES_PER_RUN = 4096  # enough to hide what it costs to start and check a run
+ADAPTIVE_DIVISOR, LOWEST_ADAPTIVE_RATE = 5.0, 1e-6
+# A fit can blow up and stay finite. It takes both signs to say so, since large targets explain large weights, and
+# large inputs a large loss. The loss is measured against that of a network that always answers zero.
+DIVERGED_WEIGHT, DIVERGED_LOSS_RATIO = 1e4, 100.0
+CALLER = 4  # the stack level of whoever called `fit`
+
+
+class Solver:
+    """Runs the estimator's solver on `rows` of `data`, and keeps the estimator's figures. The caller holds the net."""
+
+    def __init__(self, mlp: "BaseMLP", learner: Learner, data: Arrays, rows: np.ndarray, held_out: Arrays | None):
+        self.mlp, self.learner, self.data, self.rows, self.held_out = mlp, learner, data, rows, held_out
+        self._best: Snapshot | None = None
+
+    def lbfgs(self) -> None:
+        """Minimize over all of the data at once."""
+        mlp = self.mlp
+        search = LBFGS(self.learner.net, self.learner.objective, self.data, float(mlp.alpha))
+        try:
+            result = search.run(
+                mlp.max_iter, mlp.max_fun, mlp.tol, lambda: self._report(search.iterations, search.loss)
+            )
+        except KeyboardInterrupt:
+            warnings.warn("Training interrupted by user.", stacklevel=CALLER)
+        else:
+            if result.status != 0:
+                warnings.warn(
+                    f"lbfgs failed to converge after {search.iterations} iteration(s) (status={result.status}):\n"
+                    f"{result.message}\n\nRaise max_iter ({mlp.max_iter}) or max_fun ({mlp.max_fun}), or scale X.",
+                    ConvergenceWarning,
+                    stacklevel=CALLER,
+                )
+        mlp.n_iter_, mlp.loss_ = search.iterations, search.loss
+
+    def epochs(self, random: np.random.RandomState, incremental: bool) -> None:
+        """Train by minibatches until a rule says to stop, or for one epoch if `incremental`."""
+        mlp, examples, batch_size = self.mlp, len(self.rows), self._batch_size()
+        limit = 1 if incremental else mlp.max_iter
+        self.learner.runner("step").expect(self.data, limit * examples, batch_size)
+        mlp.n_iter_, worst, stopped = 0, 0.0, False
+        try:
+            while not stopped and mlp.n_iter_ < limit:
+                count = self._epochs_at_once(batch_size, limit - mlp.n_iter_)
+                order = np.concatenate([self._next_order(random) for _ in range(count)])
+                losses = self.learner.advance(self.data, batch_size, order, expected=True)["loss"]
+                for start in range(0, len(order), examples):
+                    loss = self.learner.total(losses[start : start + examples, :]) / examples
+                    worst, stopped = max(worst, loss), self._end_epoch(loss)
+        except KeyboardInterrupt:
+            stopped = True
+            warnings.warn("Training interrupted by user.", stacklevel=CALLER)
+        if self._best is not None:
+            self._best.restore()
+        self._refuse_blow_up(worst)
+        if not (stopped or incremental):
+            warnings.warn(
+                f"Stochastic Optimizer: Maximum iterations ({limit}) reached "
+                "and the optimization hasn't converged yet.",
+                ConvergenceWarning,
+                stacklevel=CALLER,
+            )
+
+    def _next_order(self, random: np.random.RandomState) -> np.ndarray:
+        if self.mlp.shuffle:
+            self.rows = random.permutation(self.rows)
+        return self.rows
+
+    def _epochs_at_once(self, batch_size: int, left: int) -> int:
+        """Short epochs of whole batches share a run of the engine, as long as no rule could come between them."""
+        mlp, examples = self.mlp, len(self.rows)
+        if examples % batch_size or self.held_out is not None or mlp.verbose or self._decays():
+            return 1
+        until_plateau = mlp.n_iter_no_change + 1 - mlp._no_improvement_count
+        return max(1, int(min(left, until_plateau, EXAMPLES_PER_RUN // examples)))
+
+    def _decays(self) -> bool:
+        return self.mlp.solver == "sgd" and self.mlp.learning_rate == "invscaling"
+
+    def _batch_size(self) -> int:
+        examples = len(self.rows)
+        if self.mlp.batch_size == "auto":
+            return min(AUTO_BATCH_SIZE, examples)
+        if int(self.mlp.batch_size) > examples:
+            warnings.warn(
+                "Got `batch_size` less than 1 or larger than sample size. It is going to be clipped",
+                stacklevel=CALLER + 1,
+            )
+        return min(int(self.mlp.batch_size), examples)
+
+    def _report(self, iteration: int, loss: float, predicts: bool = False) -> Array | None:
+        """Tell of an iteration and validate it. If it `predicts`, that gives the outputs for the validation data."""
+        self._say(f"Iteration {iteration}, loss = {loss:.8f}")
+        if self.held_out is None:
+            return None
+        outputs = self.learner.assess(self.held_out, predicts=predicts)
+        self.mlp.validation_loss_curve_.append(self.learner.total(outputs["loss"]) / outputs["loss"].shape[0])
+        return outputs.get("prediction")
+
+    def _end_epoch(self, loss: float) -> bool:
+        """Record the epoch and set the next one's rate. True means stop."""
+        mlp = self.mlp
+        mlp.n_iter_, mlp.t_, mlp.loss_ = mlp.n_iter_ + 1, mlp.t_ + len(self.rows), loss
+        mlp.loss_curve_.append(loss)
+        A = self._report(mlp.n_iter_, loss, predicts=bool(mlp.early_stopping))
+        improved = self._score_improved(A) if mlp.early_stopping else self._loss_improved()
+        mlp._no_improvement_count = 0 if improved else mlp._no_improvement_count + 1
+        if self._decays():
+            self._scale_rate((mlp.t_ + 1.0) ** -mlp.power_t)
+        return mlp._no_improvement_count > mlp.n_iter_no_change and not self._slow_down()
+
+    def _loss_improved(self) -> bool:
+        mlp = self.mlp
+        best, mlp.best_loss_ = mlp.best_loss_, min(mlp.best_loss_, mlp.loss_)
+        return bool(mlp.loss_ <= best - mlp.tol)
+
+    def _score_improved(self, A: Array) -> bool:
+        assert self.held_out is not None
+        mlp, best = self.mlp, self.mlp.best_validation_score_
+        score = mlp._score(A, self.held_out)
+        mlp.validation_scores_.append(score)
+        self._say(f"Validation score: {score:f}")
+        if score > best:
+            mlp.best_validation_score_ = score
+            self._best = Snapshot({"weights": self.learner.net.variables}, self.learner.net.options.backend)
+        return bool(score >= best + mlp.tol)
+
+    def _slow_down(self) -> bool:
+        """On a plateau, lower an adaptive rate. False if there is none to lower."""
+        mlp = self.mlp
+        figure = "Validation score" if mlp.early_stopping else "Training loss"
+        news = f"{figure} did not improve more than tol={mlp.tol:f} for {mlp.n_iter_no_change} consecutive epochs."
+        if mlp.solver != "sgd" or mlp.learning_rate != "adaptive":
+            self._say(f"{news} Stopping.")
+            return False
+        factor = float(self.learner.state["optimizer"]["lr_factor"][0, 0])
+        if mlp.learning_rate_init * factor <= LOWEST_ADAPTIVE_RATE:
+            self._say(f"{news} Learning rate too small. Stopping.")
+            return False
+        self._scale_rate(factor / ADAPTIVE_DIVISOR)
+        self._say(f"{news} Setting learning rate to {mlp.learning_rate_init * factor / ADAPTIVE_DIVISOR:f}")
+        mlp._no_improvement_count = 0
+        return True
+
+    def _scale_rate(self, factor: float) -> None:
+        self.learner.state["optimizer"].assign({"lr_factor": np.full((1, 1), factor)})
+
+    def _refuse_blow_up(self, worst_loss: float) -> None:
+        net, y = self.learner.net, self.data["y"]
+        xp, Y = checks.namespace(y), y[:: math.ceil(y.shape[0] / EXAMPLES_PER_RUN), :].mT
+        zeros = xp.zeros((net.widths[-1], Y.shape[1]), dtype=getattr(xp, net.dtype), device=Y.device)
+        if worst_loss <= DIVERGED_LOSS_RATIO * float(xp.mean(self.learner.objective.loss.forward(xp, zeros, Y))):
+            return
+        xp = net.options.backend.xp
+        if (largest := max(float(xp.max(xp.abs(W))) for W in net.variables.values())) > DIVERGED_WEIGHT:
+            self.learner.go_back()
+            raise ValueError(
+                f"Training diverged: the loss rose to {worst_loss:.3g}, and a weight to {largest:.3g}. "
+                "Scale X and y, or lower learning_rate_init. The model is as it was before this call."
+            )
+
+    def _say(self, line: str) -> None:
+        if self.mlp.verbose:
+            print(line)  # noqa: T201 (verbose asks for it)

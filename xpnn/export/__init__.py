@@ -1,0 +1,1 @@
+"""Models for use without xpnn, made from the traced prediction."""

@@ -1,0 +1,1 @@
+"""A network: its layers with their weights, its predictions and its files."""

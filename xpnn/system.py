@@ -1,0 +1,98 @@
+"""The limits that the system and the user set on memory and threads."""
+
+import functools
+import math
+import os
+import threading
+from pathlib import Path
+
+import threadpoolctl
+
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+BYTES_TAKEN_FREELY = 1 << 24
+
+
+def require_memory(what: str, size: int) -> None:
+    """Refuse `size` bytes that the machine lacks. Linux and macOS would grant them, and kill the process later."""
+    if size <= BYTES_TAKEN_FREELY or not hasattr(os, "sysconf"):
+        return
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if CONTAINER_LIMIT.exists() and (limit := CONTAINER_LIMIT.read_text().strip()).isdecimal():
+        memory = min(memory, int(limit))
+    if size > memory:
+        raise MemoryError(f"{what} needs {size / 1e9:,.1f} GB, but this machine has {memory / 1e9:,.1f} GB of memory.")
+
+
+class _ThisThread(threading.local):
+    limit: float = math.inf
+
+
+_this_thread = _ThisThread()
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets `threadpoolctl.threadpool_limits` reach us, as one more library that multiplies matrices."""
+
+    user_api = "blas"
+    internal_api = "xpnn"
+    # A controller has to name a loaded library. Ours is generated later, so it names NumPy's.
+    filename_prefixes = ("_multiarray_umath",)
+    limit: float = math.inf
+
+    def get_num_threads(self) -> int:
+        # threadpoolctl sets this count again later, for all threads, so one thread's own limit must stay out of it.
+        return max(1, int(min(_allowed(), _Controller.limit)))
+
+    def set_num_threads(self, num_threads: int) -> None:
+        # Leaving a `threadpool_limits` block sets the old count again, and that must not outlive its own causes.
+        _Controller.limit = num_threads if num_threads < _allowed() else math.inf
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_Controller)
+
+
+def thread_limit() -> int:
+    """The limit at this moment."""
+    return max(1, int(min(_allowed(), _Controller.limit, _this_thread.limit)))
+
+
+def limit_this_thread(threads: int) -> None:
+    """Limit what the calling thread runs from now on. It is for the workers of a pool, which share the cores."""
+    _this_thread.limit = threads
+
+
+def _allowed() -> float:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, _quota(), int(asked) if asked.isdecimal() and int(asked) else math.inf)
+
+
+@functools.cache
+def _quota() -> float:
+    """The cores' worth of time that a container grants, in either version of cgroups and at any level above ours."""
+    folders = [CGROUPS, CGROUPS / "cpu"]
+    for line in _text(OWN_CGROUPS).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            own = Path(name.lstrip("/"))
+            folders += [CGROUPS / controllers / level for level in (own, *own.parents)]
+    quota = math.inf
+    for folder in folders:
+        text = (
+            _text(folder / "cpu.max") or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
+        )
+        if len(numbers := text.split()) == 2 and all(number.isdecimal() for number in numbers):
+            quota = min(quota, math.ceil(int(numbers[0]) / int(numbers[1])))
+    return quota
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,60 @@
+"""Sums a step's messages over the ranks, one after the other, and carries word of a failure with them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from xpnn.backend import Array, Arrays, Backend, to_numpy
+from xpnn.engines.protocol import Groups
+from xpnn.engines.variables import Variables
+from xpnn.training.mpi.step import HEADER
+from xpnn.training.ranks import StoppedByAnotherRank
+
+
+class Exchange:
+    """Every rank sends the same messages in the same order, so that none is ever left waiting."""
+
+    def __init__(self, backend: Backend, blank: Groups, all_reduce: Callable[[Array], None]) -> None:
+        self.backend, self._all_reduce = backend, all_reduce
+        self.messages = {name: Variables(backend, arrays) for name, arrays in blank.items()}
+        self._in_order = list(self.messages.values())
+        # A message is one block of memory, and so one all-reduce. Its padding is summed too, and never read.
+        self._buffers = [message.blocks[0].view(message[HEADER].dtype) for message in self._in_order]
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin with the first message of a step."""
+        self._position = 0
+        self.own_examples = 0
+        """This rank's examples in the present step. Without any, it sends zeros."""
+        self.examples, self.has_diverged = 0, False
+        """What the latest message said of all ranks together."""
+        self.has_stopped = False
+        """Whether all ranks know that no more messages follow."""
+
+    def send(self, sums: Arrays | None = None, *, failed: bool = False, diverged: bool = False) -> None:
+        """Replace the next message by its sum over all ranks. An engine has written it, or `sums` gives it."""
+        message, buffer = self._in_order[self._position], self._buffers[self._position]
+        with self.backend.active():
+            if not self.own_examples:
+                buffer.fill(0)
+            header = [[self.own_examples], [failed], [diverged]]
+            message.assign({HEADER: np.array(header, buffer.dtype), **(sums or {})})
+            self._position = (self._position + 1) % len(self._buffers)
+            self._all_reduce(buffer)
+            examples, failures, divergences = to_numpy(message[HEADER])[:, 0].tolist()
+        self.examples, self.has_diverged = int(examples), divergences > 0
+        if failures:
+            self.has_stopped = True
+            if not failed:
+                raise StoppedByAnotherRank
+
+    def send_until(self, position: int) -> None:
+        """Send the messages before the one at `position`."""
+        while self._position < position:
+            self.send()
+
+    def abandon(self) -> None:
+        """Tell the ranks that wait for the next message that this one has failed."""
+        if not self.has_stopped:
+            self.send(failed=True)
