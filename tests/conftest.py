@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -48,6 +49,14 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("backend") != "numpy":
         config.hook.pytest_deselected(items=[item for item in items if "backend_name" not in item.fixturenames])
         items[:] = [item for item in items if "backend_name" in item.fixturenames]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hear_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and the processes that tests start would inherit that."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture(scope="session")
