@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from xpnn import checks
 from xpnn.backend import Array, Namespace
@@ -14,6 +14,9 @@ class ActivationFunction:
 
     init: ClassVar[str] = "glorot"
     """The initializer that suits the weights in front of this activation."""
+    estimates: ClassVar[tuple[Literal["location", "scale"], ...]] = ()
+    """What a last layer's outputs say about the targets, as blocks of one output per target. `standardize` scales and
+    shifts a block of locations, and only scales a block of scales. Empty where the outputs are not in those units."""
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
         """A = f(Z)."""
@@ -32,6 +35,8 @@ class ActivationFunction:
 @dataclass(frozen=True)
 class Identity(ActivationFunction):
     """f(z) = z."""
+
+    estimates = ("location",)
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
         return Z

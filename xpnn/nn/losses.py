@@ -21,6 +21,11 @@ class Loss:
     takes_any_units: ClassVar[bool] = True
     """False where targets are classes, probabilities or counts, which cannot be standardized."""
 
+    @property
+    def outputs_per_target(self) -> int:
+        """How many estimates of each target's location this loss fits, as blocks of one output per target."""
+        return 1
+
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         """The loss of each example, as a row."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(xp, A, Y).")
@@ -92,6 +97,10 @@ class Quantile(Loss):
 
     def __init__(self, levels: float | Sequence[float] = 0.5) -> None:
         checks.set_frozen(self, levels=_numbers("levels", levels, "(0, 1)"))
+
+    @property
+    def outputs_per_target(self) -> int:
+        return len(self.levels)
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         return xp.sum(self.backward(xp, A, Y) * self._errors(xp, A, Y), axis=0, keepdims=True)
