@@ -1,0 +1,59 @@
+"""The checkpoints that commit e64c582 wrote resume, and end where that commit ended."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xpnn
+from tests.files.checkpoints import CRASH, EPOCHS, FITS, KEPT, X_val, labels_val, outcome
+
+RESULTS = json.loads((KEPT / "results.json").read_text())
+
+
+@pytest.fixture
+def kept(tmp_path):
+    return lambda name: Path(shutil.copy(KEPT / f"{name}.checkpoint", tmp_path))
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_checkpoint_resumes_and_so_does_the_file_that_replaces_it(kept, name):
+    path, expected = kept(name), RESULTS[f"{name}.checkpoint"]
+    for epochs_to_run in (len(expected["loss"]) - CRASH, 0):
+        trainer, arguments = FITS[name]()
+        seen = []
+        callbacks = [*arguments.get("callbacks", ()), lambda trainer, logs, seen=seen: seen.append(logs)]
+        trainer.fit(epochs=EPOCHS, checkpoint=path, **arguments | {"callbacks": callbacks})
+        assert len(seen) == epochs_to_run
+        found = outcome(trainer, arguments)
+        assert found.keys() == expected.keys()
+        for key, value in expected.items():
+            np.testing.assert_allclose(found[key], value, rtol=1e-4 if name == "seeded" else 1e-8, err_msg=key)
+
+
+def other_rate(trainer, arguments):
+    trainer.optimizer = xpnn.Adam(0.5)
+
+
+def other_data(trainer, arguments):
+    arguments["X"] = arguments["X"][::-1]
+
+
+def other_weights(trainer, arguments):
+    trainer.net.set_weights({"0.b": np.ones_like(trainer.net.weights()["0.b"])})
+
+
+def pretrained(trainer, arguments):
+    trainer.step(X_val, labels_val)
+
+
+@pytest.mark.parametrize("change", [other_rate, other_data, other_weights, pretrained])
+@pytest.mark.parametrize("name", ["unseeded", "watched"])
+def test_another_fit_is_still_refused(kept, name, change):
+    path, (trainer, arguments) = kept(name), FITS[name]()
+    change(trainer, arguments)
+    with pytest.raises(xpnn.CheckpointError):
+        trainer.fit(epochs=EPOCHS, checkpoint=path, **arguments)
+    assert path.read_bytes() == (KEPT / path.name).read_bytes()
