@@ -9,8 +9,8 @@ import pytest
 import xpnn
 from xpnn.backend import choose_backend, to_numpy
 from xpnn.compiler.composites import Composites
-from xpnn.compiler.graph import ELEMENTWISE
 from xpnn.compiler.namespace import TracingNamespace
+from xpnn.compiler.operations import ELEMENTWISE
 from xpnn.compiler.trace import trace
 from xpnn.engines.runner import Options, Runner
 from xpnn.engines.variables import Variables

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xpnn
+from xpnn.compiler.printer import format_graph, format_schedule
 from xpnn.compiler.schedule import schedule
 from xpnn.compiler.trace import trace, trace_twice
 
@@ -146,3 +147,24 @@ def test_a_step_of_descent_has_one_barrier_between_the_examples_and_the_weights(
         return {"weights": {"W": W - 0.1 * (dZ @ X.mT), "b": b - 0.1 * xp.sum(dZ, axis=1, keepdims=True)}}, {}
 
     assert len(schedule(trace(step, STATE, DATA)).phases) == 2
+
+
+def test_a_graph_and_its_schedule_print_as_the_math_reads():
+    graph = graph_of(lambda xp, W, b, X: xp.sum(xp.maximum(W @ X + b, 0.5)[1:], axis=0, keepdims=True))
+    assert [" ".join(line.split()) for line in format_graph(graph).splitlines()] == [
+        "input weights[W] float32[3, 4]",
+        "input weights[b] float32[3, 1]",
+        "input X float32[4, B]",
+        "%0 = weights[W] @ X float32[3, B]",
+        "%1 = %0 + weights[b] float32[3, B]",
+        "%2 = maximum(%1, 0.5) float32[3, B]",
+        "%3 = %2[1:3] float32[2, B]",
+        "%4 = sum(%3, axis=0) float32[1, B]",
+        "output A = %4",
+    ]
+    assert [" ".join(line.split()) for line in format_schedule(graph, schedule(graph)).splitlines()] == [
+        "phase 1",
+        "float32[4, B] columns fetch -> X",
+        "float32[3, B] columns matmul, add, maximum -> %2",
+        "float32[1, B] columns slice, sum -> %4",
+    ]

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from xpnn.compiler import CompileError
-from xpnn.compiler.graph import BATCH, COMPARISONS, DTYPES, LOOKUPS, SCALAR, Columns, Graph, Node, Shape
+from xpnn.compiler.graph import BATCH, DTYPES, SCALAR, Columns, Graph, Node, Shape
+from xpnn.compiler.operations import OPERATIONS, Kind
 
 # About 400 dense layers under Adam. Compiling takes time in proportion, and some 10 s at this size.
 MAX_NODES = 20_000
@@ -36,7 +37,7 @@ class Builder:
         self._nodes: dict[Any, Node] = {}
 
     def node(self, op: str, args: tuple[Node, ...], shape: Shape, dtype: str, attr: Any = None) -> Node:
-        if op == "matmul" or op in LOOKUPS:  # these reach into their operands' memory
+        if op == "matmul" or OPERATIONS[op].kind is Kind.LOOKUP:  # these reach into their operands' memory
             args = tuple(map(self._in_memory, args))
         key = (op, args, shape, dtype, attr)
         if (node := self._nodes.get(key)) is not None:
@@ -54,7 +55,7 @@ class Builder:
 
     def _in_memory(self, x: Node) -> Node:
         """A copy of a leaf that is otherwise computed wherever it is used."""
-        return self.node("copy", (x,), x.shape, x.dtype) if x.op in ("iota", "literal", "count") else x
+        return x if x.operation.in_memory else self.node("copy", (x,), x.shape, x.dtype)
 
     def constant(self, value: np.ndarray) -> Node:
         """Until `finish` numbers them, constants hold their own bytes."""
@@ -75,7 +76,7 @@ class Builder:
             return self.elementwise("multiply", args[0], reciprocal)
         if op in ("maximum", "minimum") and args[1].op == "constant" and np.isnan(_value(args[1])).any():
             raise refuse(f"it takes the {op} of an array and NaN")  # engines count on this to keep NaN cheaply
-        return self.node(op, args, shape, "bool" if op in COMPARISONS else args[-1].dtype)
+        return self.node(op, args, shape, "bool" if OPERATIONS[op].compares else args[-1].dtype)
 
     def cast(self, x: Node, dtype: str) -> Node:
         return x if x.dtype == dtype else self.node("cast", (x,), x.shape, dtype)
@@ -134,7 +135,7 @@ class Builder:
         if stop - start == x.rows:
             return x
         if x.op == "slice":
-            return self.slice(x.args[0], x.attr + start, x.attr + stop)
+            return self.slice(x.args[0], x.start + start, x.start + stop)
         return self.node("slice", (x,), (stop - start, x.columns), x.dtype, start)
 
     def take_rows(self, x: Node, index: Node) -> Node:

@@ -3,12 +3,15 @@
 Every value is a matrix. The number of examples is the symbol `BATCH`, and it only ever counts columns.
 """
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Final, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias, cast
 
 import numpy as np
+
+from xpnn.compiler.operations import OPERATIONS, Kind, Operation
 
 BATCH: Final = "B"
 Columns: TypeAlias = int | Literal["B"]
@@ -16,39 +19,12 @@ Shape: TypeAlias = tuple[int, Columns]
 SCALAR: Shape = (1, 1)
 DTYPES = ("bool", "int32", "uint32", "int64", "uint64", "float32", "float64")
 
-LEAVES = {
-    "state": "a variable; attr is its (group, name)",
-    "data": "the batch's rows of an array, as columns; attr is its name",
-    "sparse": "the same for a CSR matrix, which can only be the right operand of a matmul",
-    "constant": "a matrix whose values are given at run time; attr is its index in `Graph.constants`",
-    "literal": "a (1, 1) value that is compiled in; attr is the value",
-    "count": "the number of examples in this batch, as a (1, 1) int64",
-    "iota": "0, 1, 2, ... along its one row or column",
-}
-
-# Operands broadcast to the node's shape and have one dtype, but for the condition of `where`. The names are the
-# standard's. `copy` only broadcasts, `cast` converts, and the bitwise operations also serve as the logical ones.
-FLOAT_FUNCTIONS = ("sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "floor")
-COMPARISONS = ("equal", "not_equal", "less", "less_equal")
-BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert", "bitwise_left_shift", "bitwise_right_shift")
-ARITHMETIC = ("add", "subtract", "multiply", "divide", "remainder", "negative", "abs", "maximum", "minimum")
-ELEMENTWISE = frozenset((*FLOAT_FUNCTIONS, *COMPARISONS, *BITWISE, *ARITHMETIC, "where", "cast", "copy"))
-
-# Element (i, j) is one element of the first operand x. An index out of range is clamped.
-LOOKUPS = {
-    "transpose": "x[j, i]",
-    "slice": "x[attr + i, j]",
-    "take_rows": "x[index[i, j], j], where the second operand is the index and broadcasts",
-    "take_columns": "x[i, index[0, j]]",
-}
-
-# Each of these is a loop of its own.
-LOOPS = {
-    "matmul": "attr says whether to transpose (the left, the right) operand; a dense one has 2+ rows and 2+ terms",
-    "reduce": 'attr is ("add", "maximum" or "minimum", the axis), and the axis is kept',
-    "scatter": "column c sums the columns j of the first operand for which index[0, j] = c, with clamped indices",
-    "concat": "the operands one below the other",
-}
+# Until the engines have switched to `Node.operation`.
+LEAVES, ELEMENTWISE, LOOKUPS, LOOPS = (
+    frozenset(name for name, operation in OPERATIONS.items() if operation.kind is kind)
+    for kind in (Kind.LEAF, Kind.ELEMENTWISE, Kind.LOOKUP, Kind.LOOP)
+)
+FLOAT_FUNCTIONS = tuple(name for name, operation in OPERATIONS.items() if operation.floats_only)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +36,31 @@ class Node:
     shape: Shape
     dtype: str
     attr: Any = None
+    """What else the operation needs. Read it through the properties below, which give it a name and a type."""
+
+    @property
+    def operation(self) -> Operation:
+        return OPERATIONS[self.op]
+
+    @property
+    def is_leaf(self) -> bool:
+        return OPERATIONS[self.op].kind is Kind.LEAF
+
+    @property
+    def is_elementwise(self) -> bool:
+        return OPERATIONS[self.op].kind is Kind.ELEMENTWISE
+
+    @property
+    def is_lookup(self) -> bool:
+        return OPERATIONS[self.op].kind is Kind.LOOKUP
+
+    @property
+    def is_loop(self) -> bool:
+        return OPERATIONS[self.op].kind is Kind.LOOP
+
+    @property
+    def is_mark(self) -> bool:
+        return OPERATIONS[self.op].kind is Kind.MARK
 
     @property
     def rows(self) -> int:
@@ -84,8 +85,59 @@ class Node:
     @property
     def terms(self) -> Columns:
         """The length of a product's sums."""
-        left, (flip_left, _) = self.args[0], self.attr
+        left, (flip_left, _) = self.args[0], self.flips
         return left.rows if flip_left else left.columns
+
+    @property
+    def variable(self) -> tuple[str, str]:
+        """The group and the name of a "state" node."""
+        return cast(tuple[str, str], self._attribute("state"))
+
+    @property
+    def name(self) -> str:
+        """The array that a "data" or "sparse" node takes its batch from."""
+        return cast(str, self._attribute("data", "sparse"))
+
+    @property
+    def number(self) -> int:
+        """The position of a "constant" in `Graph.constants`, or of a "callback" among the interpreter's."""
+        return cast(int, self._attribute("constant", "callback"))
+
+    @property
+    def value(self) -> float:
+        """The value of a "literal"."""
+        return cast(float, self._attribute("literal"))
+
+    @property
+    def start(self) -> int:
+        """The first row that a "slice" takes."""
+        return cast(int, self._attribute("slice"))
+
+    @property
+    def flips(self) -> tuple[bool, bool]:
+        """Whether a "matmul" transposes its left operand, and its right."""
+        return cast(tuple[bool, bool], self._attribute("matmul"))
+
+    @property
+    def reduction(self) -> str:
+        """What a "reduce" combines its terms with: "add", "maximum" or "minimum"."""
+        return cast(str, self._attribute("reduce")[0])
+
+    @property
+    def axis(self) -> int:
+        """The axis that a "reduce" runs along."""
+        return cast(int, self._attribute("reduce")[1])
+
+    @property
+    def neutral(self) -> float:
+        """The term that changes no result of a "reduce"."""
+        limits = None if self.dtype.startswith("float") else np.iinfo(self.dtype)
+        lowest, highest = (limits.min, limits.max) if limits else (-math.inf, math.inf)
+        return {"add": 0, "maximum": lowest, "minimum": highest}[self.reduction]
+
+    def _attribute(self, *ops: str) -> Any:
+        assert self.op in ops, f"{self!r} is no {' or '.join(ops)}"
+        return self.attr
 
     def __repr__(self) -> str:
         return f"{self.op}{'' if self.attr is None else [self.attr]} {self.dtype}({self.rows}, {self.columns})"
@@ -110,10 +162,9 @@ class Graph:
     def structure(self) -> Hashable:
         """All that code depends on: neither the names nor the values of constants. Equal structures share code."""
         number = {node: position for position, node in enumerate(self.nodes)}
-        nameless = ("state", "data", "sparse")
         return (
             tuple(
-                (n.op, tuple(number[arg] for arg in n.args), n.shape, n.dtype, None if n.op in nameless else n.attr)
+                (n.op, tuple(number[arg] for arg in n.args), n.shape, n.dtype, None if n.operation.is_input else n.attr)
                 for n in self.nodes
             ),
             tuple((number[old], number[new]) for old, new in self.updates.items()),
@@ -122,16 +173,10 @@ class Graph:
 
     def same_as(self, other: "Graph") -> bool:
         """Whether the two compute the same from the same inputs."""
-        inputs = [[node.attr for node in graph.leaves("state", "data", "sparse")] for graph in (self, other)]
+        inputs = [[node.attr for node in graph.nodes if node.operation.is_input] for graph in (self, other)]
         return (
             self.structure == other.structure
             and inputs[0] == inputs[1]
             and list(self.outputs) == list(other.outputs)
             and all(a.tobytes() == b.tobytes() for a, b in zip(self.constants, other.constants, strict=True))
         )
-
-    def __str__(self) -> str:
-        name = {node: f"%{position}" for position, node in enumerate(self.nodes)}
-        lines = [f"{name[node]} = {node!r} {' '.join(name[arg] for arg in node.args)}".strip() for node in self.nodes]
-        lines += [f"{name[old]} <- {name[new]}" for old, new in self.updates.items()]
-        return "\n".join(lines + [f"{output} <- {name[node]}" for output, node in self.outputs.items()])

@@ -10,12 +10,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from xpnn.backend import to_numpy
 from xpnn.compiler.builder import Builder, refuse
 from xpnn.compiler.composites import Composites
-from xpnn.compiler.graph import BATCH, DTYPES, ELEMENTWISE, FLOAT_FUNCTIONS, SCALAR, Node
+from xpnn.compiler.graph import BATCH, DTYPES, SCALAR, Node
+from xpnn.compiler.operations import ELEMENTWISE, OPERATIONS
 from xpnn.compiler.tracer import Tracer
 
 # What has the same meaning whether or not anything is traced.
 NUMPY_NAMES = (*DTYPES, "finfo", "iinfo", "isdtype", "e", "pi", "inf", "nan", "newaxis")
-ON_BOOLEANS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
 
 class TracingNamespace(Composites):
@@ -69,14 +69,14 @@ class TracingNamespace(Composites):
         conditions = [self.astype(operands[0], np.bool)] if op == "where" else []
         values = operands[len(conditions) :]
         dtype = self.result_type(*values)
-        if (op in FLOAT_FUNCTIONS or op == "divide") and dtype.kind != "f":
+        if (OPERATIONS[op].floats_only or op == "divide") and dtype.kind != "f":
             dtype = np.dtype(np.float64)
         if op.startswith("bitwise") and dtype.kind == "f":
             raise TypeError(f"{op} takes integers or booleans, not {dtype}")
         if dtype.kind == "b":
-            if op in ("subtract", "negative", "remainder") or op.endswith("shift"):
+            if (on_booleans := OPERATIONS[op].on_booleans) is None:
                 raise TypeError(f"{op} takes numbers, not booleans")
-            op = ON_BOOLEANS.get(op, op)
+            op = on_booleans
         arrays = conditions + [self.astype(x, dtype) for x in values]
         flipped = _common_orientation(arrays)
         node = self.builder.elementwise(op, *(array.laid(flipped) for array in arrays))

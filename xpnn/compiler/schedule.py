@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 
-from xpnn.compiler.graph import BATCH, ELEMENTWISE, LEAVES, LOOPS, Graph, Node
+from xpnn.compiler.graph import BATCH, Graph, Node
 
 MAX_INLINE_DEPTH = 24  # bounds the recursion of whoever emits an expression
 
@@ -48,7 +48,7 @@ class Reach(IntEnum):
 
 @dataclass(eq=False)
 class Kernel:
-    """One loop over nodes of one shape. Only the first can be one of `LOOPS` or "data"."""
+    """One loop over nodes of one shape. Only the first can be a loop of its own, or "data"."""
 
     phase: int
     split: Split
@@ -79,13 +79,6 @@ class Schedule:
             if node in self.homes and _needs_barrier(kernel.split, reach, self.homes[node].split)
         }
 
-    def __str__(self) -> str:
-        return "\n".join(
-            f"{k.phase} {k.split.name:8}{k.nodes[0].shape!s:12} {' '.join(node.op for node in k.nodes)} -> "
-            + " ".join(place.attr[1] if place.op == "state" else "tmp" for place in k.stores.values())
-            for k in self.kernels
-        )
-
 
 def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedule:
     """Group the nodes into kernels, put each in the earliest phase that it can run in, and say where results go."""
@@ -104,7 +97,7 @@ def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedu
         reads[node] = {}
         for position, arg in enumerate(node.args):
             _merge(reads[node], reads[arg] if arg in inlined else {arg: Reach.ELEMENT}, _reach(node, position, split))
-        if node in inlined or (node.op in LEAVES and node.op != "data" and node not in graph.outputs.values()):
+        if node in inlined or (node.is_leaf and node.op != "data" and node not in graph.outputs.values()):
             continue
         phase = _earliest_phase(split, reads[node], homes)
         sources = [homes[arg] for arg in reads[node] if arg in homes]
@@ -137,9 +130,9 @@ def _reach(node: Node, position: int, split: Split) -> Reach:
     if split == Split.EXAMPLES and arg.columns == BATCH:
         return Reach.COLUMN
     whole = position == 0 and node.op in ("matmul", "take_columns", "transpose", "sum_of_parts")
-    if whole or node.op == "scatter" or (node.op == "matmul" and node.attr[1]) or arg.columns != node.columns:
+    if whole or node.op == "scatter" or (node.op == "matmul" and node.flips[1]) or arg.columns != node.columns:
         return Reach.ANY
-    if node.op in ELEMENTWISE and arg.shape == node.shape:
+    if node.is_elementwise and arg.shape == node.shape:
         return Reach.ELEMENT
     return Reach.ANY if node.columns == 1 else Reach.COLUMN  # a lone column may be split by rows
 
@@ -153,10 +146,10 @@ def _inlined(graph: Graph, users: dict[Node, dict[Node, None]], results: set[Nod
     """The nodes that need no memory, because their one user can compute each element as it needs it."""
     depth: dict[Node, int] = {}
     for node in graph.nodes:
-        if node.op in LEAVES or node.op in LOOPS or node in results or len(users[node]) != 1:
+        if node.is_leaf or node.is_loop or node in results or len(users[node]) != 1:
             continue
         (user,) = users[node]
-        fits = (user.op in ELEMENTWISE and user.shape == node.shape) or user.op in ("reduce", "concat")
+        fits = (user.is_elementwise and user.shape == node.shape) or user.op in ("reduce", "concat")
         level = 1 + max(depth.get(arg, 0) for arg in node.args)
         if fits and level <= MAX_INLINE_DEPTH:
             depth[node] = level
@@ -169,7 +162,7 @@ def _private(graph: Graph, users: dict[Node, dict[Node, None]]) -> set[Node]:
     for node in reversed(graph.nodes):
         if node.columns == 1 and (
             node.op in ("matmul", "scatter", "concat")
-            or any(user in private or user.shape != node.shape or user.op not in ELEMENTWISE for user in users[node])
+            or any(user in private or user.shape != node.shape or not user.is_elementwise for user in users[node])
         ):
             private.add(node)
     return private
@@ -179,7 +172,7 @@ def _inputs_first(graph: Graph) -> list[Node]:
     """The nodes, with those that wait for no product or sum in front, where they cannot split an epilogue."""
     early: dict[Node, None] = {}
     for node in graph.nodes:
-        if node.op not in LOOPS and all(arg in early for arg in node.args):
+        if not node.is_loop and all(arg in early for arg in node.args):
             early[node] = None
     return [*early, *(node for node in graph.nodes if node not in early)]
 
@@ -204,9 +197,9 @@ def _can_join(node: Node, split: Split, reads: dict[Node, Reach], kernel: Kernel
     first = kernel.nodes[0]
     outside = {arg: reach for arg, reach in reads.items() if homes.get(arg) is not kernel}
     return (
-        node.op in ELEMENTWISE
+        node.is_elementwise
         and node.shape == first.shape
-        and (first.is_dense_product or (first.op not in LOOPS and first.op != "data"))
+        and (first.is_dense_product or (not first.is_loop and first.op != "data"))
         and kernel.split in (split, Split.BANDS)
         and all(reach == Reach.ELEMENT for arg, reach in reads.items() if arg not in outside)
         and _earliest_phase(kernel.split, outside, homes) <= kernel.phase

@@ -60,7 +60,7 @@ class Tracer:
         """Whether the array is the transpose of the node."""
         self.weak = weak
         """Whether it stands for a Python number, such as `X.shape[1]`, which takes the dtype of its partner."""
-        self.shares_memory = node.op in ("state", "data", "sparse", "constant")
+        self.shares_memory = node.is_leaf and node.operation.in_memory
         self.is_buffer = False
         """Whether it was made as by `xp.zeros`, which gives an array that can change even if it has no axes."""
 

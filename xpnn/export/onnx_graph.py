@@ -31,7 +31,7 @@ def translate(graph: Graph, state: Mapping[str, Mapping[str, np.ndarray]]) -> on
     inputs = graph.leaves("data")
     if not inputs:
         raise ValueError("The network's output does not depend on its inputs, so there is nothing to export.")
-    writer, names = Writer(graph, state, inputs[0].attr), dict[Node, str]()
+    writer, names = Writer(graph, state, inputs[0].name), dict[Node, str]()
     for node in graph.nodes:
         names[node] = writer.write(node, *(names[arg] for arg in node.args))
     for name, node in graph.outputs.items():
@@ -39,7 +39,7 @@ def translate(graph: Graph, state: Mapping[str, Mapping[str, np.ndarray]]) -> on
     body = helper.make_graph(
         writer.nodes,
         "network",
-        [_declaration(node.attr, node) for node in inputs],
+        [_declaration(node.name, node) for node in inputs],
         [_declaration(name, node) for name, node in graph.outputs.items()],
         writer.used_constants(),
     )
@@ -85,14 +85,14 @@ class Writer:
         """Add the operators that compute `node` from the values of its operands."""
         match node.op:
             case "data":
-                return str(node.attr)
+                return node.name
             case "state":
-                group, name = node.attr
+                group, name = node.variable
                 return self.constant(self.state[group][name].T, node.dtype, name)
             case "constant":
-                return self.constant(self.graph.constants[node.attr].T, node.dtype)
+                return self.constant(self.graph.constants[node.number].T, node.dtype)
             case "literal":
-                return self.constant([[node.attr]], node.dtype)
+                return self.constant([[node.value]], node.dtype)
             case "count":
                 return self.reshape(self.examples(), 1, 1)
             case "iota" if node.columns == BATCH:
@@ -105,7 +105,7 @@ class Writer:
             case "copy":
                 return self.expand(args[0], node.shape)
             case "slice":
-                start, stop, axis = (self.constant([number]) for number in (node.attr, node.attr + node.rows, 1))
+                start, stop, axis = (self.constant([number]) for number in (node.start, node.start + node.rows, 1))
                 return self.op("Slice", args[0], start, stop, axis)
             case "take_columns":
                 return self.op("Gather", args[0], self.reshape(args[1], -1), axis=0)
@@ -119,10 +119,10 @@ class Writer:
             case "concat":
                 return self.op("Concat", *args, axis=1)
             case "reduce":
-                operation, axis = node.attr
-                return self.op(REDUCTIONS[operation], args[0], self.constant([1 - axis]), keepdims=1)
+                return self.op(REDUCTIONS[node.reduction], args[0], self.constant([1 - node.axis]), keepdims=1)
             case "matmul":  # (L R)ᵀ = Rᵀ Lᵀ
-                left, right = (self.op("Transpose", x) if flip else x for x, flip in zip(args, node.attr, strict=True))
+                flipped = zip(args, node.flips, strict=True)
+                left, right = (self.op("Transpose", x) if flip else x for x, flip in flipped)
                 return self.op("MatMul", right, left)
         return self.elementwise(node, *args)
 
