@@ -177,7 +177,7 @@ BAD_X = [
     (X.astype(complex), "X holds values of type complex128"),
     (X.astype(int).astype("datetime64[D]"), "X holds values of type datetime64"),
     (X.astype(int).astype("timedelta64[s]"), "X holds values of type timedelta64"),
-    (np.zeros(11, [("a", float), ("b", float)]), "X holds values of type"),
+    (np.zeros(11, [("a", float), ("b", float)]), "X is a structured array"),
     (np.ma.masked_equal(X, 0), "X has masked entries"),
     (pd.DataFrame(with_entry(X, np.nan)).convert_dtypes(), r"X holds <NA> \(row 9\)"),
     (scipy.sparse.csr_array(with_entry(X, np.nan)), r"X holds NaN \(row 9, column 2\)"),

@@ -4,6 +4,7 @@ import decimal
 import difflib
 import math
 import numbers
+import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -17,6 +18,25 @@ T = TypeVar("T")
 # Arrays are searched a piece at a time, so that a mask stays in the cache and costs no memory.
 ELEMENTS_PER_SEARCH = 1 << 18
 ELEMENTS_PER_GPU_SEARCH = 1 << 27
+
+# The methods by which lazy frames and queries are run: Polars' and Arrow's, Spark's, DuckDB's and Ibis'.
+WAYS_TO_LOAD = ("toPandas", "fetchdf", "to_table", "read_all", "collect", "to_pandas")
+
+
+class RowError(ValueError):
+    """An error about one row. `message` says "{row}" for its number, which a reader of windows can then correct."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        self.message = message
+        self.move_to(row)
+
+    def move_to(self, row: int) -> None:
+        """Name this row instead."""
+        self.row, self.args = row, (self.message.replace("{row}", str(row)),)
+
+
+class RowTypeError(RowError, TypeError):
+    """A row holds something that is not a number."""
 
 
 def choice(name: str, value: object, choices: Mapping[str, T]) -> T:
@@ -67,7 +87,26 @@ def set_frozen(piece: object, **fields: object) -> None:
 
 def is_sparse(array: object) -> bool:
     """Whether `array` is one of SciPy's sparse arrays or matrices."""
-    return hasattr(array, "tocsr")
+    return hasattr(array, "tocsr") and "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array)
+
+
+def scipy_if_sparse(name: str, value: Any) -> Any:
+    """A sparse matrix of CuPy, PyTorch or PyData as SciPy's, on the host. Anything else stays as it is."""
+    if hasattr(value, "tocsr") and hasattr(value, "get") and not is_sparse(value):
+        return value.get()
+    is_torch = array_api_compat.is_torch_array(value) and "sparse" in str(value.layout)
+    if not (is_torch or array_api_compat.is_pydata_sparse_array(value)):
+        return value
+    if value.ndim != 2 or (is_torch and value.dense_dim()):
+        return value.to_dense() if is_torch else value.todense()
+    from scipy.sparse import coo_array
+
+    if is_torch:
+        entries = value.detach().to_sparse_coo().coalesce()
+        return coo_array((to_numpy(entries.values()), tuple(to_numpy(entries.indices()))), shape=tuple(value.shape))
+    if value.fill_value != 0:
+        raise ValueError(f"{name} is sparse with the fill value {value.fill_value}, not 0. Pass {name}.todense().")
+    return value.asformat("coo").tocsr()
 
 
 def namespace(array: Array) -> Any:
@@ -79,6 +118,7 @@ def real_array(name: str, value: Any, backend: Backend) -> Array:
     """`value` as an array of real numbers. What is on the back end's device stays there, and the rest is NumPy's."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
+    value = scipy_if_sparse(name, value)
     if backend.name != "numpy" and (backend.owns(value) or (backend.name == "cupy" and is_on_gpu(value))):
         array = backend.asarray(value)
     else:
@@ -88,7 +128,20 @@ def real_array(name: str, value: Any, backend: Backend) -> Array:
     return array
 
 
+def sparse_or_real(name: str, value: Any, backend: Backend) -> Array:
+    """`real_array`, but what is sparse stays so."""
+    value = scipy_if_sparse(name, value)
+    return value if is_sparse(value) else real_array(name, value, backend)
+
+
+def refuse_lazy(name: str, value: Any) -> None:
+    """Refuse a lazy frame, a query or a reader, none of which holds its rows."""
+    if not hasattr(value, "__array__") and (load := next((m for m in WAYS_TO_LOAD if hasattr(type(value), m)), None)):
+        raise TypeError(f"{name} is a {type(value).__name__}, which has not loaded its rows. Pass {name}.{load}().")
+
+
 def _host_array(name: str, value: Any) -> np.ndarray:
+    refuse_lazy(name, value)
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Fill them or drop their rows.")
     if is_sparse(value):
@@ -97,16 +150,20 @@ def _host_array(name: str, value: Any) -> np.ndarray:
         array = np.asarray(to_numpy(value))
     except ValueError as error:
         raise ValueError(f"{name} is not a table of numbers with rows of one length: {error}") from error
+    if array.dtype.names:
+        raise TypeError(f"{name} is a structured array. Use numpy.lib.recfunctions.structured_to_unstructured({name}).")
     if array.dtype.kind not in "OUST":
         return array
+    if not array.ndim and not _is_real(type(array.item())):
+        raise TypeError(f"{name} is a {type(value).__name__}, but it must be an array, a data frame or a list of rows.")
     # A table that mixes bool and float columns arrives as objects, so only their few types are looked at in Python.
     if wrong := {kind for kind in set(map(type, array.flat)) if not _is_real(kind)}:
         position, entry = next(found for found in np.ndenumerate(array) if type(found[1]) in wrong)
-        where = f" (row {position[0]})" if position else ""
         shown = entry.item() if isinstance(entry, np.generic) else entry
-        raise TypeError(
-            f"{name} holds {shown!r}{where}, which is not a real number. Encode text as numbers and fill gaps, "
-            "or use TabularClassifier or TabularRegressor, which do both."
+        raise RowTypeError(
+            f"{name} holds {shown!r} (row {{row}}), which is not a real number. Encode text as numbers and fill gaps, "
+            "or use TabularClassifier or TabularRegressor, which do both.",
+            position[0],
         )
     try:
         return array.astype(np.float64)
@@ -165,10 +222,11 @@ def finite(name: str, array: Array) -> None:
     else:
         return
     if math.isnan(value):
-        raise ValueError(f"{name} holds NaN (row {row}, column {column}). Fill the gaps or drop their rows.")
-    raise ValueError(
-        f"{name} holds infinity, or a value too large for {array.dtype} (row {row}, column {column}). "
-        "Rescale that column or drop the row."
+        raise RowError(f"{name} holds NaN (row {{row}}, column {column}). Fill the gaps or drop their rows.", row)
+    raise RowError(
+        f"{name} holds infinity, or a value too large for {array.dtype} (row {{row}}, column {column}). "
+        "Rescale that column or drop the row.",
+        row,
     )
 
 
@@ -176,7 +234,7 @@ def inputs(name: str, value: Any, backend: Backend, dtype: str, width: int) -> A
     """Examples as a matrix with a row each, dense or CSR. Their values are left for `finite` to check."""
     if type(value) is np.ndarray and value.shape[1:] == (width,) and value.size and value.dtype.kind == "f":
         return cast(value, dtype)  # for a small batch, the questions below take as long as its step
-    X = value if is_sparse(value) else real_array(name, value, backend)
+    X = sparse_or_real(name, value, backend)
     if X.ndim and X.shape[0] == 0:
         raise ValueError(f"{name} is empty: its shape is {tuple(X.shape)}. Pass at least one example.")
     if X.ndim == 1:
@@ -232,7 +290,9 @@ def targets(name: str, y: Array, dtype: str, columns: int) -> Array:
 def probabilities(name: str, y: Array) -> None:
     """Refuse targets outside [0, 1]."""
     if found := first_where(y, lambda xp, entries: (entries < 0) | (entries > 1)):
-        raise ValueError(f"{name} holds {float(y[found]):g} (row {found[0]}), but its values must lie between 0 and 1.")
+        raise RowError(
+            f"{name} holds {float(y[found]):g} (row {{row}}), but its values must lie between 0 and 1.", found[0]
+        )
 
 
 def class_indices(name: str, y: Array, classes: int) -> Array:
@@ -243,14 +303,16 @@ def class_indices(name: str, y: Array, classes: int) -> Array:
         y = cast(y, "float64")
         finite(name, y)
         if found := first_where(y, lambda xp, entries: entries != xp.floor(entries)):
-            raise ValueError(
-                f"{name} holds {float(y[found]):g} (row {found[0]}), but classes are whole numbers. "
-                'For regression, use loss="squared_error".'
+            raise RowError(
+                f"{name} holds {float(y[found]):g} (row {{row}}), but classes are whole numbers. "
+                'For regression, use loss="squared_error".',
+                found[0],
             )
     if found := first_where(y, lambda xp, entries: (entries < 0) | (xp.astype(entries, xp.float64) >= classes)):
-        raise ValueError(
-            f"{name} holds the class {int(y[found])} (row {found[0]}), but the network has {classes} outputs, "
-            f"so classes run from 0 to {classes - 1}."
+        raise RowError(
+            f"{name} holds the class {int(y[found])} (row {{row}}), but the network has {classes} outputs, "
+            f"so classes run from 0 to {classes - 1}.",
+            found[0],
         )
     return cast(y, "int32")
 
@@ -263,5 +325,7 @@ def sample_weights(name: str, value: Any, backend: Backend, examples: int) -> Ar
     weights = cast(weights, "float64")
     finite(name, weights)
     if found := first_where(weights, lambda xp, entries: entries < 0):
-        raise ValueError(f"{name} holds {float(weights[found]):g} (row {found[0]}), but no weight may be negative.")
+        raise RowError(
+            f"{name} holds {float(weights[found]):g} (row {{row}}), but no weight may be negative.", found[0]
+        )
     return weights

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import mmap
-import re
 from collections.abc import Callable, Generator, Iterator
 from threading import Event
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xpnn.backend import to_numpy
-from xpnn.checks import is_sparse
+from xpnn.checks import RowError
 
 T = TypeVar("T")
 
@@ -23,7 +22,7 @@ def is_stored(array: Any) -> bool:
     """Whether `array` is read by slices: a large memory map, or an array such as h5py's and Zarr's."""
     if isinstance(array, np.ndarray):
         return array.size > VALUES_PER_WINDOW and _is_mapped(array)
-    is_in_memory = hasattr(array, "__dlpack__") or hasattr(array, "to_numpy") or is_sparse(array)
+    is_in_memory = hasattr(array, "__dlpack__") or hasattr(array, "to_numpy") or hasattr(array, "tocsr")
     return not is_in_memory and hasattr(array, "dtype") and hasattr(array, "__getitem__") and _has_rows(array)
 
 
@@ -51,15 +50,10 @@ def windows(array: Any, share: int = 1) -> list[range]:
 @contextlib.contextmanager
 def counting_rows_as(rows: range | np.ndarray) -> Iterator[None]:
     """Make an error about some row of a window name that row's place in the whole array."""
-
-    def renumbered(found: re.Match[str]) -> str:
-        return str(rows[int(found[0])]) if int(found[0]) < len(rows) else found[0]
-
     try:
         yield
-    except (TypeError, ValueError) as error:
-        if len(error.args) == 1 and isinstance(error.args[0], str):
-            error.args = (re.sub(r"(?<=\b[Rr]ow )\d+", renumbered, error.args[0]),)
+    except RowError as error:
+        error.move_to(int(rows[error.row]))
         raise
 
 
@@ -88,6 +82,14 @@ def read_ahead(items: Generator[T | None, None, None]) -> Iterator[Iterator[T]]:
         finally:
             abandoned.set()
             thread.submit(items.close)
+
+
+def map_windows(function: Callable[[Any], T], array: Any, share: int = 1) -> Iterator[T]:
+    """`function` of each of the `windows` of an array."""
+    for rows in windows(array, share):
+        with counting_rows_as(rows):
+            result = function(array[rows.start : rows.stop])
+        yield result
 
 
 def map_rows(function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:

@@ -22,13 +22,26 @@ def checked(
     examples = data["X"].shape[0]
     with backend.active():
         y = checks.per_example(f"y{suffix}", y, backend, examples)
-        y = net.scaling.standardized_targets(f"y{suffix}", y, loss, net.dtype)
+        if net.scaling.targets is not None:
+            y = net.scaling.targets.standardized(y, net.dtype) if _fits(net, loss, f"y{suffix}", y) else y
         data["y"] = loss.check_targets(f"y{suffix}", y, net.dtype, net.widths[-1])
         if sample_weight is not None:
             weights = checks.sample_weights(f"sample_weight{suffix}", sample_weight, backend, examples)
             mean = mean_of(weights) if mean_weight is None else mean_weight
             data["weight"] = checks.cast(weights / (mean or 1.0), net.dtype)  # all zero: such examples teach nothing
     return data
+
+
+def _fits(net: Network, loss: Loss, name: str, y: Array) -> bool:
+    assert net.scaling.targets is not None
+    if not loss.takes_any_units:
+        raise ValueError(
+            f"The network's targets are standardized, but {type(loss).__name__} needs them as they are. "
+            "Make the network anew, and call standardize(X) alone."
+        )
+    if y.shape[1] != (columns := net.scaling.targets.center.shape[1]):
+        raise ValueError(f"{name} has {y.shape[1]} columns, but the network was standardized for {columns}.")
+    return True
 
 
 def placed(net: Network, data: Arrays) -> Arrays:
