@@ -7,6 +7,7 @@ import pytest
 
 import xpnn
 from xpnn.nn.activations import ACTIVATIONS
+from xpnn.nn.parallel import Parallel
 
 
 def softplus(z):
@@ -49,7 +50,7 @@ class SideBySide(xpnn.Layer):
 
 
 def test_every_elementwise_activation_has_a_definition_here():
-    assert set(ACTIVATIONS) - set(DEFINITIONS) == {"softmax"}
+    assert set(ACTIVATIONS) - set(DEFINITIONS) == {"softmax", "gaussian", "sine"}  # those have tests of their own
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-6), ("float64", 1e-8)])
@@ -77,3 +78,48 @@ def test_selu_keeps_a_deep_network_standardized_from_its_default_start():
     A = net.predict(np.random.default_rng(0).normal(size=(200, 100)))
     assert abs(A.mean()) < 0.15
     assert abs(A.std() - 1) < 0.15
+
+
+def test_sine_and_its_slope(engine):
+    net = xpnn.Network([xpnn.Dense(1, 1, xpnn.activations.Sine(7), bias=False)], dtype="float64", **engine)
+    net.set_weights({"0.W": [1]})
+    Z = np.linspace(-3, 3, 13)[:, None]
+    np.testing.assert_allclose(net.predict(Z), np.sin(7 * Z), atol=1e-13)
+    np.testing.assert_allclose(net.jacobian(Z)[:, 0], 7 * np.cos(7 * Z), atol=1e-13)
+
+
+def test_sine_layers_start_as_sirens_do_wherever_they_stand():
+    def limits(net):
+        return [np.abs(W).max() for name, W in net.weights().items() if name.endswith("W")]
+
+    def sine(inputs, **options):
+        return xpnn.Dense(inputs, 200, "sine", **options)
+
+    first, later = 1 / 2, math.sqrt(6 / 200) / 30
+    towers = Parallel([[sine(2), sine(200)], sine(2)])
+    for net, expected in [
+        (xpnn.MLP([2, 200, 200, 1], "sine", dropout=0.1, seed=0), [first, later, later]),
+        (xpnn.MLP([2, 200, 200], *[xpnn.activations.Sine(3)] * 2, seed=0), [first, 10 * later]),
+        (xpnn.Network([sine(2), xpnn.Residual([sine(200)]), xpnn.Dense(200, 1)], seed=0), [first, later, later]),
+        (xpnn.Network([towers, sine(400)], seed=0), [first, later, first, later / math.sqrt(2)]),
+        (xpnn.Network([sine(2), sine(200, init="glorot")], seed=0), [first, math.sqrt(6 / 400)]),
+    ]:
+        np.testing.assert_allclose(limits(net), expected, rtol=0.05)
+
+
+def test_a_sine_network_learns_fine_detail_with_the_defaults():
+    x, new = np.linspace(-1, 1, 256)[:, None], np.linspace(-0.99, 0.99, 101)[:, None]
+    net = xpnn.MLP([1, 32, 32, 1], "sine", seed=0, compile=False)
+    xpnn.Trainer(net, "squared_error", batch_size=64, seed=0).fit(x, np.cos(40 * x), epochs=100)
+    assert np.std(net.predict(new) - np.cos(40 * new)) < 0.05
+
+
+def test_gaussian_gives_the_means_and_then_positive_deviations(engine):
+    net = xpnn.Network([xpnn.Dense(4, 4, "gaussian")], dtype="float64", **engine)
+    net.set_weights({"0.W": np.eye(4)})
+    Z = np.array([[-3, 2, -1000, 0], [0.5, 0, 1000, -2]])
+    np.testing.assert_allclose(net.predict(Z), np.hstack([Z[:, :2], np.logaddexp(0, Z[:, 2:]) + 1e-6]))
+    slopes = [[1, 1, 0, 0.5], [1, 1, 1, 1 / (1 + math.exp(2))]]
+    np.testing.assert_allclose(net.jacobian(Z), [np.diag(row) for row in slopes], atol=1e-12)
+    with pytest.raises(ValueError, match="even number of outputs, but it has 3"):
+        xpnn.MLP([2, 3], output_activation="gaussian")

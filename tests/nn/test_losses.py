@@ -90,3 +90,43 @@ def test_class_weights_from_value_counts_go_by_class_and_not_by_position():
 def test_poisson_refuses_an_output_that_is_no_log_rate():
     with pytest.raises(ValueError, match='End it in "exp"'):
         xpnn.Trainer(xpnn.MLP([4, 1], output_activation="softplus"), "poisson")
+
+
+def test_gaussian_is_the_negative_log_density_less_its_constant(engine):
+    nets = [
+        xpnn.MLP([4, 4], "relu", "gaussian", dtype="float64", **options) for options in (engine, {"compile": False})
+    ]
+    y, deviation = REAL[:, :2], np.logaddexp(0, Z[:, 2:]) + 1e-6
+    terms = np.log(deviation) + (Z[:, :2] - y) ** 2 / (2 * deviation**2)
+    for net in nets:
+        net.set_weights({"0.W": np.eye(4)})
+        xpnn.check_gradients(net, "gaussian", Z, y)
+        assert xpnn.Trainer(net, "gaussian", xpnn.SGD(0.1)).step(Z, y) == pytest.approx(terms.sum() / 9, rel=1e-12)
+    np.testing.assert_allclose(to_numpy(nets[0].weights()["0.W"]), nets[1].weights()["0.W"], rtol=1e-10)
+
+
+@pytest.mark.parametrize("z", [-1e4, -90, -14, 1e4])
+def test_gaussian_stays_finite_in_float32_at_any_deviation(engine, z):
+    net = xpnn.MLP([1, 2], output_activation="gaussian", init="zeros", **engine)
+    net.set_weights({"0.b": [0, z]})
+    assert np.isfinite(xpnn.Trainer(net, "gaussian").fit([[1.0], [1.0]], [0.0, 100.0], epochs=3)["loss"]).all()
+
+
+def test_two_learned_deviations_cover_95_percent_where_the_noise_depends_on_x():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, (22_000, 1))
+    y = np.sin(2 * x) + (0.05 + 0.15 * (x + 2)) * rng.normal(size=x.shape)
+    net = xpnn.MLP([1, 32, 32, 2], output_activation="gaussian", seed=0, compile=False)
+    xpnn.Trainer(net, "gaussian", seed=0).fit(x[:2000], y[:2000], epochs=40)
+    mean, deviation = net.predict(x[2000:]).T
+    covered, is_quiet = np.abs(y[2000:, 0] - mean) < 2 * deviation, x[2000:, 0] < 0
+    assert 0.93 < covered.mean() < 0.97
+    assert 0.92 < covered[is_quiet].mean() < 0.98  # one deviation for all x would cover all of these
+    assert 0.92 < covered[~is_quiet].mean() < 0.98
+
+
+def test_gaussian_refuses_a_network_without_two_outputs_per_target():
+    with pytest.raises(ValueError, match='end it in the activation "gaussian"'):
+        xpnn.Trainer(xpnn.MLP([4, 2]), "gaussian")
+    with pytest.raises(ValueError, match="need 8 outputs, but the network has 4"):
+        xpnn.Trainer(xpnn.MLP([4, 4], output_activation="gaussian"), "gaussian").step(Z, REAL)

@@ -222,6 +222,24 @@ class Exp(ActivationFunction):
 
 @pure
 @dataclass(frozen=True)
+class Sine(ActivationFunction):
+    """f(z) = sin(frequency · z), as in SIREN, for signals with fine detail over inputs in about [−1, 1]."""
+
+    frequency: float = 30.0
+    init = "siren_first"  # for the layers that follow a sine, see `Dense.initialize_after`
+
+    def __post_init__(self) -> None:
+        checks.set_frozen(self, frequency=checks.number("frequency", self.frequency, "(0, inf)"))
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return xp.sin(self.frequency * Z)
+
+    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
+        return self.frequency * xp.cos(self.frequency * Z)
+
+
+@pure
+@dataclass(frozen=True)
 class Softmax(ActivationFunction):
     """f(z)ᵢ = exp(zᵢ) / Σⱼ exp(zⱼ), down each column."""
 
@@ -231,6 +249,43 @@ class Softmax(ActivationFunction):
 
     def backward(self, xp: Namespace, Z: Array, A: Array, dA: Array) -> Array:
         return A * (dA - xp.sum(A * dA, axis=0, keepdims=True))
+
+
+@pure
+@dataclass(frozen=True)
+class Gaussian(ActivationFunction):
+    """A normal distribution for each target: the means μ = z, and then the deviations σ = softplus(z) + 10⁻⁶."""
+
+    estimates = ("location", "scale")
+    FLOOR = 1e-6  # keeps the loss and Adam's squared gradient finite in float32 where a target has no noise
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return xp.concat(self.distribution(xp, Z))
+
+    def backward(self, xp: Namespace, Z: Array, A: Array, dA: Array) -> Array:
+        half = Z.shape[0] // 2
+        return xp.concat([dA[:half, :], dA[half:, :] * Sigmoid().forward(xp, Z[half:, :])])
+
+    def distribution(self, xp: Namespace, Z: Array) -> tuple[Array, Array]:
+        """μ and σ."""
+        half, odd = divmod(Z.shape[0], 2)
+        if odd:
+            raise ValueError(
+                f'"gaussian" gives a mean and a deviation for each target, so its layer needs an even number of '
+                f"outputs, but it has {Z.shape[0]}."
+            )
+        return Z[:half, :], Softplus().forward(xp, Z[half:, :]) + self.FLOOR
+
+
+@pure
+@dataclass(frozen=True)
+class PerBranch(ActivationFunction):
+    """Stands for the final activations of a `Parallel` that cannot be split off as one. Its branches apply them."""
+
+    activations: tuple[ActivationFunction, ...]
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return Z
 
 
 ACTIVATIONS: dict[str, ActivationFunction] = {
@@ -246,7 +301,9 @@ ACTIVATIONS: dict[str, ActivationFunction] = {
     "softplus": Softplus(),
     "mish": Mish(),
     "exp": Exp(),
+    "sine": Sine(),
     "softmax": Softmax(),
+    "gaussian": Gaussian(),
 }
 
 

@@ -1,6 +1,9 @@
 """What a layer may know about the pass that it is part of, including its random numbers."""
 
+import itertools
+import math
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,11 +24,12 @@ class Context:
     prefix: str = ""
     statistics: Arrays = field(default_factory=dict)
     """The weights that layers have replaced during this pass, by their full names."""
+    _draws: Iterator[int] = field(default_factory=itertools.count, init=False, repr=False, compare=False)
 
     def inside(self, name: str, needs_dX: bool = True) -> "Context":
-        """The context of the inner layer called `name`."""
+        """The context of the inner layer called `name`. Its random numbers start from their beginning."""
         inner = object.__new__(type(self))  # `dataclasses.replace` would take a twentieth of a small eager step
-        vars(inner).update(vars(self), needs_dX=needs_dX, prefix=f"{self.prefix}{name}.")
+        vars(inner).update(vars(self), needs_dX=needs_dX, prefix=f"{self.prefix}{name}.", _draws=itertools.count())
         return inner
 
     def update(self, name: str, value: Array) -> None:
@@ -43,16 +47,23 @@ class Context:
     def uniform(self, xp: Namespace, like: Array) -> Array:
         """Random numbers in [0, 1), in the shape and dtype of `like`, for use while training.
 
-        The standard has no generator, so each is a hash of the step, the layer and its own position. That makes them
-        the same on every back end and engine. A second call in one step gives the same numbers again.
+        The standard has no generator, so each is a hash of the step, the layer, the count of its earlier draws and its
+        own position. That makes them the same on every back end and engine. Each call gives new numbers, and a layer's
+        `backward` gets the same series as its `forward` did.
         """
         if self.key is None:
             raise ValueError("Random numbers are for training alone. Draw them under `if context.training:`.")
         rows = xp.arange(like.shape[0], dtype=xp.uint32, device=like.device)[:, None]
         columns = xp.arange(like.shape[1], dtype=xp.uint32, device=like.device)[None, :]
-        layer_key = scramble(self.key ^ zlib.crc32(self.prefix.encode()))
+        draw = f"{self.prefix}{next(self._draws) or ''}"  # a path ends in a dot, so this is no other layer's
+        layer_key = scramble(self.key ^ zlib.crc32(draw.encode()))
         bits = scramble(scramble(layer_key + columns * GOLDEN_RATIO) + rows * GOLDEN_RATIO)
         return xp.astype(bits >> 8, like.dtype) * 2.0**-24  # 24 bits are exact in float32
+
+    def normal(self, xp: Namespace, like: Array) -> Array:
+        """Standard normal numbers in the shape and dtype of `like`, from two uniform draws by Box and Muller's rule."""
+        radius = xp.sqrt(-2.0 * xp.log(1.0 - self.uniform(xp, like)))  # 1 − u is never 0, so this is at most 5.77
+        return radius * xp.cos(2 * math.pi * self.uniform(xp, like))
 
 
 def scramble(x: Array) -> Array:

@@ -40,6 +40,25 @@ class LeCun:
 
 
 @dataclass(frozen=True)
+class Siren:
+    """Uniform within ±√(6 / inputs) / frequency, which keeps the signal's distribution from one sine to the next.
+
+    The `first` layer's are within ±1 / inputs, so that its sines span several periods over inputs in [−1, 1].
+    """
+
+    frequency: float = 30.0
+    first: bool = False
+
+    def __post_init__(self) -> None:
+        checks.set_frozen(self, frequency=checks.number("frequency", self.frequency, "(0, inf)"))
+
+    def __call__(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        _, inputs = shape
+        limit = 1 / inputs if self.first else math.sqrt(6 / inputs) / self.frequency
+        return rng.uniform(-limit, limit, shape)
+
+
+@dataclass(frozen=True)
 class Normal:
     """Normal with the standard deviation `scale`."""
 
@@ -64,6 +83,7 @@ INITIALIZERS: dict[str, Initializer] = {
     "he": He(),
     "glorot": Glorot(),
     "lecun": LeCun(),
+    "siren_first": Siren(first=True),
     "normal": Normal(),
     "zeros": Zeros(),
 }

@@ -9,9 +9,9 @@ import numpy as np
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
-from xpnn.nn.activations import ActivationFunction, Identity, as_activation
+from xpnn.nn.activations import ActivationFunction, Identity, Sine, as_activation
 from xpnn.nn.context import Context
-from xpnn.nn.initializers import Glorot, Initializer, as_initializer
+from xpnn.nn.initializers import Glorot, Initializer, Siren, as_initializer
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
@@ -74,6 +74,7 @@ class Dense(Layer):
     _: KW_ONLY
     bias: bool = True
     init: Initializer = field(default=Glorot(), compare=False, repr=False)  # no part of the math
+    init_is_default: bool = field(default=False, compare=False, repr=False)
 
     def __init__(
         self,
@@ -92,6 +93,7 @@ class Dense(Layer):
             activation=activation,
             bias=bool(bias),
             init=as_initializer(activation.init if init is None else init),
+            init_is_default=init is None and type(self).initialize is Dense.initialize,
         )
 
     def input_width(self) -> int:
@@ -100,6 +102,13 @@ class Dense(Layer):
     def initialize(self, rng: np.random.Generator) -> Arrays:
         W = self.init(rng, (self.outputs, self.inputs))
         return {"W": W, "b": np.zeros((self.outputs, 1))} if self.bias else {"W": W}
+
+    def initialize_after(self, sine: Sine, rng: np.random.Generator) -> Arrays:
+        """The weights that start otherwise when `sine` came earlier: those of another sine, or of a linear output."""
+        own = self.activation
+        if not (self.init_is_default and (isinstance(own, Sine) or own.estimates)):
+            return {}
+        return {"W": Siren((own if isinstance(own, Sine) else sine).frequency)(rng, (self.outputs, self.inputs))}
 
     def shapes(self) -> Shapes:
         return {"W": (self.outputs, self.inputs)} | ({"b": (self.outputs, 1)} if self.bias else {})

@@ -9,7 +9,8 @@ import numpy as np
 from xpnn import checks
 from xpnn.backend import Array, Namespace, to_numpy
 from xpnn.compiler.purity import pure
-from xpnn.nn.activations import ActivationFunction, Exp, Identity, Sigmoid, Softmax
+from xpnn.nn import activations
+from xpnn.nn.activations import ActivationFunction, Exp, Identity, PerBranch, Sigmoid, Softmax
 
 # How far from 1 a row of probabilities may sum. It lets through what was rounded to two decimals or to float16.
 PROBABILITY_TOLERANCE = 0.02
@@ -123,6 +124,41 @@ class Quantile(Loss):
 
 @pure
 @dataclass(frozen=True)
+class Gaussian(Loss):
+    """Σ log σ + ½ ((μ − y) / σ)², the negative log-likelihood of y under a normal distribution, less ½ log 2π.
+
+    The network ends in "gaussian", and predicts the mean μ of each target and then each standard deviation σ.
+    """
+
+    def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        mean, deviation = activations.Gaussian().distribution(xp, Z)
+        return xp.sum(xp.log(deviation) + 0.5 * xp.square((mean - Y) / deviation), axis=0, keepdims=True)
+
+    def backward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        mean, deviation = activations.Gaussian().distribution(xp, Z)
+        error = (mean - Y) / deviation
+        slope = Sigmoid().forward(xp, Z[Y.shape[0] :, :])  # of σ, taken over σ first so that nothing overflows
+        return xp.concat([error / deviation, (1.0 - error * error) * (slope / deviation)])
+
+    def absorbs(self, activation: ActivationFunction) -> bool:
+        if type(activation) is not activations.Gaussian:
+            raise ValueError(
+                f"The network ends in {activation}, but the Gaussian loss needs a mean and a deviation for each "
+                'target. Give it two outputs per target, and end it in the activation "gaussian".'
+            )
+        return True
+
+    def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
+        if outputs != 2 * y.shape[1]:
+            raise ValueError(
+                f"A mean and a deviation for each of the {y.shape[1]} columns of {name} need {2 * y.shape[1]} "
+                f"outputs, but the network has {outputs}."
+            )
+        return checks.targets(name, y, dtype, y.shape[1])
+
+
+@pure
+@dataclass(frozen=True)
 class Poisson(Loss):
     """Σ eᶻ − y z, the negative log-likelihood of counts y at the rate eᶻ, less the constant log y!.
 
@@ -185,6 +221,7 @@ class CrossEntropy(Loss):
         return Y if self.class_weights is None else Y * _column(xp, self.class_weights, Z)
 
     def absorbs(self, activation: ActivationFunction) -> bool:
+        _refuse_probabilities_of_branches(activation)
         if type(activation) is Sigmoid:
             raise ValueError(
                 'The network ends in a sigmoid, but "cross_entropy" picks one class of several. '
@@ -247,6 +284,7 @@ class BinaryCrossEntropy(Loss):
         return Y if self.positive_weight is None else Y * _column(xp, self.positive_weight, Y), 1.0 - Y
 
     def absorbs(self, activation: ActivationFunction) -> bool:
+        _refuse_probabilities_of_branches(activation)
         if type(activation) is Softmax:
             raise ValueError(
                 'The network ends in a softmax, but "binary_cross_entropy" judges each output alone. '
@@ -260,6 +298,14 @@ class BinaryCrossEntropy(Loss):
         y = checks.targets(name, y, dtype, outputs)
         checks.probabilities(name, y)
         return y
+
+
+def _refuse_probabilities_of_branches(activation: ActivationFunction) -> None:
+    if isinstance(activation, PerBranch) and any(type(each) in (Sigmoid, Softmax) for each in activation.activations):
+        raise ValueError(
+            f"The network's branches end in {', '.join(map(str, activation.activations))}, and a cross-entropy would "
+            "take those probabilities for logits. End every branch in no activation, or write a Loss for these heads."
+        )
 
 
 def _numbers(name: str, values: Any, interval: str = "[0, inf)") -> tuple[float, ...]:
@@ -283,6 +329,7 @@ LOSSES: dict[str, Loss] = {
     "squared_error": SquaredError(),
     "absolute_error": AbsoluteError(),
     "huber": Huber(),
+    "gaussian": Gaussian(),
     "poisson": Poisson(),
     "cross_entropy": CrossEntropy(),
     "binary_cross_entropy": BinaryCrossEntropy(),

@@ -1,7 +1,7 @@
 """Optimizers: from weights and their gradients to better weights. The equations and defaults are PyTorch's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
 from typing import ClassVar, TypeAlias
@@ -11,11 +11,12 @@ import numpy as np
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
-from xpnn.nn.remembering import remembers_last, with_memory
 from xpnn.nn.schedules import Schedule, checked_rate, rate_at
 
 Adjusted: TypeAlias = dict[str, tuple[Array, Array, Array]]
 """For each weight, the W, dW and learning rate that `update` is given."""
+Update: TypeAlias = Callable[[Array, Array, Arrays, Array], tuple[Array, Arrays]]
+"""`update` during one step: from W, dW, the memory and the learning rate to the new W and memory."""
 
 
 class Optimizer:
@@ -38,7 +39,6 @@ class Optimizer:
             state |= {f"{name}/{slot}": np.asarray(start, W.dtype) for slot, start in self.initialize(W).items()}
         return state
 
-    @with_memory
     def apply(self, xp: Namespace, weights: Arrays, grads: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
         """One step for every weight that has a gradient: the new weights, and the new state."""
         steps_taken = xp.astype(state["step"], xp.float64)
@@ -52,11 +52,15 @@ class Optimizer:
             if name in memories:
                 memories[name][slot] = value
 
+        update = self._update_at(xp, t)
         new_weights, new_state = {}, {"step": state["step"] + 1}
         for name, (W, dW, rate) in self._adjusted(xp, weights, grads, lr, steps_taken).items():
-            new_weights[name], memory = self.update(xp, W, dW, memories[name], rate, t)
+            new_weights[name], memory = update(W, dW, memories[name], rate)
             new_state |= {f"{name}/{slot}": value for slot, value in memory.items()}
         return new_weights, new_state
+
+    def _update_at(self, xp: Namespace, t: Array) -> Update:
+        return lambda W, dW, memory, lr: self.update(xp, W, dW, memory, lr, t)
 
     def _adjusted(self, xp: Namespace, weights: Arrays, grads: Arrays, lr: Array, steps_taken: Array) -> Adjusted:
         return {name: (weights[name], dW, lr) for name, dW in grads.items()}
@@ -169,12 +173,24 @@ class Adam(StandardOptimizer):
         return {"m": np.zeros_like(W), "v": np.zeros_like(W)}
 
     def update(self, xp: Namespace, W: Array, dW: Array, memory: Arrays, lr: Array, t: Array) -> tuple[Array, Arrays]:
+        return self._adam_at(xp, t)(W, dW, memory, lr)
+
+    def _update_at(self, xp: Namespace, t: Array) -> Update:
+        # All weights share the corrections, unless a subclass has its own `update`, which may pass any t.
+        return self._adam_at(xp, t) if type(self).update is Adam.update else super()._update_at(xp, t)
+
+    def _adam_at(self, xp: Namespace, t: Array) -> Update:
         beta1, beta2 = self.betas
-        m = beta1 * memory["m"] + (1 - beta1) * dW
-        v = beta2 * memory["v"] + (1 - beta2) * (dW * dW)
         # The corrections are single numbers, so they go onto lr and ε and cost no pass over the matrices.
-        factor, eps = bias_corrections(xp, t, beta1, beta2, self.eps)
-        return W - lr * factor * m / (xp.sqrt(v) + eps), {"m": m, "v": v}
+        root = xp.sqrt(one_minus_power(xp, beta2, t))
+        factor, eps = root / one_minus_power(xp, beta1, t), self.eps * root
+
+        def update(W: Array, dW: Array, memory: Arrays, lr: Array) -> tuple[Array, Arrays]:
+            m = beta1 * memory["m"] + (1 - beta1) * dW
+            v = beta2 * memory["v"] + (1 - beta2) * (dW * dW)
+            return W - lr * factor * m / (xp.sqrt(v) + eps), {"m": m, "v": v}
+
+        return update
 
 
 @pure
@@ -220,13 +236,6 @@ class RMSprop(StandardOptimizer):
             return W - lr * direction, {"v": v}
         m = self.momentum * memory["m"] + direction
         return W - lr * m, {"v": v, "m": m}
-
-
-@remembers_last  # They are the same for all weights, and would take a tenth of a small eager step.
-def bias_corrections(xp: Namespace, t: Array, beta1: float, beta2: float, eps: float) -> tuple[Array, Array]:
-    """The factor on Adam's learning rate, and the ε, with which m and v give the step of m̂ and v̂."""
-    root = xp.sqrt(one_minus_power(xp, beta2, t))
-    return root / one_minus_power(xp, beta1, t), eps * root
 
 
 def one_minus_power(xp: Namespace, beta: float, t: Array) -> Array:

@@ -1,6 +1,6 @@
-"""Layers in a row: forward from the first to the last, and backward from the last to the first."""
+"""Layers that hold other layers: their base, and layers in a row, through which the gradient runs back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,9 +9,9 @@ import numpy as np
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
-from xpnn.nn.activations import ActivationFunction, Identity
+from xpnn.nn.activations import ActivationFunction, Identity, Sine
 from xpnn.nn.context import Context
-from xpnn.nn.layers import Layer, Shapes
+from xpnn.nn.layers import Activation, Dense, Layer, Shapes
 
 T = TypeVar("T")
 
@@ -30,9 +30,95 @@ def grouped(arrays: Arrays) -> dict[str, Arrays]:
     return groups
 
 
+class Container(Layer):
+    """A layer that holds other layers. Their weights are its own, named by path: "W" of "body" is "body.W"."""
+
+    def sublayers(self) -> dict[str, Layer]:
+        """The layers that it holds, by name. By default they are the attributes that are layers."""
+        names = (*getattr(self, "__slots__", ()), *vars(self))
+        return {name: value for name in names if isinstance(value := getattr(self, name), Layer)}
+
+    def bind(self, xp: Namespace, params: Arrays, context: Context) -> dict[str, "Bound"]:
+        """The sublayers by name, each with its own weights and context, ready for `forward` and `backward`."""
+        own = grouped(params)
+        return {name: Bound(layer, name, xp, own.get(name, {}), context) for name, layer in self.sublayers().items()}
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        params: Arrays = {}
+        sine = None
+        for name, layer in self.sublayers().items():
+            if not isinstance(name, str) or not name or "." in name:
+                raise ValueError(f"{type(self).__name__} calls a sublayer {name!r}, but a name is text without dots.")
+            params |= prefixed(name, layer.initialize(rng))
+            # SIREN's start depends on whether a sine came before, which a layer cannot know by itself.
+            inner = dict(walk(layer, name))
+            for path, each in inner.items():
+                if sine and isinstance(each, Dense):
+                    params |= prefixed(path, each.initialize_after(sine, rng))
+            if self._is_in_series():
+                activations = (each.activation for each in inner.values() if isinstance(each, Dense | Activation))
+                sine = next((each for each in activations if isinstance(each, Sine)), sine)
+        return params
+
+    def _is_in_series(self) -> bool:
+        return True
+
+    def shapes(self) -> Shapes:
+        layers = self.sublayers().items()
+        return {path: shape for name, layer in layers for path, shape in prefixed(name, layer.shapes()).items()}
+
+    def statistics(self) -> tuple[str, ...]:
+        return tuple(f"{name}.{each}" for name, layer in self.sublayers().items() for each in layer.statistics())
+
+    def index_columns(self) -> tuple[int, ...]:
+        # Were this left unsaid, `standardize` would scale the indices and nothing would check them.
+        if readers := [name for name, layer in self.sublayers().items() if layer.index_columns()]:
+            raise TypeError(
+                f"The sublayer {readers[0]} of {type(self).__name__} reads indices. Define index_columns() and "
+                "check_inputs(name, X) to say which inputs reach it, or put it in a Parallel or a Sequential."
+            )
+        return ()
+
+
+class Bound:
+    """A sublayer together with its weights, for one pass."""
+
+    __slots__ = ("layer", "name", "outer", "params", "xp")
+
+    def __init__(self, layer: Layer, name: str, xp: Namespace, params: Arrays, outer: Context) -> None:
+        self.layer, self.name, self.xp, self.params, self.outer = layer, name, xp, params, outer
+
+    def forward(self, X: Array) -> tuple[Array, Any]:
+        """The layer's output, and what its `backward` will need."""
+        context = self.outer.inside(self.name)
+        if (width := self.layer.input_width()) not in (None, X.shape[0]):
+            raise ValueError(f"Layer {context.prefix[:-1]} takes {width} inputs, but {X.shape[0]} reach it.")
+        Y, saved = self.layer.forward(self.xp, self.params, X, context)
+        if Y.ndim != 2:
+            raise ValueError(f"Layer {context.prefix[:-1]} gives {Y.ndim} axes, but it must give a matrix.")
+        return Y, saved
+
+    def backward(self, saved: Any, dY: Array, needs_dX: bool = True) -> tuple[Array, Arrays]:
+        """The layer's dX, and its gradients under the names that its container knows them by."""
+        dX, grads = self.layer.backward(self.xp, self.params, saved, dY, self.outer.inside(self.name, needs_dX))
+        return dX, prefixed(self.name, grads)
+
+    def learns(self) -> bool:
+        """Whether any of its weights has a gradient."""
+        return bool(self.params.keys() - self.layer.statistics())
+
+
+def walk(layer: Layer, path: str) -> Iterator[tuple[str, Layer]]:
+    """A layer and all that it holds at any depth, each with its path."""
+    yield path, layer
+    if isinstance(layer, Container):
+        for name, sublayer in layer.sublayers().items():
+            yield from walk(sublayer, f"{path}.{name}")
+
+
 @pure
 @dataclass(frozen=True, init=False)
-class Sequential(Layer):
+class Sequential(Container):
     """Each layer feeds the next. A weight's name starts with the index of its layer."""
 
     layers: tuple[Layer, ...]
@@ -44,57 +130,36 @@ class Sequential(Layer):
         for index, layer in enumerate(layers):
             if not isinstance(layer, Layer):
                 raise TypeError(f"Layer {index} is {layer!r}, which is not a Layer. To pass widths, use xpnn.MLP.")
-            if index and layer.index_columns():
+            if layer.index_columns() and index:
                 raise ValueError(
                     f"Layer {index} ({type(layer).__name__}) reads indices, which only the first layer may do. "
-                    "One Embedding takes any number of columns."
+                    "One Embedding takes any number of columns, and each branch of a first Parallel may have its own."
                 )
         checks.set_frozen(self, layers=layers)
 
     def input_width(self) -> int | None:
         return next((width for layer in self.layers if (width := layer.input_width()) is not None), None)
 
-    def initialize(self, rng: np.random.Generator) -> Arrays:
-        params: Arrays = {}
-        for index, layer in enumerate(self.layers):
-            params |= prefixed(index, layer.initialize(rng))
-        return params
-
-    def shapes(self) -> Shapes:
-        return {
-            name: shape for i, layer in enumerate(self.layers) for name, shape in prefixed(i, layer.shapes()).items()
-        }
-
-    def statistics(self) -> tuple[str, ...]:
-        return tuple(f"{index}.{name}" for index, layer in enumerate(self.layers) for name in layer.statistics())
+    def sublayers(self) -> dict[str, Layer]:
+        return {str(index): layer for index, layer in enumerate(self.layers)}
 
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
         """The last output, and for each layer the pair of its output and what it saved."""
-        own = grouped(params)
         passes = []
-        for index, layer in enumerate(self.layers):
-            if (width := layer.input_width()) not in (None, X.shape[0]):
-                raise ValueError(f"Layer {context.prefix}{index} takes {width} inputs, but {X.shape[0]} reach it.")
-            X, saved = layer.forward(xp, own.get(str(index), {}), X, context.inside(str(index)))
-            if X.ndim != 2:
-                raise ValueError(f"Layer {context.prefix}{index} gives {X.ndim} axes, but it must give a matrix.")
+        for layer in self.bind(xp, params, context).values():
+            X, saved = layer.forward(X)
             passes.append((X, saved))
         return X, passes
 
     def backward(self, xp: Namespace, params: Arrays, saved: Any, dY: Array, context: Context) -> tuple[Array, Arrays]:
-        own = grouped(params)
+        layers = list(self.bind(xp, params, context).values())
         # Unless the caller wants dX, the gradient need go no further back than the first layer that learns.
-        first = 0 if context.needs_dX else self._first_that_learns(own)
+        first = next((index for index, layer in enumerate(layers) if context.needs_dX or layer.learns()), len(layers))
         grads: Arrays = {}
-        for index in reversed(range(first, len(self.layers))):
-            inner = context.inside(str(index), needs_dX=context.needs_dX or index > first)
-            dY, layer_grads = self.layers[index].backward(xp, own.get(str(index), {}), saved[index][1], dY, inner)
-            grads = prefixed(index, layer_grads) | grads
+        for index in reversed(range(first, len(layers))):
+            dY, layer_grads = layers[index].backward(saved[index][1], dY, needs_dX=context.needs_dX or index > first)
+            grads = layer_grads | grads
         return dY if context.needs_dX else None, grads
-
-    def _first_that_learns(self, own: dict[str, Arrays]) -> int:
-        learns = (set(own.get(str(index), ())) - set(layer.statistics()) for index, layer in enumerate(self.layers))
-        return next((index for index, names in enumerate(learns) if names), len(self.layers))
 
     def split_activation(self) -> tuple["Sequential", ActivationFunction]:
         last, activation = self.layers[-1].split_activation()
