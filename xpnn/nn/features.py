@@ -11,7 +11,7 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
-from xpnn.nn.layers import Layer
+from xpnn.nn.layers import Layer, Shapes
 
 
 @pure
@@ -34,6 +34,9 @@ class Scale(Layer):
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return {"s": np.full((self.width, 1), 1 / self.gain)}
+
+    def shapes(self) -> Shapes:
+        return {"s": (self.width, 1)}
 
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
         return (self.gain * params["s"]) * X, X

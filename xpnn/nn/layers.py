@@ -74,7 +74,7 @@ class Dense(Layer):
     _: KW_ONLY
     bias: bool = True
     init: Initializer = field(default=Glorot(), compare=False, repr=False)  # no part of the math
-    init_is_default: bool = field(default=False, compare=False, repr=False)
+    init_is_default = False
 
     def __init__(
         self,
