@@ -101,9 +101,10 @@ class Embedding(Layer):
 
         if found := checks.first_where(X, is_no_category):
             row, (column, count) = found[0], self.categories[found[1]]
-            raise ValueError(
-                f"{name} holds {float(X[row, column]):g} (row {row}, column {column}), but that column's categories "
-                f"are the whole numbers from 0 to {count - 1}. Keep one of them for what is missing or new."
+            raise checks.RowError(
+                f"{name} holds {float(X[row, column]):g} (row {{row}}, column {column}), but that column's categories "
+                f"are the whole numbers from 0 to {count - 1}. Keep one of them for what is missing or new.",
+                row,
             )
 
 

@@ -181,7 +181,9 @@ class Poisson(Loss):
     def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
         y = checks.targets(name, y, dtype, outputs)
         if found := checks.first_where(y, lambda xp, entries: entries < 0):
-            raise ValueError(f"{name} holds {float(y[found]):g} (row {found[0]}), but no count is negative.")
+            raise checks.RowError(
+                f"{name} holds {float(y[found]):g} (row {{row}}), but no count is negative.", found[0]
+            )
         return y
 
 
@@ -243,9 +245,10 @@ class CrossEntropy(Loss):
         checks.probabilities(name, y)
         sums = checks.namespace(y).sum(y, axis=1, keepdims=True)
         if found := checks.first_where(sums, lambda xp, total: xp.abs(total - 1) > PROBABILITY_TOLERANCE):
-            raise ValueError(
-                f"Row {found[0]} of {name} sums to {float(sums[found]):g}, but probabilities sum to 1. "
-                'For several labels per example, use loss="binary_cross_entropy".'
+            raise checks.RowError(
+                f"Row {{row}} of {name} sums to {float(sums[found]):g}, but probabilities sum to 1. "
+                'For several labels per example, use loss="binary_cross_entropy".',
+                found[0],
             )
         # The gradient softmax(z) − y holds only for rows that sum to 1, so rounded ones are made to.
         return y / sums if checks.first_where(sums, lambda xp, total: total != 1) else y
