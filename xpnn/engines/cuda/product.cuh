@@ -37,7 +37,7 @@ template <class T, int LINE_STRIDE, int TERM_STRIDE> struct Factor {
     }
 };
 
-// A tile of ROWS × COLUMNS, of which a thread holds HEIGHT × WIDTH in registers, for one of SLICES of the terms.
+// A tile of ROWS by COLUMNS, of which a thread holds HEIGHT by WIDTH in registers, for one of SLICES of the terms.
 // It has the loads for AT_ONCE groups of four terms on their way together.
 template <class T, int ROWS, int COLUMNS, int HEIGHT, int WIDTH, int SLICES, int AT_ONCE, int MOST_TERMS>
 struct Product {
@@ -90,7 +90,7 @@ struct Product {
         __syncthreads();
     }
 
-    // Covers ALL_ROWS × ALL_COLUMNS with tiles. `load` is as for `each`, but what it returns takes the element's sum.
+    // Covers ALL_ROWS by ALL_COLUMNS with tiles. `load` is as for `each`, but what it returns takes the element's sum.
     template <int ALL_ROWS, int ALL_COLUMNS, class Left, class Right, class Load>
     static DEVICE void run(Tile all, int terms, Left left, Right right, Load load) {
 #pragma unroll 1

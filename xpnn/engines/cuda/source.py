@@ -14,15 +14,17 @@ from xpnn.engines.cuda.stages import Task
 from xpnn.engines.cuda.tiling import FEW_CATEGORIES, THREADS, WARP, evenly, power_of_two
 
 # A product that is not fused with the sum after it rounds as it does in the eager engine, wherever it is computed.
-NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
+# None may be among the options that CuPy adds, since NVRTC before 12.9 refuses one that is given twice.
+NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
 TERMS_AT_ONCE = 16  # the loads of a sum that a thread waits for together
 TERMS_PER_LANE = 4  # fewer are added sooner by one thread than by shuffling
 
 
 @functools.cache
 def _headers() -> str:
+    """They are ASCII, because CuPy writes the source to a file in the locale's encoding."""
     folder = importlib.resources.files(__package__)
-    return "\n".join((folder / f"{name}.cuh").read_text(encoding="utf-8") for name in ("basics", "loops", "product"))
+    return "\n".join((folder / f"{name}.cuh").read_text(encoding="ascii") for name in ("basics", "loops", "product"))
 
 
 def source(plan: Plan) -> str:
