@@ -1,6 +1,8 @@
 """A stored file comes back as it was or is refused, and a failed write leaves the last one whole."""
 
 import errno
+import hashlib
+import json
 import os
 import stat
 import subprocess
@@ -64,6 +66,32 @@ def test_foreign_and_newer_files_are_called_so(path, monkeypatch):
         future.setattr(storage, "FORMAT_VERSION", 99)
         storage.write(path, "sample", ARRAYS, None)
     with pytest.raises(FileFormatError, match="newer xpnn.*99"):
+        storage.read(path, "sample")
+
+
+@pytest.mark.parametrize(
+    "document",
+    ["", "{", "{'a': 1}", "1" * 5000, "[" * 100_000, "[" * 500 + "]" * 500, '{"a":' * 500 + "1" + "}" * 500],
+    ids=lambda document: f"{document[:3]}{len(document)}",
+)
+def test_deep_or_broken_json_under_a_right_checksum_is_refused(path, document):
+    checksum = hashlib.sha256(json.dumps(["1", "sample", document, []]).encode()).hexdigest()
+    metadata = {"format": "xpnn", "version": "1", "kind": "sample", "document": document, "sha256": checksum}
+    path.write_bytes(safetensors.numpy.save({}, metadata))
+    with pytest.raises(FileFormatError, match="does not describe a valid sample"):
+        storage.read(path, "sample")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"shape": [0, 2**63]}, {"shape": [0] * 100}, {"dtype": "BF16"}, {"dtype": "F8_E4M3"}, {"shape": "DEEP"}, {}],
+)
+def test_a_header_that_numpy_or_python_would_choke_on_is_refused(path, change):
+    metadata = {"format": "xpnn", "version": "1" if change else "1" * 5000, "kind": "sample", "document": "1"}
+    tensor = {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]} | change
+    header = json.dumps({"__metadata__": metadata, "W": tensor}).replace('"DEEP"', "[" * 100_000).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header)
+    with pytest.raises(FileFormatError, match="damaged"):
         storage.read(path, "sample")
 
 

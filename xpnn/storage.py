@@ -8,7 +8,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ import safetensors.numpy
 FilePath: TypeAlias = str | os.PathLike[str]
 
 FORMAT_VERSION = 1
+DEEPEST_JSON = 200  # room for layers nested 60 deep, and little enough for code that walks them by recursion
 PROCESS_START = time.time()
 
 
@@ -28,6 +29,8 @@ class FileFormatError(ValueError):
 
 def write(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], document: Any) -> None:
     """Store NumPy arrays and any JSON value. `kind`, such as "network", is what `read` will ask for."""
+    if _is_too_deep(document):
+        raise ValueError(f"Cannot write {path}: its settings are nested over {DEEPEST_JSON} deep. Flatten the layers.")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}  # safetensors ignores strides
     metadata = {"format": "xpnn", "version": str(FORMAT_VERSION), "kind": kind, "document": json.dumps(document)}
     replace_file(path, safetensors.numpy.save(arrays, metadata | {"sha256": _checksum(arrays, metadata)}))
@@ -47,13 +50,37 @@ def read(path: FilePath, kind: str) -> tuple[dict[str, np.ndarray], Any]:
             metadata, names = file.metadata() or {}, file.keys()
             _check_origin(path, metadata)
             arrays = {name: file.get_tensor(name) for name in names}
-    except (safetensors.SafetensorError, TypeError) as error:  # the latter for a dtype that NumPy lacks
+    except FileFormatError:
+        raise
+    except (safetensors.SafetensorError, TypeError, AttributeError, ValueError) as error:  # or NumPy refuses a tensor
         raise FileFormatError(f"{path} is truncated or damaged ({error}). Copy or save it again.") from error
     if metadata.get("sha256") != _checksum(arrays, metadata):
         raise FileFormatError(f"{path} is damaged: its contents do not match its checksum. Copy or save it again.")
     if metadata["kind"] != kind:
         raise FileFormatError(f"{path} holds a {metadata['kind']}, not a {kind}.")
-    return arrays, json.loads(metadata["document"])
+    with interpreting(path, kind):
+        document = json.loads(metadata["document"])
+        if _is_too_deep(document):
+            raise ValueError(f"Its settings are nested over {DEEPEST_JSON} deep.")
+    return arrays, document
+
+
+@contextlib.contextmanager
+def interpreting(path: FilePath, kind: str) -> Iterator[None]:
+    """A block that makes sense of what `read` gave. Errors in it blame the file, whose checksum proves little."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        cause = f"It lacks {error}." if isinstance(error, KeyError) else error
+        raise FileFormatError(f"{path} does not describe a valid {kind}. {cause}") from error
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document]
+    for _ in range(DEEPEST_JSON):
+        containers = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in containers if isinstance(items, list | tuple | ValuesView) for item in items]
+    return bool(level)
 
 
 def _check_origin(path: Path, metadata: Mapping[str, str]) -> None:

@@ -11,16 +11,19 @@ import numpy as np
 import pytest
 
 import xpnn
-from xpnn import storage
+from tests.files.own_pieces import Gate
+from xpnn import FileFormatError, storage
 from xpnn.backend import Backend
 from xpnn.nn.activations import ACTIVATIONS
+from xpnn.nn.parallel import Parallel
 
 KEPT = Path(__file__).parents[1] / "files"
 X = np.column_stack([np.arange(12) % 3, np.random.default_rng(0).normal(1e6, 5, size=(12, 2))])
 
 
 def every_layer(**options):
-    block = xpnn.Residual([xpnn.LayerNorm(4, eps=0.01), xpnn.Dense(4, 4, bias=False), xpnn.Dropout(0.25)])
+    towers = Parallel([xpnn.Dense(2, 1, "sine"), [xpnn.Scale(3)]], inputs=[[0, 3], [0, 1, 2]])
+    block = xpnn.Residual([xpnn.LayerNorm(4, eps=0.01), xpnn.Dense(4, 4, bias=False), xpnn.Dropout(0.25), towers])
     sloped = xpnn.Sequential([xpnn.Activation(xpnn.activations.LeakyReLU(0.3))])
     branches = [xpnn.Residual([xpnn.Activation(name), xpnn.LayerNorm(4)]) for name in ACTIVATIONS]
     layers = [xpnn.Embedding(3, {0: 3}, size=2), xpnn.Dense(4, 4, "gelu"), xpnn.BatchNorm(4), block, sloped]
@@ -94,8 +97,25 @@ def test_a_layer_that_holds_a_function_is_refused_when_saved(path):
     assert not path.exists()
 
 
+def piece(name, **settings):
+    return {"class": name, "settings": settings}
+
+
 def dense(**settings):
-    return [{"class": "xpnn.Dense", "settings": {"inputs": 2, "outputs": 1} | settings}]
+    return [piece("xpnn.Dense", **{"inputs": 2, "outputs": 1} | settings)]
+
+
+class Repeat(xpnn.Layer):
+    def __init__(self, times):
+        self.times = times
+
+    def forward(self, xp, params, X, context):
+        return xp.tile(X, (self.times, 1)), None
+
+
+HUGE = 50_000_000
+DOUBLING = piece("xpnn.Parallel", branches=[piece("xpnn.Dropout")] * 2)
+FIRST_ONLY = piece("xpnn.Parallel", branches=[piece("xpnn.Dropout")], inputs=[[0]])
 
 
 @pytest.mark.parametrize(
@@ -109,18 +129,95 @@ def dense(**settings):
         ([{"class": "pathlib.Path", "settings": {}}], "holds no code"),
         ([{"array": [1], "shape": [1], "dtype": "object"}], "describes nothing"),
         (None, "valid network"),
+        (dense(activation={"object": 0}), "describes nothing"),
+        (dense(activation={"array": [300], "shape": [1], "dtype": "int8"}), "valid network"),
+        ([*dense(), piece("xpnn.Scale", width=HUGE)], r"call for 1.s in the shape \(50000000, 1\)"),
+        ([*dense(), piece("xpnn.BatchNorm", width=HUGE)], "call for 1.beta"),
+        ([*dense(), piece("Gate", width=HUGE, noise=0)], "takes 50000000 inputs"),
+        ([*dense(), piece("Repeat", times=HUGE)], "would take 50,000,"),
+        ([*dense(), *[DOUBLING] * 26], "would take"),
+        ([*dense(), piece("xpnn.Sequential", layers=[*[DOUBLING] * 26, FIRST_ONLY])], "would take"),
     ],
 )
 def test_a_wrong_description_under_a_right_checksum_is_refused_cheaply(path, layers, message):
     xpnn.MLP([2, 1]).save(path)
     arrays, document = storage.read(path, "network")
     storage.write(path, "network", arrays, document | {"layers": layers})
+    assert_refused_cheaply(path, message, ValueError if "xpnn" in message or "code" in message else FileFormatError)
+
+
+def assert_refused_cheaply(path, message, error=FileFormatError):
     tracemalloc.start()
-    with pytest.raises(ValueError, match=message):
-        xpnn.load(path)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 1e6
+    try:
+        with pytest.raises(error, match=message):
+            xpnn.load(path, classes=[Gate, Repeat])
+        assert tracemalloc.get_traced_memory()[1] < 1e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("layer", "arrays"),
+    [
+        (piece("xpnn.Scale", width=HUGE), {}),
+        (piece("xpnn.PiecewiseLinear", inputs=HUGE, edges=[[0, [0, 1]]]), {}),
+        (piece("xpnn.Embedding", inputs=HUGE, categories=[[0, 1]], size=1), {"0.E0": np.ones((1, 1))}),
+        (piece("xpnn.Parallel", branches=[piece("xpnn.Dropout")], inputs=[[HUGE]]), {}),
+        (piece("Gate", width=HUGE, noise=0), {}),
+        (piece("Gate", width=HUGE, noise=0), {"0.g": np.ones((1, 1))}),
+    ],
+)
+def test_a_first_layer_that_claims_a_huge_width_is_refused_cheaply(path, layer, arrays):
+    storage.write(path, "network", arrays, {"layers": [layer], "dtype": "float32", "seed": None})
+    assert_refused_cheaply(path, "valid network")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "changes"),
+    [
+        ({}, {"dtype": "float16"}),
+        ({}, {"dtype": ["float32"]}),
+        ({}, {"seed": -1}),
+        ({"0.b": np.full((1, 1), np.nan)}, {}),
+        ({"spare": np.ones((1, 1))}, {}),
+        ({"inputs.center": np.ones((1, 2))}, {}),
+        ({"inputs.center": np.ones((1, 3)), "inputs.spread": np.ones((1, 3))}, {}),
+        ({"targets.center": np.full((1, 1), np.inf), "targets.spread": np.ones((1, 1))}, {}),
+        ({"targets.center": np.ones((1, 0)), "targets.spread": np.ones((1, 0))}, {}),
+    ],
+)
+def test_whatever_else_is_wrong_in_a_file_is_blamed_on_it(path, arrays, changes):
+    xpnn.MLP([2, 1]).save(path)
+    stored, document = storage.read(path, "network")
+    storage.write(path, "network", stored | arrays, document | changes)
+    assert_refused_cheaply(path, "valid network")
+
+
+def test_a_layer_that_cannot_take_an_empty_batch_loads(path):
+    class Peak(xpnn.Layer):
+        def forward(self, xp, params, X, context):
+            return X - xp.max(X, axis=1, keepdims=True), None
+
+    xpnn.Network([xpnn.Dense(3, 2), Peak()]).save(path)
+    assert xpnn.load(path, classes=[Peak]).widths == (3, 2, 2)
+
+
+def test_a_class_that_has_gained_a_weight_is_refused(path):
+    xpnn.Network([Gate(3, 0.0)]).save(path)
+    changed = type("Gate", (Gate,), {"forward": lambda self, xp, params, X, context: (params["h"] * X, None)})
+    with pytest.raises(FileFormatError, match="lacks 'h'"):
+        xpnn.load(path, classes=[changed])
+
+
+def test_layers_nest_in_a_file_up_to_a_limit_that_saving_states(path):
+    layer = xpnn.Dense(3, 1)
+    for depth in range(1, 71):
+        layer = xpnn.Sequential([layer])
+        if depth == 60:
+            (net := xpnn.Network([layer])).save(path)
+    with pytest.raises(ValueError, match="Flatten the layers"):
+        xpnn.Network([layer]).save(path)
+    np.testing.assert_array_equal(xpnn.load(path).predict(X), net.predict(X))
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])

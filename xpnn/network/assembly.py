@@ -14,7 +14,8 @@ from xpnn.system import require_memory
 
 def starting_weights(model: Sequential, seed: int | None, dtype: str) -> Arrays:
     """The weights that `seed` draws, as NumPy matrices."""
-    sizes = {name: math.prod(shape) for name, shape in model.shapes().items()}
+    shapes = model.shapes()
+    sizes = {name: math.prod(shape) for name, shape in shapes.items()}
     count, largest = sum(sizes.values()), max(sizes, key=sizes.__getitem__, default=None)
     # They are drawn in float64, and then cast or copied.
     require_memory(
@@ -22,7 +23,11 @@ def starting_weights(model: Sequential, seed: int | None, dtype: str) -> Arrays:
         count * (8 + np.dtype(dtype).itemsize),
     )
     start = model.initialize(np.random.default_rng(seed))
-    return {name: checked_start(name, start.pop(name), dtype) for name in list(start)}
+    weights = {name: checked_start(name, start.pop(name), dtype) for name in list(start)}
+    for name, shape in shapes.items():
+        if name in weights and weights[name].shape != shape:
+            raise ValueError(f"The weight {name} starts with the shape {weights[name].shape}, not {shape}.")
+    return weights
 
 
 def checked_start(name: str, value: Any, dtype: str) -> np.ndarray:
@@ -39,9 +44,6 @@ def layer_widths(model: Sequential, weights: Arrays, dtype: str) -> tuple[int, .
     inputs = model.input_width()
     if inputs is None:
         raise ValueError("No layer says how many inputs it takes. Add a Dense layer, or define input_width().")
-    for name, shape in model.shapes().items():
-        if name in weights and weights[name].shape != shape:
-            raise ValueError(f"The weight {name} starts with the shape {weights[name].shape}, not {shape}.")
     with np.errstate(all="ignore"):
         _, passes = model.forward(np, weights, np.zeros((inputs, 1), dtype), Context())
     for index, (A, _) in enumerate(passes):

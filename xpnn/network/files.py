@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from xpnn import storage
-from xpnn.backend import Arrays
-from xpnn.data.scaling import Scaling, Units
+from xpnn import checks, storage
+from xpnn.network.assembly import checked_start, layer_widths
 from xpnn.network.description import UnknownClassError, by_name, rebuild
 from xpnn.network.network import Network
+from xpnn.network.scaling import stored_scaling
+from xpnn.network.verification import check_scaling, check_widths, matched_weights
 from xpnn.nn.sequential import Sequential
 
 
@@ -25,36 +24,16 @@ def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -
     named = by_name(classes)
     arrays, document = storage.read(path, "network")
     try:
-        model = Sequential(rebuild(document["layers"], named))
-        scaling = Scaling(_units(arrays, "inputs"), _units(arrays, "targets"))
-        weights = _weights(model, arrays)
-        saved = {"dtype": document["dtype"], "seed": document["seed"]}
+        with storage.interpreting(path, "network"):
+            model = Sequential(rebuild(document["layers"], named))
+            dtype = checks.choice("Its dtype", document["dtype"], {name: name for name in ("float32", "float64")})
+            seed = None if document["seed"] is None else checks.integer("Its seed", document["seed"], at_least=0)
+            scaling = stored_scaling(arrays, model)
+            weights = matched_weights(model, {name: checked_start(name, W, dtype) for name, W in arrays.items()})
+            check_widths(model, weights, dtype, classes)
+            check_scaling(scaling, layer_widths(model, weights, dtype))
     except UnknownClassError as error:
         raise ValueError(f"Cannot load {path}. {error}") from None
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise storage.FileFormatError(f"{path} does not describe a valid network: {error}") from error
-    net = Network(model.layers, **(saved | options), _weights=weights)
+    net = Network(model.layers, **({"dtype": dtype, "seed": seed} | options), _weights=weights)
     net.scaling, net.custody.trained, net.custody.given = scaling, True, set(weights)
     return net
-
-
-def _units(arrays: Arrays, side: str) -> Units | None:
-    if f"{side}.center" not in arrays:
-        return None
-    center, spread = arrays.pop(f"{side}.center"), arrays.pop(f"{side}.spread")
-    if center.ndim != 2 or center.shape != spread.shape or not np.all(spread > 0):
-        raise ValueError(f"The scaling of its {side} is not two rows of one length with a positive spread.")
-    return Units(center, spread)
-
-
-def _weights(model: Sequential, arrays: Arrays) -> Arrays:
-    """The arrays in the order of the layers. Sizes that a file merely claims are compared, and never allocated."""
-    shapes = model.shapes()
-    for name in sorted(shapes.keys() | arrays.keys()):
-        stored = arrays[name].shape if name in arrays else None
-        if stored != shapes.get(name):
-            raise ValueError(
-                f"Its layers call for {name} in the shape {shapes.get(name)}, but it holds {stored}. "
-                "If that layer is your own, its class has changed."
-            )
-    return {name: arrays[name] for name in shapes}
