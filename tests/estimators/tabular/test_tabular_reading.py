@@ -149,10 +149,10 @@ def test_text_that_only_resembles_numbers_or_dates_is_categories(quick, values):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"size": "large"}, "'size' is one of numbers, but it holds 'large'"),
+        ({"size": "large"}, "'size' is read as numbers, but it holds 'large'"),
         ({"size": np.inf}, "'size' holds inf"),
         ({"when": 20200101}, "'when' holds numbers, but in fit it held dates"),
-        ({"when": "soon"}, "'when' is one of dates"),
+        ({"when": "soon"}, "'when' is read as dates"),
     ],
 )
 def test_a_column_that_has_changed_its_kind_is_named(raw, quick, change, message):

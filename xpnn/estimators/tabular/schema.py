@@ -12,7 +12,7 @@ import numpy as np
 from xpnn.estimators.tabular import text
 from xpnn.estimators.tabular.columns import Column, Table, as_category, as_number
 
-SEEN_IN_FIT = "That is what it held in fit."
+AS_IN_FIT = "A column must hold the same kind of values at prediction as it did in fit."
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ class Field:
                 now = "dates" if column.is_time else "numbers"
                 raise ValueError(f"Column {self.name!r} holds {now}, but in fit it held {self.kind}s. Convert it.")
         elif self.kind == "date":
-            values = text.times(column, self.date_format, SEEN_IN_FIT)
+            values = text.times(column, self.date_format, AS_IN_FIT)
         else:
-            values = text.numbers(column, SEEN_IN_FIT)
+            values = text.numbers(column, AS_IN_FIT)
         return without_infinity(f"Column {self.name!r}", values, "Replace it by a number, or by NaN to make it a gap.")
 
     def _respelled(self, name: str) -> int:

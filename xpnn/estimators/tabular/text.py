@@ -81,9 +81,10 @@ def numbers(column: Column, otherwise: str) -> np.ndarray:
     values = [_number(label) for label in column.labels or ()]
     if None in values:
         raise ValueError(
-            f"Column {column.name!r} is one of numbers, but it holds {column.example(values.index(None))}. Convert it: "
-            "pandas.read_csv takes na_values=, decimal= and thousands=, Polars' takes null_values= and decimal_comma=, "
-            f"and pandas.to_numeric(column, errors='coerce') turns all that is no plain number into gaps. {otherwise}"
+            f"Column {column.name!r} is read as numbers, but it holds {column.example(values.index(None))}. "
+            "Convert it: pandas.read_csv takes na_values=, decimal= and thousands=, Polars' takes null_values= and "
+            "decimal_comma=, and pandas.to_numeric(column, errors='coerce') turns whatever is not a plain number into "
+            f"a gap. {otherwise}"
         )
     return column.spread(values, np.nan)
 
@@ -138,8 +139,9 @@ def times(column: Column, date_format: str, otherwise: str) -> np.ndarray:
     values = [_seconds(label, date_format) for label in column.labels or ()]
     if None in values:
         raise ValueError(
-            f"Column {column.name!r} is one of dates ({date_format}), but it holds {column.example(values.index(None))}"
-            f". Convert it with pandas.to_datetime(column, format=..., errors='coerce'), which turns all else into "
-            f"gaps, or with .str.to_datetime(..., strict=False) in Polars. {otherwise}"
+            f"Column {column.name!r} is read as dates ({date_format}), but it holds "
+            f"{column.example(values.index(None))}. Convert it with pandas.to_datetime(column, format=..., "
+            "errors='coerce'), which turns any other value into a gap, or with .str.to_datetime(..., strict=False) in "
+            f"Polars. {otherwise}"
         )
     return column.spread(values, np.nan)
