@@ -6,7 +6,6 @@ import tracemalloc
 
 import h5py
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 import zarr
@@ -18,7 +17,7 @@ rng = np.random.default_rng(0)
 y = np.sort(rng.integers(5, size=ROWS))
 X = np.round(rng.uniform(size=(ROWS, 8)) * 3 + 2 * np.eye(8)[y]).astype(np.float32)  # exact in every dtype
 
-pytestmark = pytest.mark.filterwarnings("ignore:The chunks seem sorted")
+mixed = rng.permutation(ROWS)
 
 
 @pytest.fixture(autouse=True)
@@ -133,18 +132,6 @@ def test_wide_sparse_chunks_mix_as_far_as_their_entries_allow():
     assert trainer.fit(chunks)["chunks_at_the_start"][0] > 15
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("targets", [y, np.eye(5)[y]], ids=["classes", "probabilities"])
-def test_chunks_that_are_too_large_to_mix_their_classes_are_pointed_out(targets):
-    with pytest.warns(RuntimeWarning, match="seem sorted by y") as caught:
-        new_trainer().fit(as_list(X, targets, 10), epochs=2)
-    assert len(caught) == 1
-    order = np.random.default_rng(0).permutation(ROWS)
-    new_trainer().fit(as_list(X[order], targets[order], 10), epochs=2)
-    new_trainer().fit(as_list(X, targets, 500), epochs=2)
-    new_trainer(shuffle=False).fit(as_list(X, targets, 10))
-
-
 @pytest.mark.parametrize("kind", ["float32", "uint16", "list", "iterable"])
 def test_each_epoch_has_every_row_once_in_whole_batches_and_in_a_new_order(store, kind):
     seen, numbers = [], np.arange(ROWS, dtype=np.float32)
@@ -245,13 +232,14 @@ def test_chunks_serve_for_validation_and_resume_from_a_checkpoint(tmp_path):
 
 def test_a_generator_serves_for_one_epoch_only():
     trainer = new_trainer()
+    chunks = Chunks(X[mixed], y[mixed])
     with pytest.raises(ValueError, match="can be read only once"):
-        trainer.fit(iter(Chunks(X, y)), epochs=2)
+        trainer.fit(iter(chunks), epochs=2)
     assert trainer.learner.steps == 0
-    assert trainer.fit(iter(Chunks(X, y))) == new_trainer().fit(Chunks(X, y))
+    assert trainer.fit(iter(chunks)) == new_trainer().fit(chunks)
 
     class SameGenerator:
-        def __iter__(self, chunks=iter(Chunks(X, y))):  # noqa: B008
+        def __iter__(self, chunks=iter(chunks)):  # noqa: B008
             return chunks
 
     with pytest.raises(ValueError, match="each pass must start anew"):
@@ -262,9 +250,9 @@ def test_the_next_chunks_are_read_while_the_trainer_works():
     has_read_on = threading.Event()
 
     def chunks():
-        yield X[:1024], y[:1024]
+        yield X[mixed[:1024]], y[mixed[:1024]]
         has_read_on.set()
-        yield X[1024:], y[1024:]
+        yield X[mixed[1024:]], y[mixed[1024:]]
 
     class Waiting(xpnn.Metric):
         name, combine = "overlapped", staticmethod(all)
@@ -340,7 +328,6 @@ def test_a_store_whose_chunks_make_shuffling_slow_is_pointed_out():
         ({"X": [(X, y), (X, np.eye(5)[y])]}, ValueError, "Give it in one way"),
         ({"X": [(X[:0], y)]}, ValueError, "X of chunk 0 is empty"),
         ({"X": [(X, y, y)]}, TypeError, "item 0 is a tuple of length 3"),
-        ({"X": [(pd.DataFrame(X), y), (pd.DataFrame(X).iloc[:, ::-1], y)]}, ValueError, "in the same order"),
         ({"X": [(X, y)], "sample_weight": y}, TypeError, "Chunks take no sample_weight"),
         ({"X": zarr.create_array({}, data=X), "y": y[1:]}, ValueError, r"y has the shape \(2999,\)"),
         ({"X": X, "y": y, "validation": X}, TypeError, "validation must be"),

@@ -1,7 +1,7 @@
 """The names of a table's columns, by which later tables are put in the order of the first."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,8 +42,8 @@ def in_order(name: str, table: Any, known: Sequence[str] | None, backend: Backen
 class Columns:
     """The column names of each array of one call: those that the network has, or else those of the first table."""
 
-    def __init__(self, known: Mapping[str, Sequence[str]]) -> None:
-        self.names: dict[str, Names] = {key: tuple(names) for key, names in known.items()}
+    def __init__(self, known: Mapping[str, Names]) -> None:
+        self.names: dict[str, Names] = dict(known)
         """What the network should remember once it has trained. A series of chunks adds to it as it is read."""
         self._held_out: dict[str, Names] = {}
 
@@ -63,6 +63,19 @@ class Columns:
                     f"{_listed(self._held_out[key])}. Give both the same columns in the same order."
                 )
         return in_order(name, table, known, backend)
+
+    def share(self, gather: Callable[[Any], list[Any]]) -> None:
+        """Refuse processes that train together on tables whose columns differ. One without rows takes the others'."""
+        everyone = gather((self.names, self._held_out))
+        for own, of_all in zip((self.names, self._held_out), zip(*everyone, strict=True), strict=True):
+            for key, names in (item for of_rank in of_all for item in of_rank.items()):
+                first = next(of_rank[key] for of_rank in of_all if key in of_rank)
+                if names != first:
+                    raise ValueError(
+                        f"{key} has the columns {_listed(first)} on one rank and {_listed(names)} on another. "
+                        "Give all ranks the same columns in the same order."
+                    )
+                own[key] = names
 
 
 def _are_numbered(names: Sequence[str]) -> bool:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xpnn.backend import Array, Arrays, to_numpy
-from xpnn.checks import is_sparse
-from xpnn.data import windows as slices
+from xpnn.checks import is_sparse, scipy_if_sparse
+from xpnn.data.windows import counting_rows_as, read_ahead, rows_per_window
 
-Check: TypeAlias = Callable[..., Arrays]
-"""From a user's X, y and perhaps weights to checked data."""
+Check: TypeAlias = Callable[[dict[str, Any]], Arrays]
+"""From the same rows of a user's arrays, by their engine names, to checked data."""
 
 # A window draws its blocks from this many stretches of the file, so that it is a fair sample even of a sorted one.
 BLOCKS_PER_WINDOW, BLOCKS_PER_CLASS = 256, 4
@@ -74,22 +74,27 @@ class Sliced(Source):
 
     examples: int
 
-    def __init__(self, arrays: list[Any], check: Check, classes: int) -> None:
-        self._arrays, self._check, self.examples = arrays, check, int(arrays[0].shape[0])
+    def __init__(self, arrays: dict[str, Any], check: Check, classes: int, window: int | None = None) -> None:
+        self._arrays, self._check, self.examples = arrays, check, int(arrays["X"].shape[0])
+        self._largest_window = window or rows_per_window(*arrays.values())
         self._blocks_per_window = max(BLOCKS_PER_WINDOW, BLOCKS_PER_CLASS * classes)
 
     def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
+        return read_ahead(self.reading(batch_size, rng))
+
+    def reading(self, batch_size: int, rng: np.random.Generator | None) -> Reading:
+        """The parts, read in the caller's thread."""
         # Windows are of one size. A short last one would hold few blocks, and end each epoch on a lopsided sample.
-        largest = slices.rows_per_window(*self._arrays)
+        largest = self._largest_window
         windows = math.ceil(self.examples / max(largest, batch_size))
         window = batch_size * math.ceil(self.examples / windows / batch_size)
         blocks = [range(self.examples)] if rng is None else _spread(self.examples, windows, self._block(largest), rng)
-        return slices.read_ahead(self._read(_windows(blocks, window), rng))
+        return self._read(_windows(blocks, window), rng)
 
     def _block(self, window: int) -> int:
         """The rows of a block: whole chunks of the store, where that leaves enough blocks in a window."""
         rows = max(1, window // self._blocks_per_window)
-        chunk = (getattr(self._arrays[0], "chunks", None) or [1])[0]
+        chunk = (getattr(self._arrays["X"], "chunks", None) or [1])[0]
         chunk = chunk if isinstance(chunk, int) else max(chunk)  # Dask lists the size of each
         largest = max(1, window * LARGER_IN_A_STORE // self._blocks_per_window)
         if chunk > TOLERATED_REREADS * largest:
@@ -105,12 +110,12 @@ class Sliced(Source):
         for blocks in windows:
             pieces = []
             for block in blocks:
-                pieces.append([on_host(array[block.start : block.stop]) for array in self._arrays])
+                pieces.append([on_host(array[block.start : block.stop]) for array in self._arrays.values()])
                 yield None
             window = [stacked(column) if len(column) > 1 else column[0] for column in zip(*pieces, strict=True)]
             del pieces
-            with slices.counting_rows_as(_rows(blocks)):
-                data = self._check(*window)
+            with counting_rows_as(_rows(blocks)):
+                data = self._check(dict(zip(self._arrays, window, strict=True)))
             del window
             yield Part(data, shuffled(data["X"].shape[0], rng))
 
@@ -118,9 +123,9 @@ class Sliced(Source):
 class Mapped(Sliced):
     """A memory map that the engines read where it lies. It is shuffled just as if it were copied."""
 
-    def __init__(self, arrays: list[Any], check: Check, classes: int) -> None:
+    def __init__(self, arrays: dict[str, Any], check: Check, classes: int) -> None:
         super().__init__(arrays, check, classes)
-        self._data = check(*arrays)
+        self._data = check(arrays)
 
     def contents(self) -> Parts:
         return contextlib.nullcontext([Part(self._data)])
@@ -137,7 +142,8 @@ class Mapped(Sliced):
 
 def is_empty(X: Any) -> bool:
     """Whether an array or a list has no rows."""
-    return not X if isinstance(X, list | tuple) else tuple(getattr(X, "shape", ()))[:1] == (0,)
+    rows = len(X) if isinstance(X, list | tuple) else next(iter(getattr(X, "shape", ())), None)
+    return isinstance(rows, int) and rows == 0  # a Dask frame's is not known yet
 
 
 def shuffled(examples: int, rng: np.random.Generator | None) -> np.ndarray | None:
@@ -178,6 +184,7 @@ def _rows(blocks: list[range]) -> np.ndarray:
 
 def on_host(array: Array) -> Array:
     """A dense or sparse array in the host's memory."""
+    array = scipy_if_sparse("X", array)
     return array if is_sparse(array) else to_numpy(array)
 
 

@@ -1,58 +1,150 @@
-"""A user's examples, targets and weights, checked together and put where the engines read them."""
+"""Loads a user's data for one network and loss, on one rank or several."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays
+from xpnn.data import loading
+from xpnn.data.columns import Columns, Names
+from xpnn.data.examples import Checker, Targets
+from xpnn.data.sources import Source, is_empty
 from xpnn.network.network import Network, checked_inputs
-from xpnn.nn.losses import Loss
+from xpnn.nn.losses import CrossEntropy, Loss
+from xpnn.training.ranks import Ranks
 
 
-def prepare(net: Network, loss: Loss, X: Any, y: Any, sample_weight: Any = None, suffix: str = "") -> Arrays:
-    """{"X", "y"} and, if there are weights, "weight", each with a row per example. `suffix` is for messages."""
-    return placed(net, checked(net, loss, X, y, sample_weight, suffix))
+def open_data(
+    net: Network,
+    loss: Loss | Targets,
+    ranks: Ranks,
+    given: tuple[Any, ...],
+    passes: int,
+    suffix: str = "",
+    *,
+    columns: Columns | None = None,
+    trains: bool = True,
+) -> Source:
+    """The source of (X, y, sample_weight), which will be read `passes` times. `suffix` is for messages.
+
+    A fit passes the same `columns` with all of its data. They take up the column names of what it `trains` on.
+    """
+    X, y, sample_weight = given
+    has_no_rows = ranks.size > 1 and is_empty(X)
+    checker = _checker(net, loss, suffix)
+    if columns is not None:
+        checker.columns, checker.trains = columns, trains
+    checker.mean_weight = _mean_weight(checker.label("weight"), sample_weight, has_no_rows, ranks)
+    if checker.mean_weight == 0:
+        raise ValueError(
+            f"sample_weight{suffix} is zero for every example, so there is no mean to take. Give some weight."
+        )
+    classes = net.widths[-1] if isinstance(loss, CrossEntropy) else 1
+    with ranks.together():
+        source = Source() if has_no_rows else loading.load(checker, X, y, sample_weight, passes, classes)
+    checker.columns.share(ranks.gather)
+    return source
 
 
-def checked(
-    net: Network, loss: Loss, X: Any, y: Any, sample_weight: Any, suffix: str, mean_weight: float | None = None
-) -> Arrays:
-    """`prepare`, but what is on the host stays there. For a part of the data, `mean_weight` is that of the whole."""
-    backend = net.options.backend
-    data = {"X": checked_inputs(net, f"X{suffix}", X)}
-    examples = data["X"].shape[0]
-    with backend.active():
-        y = checks.per_example(f"y{suffix}", y, backend, examples)
-        if net.scaling.targets is not None:
-            y = net.scaling.targets.standardized(y, net.dtype) if _fits(net, loss, f"y{suffix}", y) else y
-        data["y"] = loss.check_targets(f"y{suffix}", y, net.dtype, net.widths[-1])
-        if sample_weight is not None:
-            weights = checks.sample_weights(f"sample_weight{suffix}", sample_weight, backend, examples)
-            mean = mean_of(weights) if mean_weight is None else mean_weight
-            data["weight"] = checks.cast(weights / (mean or 1.0), net.dtype)  # all zero: such examples teach nothing
+def open_batch(net: Network, loss: Loss | Targets, ranks: Ranks, X: Any, y: Any, sample_weight: Any) -> Arrays:
+    """This rank's part of a single batch, which is empty if it has no rows."""
+    if ranks.size == 1:
+        return prepare(net, loss, X, y, sample_weight)
+    checker = _checker(net, loss)
+    checker.mean_weight = _mean_weight("sample_weight", sample_weight, is_empty(X), ranks)
+    with ranks.together():
+        data = {} if is_empty(X) else placed(net, checker.checked(checker.named(X, y, sample_weight)))
+    checker.columns.share(ranks.gather)
     return data
 
 
-def _fits(net: Network, loss: Loss, name: str, y: Array) -> bool:
-    assert net.scaling.targets is not None
+def prepare(net: Network, loss: Loss | Targets, X: Any, y: Any, sample_weight: Any = None, suffix: str = "") -> Arrays:
+    """A user's arrays in memory, checked and placed: "X", the targets, and "weight" if there are weights."""
+    if type(X) is type(y) is np.ndarray and sample_weight is None and not hasattr(loss, "target_names"):
+        # Nothing has a name to look up, and to set up a checker takes as long as a small batch's step.
+        X, name = checked_inputs(net, "X" + suffix, X), "y" + suffix
+        y = checks.per_example(name, y, net.options.backend, X.shape[0])
+        return placed(net, {"X": X, "y": _checked_y(net, loss, name, y)})
+    checker = _checker(net, loss, suffix)
+    return placed(net, checker.checked(checker.named(X, y, sample_weight)))
+
+
+def placed(net: Network, data: Arrays) -> Arrays:
+    """Checked data, where the network's engines read it best."""
+    return loading.placed(net.options.backend, data)
+
+
+def unpacked(validation: Any, loss: Loss | Targets | None = None) -> tuple[Any, ...]:
+    """The `validation` of a fit, as (X, y, sample_weight)."""
+    return loading.unpacked(validation, has_targets=bool(getattr(loss, "target_names", True)))
+
+
+def columns_after(net: Network, loss: Loss | Targets, X: Any, y: Any) -> dict[str, Names]:
+    """The column names that the network knows once it has trained on this batch."""
+    if type(X) is type(y) is np.ndarray:
+        return net.columns
+    checker = _checker(net, loss)
+    checker.trains = True
+    checker.named(X, y)
+    return checker.columns.names
+
+
+def _checker(net: Network, loss: Any, suffix: str = "") -> Checker:
+    targets = loss if hasattr(loss, "target_names") else _TargetsOfLoss(net, loss)
+    return Checker(
+        partial(checked_inputs, net),
+        targets,
+        net.options.backend,
+        net.dtype,
+        Columns(getattr(net, "columns", {})),
+        suffix,
+    )
+
+
+@dataclass(slots=True)
+class _TargetsOfLoss:
+    """An ordinary loss takes the one array y, in the network's units."""
+
+    net: Network
+    loss: Loss
+    target_names = ("y",)
+
+    def check_target(self, key: str, name: str, array: Array, dtype: str) -> Array:
+        return _checked_y(self.net, self.loss, name, array)
+
+
+def _checked_y(net: Network, loss: Any, name: str, y: Array) -> Array:
+    units, outputs = net.scaling.targets, net.widths[-1]
+    if units is None:
+        return loss.check_targets(name, y, net.dtype, outputs)
     if not loss.takes_any_units:
         raise ValueError(
             f"The network's targets are standardized, but {type(loss).__name__} needs them as they are. "
             "Make the network anew, and call standardize(X) alone."
         )
-    if y.shape[1] != (columns := net.scaling.targets.center.shape[1]):
+    if y.shape[1] != (columns := units.center.shape[1]):
         raise ValueError(f"{name} has {y.shape[1]} columns, but the network was standardized for {columns}.")
-    return True
+    y = loss.check_targets(name, units.standardized(y, net.dtype), net.dtype, outputs)
+    if outputs != (expected := columns * loss.outputs_per_target * len(units.estimates)):
+        raise ValueError(
+            f"The network has {outputs} outputs, but with {type(loss).__name__} its standardized targets call for "
+            f"{expected}, so the units of the others are unknown. For means and deviations, end the network in "
+            '"gaussian". Otherwise make it anew, call standardize(X) alone, and scale y yourself.'
+        )
+    return y
 
 
-def placed(net: Network, data: Arrays) -> Arrays:
-    """Checked data, where the network's engines read it best."""
-    if net.options.backend.name == "numpy":
-        return data
-    return {name: net.options.backend.place(array) for name, array in data.items()}
-
-
-def mean_of(weights: Array) -> float:
-    """The mean of checked weights, also where their sum would overflow."""
-    xp = checks.namespace(weights)
-    largest = float(xp.max(weights))
-    return largest and largest * float(xp.mean(weights / largest))
+def _mean_weight(name: str, sample_weight: Any, has_no_rows: bool, ranks: Ranks) -> float | None:
+    """The mean of the weights over all ranks, or None if there are none."""
+    with ranks.together():
+        means = [] if sample_weight is None or has_no_rows else loading.window_means(name, sample_weight)
+    shards = [shard for shard in ranks.gather(None if has_no_rows else means) if shard is not None]
+    if not any(shards):
+        return None
+    if not all(shards):
+        raise ValueError(f"Some ranks pass {name} and others do not. Pass it on all, or on none.")
+    values, counts = np.concatenate(shards).T
+    return float(values @ (counts / counts.sum()))
