@@ -14,14 +14,16 @@ def no_driver():
     raise RuntimeError("cudaErrorInsufficientDriver")
 
 
-def cupy_whose_count_is(count):
-    return types.SimpleNamespace(cuda=types.SimpleNamespace(runtime=types.SimpleNamespace(getDeviceCount=count)))
+def cupy_whose_count_is(count, version="14.0.0"):
+    cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(getDeviceCount=count))
+    return types.SimpleNamespace(cuda=cuda, __version__=version)
 
 
 @pytest.mark.parametrize(
     ("cupy", "cause"),
     [
-        (None, "CuPy could not be imported"),
+        (None, r"CuPy 14 or later, but it is not installed.*xpnn\[cuda12\]"),
+        (cupy_whose_count_is(lambda: 1, "13.6.0"), r"CuPy 14 or later, but 13.6.0 is installed.*xpnn\[cuda12\]"),
         (cupy_whose_count_is(lambda: 0), "there is no GPU"),
         (cupy_whose_count_is(no_driver), "cudaErrorInsufficientDriver"),
     ],
@@ -31,7 +33,7 @@ def test_without_a_gpu_cupy_is_an_error_and_auto_is_numpy(monkeypatch, cupy, cau
     net = xpnn.MLP([2, 1], backend="auto")
     assert net.backend == "numpy"
     for ask in (lambda: xpnn.MLP([2, 1], backend="cupy"), lambda: net.to("cupy")):
-        with pytest.raises(RuntimeError, match=rf"{cause}.*Install xpnn\[cuda12\] or xpnn\[cuda13\]"):
+        with pytest.raises(RuntimeError, match=f'{cause}.*pass backend="auto"'):
             ask()
     monkeypatch.undo()  # array-api-compat looks for the array class in whatever is called cupy
     assert net.predict([[0, 0]]).tolist() == [[0]]

@@ -11,15 +11,13 @@ from typing import Any, TypeAlias
 import array_api_compat
 import numpy as np
 
+from xpnn import optional
+
 # The standard defines no types to check against, and the math runs on four kinds of array.
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 Arrays: TypeAlias = dict[str, Array]
 
-NO_GPU = (
-    'backend="cupy" needs CuPy and a CUDA GPU, but {cause}. Install xpnn[cuda12] or xpnn[cuda13] to match your '
-    'driver, or pass backend="auto" to use the CPU where there is no GPU.'
-)
 OUT_OF_MEMORY = (
     "GPU {} is out of memory, and the weights are intact. {} It has {:.2f} of {:.2f} GiB free. Lower batch_size, "
     "use a smaller network, or pass the data as NumPy arrays, which are streamed if they do not fit."
@@ -103,19 +101,22 @@ def _library(namespace: Namespace) -> str:
 
 
 def _why_no_gpu() -> str | None:
+    if cause := optional.why_unusable('backend="cupy"', "cupy"):
+        return cause
+    import cupy
+
     try:
-        import cupy
-    except ImportError as error:
-        return f"CuPy could not be imported ({error})"
-    try:
-        return None if cupy.cuda.runtime.getDeviceCount() else "there is no GPU"
+        if cupy.cuda.runtime.getDeviceCount():
+            return None
+        cause = "there is no GPU"
     except RuntimeError as error:
-        return f"no GPU answered ({error})"
+        cause = f"no GPU answered ({error})"
+    return f'backend="cupy" needs a CUDA GPU and a driver that matches CuPy, but {cause}'
 
 
 def _gpu(device: Any) -> Any:
     if cause := _why_no_gpu():
-        raise RuntimeError(NO_GPU.format(cause=cause))
+        raise RuntimeError(f'{cause}. To use the CPU in that case, pass backend="auto".')
     import cupy
 
     count = cupy.cuda.runtime.getDeviceCount()

@@ -1,11 +1,10 @@
 """Pictures of networks and of their training. Each draws on `ax`, or on a new figure, and returns the axes."""
 
-try:
-    import matplotlib  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "xpnn.plot needs Matplotlib. Install it with: pip install 'xpnn[plot]'", name="matplotlib"
-    ) from error
+# ruff: noqa: E402 (the check comes before the imports that would fail)
+
+from xpnn import optional
+
+optional.require("xpnn.plot", "matplotlib")
 
 from xpnn.plot.diagram import diagram
 from xpnn.plot.plane import decision_boundary, surface
