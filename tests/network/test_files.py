@@ -115,6 +115,7 @@ class Repeat(xpnn.Layer):
 
 HUGE = 50_000_000
 DOUBLING = piece("xpnn.Parallel", branches=[piece("xpnn.Dropout")] * 2)
+RAMP = piece("xpnn.PiecewiseLinear", inputs=1, edges=[[0, [0, 1]]])
 LAST_ONLY = piece("xpnn.Parallel", branches=[piece("xpnn.Dropout")], inputs=[[2**26 - 1]])
 
 
@@ -136,7 +137,7 @@ LAST_ONLY = piece("xpnn.Parallel", branches=[piece("xpnn.Dropout")], inputs=[[2*
         ([*dense(), piece("Gate", width=HUGE, noise=0)], "takes 50000000 inputs"),
         ([*dense(), piece("Repeat", times=HUGE)], "would take 50,000,"),
         ([*dense(), *[DOUBLING] * 26], "would take"),
-        ([*dense(), piece("xpnn.Sequential", layers=[*[DOUBLING] * 26, LAST_ONLY])], "would take"),
+        ([*dense(), piece("xpnn.Sequential", layers=[RAMP, *[DOUBLING] * 25, LAST_ONLY])], "would take"),
     ],
 )
 def test_a_wrong_description_under_a_right_checksum_is_refused_cheaply(path, layers, message):
