@@ -1,5 +1,6 @@
-"""The number of threads is the least that the environment, affinity, cgroups and threadpoolctl allow."""
+"""The limits on threads and memory are the least that the environment, affinity, cgroups and threadpoolctl allow."""
 
+import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,6 +64,33 @@ def version_1(folder, quota):
 def test_cgroup_quotas(write_cgroups, files, threads):
     write_cgroups(files)
     assert thread_limit() == threads
+
+
+GB, V1_UNLIMITED = "1000000000", str(2**63 - 4096)
+
+
+@pytest.mark.skipif(not hasattr(os, "sysconf"), reason="Windows refuses what it cannot grant")
+@pytest.mark.parametrize(
+    ("files", "is_limited"),
+    [
+        ({"own": "0::/", "memory.max": "max"}, False),
+        ({"own": "0::/not/mounted", "memory.max": GB}, True),
+        ({"own": "0::/job/task", "job/memory.max": GB, "job/task/memory.max": "max"}, True),
+        ({"own": "0::/job/task", "job/memory.max": "9" + GB, "job/task/memory.max": GB}, True),
+        ({"own": "0::/job", "other/memory.max": GB}, False),
+        ({"own": "5:memory:/not/mounted", "memory/memory.limit_in_bytes": GB}, True),
+        ({"own": "5:memory:/", "memory/memory.limit_in_bytes": V1_UNLIMITED}, False),
+        ({"own": "5:memory:/job/task\n4:cpu:/\n0::/", "memory/job/memory.limit_in_bytes": GB}, True),
+    ],
+)
+def test_cgroup_memory_limits(write_cgroups, files, is_limited):
+    write_cgroups(files)
+    limits.require_memory("It", 10**9)
+    refusal = pytest.raises(MemoryError, match="It needs 1.1 GB, but this container or job may use 1.0 GB")
+    with refusal if is_limited else contextlib.nullcontext():
+        limits.require_memory("It", 11 * 10**8)
+    with pytest.raises(MemoryError):
+        limits.require_memory("It", 10**18)
 
 
 def test_threadpoolctl_limits_last_as_long_as_their_block(monkeypatch):

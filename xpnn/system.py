@@ -1,16 +1,17 @@
 """The limits that the system and the user set on memory and threads."""
 
 import functools
+import itertools
 import math
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import threadpoolctl
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 BYTES_TAKEN_FREELY = 1 << 24
 
 
@@ -19,10 +20,12 @@ def require_memory(what: str, size: int) -> None:
     if size <= BYTES_TAKEN_FREELY or not hasattr(os, "sysconf"):
         return
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if CONTAINER_LIMIT.exists() and (limit := CONTAINER_LIMIT.read_text().strip()).isdecimal():
-        memory = min(memory, int(limit))
-    if size > memory:
-        raise MemoryError(f"{what} needs {size / 1e9:,.1f} GB, but this machine has {memory / 1e9:,.1f} GB of memory.")
+    limit = _memory_limit()
+    if size > min(memory, limit):
+        owner = "this container or job may use" if limit < memory else "this machine has"
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.1f} GB, but {owner} {min(memory, limit) / 1e9:,.1f} GB of memory."
+        )
 
 
 class _ThisThread(threading.local):
@@ -74,21 +77,28 @@ def _allowed() -> float:
 
 @functools.cache
 def _quota() -> float:
-    """The cores' worth of time that a container grants, in either version of cgroups and at any level above ours."""
-    folders = [CGROUPS, CGROUPS / "cpu"]
+    """The cores' worth of time that a container or a job is granted."""
+    settings = _settings("cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    return min((math.ceil(time / period) for time, period in settings), default=math.inf)
+
+
+def _memory_limit() -> float:
+    """The bytes that a container or a job is granted."""
+    return min((size for (size,) in _settings("memory", ["memory.max"], ["memory.limit_in_bytes"])), default=math.inf)
+
+
+def _settings(controller: str, *versions: list[str]) -> Iterator[list[int]]:
+    """The numbers that limit our cgroup and each one above it. `versions` names their files in cgroups v2 and v1."""
+    folders = [CGROUPS, CGROUPS / controller]  # a container sees its own group here, whatever that is called
     for line in _text(OWN_CGROUPS).splitlines():
         _, controllers, name = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             own = Path(name.lstrip("/"))
             folders += [CGROUPS / controllers / level for level in (own, *own.parents)]
-    quota = math.inf
-    for folder in folders:
-        text = (
-            _text(folder / "cpu.max") or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
-        )
-        if len(numbers := text.split()) == 2 and all(number.isdecimal() for number in numbers):
-            quota = min(quota, math.ceil(int(numbers[0]) / int(numbers[1])))
-    return quota
+    for folder, files in itertools.product(folders, versions):
+        words = [word for file in files for word in _text(folder / file).split()]
+        if words and all(word.isdecimal() for word in words):  # "max" and "-1" mean that there is no limit
+            yield [int(word) for word in words]
 
 
 def _text(path: Path) -> str:
