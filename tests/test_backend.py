@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xpnn
-from xpnn.backend import choose_backend, like, to_numpy
+from xpnn.backend import choose_backend, is_on_gpu, like, to_numpy
 
 
 def no_driver():
@@ -72,3 +72,41 @@ def test_scatter_add_sums_the_columns_that_share_an_index(xp, device):
     sums = xpnn.scatter_add(xp, values, xp.asarray([2, 0, 2, -1], device=device), 5)
     assert to_numpy(sums).tolist() == [[2, 0, 5, 0, 8], [0, 0, 0.75, 0, 1]]
     assert sums.device == values.device
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("library", ["torch", "jax.numpy", "ml_dtypes"])
+def test_a_dtype_that_numpy_lacks_is_widened(library, dtype):
+    module, X = pytest.importorskip(library), np.array([[0.5, -3.0], [1.25, 0.0]], np.float32)
+    narrow = (np if library == "ml_dtypes" else module).asarray(X, dtype=getattr(module, dtype))
+    np.testing.assert_array_equal(to_numpy(narrow), X, strict=True)
+
+
+def test_narrow_integers_stay_integers():
+    narrow = np.array([15, 0], pytest.importorskip("ml_dtypes").uint4)
+    np.testing.assert_array_equal(to_numpy(narrow), np.array([15, 0], np.int8), strict=True)
+
+
+@pytest.mark.parametrize("labels", [["cat", "dog"], [False, True]])
+@pytest.mark.parametrize("name", ["MLPClassifier", "TabularClassifier"])
+@pytest.mark.filterwarnings("ignore:.*Maximum iterations")
+def test_arrow_labels_that_dlpack_cannot_describe_are_labels(name, labels):
+    """With pyarrow 18, asking where such an array lies raises."""
+    arrow = pytest.importorskip("pyarrow")
+    pytest.importorskip("sklearn")
+    X, y = np.linspace(-1, 1, 40)[:, None], np.repeat(labels, 20)
+    options = {"max_iter": 3} if name == "MLPClassifier" else {"n_members": 2, "max_epochs": 1}
+    model = getattr(xpnn, name)(random_state=0, compile=False, **options).fit(X, arrow.array(y.tolist()))
+    assert model.classes_.tolist() == labels
+    assert model.score(X, arrow.array(y.tolist())) == np.mean(model.predict(X) == y)
+
+
+def test_an_array_whose_device_cannot_be_asked_for_is_on_the_host(on_backend):
+    class Booleans(list):
+        def __dlpack_device__(self):
+            raise TypeError("Bit-packed boolean data type not supported by DLPack.")
+
+    trainer = xpnn.Trainer(xpnn.MLP([1, 2], seed=0, **on_backend), "cross_entropy")
+    X, y = np.array([[0.0], [1.0]]), Booleans([False, True])
+    assert not is_on_gpu(y)
+    assert trainer.evaluate(X, y) == trainer.evaluate(X, [0, 1])

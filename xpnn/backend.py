@@ -55,8 +55,9 @@ class Backend:
         if self.name == "numpy":
             return to_numpy(array)
         with self.active():
+            array = _exportable(array)
             if self.name == "cupy" and is_on_gpu(array) and not array_api_compat.is_cupy_array(array):
-                array = self.xp.from_dlpack(_detached(array))
+                array = self.xp.from_dlpack(array)
             elif not self.owns(array):
                 array = to_numpy(array)
             return self.xp.asarray(array, device=self.device)
@@ -153,25 +154,35 @@ def _fits_on(device: Any, nbytes: int) -> bool:
 def is_on_gpu(array: Array) -> bool:
     """Whether `array`, of any library, lies in CUDA memory."""
     cuda, cuda_managed = 2, 13  # DLPack's device types
-    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (cuda, cuda_managed)
+    try:
+        return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (cuda, cuda_managed)
+    except (TypeError, BufferError):  # DLPack cannot describe it, as with Arrow's text, booleans and nulls
+        return False
 
 
-def _detached(array: Array) -> Array:
-    """PyTorch exports no tensor that records gradients."""
-    return array.detach() if array_api_compat.is_torch_array(array) else array
+def _exportable(array: Array) -> Array:
+    """`array` as NumPy and CuPy can take it: without a record of gradients, and widened if its dtype is not theirs."""
+    if array_api_compat.is_torch_array(array):
+        is_narrow = array.is_floating_point() and array.element_size() < 4 and str(array.dtype) != "torch.float16"
+        return array.detach().float() if is_narrow else array.detach()
+    dtype = getattr(array, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.type.__module__ == "ml_dtypes":  # JAX's bfloat16, float8, int4 and so on
+        kind = "int8" if "int" in dtype.name else "complex64" if "complex" in dtype.name else "float32"
+        return array.astype(kind)
+    return array
 
 
 def to_numpy(array: Array) -> np.ndarray:
-    """Any library's array, or any sequence, on the host. It is copied only if it has to move."""
+    """Any library's array, or any sequence, on the host. It is copied only if it has to move or to be widened."""
     if isinstance(array, np.ndarray):
-        return array
+        return array if array.dtype.isbuiltin == 1 else _exportable(array)
     if array_api_compat.is_cupy_array(array):
-        return np.asarray(array.get())
+        return to_numpy(array.get())
     if array_api_compat.is_torch_array(array):
-        return np.asarray(array.numpy(force=True))
+        return np.asarray(_exportable(array).numpy(force=True))
     if type(array).__module__.startswith("array_api_strict"):  # its devices stand in for GPUs
         return np.from_dlpack(array.to_device(array.__array_namespace__().Device("CPU_DEVICE")))
-    return np.asarray(array)
+    return to_numpy(np.asarray(array))
 
 
 def like(given: Any, result: Array) -> Array:
