@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,6 +14,8 @@ from xpnn.network.network import Network
 
 # Negative weights are at one end of this colour map, positive ones at the other, and zero is white.
 SIGNED_COLOURS = "RdBu_r"
+# Matplotlib itself makes LaTeX take an underscore as it is.
+LATEX_ESCAPES = {character: rf"\symbol{{{ord(character)}}}" for character in "\\{}$&#^%~<>|"}
 
 
 def axes(ax: Axes | None, **options: Any) -> Axes:
@@ -59,12 +62,19 @@ def require_same_kind(y: np.ndarray, predictions: np.ndarray) -> None:
         )
 
 
+def plain(text: object) -> str:
+    """A user's text, escaped so that Matplotlib shows it as it is and reads no formula into it."""
+    if mpl.rcParams["text.usetex"]:
+        return "".join(LATEX_ESCAPES.get(character, character) for character in str(text))
+    return str(text).replace("$", r"\$") if mpl.rcParams["text.parse_math"] else str(text)
+
+
 def named(found: np.ndarray, class_names: Sequence[str] | None) -> list[str]:
-    """What to call each of the classes found."""
+    """What to call each of the classes found, as `plain` text."""
     if class_names is None:
-        return [str(each) for each in found]
+        return [plain(each) for each in found]
     names = dict(enumerate(class_names))
     for each in found.tolist():
         if each not in names:
             raise ValueError(f"class_names names the classes from 0 to {len(names) - 1}, but there is also {each!r}.")
-    return [str(names[each]) for each in found.tolist()]
+    return [plain(names[each]) for each in found.tolist()]

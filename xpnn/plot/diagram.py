@@ -15,7 +15,7 @@ from xpnn.network.network import Network
 from xpnn.nn.activations import Identity
 from xpnn.nn.layers import Activation, Dense, Layer
 from xpnn.nn.sequential import Sequential
-from xpnn.plot.arguments import SIGNED_COLOURS, axes, require_network
+from xpnn.plot.arguments import SIGNED_COLOURS, axes, plain, require_network
 
 BOX_WIDTH = 0.3  # as a share of the distance between columns
 INK = "0.25"
@@ -49,10 +49,10 @@ def diagram(net: Network, *, limit: int = 10, ax: Axes | None = None) -> Axes:
             _draw_weights(ax, before, column, to_numpy(all_weights[f"{index}.W"]))
             _draw_units(ax, column, layer.outputs, diameter)
         else:
-            _draw_box(ax, before, column, _title(layer))
+            _draw_box(ax, before, column, plain(_title(layer)))
 
     names = ["inputs", *(_name(layer) if isinstance(layer, Dense) else "" for layer in net.layers)]
-    labels = [f"{width:,}\n{name}" for width, name in zip(net.widths, names, strict=True)]
+    labels = [f"{width:,}\n{plain(name)}" for width, name in zip(net.widths, names, strict=True)]
     ax.set_xticks(range(len(columns)), labels, fontsize=min(10, 70 / len(columns)))
     ax.set(xlim=(-0.3, len(columns) - 0.7), ylim=(-tallest / 2, tallest / 2), yticks=[], frame_on=False)
     ax.tick_params(length=0)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from xpnn import checks
-from xpnn.plot.arguments import axes, classes, named, require_same_kind
+from xpnn.plot.arguments import axes, classes, named, plain, require_same_kind
 
 MOST_EPOCHS_WITH_DOTS = 30
 MOST_CLASSES_WITH_TEXT = 20
@@ -27,7 +27,7 @@ def learning_curves(history: Mapping[str, Sequence[float]], metric: str = "loss"
             epochs = len(history[name])
             marker = "." if epochs <= MOST_EPOCHS_WITH_DOTS else ""
             ax.plot(np.arange(1, epochs + 1), history[name], marker=marker, label=label)
-    ax.set(xlabel="epoch", ylabel=metric)
+    ax.set(xlabel="epoch", ylabel=plain(metric))
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.grid(alpha=0.3)
     ax.legend()
