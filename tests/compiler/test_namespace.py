@@ -8,6 +8,7 @@ import pytest
 
 import xpnn
 from xpnn.backend import choose_backend, to_numpy
+from xpnn.compiler.along_axes import AlongAxes
 from xpnn.compiler.composites import Composites
 from xpnn.compiler.namespace import TracingNamespace
 from xpnn.compiler.operations import ELEMENTWISE
@@ -87,6 +88,19 @@ AS_IN_NUMPY = {
         X.mT + v; xp.concat([X, I]); xp.concat([W, W], axis=1); xp.concat([X.mT, Y.mT], axis=-1);
         xp.concat([v, b[:, 0]]); xp.stack([X[0], Y[1]]); xp.stack([X[0], Y[1]], axis=1);
         xp.stack([W[0, 0], W[1, 1]])""",
+    "angles": """xp.atan(X); xp.atan(1 / X); xp.atan(I); xp.atan2(X, Y); xp.atan2(-X, -Y); xp.atan2(X, -X);
+        xp.atan2(1 / X, -1 / X); xp.atan2(b, X); xp.atan2(xp.sqrt(X), Y); xp.atan2(Y, xp.sqrt(X)); xp.atan2(1.0, X.mT);
+        xp.asinh(X); xp.asinh(X * 1e30); xp.asinh(1 / X); xp.asinh(I)""",
+    "along an axis": """xp.flip(X, axis=0); xp.flip(W); xp.flip(v); xp.flip(X.mT, axis=-1); xp.roll(X, 2, axis=0);
+        xp.roll(W, (-1, 7), axis=(0, 1)); xp.roll(b, 1); xp.roll(X, 5, axis=0); xp.diff(X, axis=0); xp.diff(W, n=2);
+        xp.diff(X > 0, axis=0); xp.diff(X, axis=0, prepend=Y[:3], append=np.float32(1)); xp.diff(X, axis=0, n=0);
+        xp.cumulative_sum(X, axis=0); xp.cumulative_sum(1 / X, axis=0); xp.cumulative_sum(v, include_initial=True);
+        xp.cumulative_sum(I.mT, axis=1); xp.cumulative_sum(X > 0, axis=0); xp.prod(X, axis=0); xp.prod(W);
+        xp.prod(I, axis=0, keepdims=True); xp.prod(W, axis=1, dtype=xp.float64); xp.prod(X.mT, axis=-1)""",
+    "norms": """xp.linalg.vector_norm(X); xp.linalg.vector_norm(X, axis=0, keepdims=True);
+        xp.linalg.vector_norm(I, axis=1); xp.linalg.vector_norm(X, axis=0, ord=1); xp.linalg.vector_norm(X, ord=0);
+        xp.linalg.vector_norm(X, axis=0, ord=math.inf); xp.linalg.vector_norm(W, ord=-math.inf);
+        xp.linalg.vector_norm(X, axis=0, ord=2.5); xp.linalg.vector_norm(X, axis=0, ord=-1)""",
     "stacked transposes": """xp.concat([(2 * b).mT, W]); xp.concat([(3 * W[:1]).mT, b]);
         xp.concat([(4 * W).mT, b @ W.mT[:1]])""",
     "operands that have no memory": """W @ xp.arange(5, dtype=xp.float32); xp.arange(5)[:, None][1:3];
@@ -114,6 +128,11 @@ REFUSED = {
     "X[:, 1:]": "picks examples",
     "X[:, ::-1]": "picks examples",
     "xp.take(X, I[0] % 7, axis=1)": "picks examples",
+    "xp.prod(X)": "xp.prod along the examples",
+    "xp.diff(X)": "xp.diff along the examples",
+    "xp.flip(X)": "xp.flip along the examples",
+    "xp.roll(X, 1, axis=1)": "xp.roll along the examples",
+    "xp.cumulative_sum(X, axis=1)": "xp.cumulative_sum along the examples",
     "X[X > 0]": "vector of indices",
     "X[v > 1]": "indexes with an array of bool",
     "X[True]": "indexes with a truth value",
@@ -192,7 +211,11 @@ def test_compiled_expressions_equal_numpys(group, backend_name):
 
 
 def test_every_function_of_the_namespace_is_compared():
-    names = {*ELEMENTWISE, *vars(Composites), *vars(TracingNamespace)} - {"cast", "copy", "scatter_add"}
+    names = {*ELEMENTWISE, *vars(Composites), *vars(AlongAxes), *vars(TracingNamespace)} - {
+        "cast",
+        "copy",
+        "scatter_add",
+    }
     compared = set(re.findall(r"xp\.(\w+)", " ".join(AS_IN_NUMPY.values())))
     assert {name for name in names if not name.startswith("_")} <= compared
 

@@ -9,6 +9,8 @@ import scipy.sparse
 
 import xpnn
 from xpnn.backend import Backend, to_numpy
+from xpnn.compiler.derivatives import jvp, vjp
+from xpnn.compiler.interpreted import Interpreted
 from xpnn.engines.runner import Options, Runner
 from xpnn.engines.variables import Variables
 
@@ -112,28 +114,89 @@ class RandomFunction:
         return {"weights": updates} if self.writes_state else {}, outputs
 
 
-def run_random_function(seed, backend=None, **options):
-    """The outputs and final state of program number `seed`, on the host. `options` are those of a network."""
-    backend, rng = backend or Backend(), np.random.default_rng(seed)
+def random_problem(seed):
+    """Program number `seed`, with its weights, its data, a batch size and an order."""
+    rng = np.random.default_rng(seed)
     dtype = ("float32", "float64")[seed % 2]
     widths = rng.choice(WIDTHS, 3).tolist()
     shapes = [(int(rng.choice(widths)), int(rng.choice([*widths, 1]))) for _ in range(6)]
-    state = {"weights": Variables(backend, {f"W{n}": rng.normal(size=s).astype(dtype) for n, s in enumerate(shapes)})}
+    weights = {f"W{n}": rng.normal(size=s).astype(dtype) for n, s in enumerate(shapes)}
     batch_size = int(rng.choice([1, 2, 7, 16, 37, 100]))
     examples = int(rng.integers(1, 5 * batch_size + 1))
     data = {name: rng.normal(size=(examples, width)).astype(dtype) for name, width in zip("XY", widths, strict=False)}
     data["index"] = rng.integers(-50, 100, (examples, 1), dtype=np.int32)
     order = rng.permutation(examples) if rng.random() < 0.5 else None
     function = RandomFunction(seed, int(rng.integers(1, 60)), writes_state=rng.random() < 0.8)
+    return function, weights, data, batch_size, order
+
+
+def run_function(function, groups, data, batch_size, order=None, backend=None, **options):
+    """The outputs and the final state, on the host. `options` are those of a network."""
+    backend = backend or Backend()
+    state = {group: Variables(backend, arrays) for group, arrays in groups.items()}
     data = {name: backend.place(array) for name, array in data.items()}
     outputs, finite = Runner(function, state, Options(backend, **options)).run(data, batch_size, order)
     assert finite
-    return {name: to_numpy(array) for name, array in outputs.items()} | state["weights"].to_numpy()
+    final = {name: array for variables in state.values() for name, array in variables.to_numpy().items()}
+    return {name: to_numpy(array) for name, array in outputs.items()} | final
+
+
+def run_random_function(seed, backend=None, *, interpreted=False, **options):
+    function, weights, *rest = random_problem(seed)
+    return run_function(
+        Interpreted(function) if interpreted else function, {"weights": weights}, *rest, backend, **options
+    )
+
+
+@dataclass(frozen=True)
+class DerivedFunction:
+    """The derivatives of one number, which depends on all that a random function computes, in every way to get them.
+
+    Each array A is moved along cos A. "slope" and "bend" are the first and second derivatives in that direction.
+    """
+
+    function: RandomFunction
+
+    def total(self, xp, arrays, index):
+        weights = {name: A for name, A in arrays.items() if name not in "XY"}
+        updates, outputs = self.function(xp, {"weights": weights}, {"X": arrays["X"], "Y": arrays["Y"], "index": index})
+        return sum(xp.mean(xp.sin(A), keepdims=True) for A in (*outputs.values(), *updates.get("weights", {}).values()))
+
+    def gradient(self, xp, arrays, index):
+        return vjp(xp, self.total, arrays, 1, index)[1]
+
+    def slope(self, xp, arrays, index, direction):
+        return jvp(xp, self.total, arrays, direction, index)[1]
+
+    def __call__(self, xp, state, batch):
+        arrays, index = state["weights"] | {name: batch[name] for name in "XY"}, batch["index"]
+        direction = {name: xp.cos(A) for name, A in arrays.items()}
+        slope, bend = jvp(xp, self.slope, arrays, direction, index, direction)
+        ways = {
+            "gradient": self.gradient(xp, arrays, index),
+            "forward over reverse": jvp(xp, self.gradient, arrays, direction, index)[1],
+            "reverse over reverse": vjp(xp, self.gradient, arrays, direction, index)[1],
+            "reverse over forward": vjp(xp, self.slope, arrays, 1, index, direction)[1],
+        }
+        results = {f"{way} {name}": A for way, each in ways.items() for name, A in each.items()}
+        outputs = {name: results.pop(name) for name in list(results) if name[-1] in "XY"}
+        return {"derived": results | {"slope": slope, "bend": bend}}, outputs
+
+    def blanks(self, weights):
+        ways = ("gradient", "forward over reverse", "reverse over reverse", "reverse over forward")
+        zeros = {f"{way} {name}": np.zeros_like(W) for way in ways for name, W in weights.items()}
+        return zeros | {name: np.zeros((1, 1), weights["W0"].dtype) for name in ("slope", "bend")}
+
+
+def run_derived_function(seed, backend=None, **options):
+    function, weights, *rest = random_problem(seed)
+    derived = DerivedFunction(function)
+    return run_function(derived, {"weights": weights, "derived": derived.blanks(weights)}, *rest, backend, **options)
 
 
 def random_layers(rng):
     """Dense layers of odd widths, with any of the others between them."""
-    activations = list(xpnn.activations.ACTIVATIONS.keys() - {"exp"})
+    activations = list(xpnn.activations.ACTIVATIONS.keys() - {"exp", "sine", "gaussian"})
     inputs = width = int(rng.choice(WIDTHS))
     layers = []
     if rng.random() < 0.2:

@@ -20,6 +20,14 @@ def test_a_random_graph(options, seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_an_interpreted_graph(options, seed):
+    backend = choose_backend(options["backend"], options.get("device"))
+    assert_agree(
+        run_random_function(seed, backend, interpreted=True, compile=False), run_random_function(seed, compile=False)
+    )
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_large_random_network(options, seed):
     assert_agree(run_large_network(seed, **options), run_large_network(seed, compile=False))

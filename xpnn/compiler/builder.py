@@ -1,5 +1,7 @@
 """Makes nodes. It simplifies as it goes, and never makes the same node twice."""
 
+import itertools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,16 @@ class Builder:
 
     def __init__(self) -> None:
         self._nodes: dict[Any, Node] = {}
+        self._misses: dict[Node, int] = {}
+        """Where a computed index lies outside its axis, and the length of that axis."""
+
+    def since(self, nodes: Collection[Node]) -> list[Node]:
+        """All nodes from the earliest of `nodes` on. No others can depend on them."""
+        later, waiting = [], set(nodes)
+        for node in itertools.takewhile(lambda _: waiting, reversed(self._nodes.values())):
+            later.append(node)
+            waiting.discard(node)
+        return later[::-1]
 
     def node(self, op: str, args: tuple[Node, ...], shape: Shape, dtype: str, attr: Any = None) -> Node:
         if op == "matmul" or OPERATIONS[op].kind is Kind.LOOKUP:  # these reach into their operands' memory
@@ -74,7 +86,7 @@ class Builder:
             # One slow division for each column, or each row, in place of one for each element.
             reciprocal = self.elementwise("divide", self.number(1, args[1].dtype), args[1])
             return self.elementwise("multiply", args[0], reciprocal)
-        if op in ("maximum", "minimum") and args[1].op == "constant" and np.isnan(_value(args[1])).any():
+        if op in ("maximum", "minimum") and args[1].op == "constant" and np.isnan(values_of(args[1])).any():
             raise refuse(f"it takes the {op} of an array and NaN")  # engines count on this to keep NaN cheaply
         return self.node(op, args, shape, "bool" if OPERATIONS[op].compares else args[-1].dtype)
 
@@ -97,7 +109,7 @@ class Builder:
         if x.op == "iota":
             return self.node("iota", (), shape, x.dtype)
         if x.op == "constant":
-            return self.constant(_value(x).T)
+            return self.constant(values_of(x).T)
         if x.op == "copy":
             return self.expand(self.transpose(x.args[0]), shape)
         return self.node("transpose", (x,), shape, x.dtype)
@@ -136,6 +148,8 @@ class Builder:
             return x
         if x.op == "slice":
             return self.slice(x.args[0], x.start + start, x.start + stop)
+        if x.op == "constant":
+            return self.constant(values_of(x)[start:stop])
         return self.node("slice", (x,), (stop - start, x.columns), x.dtype, start)
 
     def take_rows(self, x: Node, index: Node) -> Node:
@@ -158,11 +172,27 @@ class Builder:
         """An int32 index, where a negative one counts from the end as it does in NumPy."""
         if np.dtype(index.dtype).kind not in "iu":
             raise refuse(f"it indexes with an array of {index.dtype}")
-        if index.op == "constant" and not -size <= _value(index).min() <= _value(index).max() < size:
-            raise IndexError(f"The indices {_value(index).ravel()} do not all lie within an axis of length {size}.")
-        index = self.cast(index, "int32")
-        is_negative = self.elementwise("less", index, self.number(0, "int32"))
-        return self.elementwise("where", is_negative, self.elementwise("add", index, self.number(size, "int32")), index)
+        if index.op == "constant":
+            if not -size <= (values := values_of(index)).min() <= values.max() < size:
+                raise IndexError(f"The indices {values.ravel()} do not all lie within an axis of length {size}.")
+            return self.constant(values.astype(np.int32) % size)
+        length = self.number(size, index.dtype)
+        if not index.dtype.startswith("u"):
+            is_negative = self.elementwise("less", index, self.number(0, index.dtype))
+            index = self.elementwise("where", is_negative, self.elementwise("add", index, length), index)
+        unsigned = f"u{index.dtype.removeprefix('u')}"  # as which an index that is still negative is too large
+        self._misses[self.elementwise("less_equal", self.number(size, unsigned), self.cast(index, unsigned))] = size
+        return self.cast(index, "int32")
+
+    def out_of_range(self) -> Node | None:
+        """A row that holds the length of an axis that an index has missed, and else 0. None if no index can."""
+        flags = zero = self.number(0, "int32")
+        for is_miss, size in self._misses.items():
+            if is_miss.rows > 1 or is_miss.columns != BATCH:
+                counts = self.reduce("maximum", self.cast(is_miss, "int32"), 0)
+                is_miss = self.cast(counts if counts.columns == BATCH else self.reduce("maximum", counts, 1), "bool")
+            flags = self.elementwise("where", is_miss, self.number(size, "int32"), flags)
+        return None if flags is zero else flags
 
     def concat(self, pieces: list[Node]) -> Node:
         if len({piece.columns for piece in pieces}) > 1:
@@ -170,12 +200,34 @@ class Builder:
         shape = (sum(piece.rows for piece in pieces), pieces[0].columns)
         return pieces[0] if len(pieces) == 1 else self.node("concat", tuple(pieces), shape, pieces[0].dtype)
 
+    def mark(self, op: str, x: Node, *others: Node, attr: Any = None) -> Node:
+        """x, with a note on how to differentiate it."""
+        return self.node(op, (x, *others), x.shape, x.dtype, attr)
+
+    def _like(self, node: Node, *args: Node) -> Node:
+        """The same operation on other operands of the same shapes."""
+        if node.op == "slice":
+            return self.slice(args[0], node.start, node.start + node.rows)
+        if node.op == "transpose":
+            return self.transpose(args[0])
+        if node.is_elementwise and node.op not in ("cast", "copy"):
+            return self.elementwise(node.op, *args)
+        return self.node(node.op, args, node.shape, node.dtype, node.attr)
+
     def finish(self, updates: dict[Node, Node], outputs: dict[str, Node]) -> Graph:
         """The graph of what the updates and outputs need."""
         needed = {*updates, *updates.values(), *outputs.values()}
         for node in reversed(self._nodes.values()):
             if node in needed:
-                needed.update(node.args)
+                needed.update(node.args[:1] if node.is_mark else node.args)
+        if any(node.is_mark for node in needed):  # what only marks have kept apart is made once in a new builder
+            builder, bare = Builder(), dict[Node, Node]()
+            for node in filter(needed.__contains__, self._nodes.values()):
+                bare[node] = (
+                    bare[node.args[0]] if node.is_mark else builder._like(node, *map(bare.__getitem__, node.args))
+                )
+            updates = {bare[old]: bare[new] for old, new in updates.items() if bare[old] is not bare[new]}
+            return builder.finish(updates, {name: bare[node] for name, node in outputs.items()})
 
         nodes: list[Node] = []
         constants: list[np.ndarray] = []
@@ -186,7 +238,7 @@ class Builder:
             # learning rate and a slope, would make a different graph.
             if node.op == "constant" and (node.shape == SCALAR or node not in final):
                 final[node] = Node("constant", (), node.shape, node.dtype, len(constants))
-                constants.append(_value(node))
+                constants.append(values_of(node))
                 nodes.append(final[node])
             return final[node]
 
@@ -199,5 +251,6 @@ class Builder:
         return Graph(tuple(nodes), new_values, results, tuple(constants))
 
 
-def _value(constant: Node) -> np.ndarray:
+def values_of(constant: Node) -> np.ndarray:
+    """The matrix of a constant in a trace that is not finished."""
     return np.frombuffer(constant.attr, constant.dtype).reshape(constant.rows, -1)

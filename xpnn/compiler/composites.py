@@ -11,6 +11,7 @@ from xpnn.compiler.builder import refuse
 
 # Up to this size a whole exponent is done by multiplying, which is exact for a negative base too.
 LARGEST_UNROLLED_POWER = 16
+SQUARE_SWALLOWS_ONE = 1e8  # from here on 1 + x² rounds to x² in float64, and x² has yet to overflow in float32
 
 
 class Composites:
@@ -53,7 +54,7 @@ class Composites:
         return 1 / x
 
     def sign(xp: Namespace, x: Array) -> Array:
-        return xp.where(x > 0, 1, x if x.dtype.kind == "u" else xp.where(x < 0, -1, x))
+        return xp._marked("stop_gradient", xp.where(x > 0, 1, x if x.dtype.kind == "u" else xp.where(x < 0, -1, x)))
 
     def ceil(xp: Namespace, x: Array) -> Array:
         return -xp.floor(-x)
@@ -98,7 +99,7 @@ class Composites:
         size = xp.where((y == 0) | (xp.abs(x) == 1), 1, xp.exp(y * xp.log(xp.abs(x))))
         is_real = (x >= 0) | (x == -math.inf) | (y == xp.floor(y))
         power = xp.where((x < 0) & _is_odd(xp, y), -size, xp.where(is_real, size, math.nan))
-        return xp.astype(power, like.dtype, weak=like.weak)
+        return xp._marked("pow", xp.astype(power, like.dtype, weak=like.weak), base, exponent)
 
     def log2(xp: Namespace, x: Array) -> Array:
         return xp.log(x) / math.log(2)
@@ -108,7 +109,7 @@ class Composites:
 
     def logaddexp(xp: Namespace, a: Array, b: Array) -> Array:
         gap = xp.where(xp.equal(a, b), 0, xp.abs(a - b))  # two equal infinities are no distance apart
-        return xp.maximum(a, b) + xp.log1p(xp.exp(-gap))
+        return xp._marked("logaddexp", xp.maximum(a, b) + xp.log1p(xp.exp(-gap)), a, b)
 
     def tan(xp: Namespace, x: Array) -> Array:
         return xp.sin(x) / xp.cos(x)
@@ -118,6 +119,27 @@ class Composites:
 
     def cosh(xp: Namespace, x: Array) -> Array:
         return 0.5 * (xp.exp(x) + xp.exp(-x))
+
+    def asinh(xp: Namespace, x: Array) -> Array:
+        x = _floats(xp, x)
+        size = xp.abs(x)
+        moderate = xp.log1p(size + size * size / (1 + xp.sqrt(1 + size * size)))  # log(x + √(1 + x²)), exact near 0
+        value = xp.where(size < SQUARE_SWALLOWS_ONE, moderate, xp.log(size) + math.log(2))
+        return xp._marked("asinh", xp.where(x > 0, value, xp.where(x < 0, -value, x)), x)
+
+    def atan(xp: Namespace, x: Array) -> Array:
+        return xp.atan2(x, 1)
+
+    def atan2(xp: Namespace, y: Array, x: Array) -> Array:
+        dtype = _floats(xp, xp.multiply(y, x)).dtype
+        y, x = xp.astype(y, dtype), xp.astype(x, dtype)
+        rise, run = xp.abs(y), xp.abs(x)
+        is_steep = rise > run
+        slope = xp.where(is_steep, run, rise) / xp.where(is_steep, rise, run)
+        angle = _small_atan(xp, xp.where(rise == run, xp.astype(rise > 0, dtype), slope))  # also for 0 / 0 and ∞ / ∞
+        angle = xp.where(is_steep, math.pi / 2 - angle, angle)
+        angle = xp.where(_has_minus(x), math.pi - angle, angle)
+        return xp._marked("atan2", xp.where(_has_minus(y), -angle, angle), y, x)
 
     def mean(xp: Namespace, x: Array, axis: Any = None, keepdims: bool = False) -> Array:
         return xp.sum(x, axis=axis, keepdims=keepdims) / _terms(x, axis)
@@ -182,6 +204,27 @@ def _whole_power(x: Array, n: int) -> Array:
         return x
     root = _whole_power(x, n // 2)
     return root * root * x if n % 2 else root * root
+
+
+def _floats(xp: Namespace, x: Array) -> Array:
+    x = xp.asarray(x)
+    return x if x.dtype.kind == "f" else xp.astype(x, xp.float64)
+
+
+def _has_minus(x: Array) -> Array:
+    """Whether x is negative, or −0."""
+    return x + 1 / x < 0
+
+
+def _small_atan(xp: Namespace, x: Array) -> Array:
+    """For x in [0, 1], by Taylor's series around 0 or 1, whichever is the smaller angle away."""
+    limit = math.tan(math.pi / 8)
+    t = xp.where(x > limit, (x - 1) / (x + 1), x)
+    terms = math.ceil(math.log(8 * xp.finfo(x.dtype).eps, limit**2))  # the next is below eps, after its divisor
+    series: Any = 0
+    for k in reversed(range(1, terms)):
+        series = t * t * ((-1) ** k / (2 * k + 1) + series)
+    return xp.where(x > limit, math.pi / 4 + (t + t * series), t + t * series)
 
 
 def _is_odd(xp: Namespace, x: Array) -> Array:

@@ -18,6 +18,8 @@ Columns: TypeAlias = int | Literal["B"]
 Shape: TypeAlias = tuple[int, Columns]
 SCALAR: Shape = (1, 1)
 DTYPES = ("bool", "int32", "uint32", "int64", "uint64", "float32", "float64")
+OUT_OF_RANGE: Final = "index out of range"
+"""The output of a graph that checks its indices: 0, or the length of an axis that an index has missed."""
 
 # Until the engines have switched to `Node.operation`.
 LEAVES, ELEMENTWISE, LOOKUPS, LOOPS = (

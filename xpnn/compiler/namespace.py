@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xpnn.backend import to_numpy
+from xpnn.compiler.along_axes import AlongAxes
 from xpnn.compiler.builder import Builder, refuse
 from xpnn.compiler.composites import Composites
 from xpnn.compiler.graph import BATCH, DTYPES, SCALAR, Node
@@ -18,7 +19,7 @@ from xpnn.compiler.tracer import Tracer
 NUMPY_NAMES = (*DTYPES, "finfo", "iinfo", "isdtype", "e", "pi", "inf", "nan", "newaxis")
 
 
-class TracingNamespace(Composites):
+class TracingNamespace(Composites, AlongAxes):
     """Records one trace. Arguments that are not tracers become constants."""
 
     __name__ = "xpnn.compiler"
@@ -27,6 +28,10 @@ class TracingNamespace(Composites):
         self.builder = Builder()
         self.count = Tracer(self, self.builder.node("count", (), SCALAR, "int64"), ndim=0, weak=True)
         """The number of examples, which is what `X.shape[1]` gives."""
+        self.open_vjps = 0
+        """How many calls of `vjp` are tracing their function."""
+        self.derivatives: set[Node] = set()
+        """What `derivative` has returned."""
 
     def __getattr__(self, name: str) -> Any:
         if name in NUMPY_NAMES:
@@ -81,6 +86,13 @@ class TracingNamespace(Composites):
         flipped = _common_orientation(arrays)
         node = self.builder.elementwise(op, *(array.laid(flipped) for array in arrays))
         return Tracer(self, node, max(array.ndim for array in arrays), flipped, all(map(_is_weak, operands)))
+
+    def _marked(self, op: str, value: Tracer, *operands: Any) -> Tracer:
+        """A composite's value, which is to be differentiated as the function `op` of the operands."""
+        if value.dtype.kind != "f":
+            return value
+        args = [self.astype(operand, value.dtype).laid(value.flipped) for operand in operands]
+        return Tracer(self, self.builder.mark(op, value.node, *args), value.ndim, value.flipped, value.weak)
 
     def matmul(self, left: Any, right: Any) -> Tracer:
         a, b = self.asarray(left), self.asarray(right)

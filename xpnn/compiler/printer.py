@@ -56,8 +56,10 @@ def _type(node: Node) -> str:
 
 def _names(graph: Graph) -> dict[Node, str]:
     """Operations are numbered, and a leaf stands for itself."""
-    numbered = {node: f"%{number}" for number, node in enumerate(node for node in graph.nodes if node.args)}
-    return numbered | {node: _leaf(node, graph) for node in graph.nodes if node.is_leaf}
+    steps = [node for node in graph.nodes if node.args and node.op != "sum_of_parts"]  # so tracing's numbers stay
+    names = {node: f"%{number}" for number, node in enumerate(steps)}
+    names |= {node: names[node.args[0]] for node in graph.leaves("sum_of_parts")}
+    return names | {node: _leaf(node, graph) for node in graph.nodes if node.is_leaf}
 
 
 def _leaf(node: Node, graph: Graph) -> str:

@@ -108,14 +108,14 @@ class Writer:
                 start, stop, axis = (self.constant([number]) for number in (node.start, node.start + node.rows, 1))
                 return self.op("Slice", args[0], start, stop, axis)
             case "take_columns":
-                return self.op("Gather", args[0], self.reshape(args[1], -1), axis=0)
+                return self.op("Gather", args[0], self.reshape(self.index(args[1]), -1), axis=0)
             case "take_rows" if node.args[1].columns == 1:
-                return self.op("Gather", args[0], self.reshape(args[1], -1), axis=1)
+                return self.op("Gather", args[0], self.reshape(self.index(args[1]), -1), axis=1)
             case "take_rows":
-                return self.op("GatherElements", self.expand(args[0], (1, node.columns)), args[1], axis=1)
+                return self.op("GatherElements", self.expand(args[0], (1, node.columns)), self.index(args[1]), axis=1)
             case "scatter":
                 zeros = self.expand(self.constant(0, node.dtype), node.shape)
-                return self.op("ScatterND", zeros, self.cast(args[1], "int64"), args[0], reduction="add")
+                return self.op("ScatterND", zeros, self.cast(self.index(args[1]), "int64"), args[0], reduction="add")
             case "concat":
                 return self.op("Concat", *args, axis=1)
             case "reduce":
@@ -170,6 +170,13 @@ class Writer:
         x, bits = (self.cast(value, f"u{node.dtype}") for value in (self.op("BitwiseXor", x, flip), bits))
         shifted = self.op("BitShift", x, bits, direction="RIGHT" if is_right else "LEFT")
         return self.op("BitwiseXor", self.cast(shifted, node.dtype), flip)
+
+    def index(self, index: str) -> str:
+        """One that is still negative was out of range, but ONNX would count it from the end once more."""
+        if index in self.constants:
+            return index
+        is_negative = self.op("Less", index, self.constant(0, "int32"))
+        return self.op("Where", is_negative, self.constant(np.iinfo(np.int32).max, "int32"), index)
 
     def examples(self) -> str:
         return self.op("Shape", self.data, start=0, end=1)

@@ -1,0 +1,165 @@
+"""Derivatives as the math asks for them: of arrays and of functions."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from xpnn.backend import Array, Namespace
+from xpnn.compiler import autodiff
+from xpnn.compiler.graph import BATCH, Node
+from xpnn.compiler.interpreted import on_tracers
+from xpnn.compiler.namespace import TracingNamespace
+from xpnn.compiler.purity import pure
+from xpnn.compiler.tracer import Tracer
+from xpnn.compiler.trees import flatten, leaves_for, unflatten
+
+
+def derivative(u: Array, X: Array, index: int) -> Array:
+    """The derivative of every row of `u` for the input number `index`, which is that row of `X`.
+
+    Both have a column per example, and so has the result, whose derivative can be taken in turn. It is for use inside
+    the function of an `Objective`.
+    """
+    for name, array in (("u", u), ("X", X)):
+        if not isinstance(array, Tracer):
+            raise ValueError(  # tracing would take a TypeError for math that it cannot compile
+                f"derivative needs arrays that are being traced, but {name} is a plain {type(array).__name__}. Call it "
+                "inside the function of an Objective, on what that computes from X. Elsewhere, use net.jacobian."
+            )
+        if array.node.columns != BATCH or array.dtype.kind != "f" or array.node.op == "sparse":
+            raise ValueError(
+                f"derivative needs dense arrays of floats with a column per example, but {name} is {array.node!r}. "
+                "Take the derivative before any sum or mean over the examples."
+            )
+    xp, inputs = X.xp, X.node.rows
+    u = xp.asarray(u)
+    if isinstance(index, bool) or not isinstance(index, int | np.integer):
+        raise ValueError(f"index must be the number of one input, but it is {index!r}.")
+    if not -inputs <= index < inputs:
+        raise IndexError(f"derivative got the index {index}, but the {inputs} inputs run from 0 to {inputs - 1}.")
+    # Some rows of a matrix stand for those inputs, even where u was computed from the whole of it.
+    variable, start = (X.node.args[0], X.node.start) if X.node.op == "slice" else (X.node, 0)
+    _check_path(xp, u.node, variable)
+    seed = np.zeros((variable.rows, 1), variable.dtype)
+    seed[start + operator.index(index) % inputs] = 1
+    (tangent,) = autodiff.forward(xp, {variable: xp.builder.constant(seed)}, [u.node])
+    result = _like(u, tangent)
+    xp.derivatives.add(result.node)
+    return result
+
+
+def _check_path(xp: TracingNamespace, u: Node, X: Node) -> None:
+    changing = {X, *autodiff.path(xp, [X], [u])}
+    if any(autodiff.mixes_examples(node, changing) for node in changing):
+        raise ValueError(
+            "derivative is taken example by example, but u mixes the examples: it depends on X through a sum or a mean "
+            "over the batch, as after a BatchNorm. Use LayerNorm, or put that mean inside stop_gradient."
+        )
+    reached = {X, *xp.derivatives}  # a derivative may well be constant
+    for node in xp.builder.since(reached):
+        if not reached.isdisjoint(node.args):
+            reached.add(node)
+    if u not in reached:
+        raise ValueError("derivative got a u that was not computed from its X. Pass the very array that u was made of.")
+
+
+def stop_gradient(A: Array) -> Array:
+    """A, as a constant: no derivative or gradient passes through the result. A plain array is returned as it is."""
+    if not isinstance(A, Tracer) or A.dtype.kind != "f" or A.node.op == "sparse":
+        return A
+    return A.view(A.xp.builder.mark("stop_gradient", A.node), A.ndim, A.flipped)
+
+
+def vjp(
+    xp: Namespace,
+    function: Callable[..., Any],
+    primals: Any,
+    cotangents: Any,
+    *others: Any,
+    unused: Literal["zeros", "none"] = "zeros",
+) -> tuple[Any, Any]:
+    """Reverse mode: `function(xp, primals, *others)`, and the gradient of Σ cotangents · outputs for `primals`.
+
+    Arrays may be nested in dictionaries, tuples and lists. A cotangent broadcasts to its output, and None leaves that
+    out. `unused` is what a primal gets on which nothing depends. On an eager `xp`, see `on_tracers`.
+    """
+    return on_tracers(xp, _vjp, function, primals, cotangents, others, unused)  # type: ignore[no-any-return]
+
+
+@pure
+def _vjp(xp: TracingNamespace, function: Any, primals: Any, cotangents: Any, others: Any, unused: str) -> Any:
+    arguments, form = _arguments(xp, primals)
+    xp.open_vjps += 1
+    outputs = function(xp, unflatten(form, arguments), *others)
+    xp.open_vjps -= 1
+    results, nesting = flatten(outputs)
+    pairs = zip(results, leaves_for(nesting, cotangents), strict=True)
+    seeds = [(y.node, _seed(y, dy)) for y, dy in pairs if dy is not None and isinstance(y, Tracer)]
+    changes = zip(arguments, autodiff.reverse(xp, seeds, [x.node for x in arguments]), strict=True)
+    return outputs, unflatten(form, (None if dx is None and unused == "none" else _like(x, dx) for x, dx in changes))
+
+
+def jvp(xp: Namespace, function: Callable[..., Any], primals: Any, tangents: Any, *others: Any) -> tuple[Any, Any]:
+    """Forward mode: `function(xp, primals, *others)`, and how fast that changes as `primals` move along `tangents`.
+
+    The arguments are nested and broadcast as in `vjp`.
+    """
+    return on_tracers(xp, _jvp, function, primals, tangents, others)  # type: ignore[no-any-return]
+
+
+@pure
+def _jvp(xp: TracingNamespace, function: Any, primals: Any, tangents: Any, others: Any) -> Any:
+    arguments, form = _arguments(xp, primals)
+    outputs = function(xp, unflatten(form, arguments), *others)
+    results, nesting = flatten(outputs)
+    results = [xp.asarray(y) for y in results]
+    seeds = {
+        x.node: _seed(x, dx) for x, dx in zip(arguments, leaves_for(form, tangents), strict=True) if dx is not None
+    }
+    return outputs, unflatten(nesting, map(_like, results, autodiff.forward(xp, seeds, [y.node for y in results])))
+
+
+def is_inside_vjp(xp: Namespace) -> bool:
+    """Whether `vjp` is tracing its function with this namespace."""
+    return isinstance(xp, TracingNamespace) and xp.open_vjps > 0
+
+
+def custom_vjp(xp: Namespace, value: Array, inputs: Any, pullback: Callable[[Array], Any]) -> Array:
+    """`value`, whose gradient for `inputs` a `vjp` takes from `pullback(cotangent)`. That is nested as they are.
+
+    Forward mode differentiates `value` itself, and once it has, so does reverse mode.
+    """
+    if not is_inside_vjp(xp):
+        return value
+    y, (leaves, form) = xp.asarray(value), flatten(inputs)
+    varying = {n: x for n, x in enumerate(leaves) if isinstance(x, Tracer) and x.node.op != "sparse"}
+
+    def function(cotangent: Node) -> list[Node | None]:
+        changes = leaves_for(form, pullback(Tracer(xp, cotangent, y.ndim, y.flipped)))
+        return [None if changes[n] is None else _seed(x, changes[n]) for n, x in varying.items()]
+
+    node = xp.builder.mark("custom_vjp", y.node, *(x.node for x in varying.values()), attr=autodiff.Pullback(function))
+    return Tracer(xp, node, y.ndim, y.flipped)
+
+
+def _arguments(xp: TracingNamespace, primals: Any) -> tuple[list[Tracer], Any]:
+    """Each primal as a node of its own, apart from any equal one that the function may reach in another way."""
+    leaves, form = flatten(primals)
+    arrays = [xp.asarray(leaf) for leaf in leaves]
+    if dtypes := [x.dtype for x in arrays if x.dtype.kind != "f"]:
+        raise ValueError(f"Derivatives are taken for floats, but an array holds {dtypes[0]}.")
+    return [x.view(xp.builder.mark("argument", x.node, attr=object()), x.ndim, x.flipped) for x in arrays], form
+
+
+def _seed(x: Tracer, change: Any) -> Node:
+    """A change of x as a node that broadcasts to x's."""
+    node: Node = x.xp.astype(change, x.dtype).laid(x.flipped)
+    x.xp.builder.expand(node, x.node.shape)  # or else this raises
+    return node
+
+
+def _like(x: Tracer, change: Node | None) -> Tracer:
+    builder = x.xp.builder
+    return Tracer(x.xp, builder.expand(change or builder.number(0, x.node.dtype), x.node.shape), x.ndim, x.flipped)
