@@ -19,8 +19,9 @@ from contenders import with_xpnn
 from timing import race
 
 import xpnn
-from xpnn.engines.cpu import jit, target
-from xpnn.engines.cpu.ir import Function, Module, Variable
+from xpnn.engines.cpu import target
+from xpnn.engines.cpu.codegen.ir import Function, Module, Variable
+from xpnn.engines.cpu.runtime import jit
 from xpnn.system import thread_limit
 
 ITERATIONS = 20_000_000  # a few hundredths of a second

@@ -93,7 +93,7 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use(entries, monkeypatch):
 
 TRAIN = """
 import sys, numpy as np, xpnn
-from xpnn.engines.cpu import jit
+from xpnn.engines.cpu.runtime import jit
 
 if "warm" in sys.argv:
     jit.machine_code = None

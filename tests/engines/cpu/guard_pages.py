@@ -13,11 +13,11 @@ import sys
 import numpy as np
 import pytest
 
-from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_processor, use_threads, use_wide_vectors
+from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_processor, use_threads, use_vectors
 from tests.engines.exact_programs import run_exact_function
 from tests.engines.random_programs import assert_agree, run_large_network, run_random_function, run_random_network
 from xpnn.engines import variables
-from xpnn.engines.cpu import call
+from xpnn.engines.cpu.runtime import call
 
 PROT_NONE = 0
 
@@ -75,7 +75,7 @@ def compare(seed):
                 put_up_fences(monkeypatch, at_end)
                 use_threads(monkeypatch, int(threads_now))
                 if processor == "wide":
-                    use_wide_vectors(monkeypatch)
+                    use_vectors(monkeypatch, 64)
                 elif processor != "host":
                     use_processor(monkeypatch, X86[processor])
                 results.append(program(seed, compile=True))

@@ -1,14 +1,13 @@
-"""Makes the CPU engine believe in another processor, or in more threads than a small program would be given."""
+"""Has the CPU engine generate code for another processor or tuning, and run it on any number of threads."""
 
 import contextlib
-import dataclasses
 import math
-import tempfile
+from dataclasses import replace
 
 import pytest
 
-from xpnn.compiler import partition
-from xpnn.engines.cpu import call, library, matmul, plans, strips, target, walk
+from xpnn.engines.cpu import target
+from xpnn.engines.cpu.runtime import call, code_cache
 
 HOST = target.host()
 SSE2 = {"64bit", "cmov", "sse", "sse2"}
@@ -24,16 +23,21 @@ X86 = {
 RUNNABLE = [name for name, features in X86.items() if HOST.is_x86 and features <= HOST.features]
 
 
+def use_target(monkeypatch, **fields):
+    """Change these fields of the target, on top of any earlier change."""
+    changed = replace(target.host(), **fields)
+    monkeypatch.setattr(target, "host", lambda: changed)
+
+
 def use_processor(monkeypatch, features, triple=HOST.triple):
     cpu = "x86-64" if triple.startswith("x86") else "generic"
-    monkeypatch.setattr(target, "host", lambda: target.Target(triple, cpu, frozenset(features)))
+    other, now = target.processor(triple, cpu, frozenset(features)), target.host()
+    use_target(monkeypatch, **vars(other) | {"cores": now.cores, "tuning": now.tuning})
 
 
-def use_wide_vectors(monkeypatch):
-    """The loops and tiles of AVX-512, on any processor. LLVM splits each vector into those that the host has."""
-    monkeypatch.setattr(target.Target, "vector_bytes", 64)
-    monkeypatch.setattr(target.Target, "registers", 32)
-    monkeypatch.setattr(target, "host", lambda: dataclasses.replace(HOST, cpu="x86-64" if HOST.is_x86 else "generic"))
+def use_vectors(monkeypatch, size):
+    """The loops and tiles for vectors of so many bytes, on any processor. LLVM splits those that the host lacks."""
+    use_target(monkeypatch, vector_bytes=size, registers=32 if size == 64 else 16)
 
 
 def use_threads(monkeypatch, threads):
@@ -42,30 +46,24 @@ def use_threads(monkeypatch, threads):
 
 @contextlib.contextmanager
 def sharing_small_work(parts, skips=None, strip=None):
-    """Treat every program as worth many threads, and cut its sums into `parts` where that can be, or with 0 never.
+    """Treat every program as worth many threads, and do its sums in `parts` where that can be, or with 0 never.
 
     With `skips` every product that can skips zeros, however few it has. With False none does. `strip` is the length
     of all strips.
     """
-    forget_programs()
-    with pytest.MonkeyPatch.context() as monkeypatch, tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setenv("XPNN_CACHE", folder)  # the cache's keys know nothing of these patches
-        monkeypatch.setattr(partition, "useful_workers", lambda work, cores: parts or 64)
-        monkeypatch.setattr(partition, "WORK_PER_BARRIER", 0)
-        monkeypatch.setattr(partition, "WORTHWHILE_SAVING", 1e-9 if parts else math.inf)
-        monkeypatch.setattr(walk, "LEAST_SAVING", 0)
-        if strip:
-            monkeypatch.setattr(strips, "UNIT", strip)
-            monkeypatch.setattr(strips, "STRIP_BYTES", 1)
-            monkeypatch.setattr(strips, "TIMES_THE_WEIGHTS", 0)
-        if skips is not None:
-            monkeypatch.setattr(matmul, "_may_be_sparse", lambda node: skips)
-            monkeypatch.setattr(plans.Planner, "_dense_cycles", lambda self, left, right: 1e12)
-        try:
-            yield
-        finally:
-            forget_programs()
+    tuning = target.Tuning(
+        work_for_two_workers=0,
+        work_per_worker_squared=1,
+        work_per_barrier=0,
+        least_saving_of_parts=1e-9 if parts else math.inf,
+        least_saving_of_unrolling=0,
+        strip_length=strip or None,
+        skips_zeros=skips,
+    )
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        use_target(monkeypatch, cores=parts or 64, tuning=tuning)
+        yield
 
 
 def forget_programs():
-    library._program.cache_clear()
+    code_cache._program.cache_clear()

@@ -7,7 +7,7 @@ import pytest
 import xpnn
 from tests.engines.cpu.machines import RUNNABLE, X86, use_processor
 from tests.engines.random_programs import BINARY, UNARY, assert_agree, run_random_function, run_random_network
-from xpnn.engines.cpu import jit
+from xpnn.engines.cpu.runtime import jit
 
 
 class Everything(xpnn.ActivationFunction):
@@ -58,6 +58,7 @@ class Generated(Exception):  # noqa: N818
     ],
     ids=["avx512", "windows", "arm-linux", "arm-macos"],
 )
+@pytest.mark.usefixtures("no_cached_code")
 def test_code_is_generated_for_another_machine(monkeypatch, triple, features, vectors):
     def generate(text, target, machine_code=jit.machine_code):
         raise Generated(text, machine_code(text, target))

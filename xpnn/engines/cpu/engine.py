@@ -3,12 +3,12 @@
 import numpy as np
 
 from xpnn.backend import Arrays, Backend
-from xpnn.compiler import partition
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines import variables
-from xpnn.engines.cpu import library
-from xpnn.engines.cpu.call import IN_TURN, Call, Program
-from xpnn.engines.cpu.workspace import Workspaces
+from xpnn.engines.cpu import partition, target
+from xpnn.engines.cpu.runtime import code_cache
+from xpnn.engines.cpu.runtime.call import IN_TURN, Call, Program
+from xpnn.engines.cpu.runtime.workspace import Workspaces
 from xpnn.engines.protocol import Repeatable, Result, State
 
 
@@ -16,26 +16,29 @@ class CpuEngine(Repeatable):
     """A graph as native code, bound to its state and constants."""
 
     def __init__(self, graph: Graph, state: State, capacity: int, precision: str) -> None:
-        run, layout = library.program(graph, capacity, precision)
+        processor = target.host()
+        run, layout = code_cache.program(graph, capacity, precision, processor)
         self._capacity = capacity
         self._state = state
         self._constants = variables.Variables(Backend(), {str(n): value for n, value in enumerate(graph.constants)})
         addresses = {slot: self._address(graph.nodes[position]) for slot, position in layout.inputs}
         workspaces = Workspaces(layout, addresses, owners=(state, self._constants))
-        self._data = [(n.attr, n.op == "sparse", n.rows, np.dtype(n.dtype)) for n in graph.leaves("data", "sparse")]
+        self._data = [(n.name, n.op == "sparse", n.rows, np.dtype(n.dtype)) for n in graph.leaves("data", "sparse")]
         outputs = {name: (node.rows, np.dtype(node.dtype)) for name, node in graph.outputs.items()}
         inputs = [name for name, *_ in self._data]
-        self._program = Program(run, workspaces, inputs, outputs, writes_state=bool(graph.updates))
+        self._program = Program(run, workspaces, inputs, outputs, bool(graph.updates), processor.tuning)
         self._step_work, self._example_work = partition.work(graph)
         self._entry_work = [
-            (node.args[1].attr, node.rows * partition.WORK_PER_ELEMENT)
+            (node.args[1].name, node.rows * partition.WORK_PER_ELEMENT)
             for node in graph.nodes
             if node.is_sparse_product
         ]
 
     def _address(self, node: Node) -> int:
-        array = self._constants[str(node.attr)] if node.op == "constant" else self._state[node.attr[0]][node.attr[1]]
-        return int(array.ctypes.data)
+        if node.op == "constant":
+            return int(self._constants[str(node.number)].ctypes.data)
+        group, name = node.variable
+        return int(self._state[group][name].ctypes.data)
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
         rows = next(iter(data.values())).shape[0]

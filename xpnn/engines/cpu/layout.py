@@ -24,7 +24,7 @@ class Layout:
     """What the slots of a frame must hold. It names no node, so graphs of one structure share it."""
 
     parts: int | None
-    """If sums are cut into parts, the number of workers must divide this."""
+    """If sums are done in parts, the number of workers must divide this."""
     arrays: int
     """How many of the user's arrays each call is given: the data, three for a sparse matrix, and the outputs."""
     inputs: Slots = field(default_factory=list)

@@ -4,16 +4,17 @@ import functools
 from collections.abc import Callable
 
 from xpnn.compiler.graph import BATCH, Graph, Node
-from xpnn.compiler.partition import partition
 from xpnn.compiler.schedule import Kernel, Reach, Split, schedule
-from xpnn.engines.cpu import bfloat16, loops, mailboxes, transfer
-from xpnn.engines.cpu.ir import Function, Module, Variable
+from xpnn.engines.cpu.codegen import loops, mailboxes, transfer
+from xpnn.engines.cpu.codegen.ir import Function, Module, Variable
+from xpnn.engines.cpu.codegen.memory import Memory
+from xpnn.engines.cpu.codegen.scope import Scope
+from xpnn.engines.cpu.codegen.values import POINTER, Pointer, Value
 from xpnn.engines.cpu.layout import ARGUMENTS, BATCH_SIZE, END, FIRST_ARRAY, NEXT_BATCH, NOT_FINITE, ORDER, Layout
-from xpnn.engines.cpu.matmul import matmul
-from xpnn.engines.cpu.memory import Memory
-from xpnn.engines.cpu.scope import Scope
+from xpnn.engines.cpu.matmul import bfloat16
+from xpnn.engines.cpu.matmul.kernel import matmul
+from xpnn.engines.cpu.partition import partition
 from xpnn.engines.cpu.target import Target
-from xpnn.engines.cpu.values import POINTER, Pointer, Value
 
 WRITERS: dict[str, Callable[[Scope], None]] = {
     "data": transfer.fetch,
@@ -35,18 +36,18 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
     """A module that exports `run(arrays)`, which says whether all stayed finite, and what its frames must hold."""
     if precision == "bf16":
         bfloat16.require(target)
-    cut = partition(graph, capacity, target.cores)
-    plan = schedule(cut.graph, cut.splits)
-    module, memory = Module(target, precision), Memory(graph, cut, plan, capacity, precision)
-    phases = [_Task(module, memory) for _ in plan.phases]
-    for task, kernels in zip(phases, plan.phases, strict=True):
+    divided = partition(graph, capacity, target)
+    scheduled = schedule(divided.graph, divided.splits)
+    module, memory = Module(target, precision), Memory(graph, divided, scheduled, capacity, precision, target.tuning)
+    phases = [_Task(module, memory) for _ in scheduled.phases]
+    for task, kernels in zip(phases, scheduled.phases, strict=True):
         for kernel in kernels:
             if kernel not in memory.strips.lengths:
                 task.run(kernel)
         if in_strips := [kernel for kernel in kernels if kernel in memory.strips.lengths]:
             task.run_in_strips(in_strips)
-    for name, node in cut.graph.outputs.items():
-        home = plan.homes[node]
+    for name, node in divided.graph.outputs.items():
+        home = scheduled.homes[node]
         phase = home.phase + (home.split == Split.BANDS)  # outputs are delivered by columns
         if phase == len(phases):
             phases.append(_Task(module, memory))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xpnn
-from tests.engines.cpu.machines import HOST, sharing_small_work, use_threads, use_wide_vectors
+from tests.engines.cpu.machines import HOST, sharing_small_work, use_target, use_threads, use_vectors
 from xpnn.backend import Backend
 from xpnn.engines.runner import Options, Runner
 from xpnn.engines.variables import Variables
@@ -36,7 +36,7 @@ def train(widths, batch_size, density, dtype):
 def test_skipping_changes_no_bit(monkeypatch, widths, batch_size, density, dtype, parts, is_wide):
     use_threads(monkeypatch, 3)
     if is_wide:
-        use_wide_vectors(monkeypatch)
+        use_vectors(monkeypatch, 64)
     results = []
     for skips in (False, True, None):
         with sharing_small_work(parts, skips):
@@ -48,8 +48,11 @@ def product(xp, state, batch):
     return {}, {"Z": state["weights"]["W"] @ batch["X"]}
 
 
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 @pytest.mark.parametrize(("density", "is_skipped"), [(0.1, True), (1.0, False)])
-def test_zeros_are_skipped_where_there_are_many(density, is_skipped):
+def test_zeros_are_skipped_where_there_are_many(monkeypatch, density, is_skipped, vector_bytes):
+    use_vectors(monkeypatch, vector_bytes)
+    use_target(monkeypatch, cores=1)  # a worker that has only some of the rows may find skipping no quicker
     rng = np.random.default_rng(0)
     W, X = rng.normal(size=(128, 256)).astype(np.float32), (rng.random((64, 256)) < density).astype(np.float32)
     W[:, 3], X[:, 3] = np.inf, 0  # NaN shows that this term was multiplied

@@ -8,10 +8,10 @@ helpers can come and go.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from xpnn.engines.cpu.ir import Function, Module, Variable
+from xpnn.engines.cpu.codegen.ir import Function, Module, Variable
+from xpnn.engines.cpu.codegen.values import Pointer, Type, Value
 from xpnn.engines.cpu.layout import MAILBOX_LENGTH, WANTED, YIELD
 from xpnn.engines.cpu.target import Target
-from xpnn.engines.cpu.values import Pointer, Type, Value
 
 STATUS, TASK, FRAME, START, COUNT, SHARES = range(6)
 IDLE, POSTED, TAKEN = range(3)
@@ -38,11 +38,11 @@ def share_out(code: Function) -> None:
         _publish(mailbox + STATUS, POSTED)
     code.call(task, frames, start, count, 0, shares)
     with code.loop(1, shares) as share:
-        _take_and_run(team, share)
+        _take_and_run(code, team, share)
     with code.loop(1, shares) as share:
         spins = Variable(code.constant(0))
         with code.repeat(lambda: _peek(team + share * MAILBOX_LENGTH + STATUS).differs(IDLE)):
-            _spin(team, spins)
+            _spin(code, team, spins)
 
 
 def write_helper_loop(target: Target) -> str:
@@ -55,14 +55,14 @@ def write_helper_loop(target: Target) -> str:
         return (spins.value < SPINS_BEFORE_SLEEP) | (share < _peek(team + WANTED))
 
     with flushing_subnormals(code), code.repeat(is_wanted):
-        _take_and_run(team, share, spins)
-        _spin(team, spins)
+        _take_and_run(code, team, share, spins)
+        _spin(code, team, spins)
     module.export(code, "serve")
     return module.text()
 
 
-def _take_and_run(team: Pointer, share: Value, spins: Variable | None = None) -> None:
-    code, mailbox = team.code, team + share * MAILBOX_LENGTH
+def _take_and_run(code: Function, team: Pointer, share: Value, spins: Variable | None = None) -> None:
+    mailbox = team + share * MAILBOX_LENGTH
     with code.when(_peek(mailbox + STATUS).equals(POSTED)):
         swap = f"cmpxchg {(mailbox + STATUS).address}, i64 {POSTED}, i64 {TAKEN} acquire monotonic"
         outcome = code.emit(Type("int64"), swap).name
@@ -88,8 +88,7 @@ def claim(counter: Pointer, amount: Value) -> Value:
     return counter.code.emit(Type("int64"), f"atomicrmw add {counter.address}, {amount} monotonic")
 
 
-def _spin(team: Pointer, spins: Variable) -> None:
-    code = team.code
+def _spin(code: Function, team: Pointer, spins: Variable) -> None:
     if code.target.is_x86:
         code.intrinsic("x86.sse2.pause", None)
     elif code.target.is_arm:

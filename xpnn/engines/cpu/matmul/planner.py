@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from xpnn.engines.cpu import packing, skipping, tiles
-from xpnn.engines.cpu.blocks import TURNED_COLUMNS, Plan
-from xpnn.engines.cpu.ir import Module
-from xpnn.engines.cpu.values import BITS, Type
+from xpnn.engines.cpu.codegen.ir import Module
+from xpnn.engines.cpu.codegen.values import BITS, Type
+from xpnn.engines.cpu.matmul import packing, skipping, tiles
+from xpnn.engines.cpu.matmul.blocks import TURNED_COLUMNS, Blocking
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 
 BLOCK_BYTES = 256 << 10  # half of a small second-level cache
@@ -61,10 +61,10 @@ class Sizes(NamedTuple):
     """So many columns meet all of the left operand before the next begin."""
 
 
-class Way(NamedTuple):
+class Method(NamedTuple):
     """One way to do a product. For each term it takes about `cycles` + `cycles_if_dense` × the share of nonzeros."""
 
-    plan: Plan
+    blocking: Blocking
     scratch_elements: int
     cycles: float
     cycles_if_dense: float = 0.0
@@ -88,7 +88,7 @@ class Planner:
         self.module, self.vector, self.terms, self.terms_per_step = module, vector, terms, terms_per_step
         self.itemsize = BITS[vector.dtype] // 8
 
-    def dense(self, left: Factor, right: Factor) -> Way:
+    def dense(self, left: Factor, right: Factor) -> Method:
         """Multiply every term."""
         rows, columns, per_step = left.most_lines, right.most_lines, self.terms_per_step
         is_far = right.is_users or right.term_stride * self.terms * self.itemsize > BLOCK_BYTES
@@ -105,7 +105,7 @@ class Planner:
         rows, widest = _even_part(rows, most_rows, tiling.panel_rows), tiling.widths[-1]
         block = Sizes(rows, terms, widest * max(1, RESULT_BYTES // (rows * widest * self.itemsize)), group=columns)
         multiply = self.module.routine(tiles.multiply_block, tiling)
-        return Way(*self._plan(left, right, tiling, block, is_packed, multiply), self._dense_cycles(left, right))
+        return Method(*self._blocking(left, right, tiling, block, is_packed, multiply), self._dense_cycles(left, right))
 
     def _dense_cycles(self, left: Factor, right: Factor) -> float:
         return DENSE_CYCLES * math.ceil(left.usual_lines / self.vector.lanes) * right.usual_lines
@@ -116,7 +116,7 @@ class Planner:
         is_plain = self.terms_per_step == 1 and tiling.chains == 1 and self.terms > self.vector.lanes
         return is_plain and "fma" in self.module.target.features
 
-    def skipping(self, left: Factor, right: Factor, *, is_turned: bool = False) -> Way | None:
+    def skipping(self, left: Factor, right: Factor, *, is_turned: bool = False) -> Method | None:
         """Skip the zeros of the right operand. None if that would gain little even where most are zero."""
         terms, columns = skipping.sweep_terms(self.module.target), right.usual_lines
         tiling, most_rows, is_packed = self._sweeping(left, right)
@@ -128,16 +128,20 @@ class Planner:
         cycles = COPYING_CYCLES * copied + once / self.terms
         cycles_if_dense = panels * columns * _term_cycles(tiling.height)
         dense_cycles = self._dense_cycles(right, left) if is_turned else self._dense_cycles(left, right)
+        if self.module.target.tuning.skips_zeros:
+            cycles = cycles_if_dense = 0  # so that it is always taken for the quickest
         if cycles + cycles_if_dense * HOPED_DENSITY > WORTHWHILE * dense_cycles:
             return None
 
         block = Sizes(_even_part(left.usual_lines, most_rows, tiling.panel_rows), terms, group, group)
-        plan, masks = self._plan(left, right, tiling, block, is_packed, self.module.routine(skipping.sweep, tiling))
+        blocking, masks = self._blocking(
+            left, right, tiling, block, is_packed, self.module.routine(skipping.sweep, tiling)
+        )
         mark = self.module.routine(skipping.mark_down if right.terms_run_down else skipping.mark_across, self.vector)
         turned = masks + aligned(8 * group * sweeps) // self.itemsize
         stride = leading_dimension(group, self.itemsize) if is_turned else 0
-        plan = plan._replace(mark=mark, masks=masks, turned=turned, turned_stride=stride)
-        return Way(plan, turned + stride * TURNED_COLUMNS, cycles, cycles_if_dense)
+        blocking = blocking._replace(mark=mark, masks=masks, turned=turned, turned_stride=stride)
+        return Method(blocking, turned + stride * TURNED_COLUMNS, cycles, cycles_if_dense)
 
     def _sweeping(self, left: Factor, right: Factor) -> tuple[tiles.Tiling, int, bool]:
         """The tiles of a product that skips, the most rows in its blocks, and whether those are packed."""
@@ -151,10 +155,10 @@ class Planner:
         tiling = tiles.Tiling(self.vector, height, widths=(1,), tail=0, terms_per_step=1, prefetches=is_far)
         return tiling, SWEPT_BYTES // self.itemsize, not is_one_panel
 
-    def _plan(
+    def _blocking(
         self, left: Factor, right: Factor, tiling: tiles.Tiling, block: Sizes, is_packed: bool, multiply: str
-    ) -> tuple[Plan, int]:
-        """The plan for such blocks, and the scratch elements that it takes."""
+    ) -> tuple[Blocking, int]:
+        """The blocking for such blocks, and the scratch elements that it takes."""
         pack: str | int = 0
         panel_stride, a_stride, products = tiling.panel_rows, left.term_stride, 0
         if is_packed:
@@ -164,10 +168,10 @@ class Planner:
             panel_stride = tiling.panel_rows * block.terms // self.terms_per_step + ALIGNMENT // self.itemsize
             a_stride, products = tiling.panel_rows, block.rows // tiling.panel_rows * panel_stride
         c_stride, in_stretches = leading_dimension(block.rows, self.itemsize), block.terms < self.terms
-        plan = Plan(
+        blocking = Blocking(
             left_term_stride=left.term_stride, left_row_stride=left.line_stride, b_stride=right.term_stride,
             block_rows=block.rows, block_terms=block.terms, block_columns=block.columns, group_columns=block.group,
             multiply=multiply, pack=pack, panel_rows=tiling.panel_rows, panel_stride=panel_stride, a_stride=a_stride,
             products=products, c_stride=c_stride, waiting_stride=c_stride * in_stretches,
         )  # fmt: skip
-        return plan, products + c_stride * (block.group + tiles.WIDEST_TILE if in_stretches else block.columns)
+        return blocking, products + c_stride * (block.group + tiles.WIDEST_TILE if in_stretches else block.columns)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from xpnn.compiler.graph import BATCH, ELEMENTWISE, LOOKUPS, SCALAR, Node
+from xpnn.compiler.graph import BATCH, SCALAR, Node
 from xpnn.compiler.schedule import Kernel, Split
-from xpnn.engines.cpu import elementwise
-from xpnn.engines.cpu.ir import Closure, Function, Module
-from xpnn.engines.cpu.memory import MOST_LANES, Memory, ld
-from xpnn.engines.cpu.values import POINTER, Pointer, Type, Value, joined
+from xpnn.engines.cpu.codegen import elementwise
+from xpnn.engines.cpu.codegen.ir import Closure, Function, Module
+from xpnn.engines.cpu.codegen.memory import MOST_LANES, Memory, ld
+from xpnn.engines.cpu.codegen.values import POINTER, Pointer, Type, Value, joined
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Scope:
             if (node := waiting.pop()) not in found:
                 found[node] = None
                 if node not in self.kernel.reads:
-                    waiting += node.args if node.op in ELEMENTWISE else node.args[1:] if node.op in LOOKUPS else ()
+                    waiting += node.args if node.is_elementwise else node.args[1:] if node.is_lookup else ()
         return list(found)
 
     def origin(self, nodes: Iterable[Node], lanes: int, across: bool = False) -> Position:
@@ -114,7 +114,7 @@ class Scope:
     def each_part(self, terms: int | str) -> Iterator[tuple[Value, Value, Value]]:
         """Loop over this worker's parts of the kernel's sum: the offset of its result, and the range of terms.
 
-        A sum that is not cut has one part.
+        A sum that is done whole has one part.
         """
         node, length = self.kernel.nodes[0], self.code.index(self.extent(terms))
         if not self.kernel.split.is_cut:
@@ -150,7 +150,7 @@ class Scope:
 
     def _emit(self, node: Node, at: Position) -> Value:
         if node.op == "literal":
-            return self.code.constant(node.attr, Type(node.dtype, at.lanes))
+            return self.code.constant(node.value, Type(node.dtype, at.lanes))
         if node.op == "count":
             return self.count.splat(at.lanes)
         if node.op == "iota":
@@ -162,7 +162,7 @@ class Scope:
         if node.op == "sum_of_parts":
             parts = [self._part_of(node.args[0], part, at) for part in range(self.memory.parts)]
             return sum(parts[1:], parts[0])
-        if node.op in LOOKUPS:
+        if node.is_lookup:
             return self._look_up(node, at)
         return elementwise.compute(node, [self.value(arg, at) for arg in node.args])
 
@@ -183,7 +183,7 @@ class Scope:
             return (base + (at.column if node.rows == 1 else at.row)).load(at.lanes)
         picked = self.value(index[0], at).at_least(0) if index else None
         if node.op == "slice" and not at.across:
-            return (self.matrix(x, at.column) + int(node.attr) + at.row).load(at.lanes)
+            return (self.matrix(x, at.column) + node.start + at.row).load(at.lanes)
         if node.op == "take_columns":
             assert picked is not None
             picked = picked.at_most(int(x.columns) - 1)
@@ -196,7 +196,7 @@ class Scope:
         if node.op == "transpose":
             return (base + at.column).gather((lanes + at.row).at_most(node.rows - 1) * stride)
         columns = (lanes * int(at.across) + at.column).at_most(self.extent(x.columns) - 1)
-        rows = node.attr if picked is None else picked.at_most(x.rows - 1).cast("int64")
+        rows = node.start if picked is None else picked.at_most(x.rows - 1).cast("int64")
         return base.gather(columns * stride + rows)
 
     def store(self, at: Position, mask: Value | None = None) -> None:

@@ -2,20 +2,20 @@
 
 A block of the left operand stays in the second-level cache while it meets a few columns of the right at a time. Those
 columns of the result are handed on while they are still in the first. What differs between products is in a table,
-their `Plan`, so these loops are compiled only once.
+their `Blocking`, so these loops are compiled only once.
 """
 
 from typing import Any, NamedTuple
 
-from xpnn.engines.cpu import packing
-from xpnn.engines.cpu.ir import Function, Variable
-from xpnn.engines.cpu.tiles import Block
-from xpnn.engines.cpu.values import POINTER, Pointer, Type, Value
+from xpnn.engines.cpu.codegen.ir import Function, Variable
+from xpnn.engines.cpu.codegen.values import POINTER, Pointer, Type, Value
+from xpnn.engines.cpu.matmul import packing
+from xpnn.engines.cpu.matmul.tiles import Block
 
 TURNED_COLUMNS = 16
 
 
-class Plan(NamedTuple):
+class Blocking(NamedTuple):
     """How to do one product. Each entry is a number or a routine's name, and inside the loops the value of that."""
 
     left_term_stride: Any
@@ -59,44 +59,53 @@ def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
     table, A, B = code.pointer("int64"), code.pointer(vector.dtype), code.pointer(vector.dtype)
     b_column_stride, first_row, rows, first_column, columns, length = (code.parameter() for _ in range(6))
     scratch, finish, context = code.pointer(vector.dtype), code.parameter(POINTER), code.parameter(POINTER)
-    plan = Plan(*((table + entry).load() for entry in range(len(Plan._fields))))
-    masks, turned = (scratch + plan.masks).to("int64"), scratch + plan.turned
+    blocking = Blocking(*((table + entry).load() for entry in range(len(Blocking._fields))))
+    masks, turned = (scratch + blocking.masks).to("int64"), scratch + blocking.turned
 
     def left_block(top: Value, height: Value, done: Value, terms: Value) -> Pointer:
-        block, is_packed = A + (top * plan.left_row_stride + done * plan.left_term_stride), plan.pack.differs(0)
+        block, is_packed = (
+            A + (top * blocking.left_row_stride + done * blocking.left_term_stride),
+            blocking.pack.differs(0),
+        )
         with code.when(is_packed):
-            stride = plan.left_term_stride.at_least(plan.left_row_stride)
-            code.call(plan.pack, block, scratch, stride, height, terms, plan.panel_stride, plan.panel_rows)
+            stride = blocking.left_term_stride.at_least(blocking.left_row_stride)
+            code.call(blocking.pack, block, scratch, stride, height, terms, blocking.panel_stride, blocking.panel_rows)
         return Pointer(is_packed.select(scratch.address, block.address), vector.dtype)
 
     def hand_on(C: Pointer, top: Value, height: Value, column: Value, width: Value) -> None:
-        with code.when(plan.turned_stride.equals(0)):
-            code.call(finish, context, C, plan.c_stride, top, height, column, width)
-        with code.when(plan.turned_stride > 0), code.loop(0, height, TURNED_COLUMNS) as offset:
+        with code.when(blocking.turned_stride.equals(0)):
+            code.call(finish, context, C, blocking.c_stride, top, height, column, width)
+        with code.when(blocking.turned_stride > 0), code.loop(0, height, TURNED_COLUMNS) as offset:
             count = (height - offset).at_most(TURNED_COLUMNS)
             turn = code.module.routine(packing.pack_transposed, vector, 1)
-            code.call(turn, C + offset, turned, plan.c_stride, width, count, 0, plan.turned_stride)
-            code.call(finish, context, turned, plan.turned_stride, column, width, top + offset, count)
+            code.call(turn, C + offset, turned, blocking.c_stride, width, count, 0, blocking.turned_stride)
+            code.call(finish, context, turned, blocking.turned_stride, column, width, top + offset, count)
 
-    with code.when(rows > 0), code.loop(0, columns, plan.group_columns) as start:
-        group, members = B + start * b_column_stride, (columns - start).at_most(plan.group_columns)
-        with code.when(plan.mark.differs(0)):
-            stride = plan.b_stride.at_least(b_column_stride)
-            code.call(plan.mark, group, stride, length, members, masks, plan.group_columns)
-        with code.loop(0, rows, plan.block_rows) as top:
-            height, marked = (rows - top).at_most(plan.block_rows), Variable(code.constant(0))
-            with code.loop(0, length.at_least(1), plan.block_terms) as done:
-                terms = (length - done).at_most(plan.block_terms)
+    with code.when(rows > 0), code.loop(0, columns, blocking.group_columns) as start:
+        group, members = B + start * b_column_stride, (columns - start).at_most(blocking.group_columns)
+        with code.when(blocking.mark.differs(0)):
+            stride = blocking.b_stride.at_least(b_column_stride)
+            code.call(blocking.mark, group, stride, length, members, masks, blocking.group_columns)
+        with code.loop(0, rows, blocking.block_rows) as top:
+            height, marked = (rows - top).at_most(blocking.block_rows), Variable(code.constant(0))
+            with code.loop(0, length.at_least(1), blocking.block_terms) as done:
+                terms = (length - done).at_most(blocking.block_terms)
                 panels, steps = left_block(top, height, done, terms), (terms + (terms_per_step - 1)) // terms_per_step
-                with code.loop(0, members, plan.block_columns) as offset:
-                    right = group + (done // terms_per_step * plan.b_stride + offset * b_column_stride)
-                    C = scratch + (plan.products + offset * plan.waiting_stride)
-                    width = (members - offset).at_most(plan.block_columns)
-                    strides = plan.panel_stride, plan.a_stride, plan.b_stride, b_column_stride, plan.c_stride
+                with code.loop(0, members, blocking.block_columns) as offset:
+                    right = group + (done // terms_per_step * blocking.b_stride + offset * b_column_stride)
+                    C = scratch + (blocking.products + offset * blocking.waiting_stride)
+                    width = (members - offset).at_most(blocking.block_columns)
+                    strides = (
+                        blocking.panel_stride,
+                        blocking.a_stride,
+                        blocking.b_stride,
+                        b_column_stride,
+                        blocking.c_stride,
+                    )
                     block = Block(
                         panels, right, C, masks + (marked.value + offset), height, width, steps, *strides, done
                     )
-                    code.call(plan.multiply, *block)
+                    code.call(blocking.multiply, *block)
                     with code.when((done + terms).equals(length)):
                         hand_on(C, first_row + top, height, first_column + start + offset, width)
-                marked.value += plan.group_columns
+                marked.value += blocking.group_columns

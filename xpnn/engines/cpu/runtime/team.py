@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from xpnn.engines.cpu import library
 from xpnn.engines.cpu.layout import MAILBOX_LENGTH, WANTED, YIELD
+from xpnn.engines.cpu.runtime import code_cache
 from xpnn.engines.variables import allocate
 
 MOST_THREADS = 256
@@ -55,7 +55,7 @@ class Team:
                 del self._claims["leader"]
 
     def _add_helper(self) -> None:
-        alarm, share, serve, slots = threading.Lock(), len(self._alarms) + 1, library.helper_loop(), self.slots
+        alarm, share, serve, slots = threading.Lock(), len(self._alarms) + 1, code_cache.helper_loop(), self.slots
 
         def sleep_and_serve() -> None:
             while alarm.acquire():

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnn.backend import Arrays
-from xpnn.compiler import partition
-from xpnn.engines.cpu.team import MOST_THREADS, TEAM
-from xpnn.engines.cpu.workspace import Workspace, Workspaces
+from xpnn.engines.cpu import partition
+from xpnn.engines.cpu.runtime.team import MOST_THREADS, TEAM
+from xpnn.engines.cpu.runtime.workspace import Workspace, Workspaces
+from xpnn.engines.cpu.target import Tuning
 from xpnn.engines.protocol import Result
 from xpnn.system import thread_limit
 
@@ -27,6 +28,7 @@ class Program(NamedTuple):
     outputs: dict[str, tuple[int, np.dtype]]
     """The width and dtype of each."""
     writes_state: bool
+    tuning: Tuning
 
 
 class Call:
@@ -39,7 +41,7 @@ class Call:
         self._examples, self._batch_size, self._batch_work = examples, batch_size, batch_work
         self._apart = not program.writes_state and examples >= BATCHES_TO_RUN_APART * batch_size
         shared_work = batch_work * (examples / batch_size if self._apart else 1)
-        self._useful_shares = partition.useful_workers(shared_work, self._parts or MOST_THREADS)
+        self._useful_shares = partition.useful_workers(shared_work, self._parts or MOST_THREADS, program.tuning)
         self._stretches: dict[int, list[np.ndarray]] = {}
 
     def __call__(self, inputs: Sequence[np.ndarray], order: np.ndarray = IN_TURN) -> Result:
@@ -59,13 +61,13 @@ class Call:
     def _run_all(self, shares: int, arrays: tuple[np.ndarray, ...]) -> bool:
         apart = self._apart and shares > 1
         workspace = self._workspaces.take(shares, apart)
-        for arguments in self._stretches.get(shares) or self._cut_into_stretches(shares, apart):
+        for arguments in self._stretches.get(shares) or self._stretch_arguments(shares, apart):
             if not (finite := self._run((workspace.frames, TEAM.slots, arguments, *arrays))):
                 break
         self._workspaces.idle[shares, apart].append(workspace)
         return finite
 
-    def _cut_into_stretches(self, shares: int, apart: bool) -> list[np.ndarray]:
+    def _stretch_arguments(self, shares: int, apart: bool) -> list[np.ndarray]:
         """The arguments of each native call."""
         examples, batch_size = self._examples, self._batch_size
         stretch = batch_size * max(shares if apart else 1, int(WORK_PER_CALL * shares / self._batch_work))
@@ -81,7 +83,7 @@ class Call:
             outputs, finite = self((array,))
             return outputs.popitem()[1] if finite else None
 
-        arguments, *later_stretches = self._cut_into_stretches(1, False)
+        arguments, *later_stretches = self._stretch_arguments(1, False)
         if self._useful_shares > 1 or later_stretches:
             return call
         ((shape, dtype),), run, empty = self._outputs.values(), self._run, np.empty

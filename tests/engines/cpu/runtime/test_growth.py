@@ -1,16 +1,16 @@
 """Fit after fit in one process leaves no memory, threads or native code behind."""
 
-import dataclasses
 import gc
 import threading
 import tracemalloc
 import weakref
 
 import numpy as np
+import pytest
 
 import xpnn
-from tests.engines.cpu.machines import HOST, forget_programs, sharing_small_work, use_threads
-from xpnn.engines.cpu import jit, target
+from tests.engines.cpu.machines import forget_programs, sharing_small_work, use_target, use_threads
+from xpnn.engines.cpu.runtime import jit
 
 X = np.random.default_rng(0).normal(size=(40, 16)).astype(np.float32)
 
@@ -55,6 +55,7 @@ def test_a_long_run_with_changing_sizes_and_settings_does_not_grow():
     assert growth(lambda: steps(1000)) < growth(lambda: steps(200)) + 30_000
 
 
+@pytest.mark.usefixtures("no_cached_code")
 def test_native_code_is_freed_once_the_cache_and_its_networks_let_go(monkeypatch):
     functions = weakref.WeakSet()
 
@@ -72,7 +73,7 @@ def test_native_code_is_freed_once_the_cache_and_its_networks_let_go(monkeypatch
 
 
 def test_a_large_batch_needs_memory_only_for_a_strip_of_it(monkeypatch):
-    monkeypatch.setattr(target, "host", lambda: dataclasses.replace(HOST, cores=2))
+    use_target(monkeypatch, cores=2)
     many, labels = np.resize(X, (50_000, 16)), np.arange(50_000) % 300
     trainer = xpnn.Trainer(xpnn.MLP([16, 64, 300], compile=True, seed=0), "cross_entropy")
     assert growth(lambda: trainer.step(many, labels)) < 50_000 * 300 * 4 / 4  # a quarter of the logits alone

@@ -10,7 +10,7 @@ import pytest
 
 from tests.engines.cpu.machines import sharing_small_work, use_threads
 from tests.engines.random_programs import run_large_network, run_random_function, run_random_network
-from xpnn.engines.cpu import team
+from xpnn.engines.cpu.runtime import team
 from xpnn.system import thread_limit
 
 

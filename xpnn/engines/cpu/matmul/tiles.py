@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from xpnn.engines.cpu import bfloat16
-from xpnn.engines.cpu.ir import Function, Variable
+from xpnn.engines.cpu.codegen.ir import Function, Variable
+from xpnn.engines.cpu.codegen.values import Pointer, Type, Value
+from xpnn.engines.cpu.matmul import bfloat16
 from xpnn.engines.cpu.target import Target
-from xpnn.engines.cpu.values import Pointer, Type, Value
 
 # Two multiply-add units with a latency of four cycles are busy only with this many sums in flight.
 SUMS_IN_FLIGHT = 8
@@ -16,7 +16,7 @@ WIDEST_TILE = 8  # each column needs an address register
 
 
 class Tiling(NamedTuple):
-    """The left operand is cut into panels of `height` vectors of rows, and the result into tiles of some `widths`."""
+    """The left operand goes in panels of `height` vectors of rows, and the result in tiles of some `widths`."""
 
     vector: Type
     height: int
@@ -78,7 +78,7 @@ class Block(NamedTuple):
         return cls(A, B, C, code.pointer("int64"), *(code.parameter() for _ in cls._fields[4:]))
 
 
-def by_panels(block: Block, tiling: Tiling, multiply: Callable[[Block, int], None]) -> None:
+def by_panels(code: Function, block: Block, tiling: Tiling, multiply: Callable[[Block, int], None]) -> None:
     """Multiply the whole panels, and then a lower last one. Without a `tail` that is multiplied as if it were whole."""
     if not tiling.tail:
         multiply(block, tiling.height)
@@ -86,7 +86,7 @@ def by_panels(block: Block, tiling: Tiling, multiply: Callable[[Block, int], Non
     whole_panels = (block.rows + (tiling.vector.lanes - 1)) // tiling.panel_rows
     top = whole_panels * tiling.panel_rows
     multiply(block._replace(rows=top), tiling.height)
-    with block.A.code.when(top < block.rows):
+    with code.when(top < block.rows):
         A = block.A + whole_panels * block.panel_stride
         multiply(block._replace(A=A, C=block.C + top, rows=block.rows - top), tiling.tail)
 
@@ -101,7 +101,10 @@ def multiply_block(code: Function, tiling: Tiling) -> None:
             B=block.B + first * block.b_column_stride, C=block.C + first * block.c_stride, columns=columns
         )
         by_panels(
-            part, tiling, lambda panels, height: code.call(routine(_multiply_tiles, tiling, height, width), *panels)
+            code,
+            part,
+            tiling,
+            lambda panels, height: code.call(routine(_multiply_tiles, tiling, height, width), *panels),
         )
 
     rest = block.columns % widest

@@ -13,8 +13,9 @@ import llvmlite.binding
 
 from xpnn.compiler.graph import Graph
 from xpnn.engines import disk_cache
-from xpnn.engines.cpu import jit, target
+from xpnn.engines.cpu import target
 from xpnn.engines.cpu.layout import Layout
+from xpnn.engines.cpu.runtime import jit
 
 PROGRAMS_KEPT = 128
 
@@ -30,9 +31,9 @@ class _Request:
     graph: Graph = dataclasses.field(compare=False)
 
 
-def program(graph: Graph, capacity: int, precision: str) -> tuple[Any, Layout]:
+def program(graph: Graph, capacity: int, precision: str, processor: target.Target) -> tuple[Any, Layout]:
     """The function `run(arrays)` for batches of up to `capacity` examples, and what its frames must hold."""
-    return _program(_Request(graph.structure, capacity, precision, target.host(), graph))
+    return _program(_Request(graph.structure, capacity, precision, processor, graph))
 
 
 @functools.lru_cache(maxsize=PROGRAMS_KEPT)
@@ -55,7 +56,7 @@ def helper_loop() -> Any:
     processor = target.host()
 
     def compile() -> bytes:
-        from xpnn.engines.cpu.mailboxes import write_helper_loop
+        from xpnn.engines.cpu.codegen.mailboxes import write_helper_loop
 
         return jit.machine_code(write_helper_loop(processor), processor)
 
@@ -64,16 +65,15 @@ def helper_loop() -> Any:
 
 
 def _key(processor: target.Target, *settings: object) -> str:
-    return repr(
-        (_generator_version(), processor.triple, processor.cpu, processor.feature_string, processor.cores, settings)
-    )
+    ordered = dataclasses.replace(processor, features=frozenset(), disabled=frozenset())  # a set prints in any order
+    return repr((_generator_version(), ordered, processor.feature_string, settings))
 
 
 @functools.cache
 def _generator_version() -> str:
     """Changes with any code that has a say in a program, also between releases and in a student's edited copy."""
-    package = Path(__file__).parents[2]
-    sources = [*package.glob("compiler/*.py"), *package.glob("engines/cpu/*.py"), package / "engines/variables.py"]
+    package = Path(__file__).parents[3]
+    sources = [*package.glob("compiler/*.py"), *package.glob("engines/cpu/**/*.py"), package / "engines/variables.py"]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
     offsets = object.__basicsize__, tuple.__basicsize__
     return f"{digest} {llvmlite.__version__} {llvmlite.binding.llvm_version_info} {offsets}"

@@ -2,10 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import overload
 
+from xpnn.engines.cpu.codegen.values import INDEX, POINTER, Builder, Pointer, Type, Value
 from xpnn.engines.cpu.target import Target
-from xpnn.engines.cpu.values import INDEX, POINTER, Pointer, Type, Value
 
 Argument = Value | Pointer | int
 
@@ -27,31 +26,17 @@ class Variable:
         self._slot.code.line(f"store {value}, {self._slot}")
 
 
-class Function:
+class Function(Builder):
     """The body of a function, written from the top down."""
 
     def __init__(self, module: "Module") -> None:
+        super().__init__(module.declarations)
         self.module, self.target = module, module.target
         self._parameters: list[Value] = []
-        self._prologue: list[str] = []
-        self._lines: list[str] = []
-        self._names = 0
         self.is_optimized = True
         """False for a function that only passes arguments on, which then compiles in a third of the time."""
         self.result: Value | None = None
         """What an exported function returns."""
-
-    def _name(self) -> str:
-        self._names += 1
-        return f"v{self._names}"
-
-    def line(self, instruction: str) -> None:
-        self._lines.append(instruction)
-
-    def emit(self, type: Type, instruction: str) -> Value:
-        value = Value(self, type, f"%{self._name()}")
-        self._lines.append(f"{value.name} = {instruction}")
-        return value
 
     def parameter(self, type: Type = INDEX) -> Value:
         """Add a parameter. That can be done at any point of the body."""
@@ -62,23 +47,12 @@ class Function:
         """Add a parameter that points to elements of `dtype`."""
         return Pointer(self.parameter(POINTER), dtype)
 
-    def stack_slot(self, type: Type) -> Value:
-        slot = Value(self, POINTER, f"%{self._name()}")
-        self._prologue.append(f"{slot.name} = alloca {type}")
-        return slot
-
-    def constant(self, number: float | Sequence[float], type: Type = INDEX) -> Value:
-        return Value(self, type, type.spell(number))
-
     def table(self, entries: Sequence[int | str]) -> Value:
         """The address of constant int64, each a number or a function's name."""
         spelled = (
             f"i64 ptrtoint (ptr {entry} to i64)" if isinstance(entry, str) else f"i64 {entry}" for entry in entries
         )
         return Value(self, POINTER, self.module.add_constant(f"[{len(entries)} x i64] [{', '.join(spelled)}]"))
-
-    def index(self, value: Value | int) -> Value:
-        return value.cast("int64") if isinstance(value, Value) else self.constant(value)
 
     def lane_numbers(self, lanes: int) -> Value:
         return self.constant(range(lanes), Type("int32", lanes))
@@ -94,28 +68,6 @@ class Function:
         )
         name = function.as_pointer("uint8").address.name if isinstance(function, Value) else function
         self.line(f"call void {name}({', '.join(map(str, given))})")
-
-    @overload
-    def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value: ...
-    @overload
-    def intrinsic(self, name: str, result: None, *arguments: Value) -> None: ...
-    def intrinsic(self, name: str, result: Type | None, *arguments: Value) -> Value | None:
-        """Call one of the functions that LLVM has built in."""
-        returns = result or "void"
-        self.module.declare(f"declare {returns} @llvm.{name}({', '.join(str(a.type) for a in arguments)})")
-        call = f"call {returns} @llvm.{name}({', '.join(map(str, arguments))})"
-        if result is not None:
-            return self.emit(result, call)
-        self.line(call)
-        return None
-
-    @contextlib.contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        """`if condition:`."""
-        body, end = self._name(), self._name()
-        self.line(f"br {condition}, label %{body}, label %{end}\n{body}:")
-        yield
-        self.line(f"br label %{end}\n{end}:")
 
     @contextlib.contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
@@ -175,14 +127,11 @@ class Module:
 
     def __init__(self, target: Target, precision: str = "full") -> None:
         self.target, self.precision = target, precision
-        self._declarations: dict[str, None] = {}
+        self.declarations: dict[str, None] = {}
         self._constants: dict[str, str] = {}
         self._definitions: dict[str, str] = {}
         self._routines: dict[Hashable, str] = {}
         self._exported: set[str] = set()
-
-    def declare(self, declaration: str) -> None:
-        self._declarations[declaration] = None
 
     def add(self, function: Function, label: str) -> str:
         """The name to call a finished function by."""
@@ -208,4 +157,4 @@ class Module:
             for body, name in self._definitions.items()
         )
         constants = (f"{name} = internal constant {contents}" for contents, name in self._constants.items())
-        return "\n".join([f'target triple = "{self.target.triple}"', *self._declarations, *constants, *definitions])
+        return "\n".join([f'target triple = "{self.target.triple}"', *self.declarations, *constants, *definitions])

@@ -3,15 +3,13 @@
 import functools
 import math
 
-import numpy as np
-
 from xpnn.compiler.graph import Node
 from xpnn.compiler.schedule import Split
-from xpnn.engines.cpu.elementwise import OPERATIONS
-from xpnn.engines.cpu.ir import Variable
-from xpnn.engines.cpu.scope import Position, Scope
-from xpnn.engines.cpu.values import Type, Value
-from xpnn.engines.cpu.walk import walk
+from xpnn.engines.cpu.codegen.elementwise import OPERATIONS
+from xpnn.engines.cpu.codegen.ir import Variable
+from xpnn.engines.cpu.codegen.scope import Position, Scope
+from xpnn.engines.cpu.codegen.values import Type, Value
+from xpnn.engines.cpu.codegen.walk import walk
 
 INDEPENDENT_SUMS = 4  # enough to hide the latency of an addition
 
@@ -40,33 +38,25 @@ def elementwise(scope: Scope) -> None:
 
 def reduce(scope: Scope) -> None:
     (node,) = scope.kernel.nodes
-    (x,), (op, axis) = node.args, node.attr
-    if axis == 1 and x.rows > 1:
+    (x,) = node.args
+    if node.axis == 1 and x.rows > 1:
         _reduce_rows(scope, node)
-    elif axis == 1:
+    elif node.axis == 1:
         origin = scope.origin([x], scope.lanes([x], x.columns), across=True)
         is_ours = (scope.first < scope.last) | int(scope.kernel.split.is_cut)
         with scope.code.when(is_ours), scope.each_part(x.columns) as (offset, begin, end):
-            total = _reduce_vector(scope, x, op, origin.moved(column=begin), end - begin)
+            total = _reduce_vector(scope, node, origin.moved(column=begin), end - begin)
             scope.store_sum(scope.matrix(node) + offset, total)
     else:
         origin = scope.origin([x], scope.lanes([x], x.rows))
         with scope.code.loop(scope.first, scope.last) as column:
-            scope.matrix(node, column).store(_reduce_vector(scope, x, op, scope.column([x], origin, column), x.rows))
+            scope.matrix(node, column).store(_reduce_vector(scope, node, scope.column([x], origin, column), x.rows))
 
 
-def _neutral(scope: Scope, op: str, type: Type) -> Value:
-    """The value that changes no result of `op`."""
-    lowest, highest = (
-        (-math.inf, math.inf) if type.kind == "f" else (np.iinfo(type.dtype).min, np.iinfo(type.dtype).max)
-    )
-    return scope.code.constant({"add": 0, "maximum": lowest, "minimum": highest}[op], type)
-
-
-def _reduce_vector(scope: Scope, x: Node, op: str, start: Position, length: Value | int) -> Value:
-    """Reduce one column of x, or its only row, to a scalar."""
-    code, lanes = scope.code, start.lanes
-    neutral = _neutral(scope, op, Type(x.dtype, lanes))
+def _reduce_vector(scope: Scope, node: Node, start: Position, length: Value | int) -> Value:
+    """Reduce one column of the operand, or its only row, to a scalar."""
+    code, lanes, (x,), op = scope.code, start.lanes, node.args, node.reduction
+    neutral = code.constant(node.neutral, Type(x.dtype, lanes))
     # Looking for NaN on the side leaves one instruction for each step of a maximum.
     minds_nan = op != "add" and neutral.type.kind == "f"
     combine = {"add": Value.__add__, "maximum": Value.at_least, "minimum": Value.at_most}[op]
@@ -100,7 +90,7 @@ def _reduce_vector(scope: Scope, x: Node, op: str, start: Position, length: Valu
 
 def _reduce_rows(scope: Scope, node: Node) -> None:
     """Reduce each row over the columns, as a bias's gradient does. A few vectors of rows go side by side."""
-    code, (x,), (op, _) = scope.code, node.args, node.attr
+    code, (x,), op = scope.code, node.args, node.reduction
     origin = scope.origin([x], scope.lanes([x], x.rows))
     lanes = origin.lanes
     together = min(INDEPENDENT_SUMS, math.ceil(x.rows / lanes))
@@ -108,7 +98,7 @@ def _reduce_rows(scope: Scope, node: Node) -> None:
     with scope.each_part(x.columns) as (offset, begin, end), code.loop(first, last, together * lanes) as top:
         final = (last - 1) // lanes * lanes  # a group that runs past the end repeats its last vector
         rows = [(top + vector * lanes).at_most(final) for vector in range(together)]
-        totals = [Variable(_neutral(scope, op, Type(x.dtype, lanes))) for _ in rows]
+        totals = [Variable(code.constant(node.neutral, Type(x.dtype, lanes))) for _ in rows]
         with code.loop(begin, end) as column:
             at = scope.column([x], origin, column)
             for row, total in zip(rows, totals, strict=True):

@@ -1,6 +1,6 @@
 """Takes a large batch through a phase a strip of examples at a time, so that its temporaries stay in the cache.
 
-That works where the sums over examples are cut into parts, since then nothing in the phase needs the whole batch.
+That works where the sums over examples are done in parts, since then nothing in the phase needs the whole batch.
 Strips are counted from the start of each part, so their sums do not depend on the number of workers.
 """
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.schedule import Kernel, Schedule, Split
+from xpnn.engines.cpu.target import Tuning
 from xpnn.engines.variables import leading_dimension
 
 STRIP_BYTES = 256 << 10  # half of a small second-level cache
@@ -35,7 +36,7 @@ def _bytes(node: Node) -> int:
     )
 
 
-def plan_strips(graph: Graph, schedule: Schedule, part_length: int) -> Strips:
+def plan_strips(graph: Graph, schedule: Schedule, part_length: int, tuning: Tuning) -> Strips:
     """The strips of each phase that has a sum over examples in parts of up to `part_length`."""
     strips = Strips({}, {})
     for phase in schedule.phases:
@@ -49,7 +50,7 @@ def plan_strips(graph: Graph, schedule: Schedule, part_length: int) -> Strips:
         example_bytes = sum(_bytes(node) for node in touched if node.columns == BATCH)
         weight_bytes = sum(_bytes(node) for node in touched if node.columns != BATCH)
         fitting = max(STRIP_BYTES, TIMES_THE_WEIGHTS * weight_bytes) / max(1, example_bytes)
-        length = UNIT * math.ceil(fitting / UNIT)
+        length = tuning.strip_length or UNIT * math.ceil(fitting / UNIT)
         length = part_length if part_length < 2 * length else length
 
         needed_later = {node for kernel in schedule.kernels if kernel not in kernels for node in kernel.reads}

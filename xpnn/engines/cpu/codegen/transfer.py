@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from xpnn.compiler.graph import Node
 from xpnn.compiler.schedule import Split
-from xpnn.engines.cpu import loops
-from xpnn.engines.cpu.ir import Variable
+from xpnn.engines.cpu.codegen import loops
+from xpnn.engines.cpu.codegen.ir import Variable
+from xpnn.engines.cpu.codegen.memory import ld
+from xpnn.engines.cpu.codegen.scope import Scope
+from xpnn.engines.cpu.codegen.values import INDEX, Pointer, Type, Value
 from xpnn.engines.cpu.layout import END, ORDER
-from xpnn.engines.cpu.memory import ld
-from xpnn.engines.cpu.scope import Scope
-from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
 
 # A shuffled row is a cache miss that the processor cannot foresee, so we ask for it early: more so if rows are short.
 ROWS_AHEAD, BYTES_AHEAD, MOST_ROWS_AHEAD = 4, 2048, 32
@@ -118,7 +118,7 @@ def sparse_product(scope: Scope) -> None:
     """W @ X gathers the columns of W that an example's entries pick, and dZ @ X.mT scatters to them."""
     code, (node,) = scope.code, scope.kernel.nodes
     dense, X = node.args
-    is_scatter = node.attr[1]
+    is_scatter = node.flips[1]
     loops.clear(scope, node)
     with code.loop(*((0, scope.count) if is_scatter else (scope.first, scope.last))) as column:
         example = _example(scope, column)

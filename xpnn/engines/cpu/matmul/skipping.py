@@ -5,10 +5,10 @@ since each column has its own zeros. It loads a vector for every multiply-add, s
 cache: it sweeps over many columns with a few dozen terms at a time, and each column's mask says which of them to add.
 """
 
-from xpnn.engines.cpu import tiles
-from xpnn.engines.cpu.ir import Function, Variable
+from xpnn.engines.cpu.codegen.ir import Function, Variable
+from xpnn.engines.cpu.codegen.values import BITS, INDEX, Pointer, Type, Value
+from xpnn.engines.cpu.matmul import tiles
 from xpnn.engines.cpu.target import Target
-from xpnn.engines.cpu.values import BITS, INDEX, Pointer, Type, Value
 from xpnn.engines.variables import ALIGNMENT
 
 COLUMNS_AHEAD = 8
@@ -70,11 +70,11 @@ def mark_across(code: Function, vector: Type) -> None:
 def sweep(code: Function, tiling: tiles.Tiling) -> None:
     """`multiply_block` for the terms that the masks list."""
     block = tiles.Block.parameters(code, tiling.vector.dtype)
-    tiles.by_panels(block, tiling, lambda part, height: _sweep_panels(part, tiling, height))
+    tiles.by_panels(code, block, tiling, lambda part, height: _sweep_panels(code, part, tiling, height))
 
 
-def _sweep_panels(block: tiles.Block, tiling: tiles.Tiling, height: int) -> None:
-    code, vector, lanes = block.A.code, tiling.vector, tiling.vector.lanes
+def _sweep_panels(code: Function, block: tiles.Block, tiling: tiles.Tiling, height: int) -> None:
+    vector, lanes = tiling.vector, tiling.vector.lanes
     panel_rows = height * lanes
     with code.loop(0, block.rows, panel_rows) as top, code.loop(0, block.columns) as j:
         A, B = block.A + top // panel_rows * block.panel_stride, block.B + j * block.b_column_stride

@@ -6,16 +6,14 @@ exponentials are, the ends of several columns are bundled into one vector.
 
 from collections.abc import Callable
 
-from xpnn.compiler.graph import FLOAT_FUNCTIONS, LOOKUPS
-from xpnn.engines.cpu.scope import Position, Scope
-from xpnn.engines.cpu.values import Value
+from xpnn.compiler.graph import Node
+from xpnn.engines.cpu.codegen.scope import Position, Scope
+from xpnn.engines.cpu.codegen.values import Value
 
-SLOW = {*FLOAT_FUNCTIONS, "divide"} - {"floor"}
 MOST_COLUMNS = 4  # in a bundle. Each has its own loads and stores.
 MOST_WHOLE_VECTORS = 3  # a longer column would gain too little
 MOST_UNROLLED = 64  # operations in a column, up to which its loop would take longer than they do
-# Both take longer to compile, so they must save a share of the step. They save so many multiply-adds for an element.
-BUNDLING_SAVES, UNROLLING_SAVES, LEAST_SAVING = 20, 4, 0.003
+BUNDLING_SAVES, UNROLLING_SAVES = 20, 4  # multiply-adds for an element
 
 Span = tuple[Value, Value]
 
@@ -24,9 +22,11 @@ def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Positi
     """Call `visit` with positions that cover some columns of the kernel's nodes: some of their rows, or else all."""
     code, nodes, length = scope.code, scope.kernel.nodes, scope.kernel.nodes[0].rows
     expressions = scope.expressions(nodes)
-    operations = {node.op for node in expressions if node not in scope.kernel.reads}
+    computed = [node for node in expressions if node not in scope.kernel.reads]
+    is_slow = any(map(_is_slow, computed))
     share = length * scope.memory.most(nodes[0].columns) / scope.memory.step_work
-    bundled = _columns_in_a_bundle(scope, operations) if share * BUNDLING_SAVES >= LEAST_SAVING else 1
+    least_saving = code.target.tuning.least_saving_of_unrolling
+    bundled = _columns_in_a_bundle(scope, computed) if is_slow and share * BUNDLING_SAVES >= least_saving else 1
     origin = scope.origin(nodes, scope.lanes(nodes) if bundled > 1 else scope.lanes(nodes, length))
     top, bottom = rows or (0, length)
 
@@ -34,7 +34,7 @@ def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Positi
         with code.loop(first, last) as column, scope.down(scope.column(nodes, origin, column), top, end) as at:
             visit(at)
 
-    is_light = not operations & SLOW and len(expressions) * length <= MOST_UNROLLED * origin.lanes
+    is_light = not is_slow and len(expressions) * length <= MOST_UNROLLED * origin.lanes
     if bundled > 1:
         whole = length // origin.lanes * origin.lanes
         with code.loop(*columns, bundled) as first:
@@ -43,7 +43,7 @@ def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Positi
             with code.when(code.index(top).at_least(whole) < bottom):
                 bundle = tuple((first + n).at_most(columns[1] - 1) for n in range(bundled))  # the last may repeat
                 visit(origin.moved(row=code.constant(whole), bundle=bundle))
-    elif rows is None and is_light and share * UNROLLING_SAVES >= LEAST_SAVING:
+    elif rows is None and is_light and share * UNROLLING_SAVES >= least_saving:
         with code.loop(*columns) as column:
             start = scope.column(nodes, origin, column)
             for row in range(0, length, origin.lanes):
@@ -52,10 +52,14 @@ def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Positi
         down(*columns, bottom)
 
 
-def _columns_in_a_bundle(scope: Scope, operations: set[str]) -> int:
+def _is_slow(node: Node) -> bool:
+    return node.op == "divide" or (node.operation.floats_only and node.op != "floor")
+
+
+def _columns_in_a_bundle(scope: Scope, computed: list[Node]) -> int:
     lanes, (rows, columns) = scope.lanes(scope.kernel.nodes), scope.kernel.nodes[0].shape
     whole, rest = divmod(rows, lanes)
-    is_worthwhile = rest and whole <= MOST_WHOLE_VECTORS and operations & SLOW and scope.most(columns) >= MOST_COLUMNS
-    if not is_worthwhile or operations & {*LOOKUPS, "iota"}:
+    is_worthwhile = rest and whole <= MOST_WHOLE_VECTORS and scope.most(columns) >= MOST_COLUMNS
+    if not is_worthwhile or any(node.is_lookup or node.op == "iota" for node in computed):
         return 1
     return min(MOST_COLUMNS, lanes >> (rest - 1).bit_length())

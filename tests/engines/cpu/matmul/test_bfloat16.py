@@ -11,9 +11,10 @@ from tests.engines.cpu.machines import (
     sharing_small_work,
     use_processor,
     use_threads,
-    use_wide_vectors,
+    use_vectors,
 )
-from xpnn.engines.cpu import bfloat16, jit
+from xpnn.engines.cpu.matmul import bfloat16
+from xpnn.engines.cpu.runtime import jit
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def has_bfloat16(monkeypatch):
         return sums + upper[0] * upper[1] + lower[0] * lower[1]
 
     if "avx512bf16" not in HOST.features:
-        use_wide_vectors(monkeypatch)
+        use_vectors(monkeypatch, 64)
         monkeypatch.setattr(bfloat16, "require", lambda target: None)
         monkeypatch.setattr(bfloat16, "add_products", add_products)
 
@@ -77,6 +78,7 @@ def test_training_follows_float32_and_any_number_of_threads_gives_the_same_bits(
 
 
 @pytest.mark.skipif(not HOST.is_x86, reason="it generates x86 code")
+@pytest.mark.usefixtures("no_cached_code")
 def test_the_real_instruction_is_generated(monkeypatch):
     def assemble(text, target):
         module = jit.llvm.parse_assembly(text)

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from xpnn.compiler.graph import SCALAR, Node
 from xpnn.compiler.schedule import Split
-from xpnn.engines.cpu import bfloat16, blocks, loops, skipping, transfer
-from xpnn.engines.cpu.memory import ld
-from xpnn.engines.cpu.plans import Factor, Planner, Way
-from xpnn.engines.cpu.scope import InnerScope, Position, Scope
-from xpnn.engines.cpu.values import INDEX, Pointer, Type, Value
-from xpnn.engines.cpu.walk import walk
+from xpnn.engines.cpu.codegen import loops, transfer
+from xpnn.engines.cpu.codegen.memory import ld
+from xpnn.engines.cpu.codegen.scope import InnerScope, Position, Scope
+from xpnn.engines.cpu.codegen.values import INDEX, Pointer, Type, Value
+from xpnn.engines.cpu.codegen.walk import walk
+from xpnn.engines.cpu.matmul import bfloat16, blocks, skipping
+from xpnn.engines.cpu.matmul.planner import Factor, Method, Planner
 from xpnn.engines.variables import leading_dimension
 
 
@@ -41,7 +42,7 @@ def matmul(scope: Scope) -> None:
     planner = Planner(code.module, vector, most_terms, terms_per_step=1 + is_paired)
     own_rows = (scope.first, scope.last) if split == Split.BANDS else None
     own_columns = None if split.is_cut or own_rows else loops.own_columns(scope)
-    flip_left, flip_right = node.attr
+    flip_left, flip_right = node.flips
 
     with scope.each_part(node.terms) as (part, begin, end):
         left = _operand(scope, node.args[0], flip_left, node.rows, own_rows, begin)
@@ -49,18 +50,18 @@ def matmul(scope: Scope) -> None:
         if is_paired:
             right = _paired(scope, right, planner, end - begin)
         dense = planner.dense(left.factor, right.factor)
-        scope.rows_per_unit = dense.plan.panel_rows
-        ways = [(dense, left, right), *_skipping_ways(node, planner, left, right)]
-        scratch = scope.scratch("product", max(way.scratch_elements for way, _, _ in ways), node)
+        scope.rows_per_unit = dense.blocking.panel_rows
+        methods = [(dense, left, right), *_skipping_methods(node, planner, left, right)]
+        scratch = scope.scratch("product", max(method.scratch_elements for method, _, _ in methods), node)
         multiply = code.module.routine(blocks.multiply, vector, planner.terms_per_step)
-        chosen = _quickest(scope, vector, ways, end - begin)
-        has_all_rows = not own_rows and all(way.plan.finished_rows >= node.rows for way, _, _ in ways)
+        chosen = _quickest(scope, vector, methods, end - begin)
+        has_all_rows = not own_rows and all(method.blocking.finished_rows >= node.rows for method, _, _ in methods)
         code.call(
             multiply,
             *chosen,
             end - begin,
             scratch,
-            *_finish(InnerScope(scope), part, has_all_rows, may_skip=len(ways) > 1),
+            *_finish(InnerScope(scope), part, has_all_rows, may_skip=len(methods) > 1),
         )
 
 
@@ -93,16 +94,19 @@ def _paired(scope: Scope, right: Operand, planner: Planner, terms: Value) -> Ope
     return Operand(paired, pairs, scope.code.constant(line_stride), right.first, right.lines)
 
 
-def _skipping_ways(node: Node, planner: Planner, left: Operand, right: Operand) -> list[tuple[Way, Operand, Operand]]:
-    """The ways that skip zeros. In a gradient, dZ @ X.mT, those of dZ are skipped by computing X @ dZ.mT."""
-    if not planner.can_skip(left.factor, right.factor):
+def _skipping_methods(
+    node: Node, planner: Planner, left: Operand, right: Operand
+) -> list[tuple[Method, Operand, Operand]]:
+    """The methods that skip zeros. In a gradient, dZ @ X.mT, those of dZ are skipped by computing X @ dZ.mT."""
+    forced = planner.module.target.tuning.skips_zeros
+    if forced is False or not planner.can_skip(left.factor, right.factor):
         return []
-    ways = []
-    if _may_be_sparse(node.args[1]):
-        ways.append((planner.skipping(left.factor, right.factor), left, right))
-    if _may_be_sparse(node.args[0]) and not right.factor.terms_run_down:
-        ways.append((planner.skipping(right.factor, left.factor, is_turned=True), right, left))
-    return [(way, a, b) for way, a, b in ways if way is not None]
+    methods = []
+    if forced or _may_be_sparse(node.args[1]):
+        methods.append((planner.skipping(left.factor, right.factor), left, right))
+    if (forced or _may_be_sparse(node.args[0])) and not right.factor.terms_run_down:
+        methods.append((planner.skipping(right.factor, left.factor, is_turned=True), right, left))
+    return [(method, a, b) for method, a, b in methods if method is not None]
 
 
 def _may_be_sparse(node: Node, depth: int = 4) -> bool:
@@ -113,15 +117,15 @@ def _may_be_sparse(node: Node, depth: int = 4) -> bool:
     return is_clipped or node.op in ("data", "where") or node.dtype == "bool"
 
 
-def _quickest(scope: Scope, vector: Type, ways: list[tuple[Way, Operand, Operand]], terms: Value) -> list[Value]:
-    """The plan and the operands of the way that a sample of the zeros speaks for. The first way skips none."""
+def _quickest(scope: Scope, vector: Type, methods: list[tuple[Method, Operand, Operand]], terms: Value) -> list[Value]:
+    """The blocking and the operands of the method that a sample of the zeros favours. The first skips none."""
     code, sampled = scope.code, skipping.SAMPLES * vector.lanes
     chosen: list[Value] = []
-    for way, left, right in ways:
-        table = code.table(way.plan)
+    for method, left, right in methods:
+        table = code.table(method.blocking)
         arguments = [table, left.start.address, right.start.address, right.line_stride]
         arguments += [left.first, left.lines, right.first, right.lines]
-        cycles = code.constant(round(way.cycles * sampled))
+        cycles = code.constant(round(method.cycles * sampled))
         if not chosen:
             chosen, least = arguments, cycles
             continue
@@ -129,14 +133,14 @@ def _quickest(scope: Scope, vector: Type, ways: list[tuple[Way, Operand, Operand
         shape = (terms, right.lines) if factor.terms_run_down else (right.lines, terms)
         stride = right.line_stride.at_least(factor.term_stride)
         code.call(code.module.routine(skipping.sample, vector), right.start, found, stride, *shape)
-        cycles += found.load() * round(way.cycles_if_dense)
+        cycles += found.load() * round(method.cycles_if_dense)
         is_quicker, least = cycles < least, least.at_most(cycles)
         chosen = [is_quicker.select(new, old) for new, old in zip(arguments, chosen, strict=True)]
     return chosen
 
 
 def _finish(scope: InnerScope, part: Value, has_all_rows: bool, may_skip: bool) -> tuple[Value, Value]:
-    """Take some finished sums through the rest of the kernel, or if the sum is cut, store them as its `part`."""
+    """Take some finished sums through the rest of the kernel, or if they are partial, store them as its `part`."""
     code, node = scope.code, scope.kernel.nodes[0]
     C = code.pointer(node.dtype)
     stride, top, height, first, width = (code.parameter() for _ in range(5))

@@ -4,10 +4,11 @@ import math
 from collections.abc import Hashable
 
 from xpnn.compiler.graph import BATCH, Graph, Node
-from xpnn.compiler.partition import Partition
 from xpnn.compiler.schedule import Schedule, Split
+from xpnn.engines.cpu.codegen.strips import plan_strips
 from xpnn.engines.cpu.layout import FIRST_ARRAY, Layout
-from xpnn.engines.cpu.strips import plan_strips
+from xpnn.engines.cpu.partition import Partition
+from xpnn.engines.cpu.target import Tuning
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 
 MOST_LANES = 16
@@ -21,26 +22,28 @@ def ld(node: Node) -> int:
 def _only_multiplied(graph: Graph) -> set[Node]:
     data = set(graph.leaves("data")) - set(graph.outputs.values())
     for node in graph.nodes:
-        data -= set(node.args[:1] if node.is_dense_product and not node.attr[1] else node.args)
+        data -= set(node.args[:1] if node.is_dense_product and not node.flips[1] else node.args)
     return data
 
 
 class Memory:
     """The slots of one program."""
 
-    def __init__(self, graph: Graph, cut: Partition, schedule: Schedule, capacity: int, precision: str) -> None:
-        self.capacity, self.parts, self.workers = capacity, cut.parts or 1, cut.workers
-        self.step_work = cut.work
-        self._graph, self._schedule, self._is_cut = graph, schedule, cut.parts is not None
+    def __init__(
+        self, graph: Graph, partition: Partition, schedule: Schedule, capacity: int, precision: str, tuning: Tuning
+    ) -> None:
+        self.capacity, self.parts, self.workers = capacity, partition.parts or 1, partition.workers
+        self.step_work = partition.work
+        self._graph, self._schedule, self._has_parts = graph, schedule, partition.parts is not None
         leaves = graph.leaves("data", "sparse")
         arrays = [(node, part) for node in leaves for part in range(3 if node.op == "sparse" else 1)]
         self._arrays: dict[Hashable, int] = {
             key: FIRST_ARRAY + 2 * index for index, key in enumerate([*arrays, *graph.outputs])
         }
-        self.only_multiplied = _only_multiplied(cut.graph) if precision == "full" else set()
+        self.only_multiplied = _only_multiplied(partition.graph) if precision == "full" else set()
         """The data that nothing reads but the tiles of products, which stay inside each row."""
         self.part_length = math.ceil(capacity / self.parts)
-        self.strips = plan_strips(cut.graph, schedule, self.part_length)
+        self.strips = plan_strips(partition.graph, schedule, self.part_length, tuning)
         self._slots: dict[Node | str, int] = {}
         self._strip_strides: dict[int, int] = {}
         self._scratch_sizes: dict[str, int] = {}
@@ -79,7 +82,7 @@ class Memory:
 
     def layout(self) -> Layout:
         """The layout, once all kernels are written."""
-        layout = Layout(self.parts if self._is_cut else None, len(self._arrays))
+        layout = Layout(self.parts if self._has_parts else None, len(self._arrays))
         positions = {node: position for position, node in enumerate(self._graph.nodes)}
         passed = self._schedule.passed_between_workers()
         for place, slot in self._slots.items():

@@ -4,9 +4,9 @@ Sums and everything else stay float32. Lanes of pairs are typed as float32 too, 
 """
 
 from xpnn.compiler import CompileError
-from xpnn.engines.cpu.ir import Function
+from xpnn.engines.cpu.codegen.ir import Function
+from xpnn.engines.cpu.codegen.values import Type, Value
 from xpnn.engines.cpu.target import Target
-from xpnn.engines.cpu.values import Type, Value
 
 
 def require(target: Target) -> None:

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 
 from xpnn.compiler.graph import SCALAR, Node
-from xpnn.engines.cpu import transcendental
-from xpnn.engines.cpu.values import BITS, Value
+from xpnn.engines.cpu.codegen import transcendental
+from xpnn.engines.cpu.codegen.values import BITS, Value
 
 
 def maximum(a: Value, b: Value) -> Value:

@@ -1,14 +1,12 @@
 """Values of LLVM's intermediate language. Python's operators on them emit the instructions that they stand for."""
 
+import contextlib
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from string import ascii_lowercase
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, overload
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from xpnn.engines.cpu.ir import Function
 
 LLVM_TYPES = {
     "bool": "i1", "uint8": "i8", "uint16": "i16", "int32": "i32", "uint32": "i32", "int64": "i64", "uint64": "i64",
@@ -76,7 +74,7 @@ def _binary(signed: str, unsigned: str = "", floating: str = "") -> tuple[Binary
 class Value:
     """A register or a constant. A plain number beside it takes its type, and a scalar beside a vector fills it."""
 
-    def __init__(self, code: "Function", type: Type, name: str) -> None:
+    def __init__(self, code: "Builder", type: Type, name: str) -> None:
         self.code, self.type, self.name = code, type, name
 
     def __str__(self) -> str:
@@ -196,6 +194,61 @@ class Value:
         """The elements at this address, which is a pointer or an integer."""
         address = self if self.type == POINTER else self.code.emit(POINTER, f"inttoptr {self} to ptr")
         return Pointer(address, dtype)
+
+
+class Builder:
+    """A list of instructions, to which values add their own."""
+
+    def __init__(self, declarations: dict[str, None]) -> None:
+        self._declarations = declarations
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._names = 0
+
+    def _name(self) -> str:
+        self._names += 1
+        return f"v{self._names}"
+
+    def line(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        value = Value(self, type, f"%{self._name()}")
+        self._lines.append(f"{value.name} = {instruction}")
+        return value
+
+    def stack_slot(self, type: Type) -> Value:
+        slot = Value(self, POINTER, f"%{self._name()}")
+        self._prologue.append(f"{slot.name} = alloca {type}")
+        return slot
+
+    def constant(self, number: float | Sequence[float], type: Type = INDEX) -> Value:
+        return Value(self, type, type.spell(number))
+
+    def index(self, value: Value | int) -> Value:
+        return value.cast("int64") if isinstance(value, Value) else self.constant(value)
+
+    @overload
+    def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value: ...
+    @overload
+    def intrinsic(self, name: str, result: None, *arguments: Value) -> None: ...
+    def intrinsic(self, name: str, result: Type | None, *arguments: Value) -> Value | None:
+        """Call one of the functions that LLVM has built in."""
+        returns = result or "void"
+        self._declarations[f"declare {returns} @llvm.{name}({', '.join(str(a.type) for a in arguments)})"] = None
+        call = f"call {returns} @llvm.{name}({', '.join(map(str, arguments))})"
+        if result is not None:
+            return self.emit(result, call)
+        self.line(call)
+        return None
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """`if condition:`."""
+        body, end = self._name(), self._name()
+        self.line(f"br {condition}, label %{body}, label %{end}\n{body}:")
+        yield
+        self.line(f"br label %{end}\n{end}:")
 
 
 def joined(pieces: list[Value]) -> Value:

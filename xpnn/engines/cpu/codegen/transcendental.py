@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xpnn.engines.cpu.ir import Variable
-from xpnn.engines.cpu.values import Value
+from xpnn.engines.cpu.codegen.ir import Variable
+from xpnn.engines.cpu.codegen.values import Value
 
 
 class Format(NamedTuple):

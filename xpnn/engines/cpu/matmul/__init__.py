@@ -1,0 +1,1 @@
+"""Writes the dense matrix product: its kernel, its blocks and its tiles."""
