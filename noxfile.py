@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BENCHMARKS = ROOT / "examples/benchmarks"
 TESTED_EXTRAS = "sklearn,plot,onnx"
+SIMULATED_PYTHON = ("python", "-m", "tests.engines.cuda.simulator")
 
 TRAIN_XOR = """
 import importlib.resources, sys, xpnn
@@ -93,13 +94,13 @@ def oldest_llvmlite(session):
     pytest(session, "tests/engines/cpu")
 
 
-@nox.session(name="cuda-host", default=False)
-def cuda_host(session):
-    """Compile and check the CUDA engine's kernels, with no need of a GPU."""
+@nox.session(name="simulated-gpu", default=False)
+def simulated_gpu(session):
+    """Run the tests on the real CuPy, over a simulated GPU."""
     if sys.platform != "linux":
         session.skip("needs Linux")
-    install(session, "", "test", "cuda-host")
-    pytest(session, "tests/engines/cuda")
+    install(session, TESTED_EXTRAS, "test", "interop", "simulated-cuda13")
+    session.run(*SIMULATED_PYTHON, "-m", "pytest", "-n", "auto", "--backend", "cupy", *session.posargs)
 
 
 @nox.session(default=False)

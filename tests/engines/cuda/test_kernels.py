@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xpnn
+from tests.engines.cuda import simulator
 from tests.engines.random_programs import assert_agree, run_random_function, run_random_network
 from xpnn.backend import Backend, to_numpy
 from xpnn.compiler import CompileError
@@ -30,11 +31,11 @@ def assert_as_on_numpy(function, cuda, *arguments):
 
 
 @pytest.fixture
-def planned(seed, force, backend_name, request, monkeypatch):
-    """Seeds take turns at the ways of planning, and at the order in which the imitated GPU runs its threads."""
+def planned(seed, force, monkeypatch):
+    """Seeds take turns at the ways of planning, and at the order in which the simulated GPU runs its threads."""
     force(WAYS[seed // 2 % len(WAYS)])
-    if backend_name == "numpy":
-        monkeypatch.setattr(request.getfixturevalue("host").machine, "backwards", seed % 3 == 0)
+    if simulator.is_attached():
+        monkeypatch.setattr(simulator.machine(), "backwards", seed % 3 == 0)
 
 
 @pytest.mark.usefixtures("planned")
@@ -50,14 +51,15 @@ def test_random_networks_agree_with_the_eager_engine(cuda, seed):
     assert_agree(actual, run_random_network(seed, compile=False))
 
 
-def test_the_order_of_threads_and_blocks_changes_no_bit(host, monkeypatch):
-    forwards = run_random_network(1, compile=True)
-    monkeypatch.setattr(host.machine, "backwards", True)
-    np.testing.assert_equal(run_random_network(1, compile=True), forwards)
+def test_the_order_of_threads_and_blocks_changes_no_bit(machine, monkeypatch):
+    forwards = run_random_network(1, backend="cupy", compile=True)
+    monkeypatch.setattr(machine, "backwards", True)
+    np.testing.assert_equal(run_random_network(1, backend="cupy", compile=True), forwards)
 
 
 @pytest.mark.parametrize("barrier", ["__syncthreads();", "barrier.wait();"])
-def test_the_imitated_gpu_notices_a_missing_barrier(host, monkeypatch, barrier):
+@pytest.mark.usefixtures("machine")
+def test_the_simulated_gpu_notices_a_missing_barrier(cuda, monkeypatch, barrier):
     def without_barrier(plan):
         headers, generated = source(plan).split("struct Run")
         return headers + "struct Run" + generated.replace(barrier, "")
@@ -68,7 +70,7 @@ def test_the_imitated_gpu_notices_a_missing_barrier(host, monkeypatch, barrier):
 
     monkeypatch.setattr("xpnn.engines.cuda.engine.source", without_barrier)
     with pytest.raises(CompileError, match="disagree"):
-        run(function, Backend(), {}, {"X": np.random.default_rng(0).normal(size=(64, 100))}, 64)
+        run(function, cuda, {}, {"X": np.random.default_rng(0).normal(size=(64, 100))}, 64)
 
 
 def test_integers_wrap_and_divide_as_in_numpy(cuda):

@@ -8,34 +8,37 @@ import numpy as np
 import pytest
 
 import xpnn
+from tests.engines.cuda import simulator
 from xpnn.engines.cuda import cublas
 
 
-def fit_twice(host, widths, examples):
-    """What the GPU was asked in a second epoch, in batches of 4."""
-    trainer = xpnn.Trainer(xpnn.MLP(widths, compile=True, seed=0), "cross_entropy", xpnn.Adam(), batch_size=4)
+def fit_twice(widths, examples):
+    """What the engine asked of the GPU in a second epoch, in batches of 4, before it fetched any result."""
+    net = xpnn.MLP(widths, backend="cupy", compile=True, seed=0)
+    trainer = xpnn.Trainer(net, "cross_entropy", xpnn.Adam(), batch_size=4)
     X, y = np.random.default_rng(0).normal(size=(examples, widths[0])), np.arange(examples) % widths[-1]
     trainer.fit(X, y)
-    host.log.clear()
-    trainer.fit(X, y)
-    return host.log
+    with simulator.recording() as log:
+        trainer.fit(X, y)
+    start = log.index("clear")
+    return log[start : log.index("download", start)]
 
 
 @pytest.mark.parametrize("layers", [1, 3])
-def test_a_step_has_at_most_six_nodes_a_layer_and_two(host, force, layers):
+def test_a_step_has_at_most_six_nodes_a_layer_and_two(machine, force, layers):
     force("cublas")  # the plan with the most nodes
-    log = fit_twice(host, [8] * layers + [3], examples=20)
-    assert 3 * layers - 1 < len(host.Graph.latest.nodes) <= 6 * layers + 2
-    assert log == ["clear", "upload", *["replay"] * 5, "wait"]
+    log = fit_twice([8] * layers + [3], examples=20)
+    assert 3 * layers - 1 < machine.graph_nodes <= 6 * layers + 2
+    assert log == ["clear", "upload", *["replay"] * 5]
 
 
-def test_an_epoch_of_a_small_network_is_one_kernel_and_one_wait(host):
-    assert fit_twice(host, [8, 8, 3], examples=22) == ["clear", "upload", "resident", "wait"]
+def test_an_epoch_of_a_small_network_is_one_kernel(machine):
+    assert fit_twice([8, 8, 3], examples=22) == ["clear", "upload", "resident"]
 
 
-def test_a_long_run_is_cut_up_so_that_ctrl_c_is_heard(host, monkeypatch):
+def test_a_long_run_is_cut_up_so_that_ctrl_c_is_heard(machine, monkeypatch):
     monkeypatch.setattr("xpnn.engines.cuda.engine.CYCLES_PER_LEG", 1)
-    log = fit_twice(host, [8, 8, 3], examples=22)
+    log = fit_twice([8, 8, 3], examples=22)
     assert log.count("resident") == 6
     assert "resident" * 3 not in "".join(entry for entry in log if entry in ("resident", "wait"))
 
@@ -47,7 +50,7 @@ def header(name):
 
 
 @pytest.mark.parametrize("name", cublas.SIGNATURES)
-def test_cublas_is_called_as_its_header_declares(name):
+def test_cublas_is_called_as_its_header_declares(gpu, name):
     def c_type(parameter):
         kind = parameter.strip().rpartition(" ")[0]
         if "*" in kind or kind in ("cublasHandle_t", "cudaStream_t"):
@@ -59,7 +62,7 @@ def test_cublas_is_called_as_its_header_declares(name):
     assert list(getattr(cublas.load(), name).argtypes) == list(map(c_type, parameters))
 
 
-def test_the_constants_of_cublas_are_those_of_its_headers():
+def test_the_constants_of_cublas_are_those_of_its_headers(gpu):
     declared = dict(re.findall(r"(\w+)\s*=\s*(-?\d+)", header("cublas_api.h") + header("library_types.h")))
     ours = {name: value for name, value in vars(cublas).items() if name.startswith(("CUBLAS_", "CUDA_"))}
     ours |= {"CUBLAS_OP_N": int(False), "CUBLAS_OP_T": int(True)}

@@ -6,7 +6,7 @@ import pytest
 import xpnn
 from xpnn.backend import to_numpy
 from xpnn.compiler import CompileError
-from xpnn.engines.cuda import cublas, expressions
+from xpnn.engines.cuda import expressions
 
 X = np.random.default_rng(0).normal(size=(16, 3))
 y = np.arange(16) % 2
@@ -45,12 +45,11 @@ def test_auto_warns_and_trains_eagerly(cuda, monkeypatch, formula, cause):
     np.testing.assert_equal(weights_of(trainer), weights_of(eager))
 
 
-def test_a_product_that_cublas_refuses_is_a_compile_error(host, force, monkeypatch):
+def test_a_product_that_cublas_refuses_is_a_compile_error(machine, force, monkeypatch):
     force("cublas")
-    not_supported = 15
-    monkeypatch.setattr(cublas.load(), "cublasGemmEx", lambda *arguments: not_supported)
+    monkeypatch.setattr(machine, "architecture", 75)  # which has no bfloat16
     with pytest.raises(CompileError, match="could not run.*status 15.*Ampere"):
-        xpnn.MLP([3, 2], precision="bf16").predict(X)
+        xpnn.MLP([3, 2], backend="cupy", precision="bf16").predict(X)
 
 
 def test_a_gradient_that_is_only_rounding_raises_no_alarm(cuda):
