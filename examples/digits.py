@@ -14,10 +14,13 @@ args = parser.parse_args()
 images, labels = load_digits(return_X_y=True)
 X, X_test, y, y_test = train_test_split(images / 16, labels, stratify=labels, random_state=0)
 
-net = xpnn.MLP([64, 128, 10], activation="relu", output_activation="softmax", backend=args.backend, seed=0)
+# On a GPU, "auto" would find so short a job not worth compiling.
+options = {"backend": args.backend, "compile": True if args.backend == "cupy" else "auto"}
+net = xpnn.MLP([64, 128, 10], activation="relu", output_activation="softmax", seed=0, **options)
 trainer = xpnn.Trainer(net, loss="cross_entropy", optimizer=xpnn.Adam(3e-3), batch_size=32, seed=0)
 history = trainer.fit(X, y, epochs=30)
 
 accuracy = (net.predict(X_test).argmax(axis=1) == y_test).mean()
+print(f"Trained {'compiled' if trainer.compiled else 'eagerly'} on {net.backend}.")
 print(f"The loss on {len(X):,} digits fell from {history['loss'][0]:.3f} to {history['loss'][-1]:.3f}.")
 print(f"Accuracy on {len(X_test):,} unseen digits: {accuracy:.1%}")
