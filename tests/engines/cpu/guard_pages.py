@@ -15,7 +15,13 @@ import pytest
 
 from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_processor, use_threads, use_vectors
 from tests.engines.exact_programs import run_exact_function
-from tests.engines.random_programs import assert_agree, run_large_network, run_random_function, run_random_network
+from tests.engines.random_programs import (
+    assert_agree,
+    run_derived_function,
+    run_large_network,
+    run_random_function,
+    run_random_network,
+)
 from xpnn.engines import variables
 from xpnn.engines.cpu.runtime import call
 
@@ -61,8 +67,8 @@ def put_up_fences(monkeypatch, at_end):
 
 def compare(seed):
     rng = np.random.default_rng([seed, 1])
-    programs = [run_random_function, run_exact_function, run_random_network, run_large_network]
-    program = rng.choice(programs, p=[0.35, 0.3, 0.25, 0.1])
+    programs = [run_random_function, run_derived_function, run_exact_function, run_random_network, run_large_network]
+    program = rng.choice(programs, p=[0.25, 0.15, 0.28, 0.22, 0.1])
     processor, threads, parts = map(
         rng.choice, (["host", "host", "wide", "wide", *RUNNABLE], [2, 3, 5, 8], [0, 0, 2, 2, 4, 8])
     )

@@ -50,6 +50,11 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def has_fma(self) -> bool:
+        """Whether a product and a sum are one instruction."""
+        return self.is_arm or "fma" in self.features
+
+    @property
     def feature_string(self) -> str:
         return ",".join([f"+{name}" for name in sorted(self.features)] + [f"-{name}" for name in sorted(self.disabled)])
 

@@ -1,5 +1,6 @@
 """precision="bf16" on the CPU. Where the host lacks the instruction, a stand-in follows its definition."""
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -14,7 +15,6 @@ from tests.engines.cpu.machines import (
     use_vectors,
 )
 from xpnn.engines.cpu.matmul import bfloat16
-from xpnn.engines.cpu.runtime import jit
 
 
 @pytest.fixture
@@ -80,12 +80,11 @@ def test_training_follows_float32_and_any_number_of_threads_gives_the_same_bits(
 @pytest.mark.skipif(not HOST.is_x86, reason="it generates x86 code")
 @pytest.mark.usefixtures("no_cached_code")
 def test_the_real_instruction_is_generated(monkeypatch):
-    def assemble(text, target):
-        module = jit.llvm.parse_assembly(text)
-        raise InterruptedError(jit.target_machine(target).emit_assembly(module))
+    def assemble(machine, module):
+        raise InterruptedError(machine.emit_assembly(module))
 
     use_processor(monkeypatch, X86["avx512"] | {"avx512bf16"})
-    monkeypatch.setattr(jit, "machine_code", assemble)
+    monkeypatch.setattr(llvm.TargetMachine, "emit_object", assemble)
     with pytest.raises(InterruptedError, match="vdpbf16ps"):
         xpnn.MLP([4, 3], precision="bf16").predict(np.ones((2, 4)))
 

@@ -9,7 +9,7 @@ from xpnn.backend import Backend
 from xpnn.engines.runner import Options, Runner
 from xpnn.engines.variables import Variables
 
-pytestmark = pytest.mark.skipif("fma" not in HOST.features, reason="zeros are skipped only on x86 with FMA")
+pytestmark = pytest.mark.skipif(not HOST.has_fma, reason="zeros are skipped only with fused multiply-adds")
 
 
 def train(widths, batch_size, density, dtype):

@@ -28,6 +28,9 @@ TALLEST_SWEEP = 14  # vectors: with the factor, that fills the registers
 
 # Rough cycles, measured on a Zen 2.
 DENSE_CYCLES = 0.54  # for a vector's multiply-add
+# Skipping is bound by loads, and a dense product by multiply-adds. A Zen 2 has two of each in a cycle, but large Arm
+# cores have three loads for four multiply-adds. This factor follows from that, and not from a timing.
+DENSE_CYCLES_ON_ARM = DENSE_CYCLES * 3 / 4
 COPYING_CYCLES, TURNING_CYCLES = 1.5, 3  # for a vector
 SWEEP_CYCLES = 30  # for a column of a sweep, beside those of its terms
 START_CYCLES = 300
@@ -108,13 +111,14 @@ class Planner:
         return Method(*self._blocking(left, right, tiling, block, is_packed, multiply), self._dense_cycles(left, right))
 
     def _dense_cycles(self, left: Factor, right: Factor) -> float:
-        return DENSE_CYCLES * math.ceil(left.usual_lines / self.vector.lanes) * right.usual_lines
+        cycles = DENSE_CYCLES_ON_ARM if self.module.target.is_arm else DENSE_CYCLES
+        return cycles * math.ceil(left.usual_lines / self.vector.lanes) * right.usual_lines
 
     def can_skip(self, left: Factor, right: Factor) -> bool:
-        """Whether skipping would give the bits of `dense`, on a kind of processor for which the estimates hold."""
+        """Whether skipping would give the bits of `dense`. The estimates hold only for fused multiply-adds."""
         tiling = tiles.choose_tiling(self.module.target, self.vector, left.most_lines, right.most_lines, 1)
         is_plain = self.terms_per_step == 1 and tiling.chains == 1 and self.terms > self.vector.lanes
-        return is_plain and "fma" in self.module.target.features
+        return is_plain and self.module.target.has_fma
 
     def skipping(self, left: Factor, right: Factor, *, is_turned: bool = False) -> Method | None:
         """Skip the zeros of the right operand. None if that would gain little even where most are zero."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from xpnn.engines.cpu.runtime import llvm15
 from xpnn.engines.cpu.target import Target
 
 # LLVM is not thread-safe, and a child that is forked while it runs would find it locked for ever.
@@ -26,21 +27,29 @@ def target_machine(target: Target) -> Any:
 
 def machine_code(text: str, target: Target) -> bytes:
     """An object file. The text is vector code already, so tidying it up is all that is left to optimize."""
+    if llvm.llvm_version_info[0] == 15:
+        create_context, tidy, text = llvm15.create_context, llvm15.tidy, llvm15.translated(text)
+    else:
+        create_context, tidy = llvm.create_context, _tidy
     with (
         _lock,
-        llvm.create_context() as context,
+        create_context() as context,
         llvm.parse_assembly(text, context) as module,
         target_machine(target) as machine,
     ):
         module.data_layout = str(machine.target_data)
         module.verify()
-        with llvm.create_new_module_pass_manager() as passes:
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-            with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
-                passes.run(module, builder)
+        tidy(module, machine)
         return bytes(machine.emit_object(module))
+
+
+def _tidy(module: Any, machine: Any) -> None:
+    with llvm.create_new_module_pass_manager() as passes:
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
+            passes.run(module, builder)
 
 
 def native_function(code: bytes, target: Target, name: str, result: Any, *parameters: Any) -> Any:
