@@ -1,7 +1,10 @@
 """A standardized network learns the same in any units, and answers in the user's."""
 
+import pickle
+
 import numpy as np
 import pytest
+from sklearn.preprocessing import StandardScaler
 
 import xpnn
 from xpnn.backend import to_numpy
@@ -39,6 +42,87 @@ def test_columns_get_mean_0_and_deviation_1_but_for_constants_and_categories(on_
     expected = [[-(1.5**0.5), 0, 4], [0, 0, 6], [1.5**0.5, 0, 5]]
     np.testing.assert_allclose(to_numpy(net.standardize(given).predict(given)), expected, atol=1e-6)
     np.testing.assert_array_equal(to_numpy(given), [[10, 7, 0], [30, 7, 2], [50, 7, 1]])
+
+
+def unchanging(**options):
+    """A network that shows its standardized inputs, or the units of its targets."""
+    net = xpnn.MLP([1, 1], **options)
+    net.set_weights({"0.W": [1]})
+    return net
+
+
+@pytest.mark.parametrize("column", [[0.1 + 0.2, 0.3], [-(0.1 + 0.2), -0.3], np.cumsum([0.1] * 60) / np.arange(1, 61)])
+def test_a_column_that_is_constant_up_to_rounding_is_scaled_as_by_scikit_learn(column):
+    column = np.resize(column, (60, 1))
+    assert np.ptp(column) > 0
+    scaling, expected = unchanging().standardize(column, column).scaling, StandardScaler().fit(column)
+    for units in (scaling.inputs, scaling.targets):
+        assert units.spread == expected.scale_ == 1
+        np.testing.assert_allclose(units.center[0], expected.mean_)
+
+
+@pytest.mark.parametrize("value", [0.3, 1e-30, 101325.3, 2.1e11, -6.02e23])
+@pytest.mark.parametrize(("dtype", "is_noisy"), [("float64", False), ("float64", True), ("float32", True)])
+def test_a_constant_column_stays_near_0_in_whatever_dtype_it_comes_later(engine, value, dtype, is_noisy):
+    column = np.full((8, 1), value, dtype)
+    column[::2] = np.nextafter(column[::2], np.inf) if is_noisy else column[::2]
+    net = unchanging(**engine).standardize(column)
+    for later in (column, np.float32([[value]]), np.float64([[value]])):
+        np.testing.assert_allclose(net.predict(later), 0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "column", [1e9 + np.array([-1e-3, 1e-3]), np.float32([300, 300.001]), [1e-300, 2e-300], [20240101, 20240103]]
+)
+def test_a_faint_signal_is_not_taken_for_rounding(column):
+    column = np.reshape(column, (2, 1))
+    np.testing.assert_allclose(unchanging().standardize(column).predict(column), [[-1], [1]], atol=0.05)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_engine_scales_to_the_bit_as_numpy_does(engine, dtype):
+    column = (X[:, :1] * 7 + 3).astype(dtype)
+    net = unchanging(**engine).standardize(column, column * 5 - 1)
+    inputs, targets = net.scaling.inputs, net.scaling.targets
+    expected = ((column - inputs.center) / inputs.spread).astype("float32") * targets.spread + targets.center
+    np.testing.assert_array_equal(net.predict(column), expected, strict=True)
+
+
+def test_a_gaussians_deviations_are_scaled_and_not_shifted(engine, tmp_path):
+    def fitted(X, y):
+        net = xpnn.MLP([3, 8, 4], "tanh", "gaussian", seed=0, **engine).standardize(X, y)
+        xpnn.Trainer(net, xpnn.losses.Gaussian(), xpnn.Adam(0.01)).fit(X, y, 5)
+        return net
+
+    rows, scale = X * X_SCALE + X_OFFSET, np.tile(Y_SCALE, 2)
+    plain, net = fitted(X, Y), fitted(rows, Y * Y_SCALE + Y_OFFSET)
+    np.testing.assert_allclose(plain.predict(X)[:, 2:], plain.activations(X)[-1][:, 2:] * Y.std(axis=0), rtol=1e-5)
+    np.testing.assert_allclose((net.predict(rows) - [*Y_OFFSET, 0, 0]) / scale, plain.predict(X), atol=1e-3)
+    np.testing.assert_allclose(net.jacobian(rows) * X_SCALE / scale[:, None], plain.jacobian(X), atol=1e-3)
+    slopes = [(plain.predict(X + step) - plain.predict(X - step)) / 0.02 for step in 0.01 * np.eye(3)]
+    np.testing.assert_allclose(plain.jacobian(X), np.stack(slopes, axis=2), atol=2e-3)
+    net.save(tmp_path / "net")
+    for copy in (xpnn.load(tmp_path / "net"), pickle.loads(pickle.dumps(net))):
+        np.testing.assert_allclose(copy.predict(rows) / scale, net.predict(rows) / scale, rtol=0, atol=1e-5)
+
+
+def test_a_loss_with_outputs_in_unknown_units_is_refused():
+    class MeanAndLogVariance(xpnn.Loss):
+        def forward(self, xp, A, Y):
+            return (A[:1, :] - Y) ** 2 * xp.exp(-A[1:, :]) + A[1:, :]
+
+        def backward(self, xp, A, Y):
+            error, precision = A[:1, :] - Y, xp.exp(-A[1:, :])
+            return xp.concat([2 * error * precision, 1 - error**2 * precision])
+
+        def check_targets(self, name, y, dtype, outputs):
+            return super().check_targets(name, y, dtype, 1)
+
+    trainer = xpnn.Trainer(xpnn.MLP([3, 2]).standardize(X, Y[:, 0]), MeanAndLogVariance())
+    for call in (trainer.fit, trainer.step, trainer.evaluate):
+        with pytest.raises(ValueError, match='has 2 outputs.*call for 1.*"gaussian"'):
+            call(X, Y[:, 0])
+    assert np.isfinite(xpnn.Trainer(xpnn.MLP([3, 2]).standardize(X), MeanAndLogVariance()).step(X, Y[:, 0]))
 
 
 def test_each_quantile_comes_back_in_the_units_of_its_target(on_backend):
@@ -87,6 +171,7 @@ def test_a_fit_that_was_undone_may_be_tried_again_standardized():
         (lambda net: net.standardize(X).predict(X * [1, 1, 1e300]), "too large"),
         (lambda net: xpnn.Trainer(net.standardize(X, Y[:, 0]), "cross_entropy").step(X, X[:, 0] > 0), "as they are"),
         (lambda net: xpnn.Trainer(net.standardize(X, Y[:, 0]), "huber").step(X, Y), "standardized for 1"),
+        (lambda net: xpnn.MLP([3, 2], output_activation="gaussian").standardize(X, Y), "needs 2 for each column"),
         (lambda net: xpnn.MLP([3, 2], output_activation="sigmoid").standardize(X, Y), "no activation"),
     ],
 )

@@ -288,6 +288,18 @@ def test_a_bad_value_is_named_by_its_row_in_the_file(store, kind):
             call(stored, y)
 
 
+@pytest.mark.parametrize(
+    ("loss", "value"), [("cross_entropy", 0.5), ("binary_cross_entropy", 2), ("poisson", -1), ("huber", np.inf)]
+)
+def test_a_bad_target_or_weight_is_named_by_its_row_in_the_file(store, loss, value):
+    targets, trainer = np.eye(5)[y], xpnn.Trainer(xpnn.MLP([8, 5]), loss)
+    with pytest.raises(ValueError, match="sample_weight holds -1 .row 2345"):
+        trainer.fit(store(X, "h5py"), targets, sample_weight=1 - 2.0 * (np.arange(ROWS) == 2345))
+    targets[2345] = value
+    with pytest.raises(ValueError, match=r"[Rr]ow 2345\b"):
+        trainer.fit(store(X, "uint8"), targets)
+
+
 def test_gaps_that_a_store_masks_are_refused():
     class Variable:  # as in netCDF
         shape, dtype = X.shape, X.dtype
