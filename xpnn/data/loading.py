@@ -34,8 +34,8 @@ def placed(backend: Backend, data: Arrays) -> Arrays:
 def unpacked(validation: Any, has_targets: bool) -> tuple[Any, ...]:
     """The `validation` of a fit, as (X, y, sample_weight)."""
     is_list = isinstance(validation, tuple | list)
-    has_parts = is_list and len(validation) in (2, 3) and not is_pair(validation[0])
-    if has_parts and (has_targets or isinstance(validation[1], Mapping | None)):
+    has_parts = is_list and len(validation) in (2, 3)
+    if has_parts and (isinstance(validation[1], Mapping | None) or (has_targets and not is_pair(validation[0]))):
         return (*validation, None)[:3]
     is_series = (not validation or is_pair(validation[0])) if is_list else _are_chunks(validation, has_targets)
     if is_series or not has_targets:
