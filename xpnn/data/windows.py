@@ -22,7 +22,7 @@ def is_stored(array: Any) -> bool:
     """Whether `array` is read by slices: a large memory map, or an array such as h5py's and Zarr's."""
     if isinstance(array, np.ndarray):
         return array.size > VALUES_PER_WINDOW and _is_mapped(array)
-    is_in_memory = hasattr(array, "__dlpack__") or hasattr(array, "to_numpy") or hasattr(array, "tocsr")
+    is_in_memory = any(hasattr(array, method) for method in ("__dlpack__", "to_numpy", "tocsr", "todense"))
     return not is_in_memory and hasattr(array, "dtype") and hasattr(array, "__getitem__") and _has_rows(array)
 
 

@@ -1,88 +1,18 @@
-"""What users pass, made into clean arrays and numbers, or into an error that names the cause."""
+"""A user's data in any container, made into a matrix with a row per example."""
 
 import decimal
-import difflib
-import math
 import numbers
 import sys
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import array_api_compat
 import numpy as np
 
 from xpnn.backend import Array, Backend, is_on_gpu, to_numpy
-
-T = TypeVar("T")
-
-# Arrays are searched a piece at a time, so that a mask stays in the cache and costs no memory.
-ELEMENTS_PER_SEARCH = 1 << 18
-ELEMENTS_PER_GPU_SEARCH = 1 << 27
+from xpnn.checks.errors import RowTypeError
 
 # The methods by which lazy frames and queries are run: Polars' and Arrow's, Spark's, DuckDB's and Ibis'.
 WAYS_TO_LOAD = ("toPandas", "fetchdf", "to_table", "read_all", "collect", "to_pandas")
-
-
-class RowError(ValueError):
-    """An error about one row. `message` says "{row}" for its number, which a reader of windows can then correct."""
-
-    def __init__(self, message: str, row: int = 0) -> None:
-        self.message = message
-        self.move_to(row)
-
-    def move_to(self, row: int) -> None:
-        """Name this row instead."""
-        self.row, self.args = row, (self.message.replace("{row}", str(row)),)
-
-
-class RowTypeError(RowError, TypeError):
-    """A row holds something that is not a number."""
-
-
-def choice(name: str, value: object, choices: Mapping[str, T]) -> T:
-    """The entry of `choices` that `value` names."""
-    if isinstance(value, str) and value in choices:
-        return choices[value]
-    close = difflib.get_close_matches(str(value).lower(), choices, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    raise ValueError(f"{name} is {value!r}, which is not one of {', '.join(map(repr, choices))}.{hint}")
-
-
-def named_or_own(name: str, value: object, base: type[T], choices: Mapping[str, T]) -> T:
-    """An instance of `base`, from itself or from its name in `choices`."""
-    if isinstance(value, base):
-        return value
-    if isinstance(value, type) and issubclass(value, base):
-        raise TypeError(f"{name} is the class {value.__name__}. Pass an instance: {value.__name__}(...).")
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a name or an instance of xpnn.{base.__name__}, but it is {value!r}.")
-    return choice(name, value, choices)
-
-
-def integer(name: str, value: object, at_least: int = 1) -> int:
-    """A whole number, as Python's."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, but it is {value!r}.")
-    if int(value) < at_least:
-        raise ValueError(f"{name} must be at least {at_least}, but it is {value}.")
-    return int(value)
-
-
-def number(name: str, value: object, interval: str = "[0, inf)") -> float:
-    """A number in `interval`, such as "[0, 1)". It comes back as Python's, since NumPy's would promote float32."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, but it is {value!r}.")
-    x = float(value)
-    low, high = map(float, interval[1:-1].split(","))
-    if not ((low <= x if interval[0] == "[" else low < x) and (x <= high if interval[-1] == "]" else x < high)):
-        raise ValueError(f"{name} must lie in {interval}, but it is {value}.")
-    return x
-
-
-def set_frozen(piece: object, **fields: object) -> None:
-    """Store the checked values of a frozen dataclass's fields, from its `__post_init__`."""
-    for name, value in fields.items():
-        object.__setattr__(piece, name, value)
 
 
 def is_sparse(array: object) -> bool:
@@ -92,6 +22,8 @@ def is_sparse(array: object) -> bool:
 
 def scipy_if_sparse(name: str, value: Any) -> Any:
     """A sparse matrix of CuPy, PyTorch or PyData as SciPy's, on the host. Anything else stays as it is."""
+    if type(value) is np.ndarray:
+        return value
     if hasattr(value, "tocsr") and hasattr(value, "get") and not is_sparse(value):
         return value.get()
     is_torch = array_api_compat.is_torch_array(value) and "sparse" in str(value.layout)
@@ -186,50 +118,6 @@ def cast(array: Array, dtype: str) -> Array:
         return np.array(array, dtype=dtype, order="C")
 
 
-def first_where(array: Array, is_wrong: Any) -> tuple[int, int] | None:
-    """The row and column of the first entry of a matrix for which `is_wrong(xp, entries)` holds."""
-    xp = namespace(array)
-    elements = ELEMENTS_PER_SEARCH if xp is np else ELEMENTS_PER_GPU_SEARCH
-    rows, step = array.shape[0], max(1, elements // array.shape[1])
-    for start in range(0, rows, step):
-        wrong = is_wrong(xp, array[start : min(start + step, rows), :])
-        if xp.any(wrong):
-            row, column = np.argwhere(to_numpy(wrong))[0]
-            return start + int(row), int(column)
-    return None
-
-
-def _is_small(array: Array) -> bool:
-    """Whether one call of NumPy should clear `array`. For a batch, a search costs more than the step."""
-    return isinstance(array, np.ndarray) and array.size <= ELEMENTS_PER_SEARCH
-
-
-def finite(name: str, array: Array) -> None:
-    """Refuse a matrix that holds NaN or infinity."""
-    if _is_small(array) and np.count_nonzero(np.isfinite(array)) == array.size:
-        return
-    if isinstance(array, np.ndarray) and math.isfinite(np.einsum("ij->", array)):  # one pass, and no mask
-        return
-    if is_sparse(array):
-        if np.isfinite(array.data).all():
-            return
-        entry = int(np.argmin(np.isfinite(array.data)))
-        row, column = int(np.searchsorted(array.indptr, entry, side="right")) - 1, int(array.indices[entry])
-        value = float(array.data[entry])
-    elif found := first_where(array, lambda xp, entries: ~xp.isfinite(entries)):
-        row, column = found
-        value = float(array[row, column])
-    else:
-        return
-    if math.isnan(value):
-        raise RowError(f"{name} holds NaN (row {{row}}, column {column}). Fill the gaps or drop their rows.", row)
-    raise RowError(
-        f"{name} holds infinity, or a value too large for {array.dtype} (row {{row}}, column {column}). "
-        "Rescale that column or drop the row.",
-        row,
-    )
-
-
 def inputs(name: str, value: Any, backend: Backend, dtype: str, width: int) -> Array:
     """Examples as a matrix with a row each, dense or CSR. Their values are left for `finite` to check."""
     if type(value) is np.ndarray and value.shape[1:] == (width,) and value.size and value.dtype.kind == "f":
@@ -276,56 +164,3 @@ def per_example(name: str, value: Any, backend: Backend, examples: int) -> Array
             f"{examples} examples."
         )
     return array if array.ndim == 2 else array[:, None]
-
-
-def targets(name: str, y: Array, dtype: str, columns: int) -> Array:
-    """Finite targets in `dtype`, one for each output."""
-    if y.shape[1] != columns:
-        raise ValueError(f"{name} has {y.shape[1]} columns, but the network's outputs call for {columns}.")
-    y = cast(y, dtype)
-    finite(name, y)
-    return y
-
-
-def probabilities(name: str, y: Array) -> None:
-    """Refuse targets outside [0, 1]."""
-    if found := first_where(y, lambda xp, entries: (entries < 0) | (entries > 1)):
-        raise RowError(
-            f"{name} holds {float(y[found]):g} (row {{row}}), but its values must lie between 0 and 1.", found[0]
-        )
-
-
-def class_indices(name: str, y: Array, classes: int) -> Array:
-    """A column of whole numbers from 0 to `classes` − 1, as int32."""
-    if _is_small(y) and y.dtype.kind in "iu" and y.item(y.argmin()) >= 0 and y.item(y.argmax()) < classes:
-        return y.astype(np.int32, order="C")  # `min` and `max` take four times as long to start
-    if not namespace(y).isdtype(y.dtype, "integral"):
-        y = cast(y, "float64")
-        finite(name, y)
-        if found := first_where(y, lambda xp, entries: entries != xp.floor(entries)):
-            raise RowError(
-                f"{name} holds {float(y[found]):g} (row {{row}}), but classes are whole numbers. "
-                'For regression, use loss="squared_error".',
-                found[0],
-            )
-    if found := first_where(y, lambda xp, entries: (entries < 0) | (xp.astype(entries, xp.float64) >= classes)):
-        raise RowError(
-            f"{name} holds the class {int(y[found])} (row {{row}}), but the network has {classes} outputs, "
-            f"so classes run from 0 to {classes - 1}.",
-            found[0],
-        )
-    return cast(y, "int32")
-
-
-def sample_weights(name: str, value: Any, backend: Backend, examples: int) -> Array:
-    """A float64 column of weights that are finite and not negative."""
-    weights = per_example(name, value, backend, examples)
-    if weights.shape[1] != 1:
-        raise ValueError(f"{name} has the shape {tuple(weights.shape)}, but it needs one weight per example.")
-    weights = cast(weights, "float64")
-    finite(name, weights)
-    if found := first_where(weights, lambda xp, entries: entries < 0):
-        raise RowError(
-            f"{name} holds {float(weights[found]):g} (row {{row}}), but no weight may be negative.", found[0]
-        )
-    return weights
