@@ -12,10 +12,9 @@ def describe(graph: Graph, capacity: int, precision: str) -> str:
     processor = target.host()
     divided = partition(graph, capacity, processor)
     notes = [f"For {processor.cpu}, with vectors of {8 * processor.vector_bytes} bits."]
-    if divided.workers == 1:
-        notes.append("One thread runs a batch.")
-    else:
-        notes.append("Threads share each kernel, and meet between phases.")
+    notes.append("Threads share each batch." if divided.workers > 1 else "Each batch runs on one thread.")
+    if not graph.updates:
+        notes.append("Where there are many batches, each thread takes whole ones.")
     if divided.parts:
         notes.append(f"Long sums are done in {divided.parts} parts.")
     if precision == "bf16":

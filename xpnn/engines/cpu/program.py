@@ -9,7 +9,8 @@ from xpnn.engines.cpu.codegen import loops, mailboxes, transfer
 from xpnn.engines.cpu.codegen.ir import Function, Module, Variable
 from xpnn.engines.cpu.codegen.memory import Memory
 from xpnn.engines.cpu.codegen.scope import Scope
-from xpnn.engines.cpu.codegen.values import POINTER, Pointer, Value
+from xpnn.engines.cpu.codegen.types import POINTER
+from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.layout import ARGUMENTS, BATCH_SIZE, END, FIRST_ARRAY, NEXT_BATCH, NOT_FINITE, ORDER, Layout
 from xpnn.engines.cpu.matmul import bfloat16
 from xpnn.engines.cpu.matmul.kernel import matmul

@@ -48,16 +48,27 @@ def product(xp, state, batch):
     return {}, {"Z": state["weights"]["W"] @ batch["X"]}
 
 
-@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
-@pytest.mark.parametrize(("density", "is_skipped"), [(0.1, True), (1.0, False)])
-def test_zeros_are_skipped_where_there_are_many(monkeypatch, density, is_skipped, vector_bytes):
-    use_vectors(monkeypatch, vector_bytes)
-    use_target(monkeypatch, cores=1)  # a worker that has only some of the rows may find skipping no quicker
+def skips_a_term(density):
     rng = np.random.default_rng(0)
     W, X = rng.normal(size=(128, 256)).astype(np.float32), (rng.random((64, 256)) < density).astype(np.float32)
     W[:, 3], X[:, 3] = np.inf, 0  # NaN shows that this term was multiplied
     runner = Runner(product, {"weights": Variables(Backend(), {"W": W})}, Options(Backend(), compile=True))
-    assert runner.run({"X": X}, 64).finite == is_skipped
+    return runner.run({"X": X}, 64).finite
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64] if HOST.is_x86 else [16])
+@pytest.mark.parametrize(("density", "is_skipped"), [(0.1, True), (1.0, False)])
+def test_zeros_are_skipped_where_there_are_many(monkeypatch, density, is_skipped, vector_bytes):
+    use_vectors(monkeypatch, vector_bytes)
+    use_target(monkeypatch, cores=1)  # a worker that has only some of the rows may find skipping no quicker
+    assert skips_a_term(density) == is_skipped
+
+
+@pytest.mark.parametrize("density", [0.1, 1.0])
+def test_the_tuning_overrules_the_estimate_and_has_its_own_cached_code(density):
+    for skips in (True, False):
+        with sharing_small_work(parts=0, skips=skips):
+            assert skips_a_term(density) == skips
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

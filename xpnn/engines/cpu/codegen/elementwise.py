@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from xpnn.compiler.graph import SCALAR, Node
 from xpnn.engines.cpu.codegen import transcendental
-from xpnn.engines.cpu.codegen.values import BITS, Value
+from xpnn.engines.cpu.codegen.types import BITS
+from xpnn.engines.cpu.codegen.values import Value
 
 
 def maximum(a: Value, b: Value) -> Value:

@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from xpnn.engines.cpu.codegen.values import INDEX, POINTER, Builder, Pointer, Type, Value
+from xpnn.engines.cpu.codegen.types import INDEX, POINTER, Type
+from xpnn.engines.cpu.codegen.values import Builder, Pointer, Value
 from xpnn.engines.cpu.target import Target
 
 Argument = Value | Pointer | int

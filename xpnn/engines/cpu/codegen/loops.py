@@ -8,7 +8,8 @@ from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu.codegen.elementwise import OPERATIONS
 from xpnn.engines.cpu.codegen.ir import Variable
 from xpnn.engines.cpu.codegen.scope import Position, Scope
-from xpnn.engines.cpu.codegen.values import Type, Value
+from xpnn.engines.cpu.codegen.types import Type
+from xpnn.engines.cpu.codegen.values import Value
 from xpnn.engines.cpu.codegen.walk import walk
 
 INDEPENDENT_SUMS = 4  # enough to hide the latency of an addition

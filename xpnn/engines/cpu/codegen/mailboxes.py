@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from xpnn.engines.cpu.codegen.ir import Function, Module, Variable
-from xpnn.engines.cpu.codegen.values import Pointer, Type, Value
+from xpnn.engines.cpu.codegen.types import Type
+from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.layout import MAILBOX_LENGTH, WANTED, YIELD
 from xpnn.engines.cpu.target import Target
 

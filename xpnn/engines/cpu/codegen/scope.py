@@ -9,7 +9,8 @@ from xpnn.compiler.schedule import Kernel, Split
 from xpnn.engines.cpu.codegen import elementwise
 from xpnn.engines.cpu.codegen.ir import Closure, Function, Module
 from xpnn.engines.cpu.codegen.memory import MOST_LANES, Memory, ld
-from xpnn.engines.cpu.codegen.values import POINTER, Pointer, Type, Value, joined
+from xpnn.engines.cpu.codegen.types import POINTER, Type
+from xpnn.engines.cpu.codegen.values import Pointer, Value, joined
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from xpnn.engines.cpu.codegen import loops
 from xpnn.engines.cpu.codegen.ir import Variable
 from xpnn.engines.cpu.codegen.memory import ld
 from xpnn.engines.cpu.codegen.scope import Scope
-from xpnn.engines.cpu.codegen.values import INDEX, Pointer, Type, Value
+from xpnn.engines.cpu.codegen.types import INDEX, Type
+from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.layout import END, ORDER
 
 # A shuffled row is a cache miss that the processor cannot foresee, so we ask for it early: more so if rows are short.

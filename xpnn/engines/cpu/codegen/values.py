@@ -1,57 +1,11 @@
 """Values of LLVM's intermediate language. Python's operators on them emit the instructions that they stand for."""
 
 import contextlib
-import struct
 from collections.abc import Callable, Iterator, Sequence
-from string import ascii_lowercase
-from typing import NamedTuple, TypeAlias, overload
+from typing import TypeAlias, overload
 
-import numpy as np
+from xpnn.engines.cpu.codegen.types import BITS, INDEX, LLVM_TYPES, POINTER, Type
 
-LLVM_TYPES = {
-    "bool": "i1", "uint8": "i8", "uint16": "i16", "int32": "i32", "uint32": "i32", "int64": "i64", "uint64": "i64",
-    "float32": "float", "float64": "double", "bfloat16": "bfloat", "pointer": "ptr",
-}  # fmt: skip
-BITS = {"bool": 1, "pointer": 64} | {name: int(bits) for name in LLVM_TYPES if (bits := name.lstrip(ascii_lowercase))}
-
-
-class Type(NamedTuple):
-    """A scalar, or with `lanes` a vector."""
-
-    dtype: str
-    lanes: int = 0
-
-    def __str__(self) -> str:
-        return f"<{self.lanes} x {LLVM_TYPES[self.dtype]}>" if self.lanes else LLVM_TYPES[self.dtype]
-
-    @property
-    def kind(self) -> str:
-        """One of "f" for floats, "i" for signed integers, and "u" for the rest."""
-        return self.dtype[0] if self.dtype[0] in "fi" else "u"
-
-    @property
-    def suffix(self) -> str:
-        """What an intrinsic's name ends in."""
-        return f"{f'v{self.lanes}' if self.lanes else ''}{'f' if self.kind == 'f' else 'i'}{BITS[self.dtype]}"
-
-    def of(self, dtype: str) -> "Type":
-        return Type(dtype, self.lanes)
-
-    def spell(self, number: float | Sequence[float]) -> str:
-        """A constant of this type: one number for every lane, or a number for each."""
-        scalar = Type(self.dtype)
-        if isinstance(number, Sequence):
-            name = str(scalar)
-            return f"<{', '.join([f'{name} {scalar.spell(each)}' for each in number])}>"
-        if self.lanes:
-            return f"splat ({scalar} {scalar.spell(number)})"
-        if self.kind == "f":
-            return "0x" + struct.pack(">d", np.dtype(self.dtype).type(number)).hex().upper()
-        return str(int(number))
-
-
-INDEX = Type("int64")
-POINTER = Type("pointer")
 Operand: TypeAlias = "Value | float"
 Binary: TypeAlias = Callable[["Value", Operand], "Value"]
 NEUTRAL = {"add": "0", "sub": "0", "mul": "1", "udiv": "1"}

@@ -5,7 +5,8 @@ Sums and everything else stay float32. Lanes of pairs are typed as float32 too, 
 
 from xpnn.compiler import CompileError
 from xpnn.engines.cpu.codegen.ir import Function
-from xpnn.engines.cpu.codegen.values import Type, Value
+from xpnn.engines.cpu.codegen.types import Type
+from xpnn.engines.cpu.codegen.values import Value
 from xpnn.engines.cpu.target import Target
 
 

@@ -8,7 +8,8 @@ their `Blocking`, so these loops are compiled only once.
 from typing import Any, NamedTuple
 
 from xpnn.engines.cpu.codegen.ir import Function, Variable
-from xpnn.engines.cpu.codegen.values import POINTER, Pointer, Type, Value
+from xpnn.engines.cpu.codegen.types import POINTER, Type
+from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.matmul import packing
 from xpnn.engines.cpu.matmul.tiles import Block
 

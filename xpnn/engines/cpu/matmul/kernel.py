@@ -12,7 +12,8 @@ from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu.codegen import loops, transfer
 from xpnn.engines.cpu.codegen.memory import ld
 from xpnn.engines.cpu.codegen.scope import InnerScope, Position, Scope
-from xpnn.engines.cpu.codegen.values import INDEX, Pointer, Type, Value
+from xpnn.engines.cpu.codegen.types import INDEX, Type
+from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.codegen.walk import walk
 from xpnn.engines.cpu.matmul import bfloat16, blocks, skipping
 from xpnn.engines.cpu.matmul.planner import Factor, Method, Planner

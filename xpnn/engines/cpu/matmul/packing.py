@@ -1,7 +1,8 @@
 """Copies a block of a product's operand into the order in which its tiles read it."""
 
 from xpnn.engines.cpu.codegen.ir import Function, Variable
-from xpnn.engines.cpu.codegen.values import BITS, Type, Value, joined
+from xpnn.engines.cpu.codegen.types import BITS, Type
+from xpnn.engines.cpu.codegen.values import Value, joined
 from xpnn.engines.cpu.matmul import bfloat16
 
 SHUFFLED_BITS = 128  # Shuffles within such a piece of a vector are quick, and loads put the pieces in place for free.

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from xpnn.engines.cpu.codegen.ir import Module
-from xpnn.engines.cpu.codegen.values import BITS, Type
+from xpnn.engines.cpu.codegen.types import BITS, Type
 from xpnn.engines.cpu.matmul import packing, skipping, tiles
 from xpnn.engines.cpu.matmul.blocks import TURNED_COLUMNS, Blocking
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension

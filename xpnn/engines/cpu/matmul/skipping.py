@@ -6,7 +6,8 @@ cache: it sweeps over many columns with a few dozen terms at a time, and each co
 """
 
 from xpnn.engines.cpu.codegen.ir import Function, Variable
-from xpnn.engines.cpu.codegen.values import BITS, INDEX, Pointer, Type, Value
+from xpnn.engines.cpu.codegen.types import BITS, INDEX, Type
+from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.matmul import tiles
 from xpnn.engines.cpu.target import Target
 from xpnn.engines.variables import ALIGNMENT

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xpnn.engines.cpu.codegen.ir import Function, Variable
-from xpnn.engines.cpu.codegen.values import Pointer, Type, Value
+from xpnn.engines.cpu.codegen.types import Type
+from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.matmul import bfloat16
 from xpnn.engines.cpu.target import Target
 

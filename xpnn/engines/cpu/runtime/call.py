@@ -89,7 +89,8 @@ class Call:
         ((shape, dtype),), run, empty = self._outputs.values(), self._run, np.empty
         idle: list[Workspace] = self._workspaces.idle[1, False]
 
-        def small_call(array: np.ndarray) -> np.ndarray | None:  # the same without the loops, in half the time
+        # One row takes about a microsecond. Going through `_run_all` would add a third to that, and `call` doubles it.
+        def small_call(array: np.ndarray) -> np.ndarray | None:
             try:
                 workspace = idle.pop()
             except IndexError:
