@@ -1,4 +1,4 @@
-"""Write a layer of learned waves, check its gradients, and train it compiled beside a built-in layer."""
+"""Write a layer of learned waves, whose backward pass is derived, and train it compiled beside a built-in layer."""
 
 from dataclasses import dataclass
 
@@ -29,13 +29,7 @@ class Waves(xpnn.Layer):
         }
 
     def forward(self, xp, params, X, context):
-        Z = params["F"] @ X + params["phase"]
-        return xp.sin(Z), (X, Z)
-
-    def backward(self, xp, params, saved, dA, context):
-        X, Z = saved
-        dZ = dA * xp.cos(Z)
-        return params["F"].mT @ dZ, {"F": dZ @ X.mT, "phase": xp.sum(dZ, axis=1, keepdims=True)}
+        return xp.sin(params["F"] @ X + params["phase"])
 
 
 def chirp(X):
@@ -50,7 +44,6 @@ first_layers = {"64 ReLUs": xpnn.Dense(1, 64, "relu"), "64 waves": Waves(1, 64, 
 errors = {}
 for (name, layer), ax in zip(first_layers.items(), rows, strict=True):
     net = xpnn.Network([layer, xpnn.Dense(64, 1)], backend=args.backend, compile=True, seed=0)
-    xpnn.check_gradients(net, "squared_error", X[:8], chirp(X[:8]))
     optimizer = xpnn.Adam(xpnn.schedules.Cosine(0.03, steps=100 * 20))
     xpnn.Trainer(net, "squared_error", optimizer, batch_size=50).fit(X, chirp(X), epochs=100)
     errors[name] = np.sqrt(np.mean((net.predict(grid) - chirp(grid)) ** 2))

@@ -3,3 +3,7 @@
 
 class CompileError(RuntimeError):
     """The math cannot be compiled. The message names the operation or the limit that prevents it."""
+
+
+class DefinitionError(TypeError):
+    """A piece is defined in a way that no engine can run, so tracing does not report it as a `CompileError`."""

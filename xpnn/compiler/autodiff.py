@@ -123,7 +123,10 @@ def _times_partial(
     factor = rule(xp, *(Tracer(xp, each) for each in (node, *operands))) if callable(rule) else rule
     if isinstance(factor, Only):
         conditions, factor = tuple(dict.fromkeys((*conditions, factor.condition.node))), factor.factor
-    product = value * factor if isinstance(factor, Tracer) else value if factor == 1 else -value
+    if not isinstance(factor, Tracer):
+        product = value if factor == 1 else -value
+    else:
+        product = factor if _is_one(term.value) else value * factor
     return Term(xp.builder.cast(product.node, dtype), conditions)
 
 
@@ -157,6 +160,10 @@ def _applied(xp: TracingNamespace, term: Term, but_for: Collection[Node] = ()) -
 
 def _as_term(change: Node | Band) -> Term | Band:
     return change if isinstance(change, Band) else Term(change)
+
+
+def _is_one(node: Node) -> bool:
+    return node.op == "literal" and node.value == 1
 
 
 def _is_zero(term: Term) -> bool:

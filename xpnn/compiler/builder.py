@@ -12,12 +12,13 @@ from xpnn.compiler.operations import OPERATIONS, Kind
 
 # About 400 dense layers under Adam. Compiling takes time in proportion, and some 10 s at this size.
 MAX_NODES = 20_000
+REFUSAL = "The math cannot be compiled: "
 TWO_BATCH_AXES = "it makes a matrix with a row per example, and compiled code keeps examples in columns"
 
 
 def refuse(reason: str) -> CompileError:
     """The error for math that cannot be traced."""
-    return CompileError(f"The math cannot be compiled: {reason}.")
+    return CompileError(f"{REFUSAL}{reason}.")
 
 
 def broadcast(*shapes: Shape) -> Shape:

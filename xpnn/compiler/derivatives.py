@@ -72,6 +72,12 @@ def stop_gradient(A: Array) -> Array:
     return A.view(A.xp.builder.mark("stop_gradient", A.node), A.ndim, A.flipped)
 
 
+def one_sided_maximum(xp: Namespace, a: Array, b: Array) -> Array:
+    """`xp.maximum`, but a tie has the derivatives of b, so that pieces which join there have all of theirs right."""
+    larger = xp.maximum(a, b)
+    return xp._marked("one_sided_maximum", larger, a, b) if isinstance(xp, TracingNamespace) else larger
+
+
 def vjp(
     xp: Namespace,
     function: Callable[..., Any],
@@ -150,7 +156,8 @@ def _arguments(xp: TracingNamespace, primals: Any) -> tuple[list[Tracer], Any]:
     arrays = [xp.asarray(leaf) for leaf in leaves]
     if dtypes := [x.dtype for x in arrays if x.dtype.kind != "f"]:
         raise ValueError(f"Derivatives are taken for floats, but an array holds {dtypes[0]}.")
-    return [x.view(xp.builder.mark("argument", x.node, attr=object()), x.ndim, x.flipped) for x in arrays], form
+    nodes = (x.node if x.node.op == "sparse" else xp.builder.mark("argument", x.node, attr=object()) for x in arrays)
+    return [x.view(node, x.ndim, x.flipped) for x, node in zip(arrays, nodes, strict=True)], form
 
 
 def _seed(x: Tracer, change: Any) -> Node:

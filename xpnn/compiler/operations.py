@@ -81,6 +81,7 @@ OPERATIONS: dict[str, Operation] = {
     **dict.fromkeys(
         ("pow", "logaddexp", "atan2", "asinh"), Operation(Kind.MARK, "x, which is that function of the other operands")
     ),
+    "one_sided_maximum": Operation(Kind.MARK, "x, the larger of the other operands, which at a tie is the second"),
     "callback": Operation(Kind.LOOP, "the column that the interpreter's callback of that `number` makes of x"),
 }
 

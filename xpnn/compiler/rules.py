@@ -64,6 +64,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "atan2":     (None, lambda xp, y, _, a, b: _over_radius_squared(b, a, b),
                         lambda xp, y, _, a, b: _over_radius_squared(-a, a, b)),
     "asinh":     (None, lambda xp, y, _, x: 1 / xp.sqrt(1 + x * x)),
+    "one_sided_maximum": (None, lambda xp, y, _, a, b: Only(y > b), lambda xp, y, _, a, b: Only(y <= b)),
     # Compositions that `as_function` recognizes.
     "square":    (lambda xp, y, x: 2 * x,),
     "norm":      (lambda xp, y, x: Only(y != 0, 1 / (2 * y)),),

@@ -5,6 +5,7 @@ from typing import Any
 
 from xpnn.backend import Array
 from xpnn.checks import is_sparse
+from xpnn.compiler import DefinitionError
 from xpnn.compiler.builder import refuse
 from xpnn.compiler.graph import BATCH, OUT_OF_RANGE, Graph, Node
 from xpnn.compiler.namespace import TracingNamespace
@@ -57,6 +58,8 @@ def call(function: Callable[..., Any], xp: TracingNamespace, *args: Any) -> Any:
     """`function(xp, *args)`, which is refused if it asks of a tracer what only NumPy's arrays can do."""
     try:
         return function(xp, *args)
+    except DefinitionError:
+        raise
     except (AttributeError, OverflowError, TypeError) as error:
         raise refuse(str(error)) from error
 

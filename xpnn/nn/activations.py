@@ -2,33 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
 
 from xpnn import checks
 from xpnn.backend import Array, Namespace
+from xpnn.compiler.derivatives import one_sided_maximum
 from xpnn.compiler.purity import pure
-
-
-class ActivationFunction:
-    """The base of activations. An elementwise one defines `forward` and `derivative`, and any other `backward`."""
-
-    init: ClassVar[str] = "glorot"
-    """The initializer that suits the weights in front of this activation."""
-    estimates: ClassVar[tuple[Literal["location", "scale"], ...]] = ()
-    """What a last layer's outputs say about the targets, as blocks of one output per target. `standardize` scales and
-    shifts a block of locations, and only scales a block of scales. Empty where the outputs are not in those units."""
-
-    def forward(self, xp: Namespace, Z: Array) -> Array:
-        """A = f(Z)."""
-        raise NotImplementedError(f"{type(self).__name__} must define forward(xp, Z).")
-
-    def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
-        """f′(Z). It is also given A = f(Z), which is often the quicker way there."""
-        raise NotImplementedError(f"{type(self).__name__} must define derivative(xp, Z, A) or backward(xp, Z, A, dA).")
-
-    def backward(self, xp: Namespace, Z: Array, A: Array, dA: Array) -> Array:
-        """The chain rule: dZ = dA · f′(Z)."""
-        return dA * self.derivative(xp, Z, A)
+from xpnn.nn.base import ActivationFunction as ActivationFunction
 
 
 @pure
@@ -80,7 +59,7 @@ class ReLU(ActivationFunction):
     init = "he"
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
-        return xp.maximum(Z, 0.0)
+        return one_sided_maximum(xp, Z, 0.0)
 
     def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
         return xp.astype(A > 0.0, A.dtype)  # A is positive where Z is, and then Z need not be kept
@@ -98,7 +77,7 @@ class LeakyReLU(ActivationFunction):
         checks.set_frozen(self, slope=checks.number("slope", self.slope, "[0, 1]"))
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
-        return xp.maximum(Z, self.slope * Z)
+        return one_sided_maximum(xp, Z, self.slope * Z)
 
     def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
         return xp.maximum(xp.astype(A > 0.0, A.dtype), self.slope)
@@ -116,7 +95,8 @@ class ELU(ActivationFunction):
         checks.set_frozen(self, alpha=checks.number("alpha", self.alpha))
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
-        return xp.maximum(Z, 0.0) + self.alpha * xp.expm1(xp.minimum(Z, 0.0))
+        P = ReLU().forward(xp, Z)
+        return P + self.alpha * xp.expm1(Z - P)
 
     def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
         return xp.where(A > 0.0, 1.0, A + self.alpha)
@@ -132,7 +112,8 @@ class SELU(ActivationFunction):
     LAMBDA = 1.0507009873554805
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
-        return self.LAMBDA * (xp.maximum(Z, 0.0) + self.ALPHA * xp.expm1(xp.minimum(Z, 0.0)))
+        P = ReLU().forward(xp, Z)
+        return self.LAMBDA * (P + self.ALPHA * xp.expm1(Z - P))
 
     def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
         return xp.where(A > 0.0, self.LAMBDA, A + self.LAMBDA * self.ALPHA)
@@ -181,7 +162,8 @@ class Softplus(ActivationFunction):
     init = "he"
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
-        return xp.maximum(Z, 0.0) + xp.log1p(xp.exp(-xp.abs(Z)))
+        P = ReLU().forward(xp, Z)
+        return P + xp.log1p(xp.exp(Z - P - P))  # the exponent is −|z|, with the same side at 0 as P
 
     def derivative(self, xp: Namespace, Z: Array, A: Array) -> Array:
         return Sigmoid().forward(xp, Z)

@@ -81,7 +81,7 @@ class PiecewiseLinear(Layer):
     def input_width(self) -> int:
         return self.inputs
 
-    def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
+    def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> Array:
         bins = [(column, *ends) for column, edges in self.edges for ends in itertools.pairwise(edges)]
         columns, lefts, rights = zip(*bins, strict=True)
         sources = xp.asarray(columns, dtype=xp.int32, device=X.device)
@@ -89,12 +89,4 @@ class PiecewiseLinear(Layer):
         slope = self.height / (right - left)
         R = xp.take(X, sources, axis=0)
         ramps = slope * (xp.minimum(xp.maximum(R, left), right) - xp.minimum(xp.maximum(left, 0.0), right))
-        return xp.concat([X, ramps]), (R, sources, left, right, slope)
-
-    def backward(self, xp: Namespace, params: Arrays, saved: Any, dY: Array, context: Context) -> tuple[Array, Arrays]:
-        if not context.needs_dX:
-            return None, {}
-        R, sources, left, right, slope = saved
-        dR = xp.where((left <= R) & (right > R), slope * dY[self.inputs :, :], 0.0)
-        is_source = xp.arange(self.inputs, dtype=xp.int32, device=dY.device)[:, None] == sources[None, :]
-        return dY[: self.inputs, :] + xp.astype(is_source, dY.dtype) @ dR, {}
+        return xp.concat([X, ramps])

@@ -8,7 +8,9 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler import DefinitionError
 from xpnn.compiler.purity import pure
+from xpnn.nn import derived
 from xpnn.nn.activations import ActivationFunction, Identity, Sine, as_activation
 from xpnn.nn.context import Context
 from xpnn.nn.initializers import Glorot, Initializer, Siren, as_initializer
@@ -23,6 +25,7 @@ class Layer:
         # A subclass with weights of its own must not inherit the shapes of its parent's.
         if "initialize" in vars(cls) and "shapes" not in vars(cls):
             cls.shapes = Layer.shapes  # type: ignore[method-assign]
+        derived.refuse_if_inherited(cls, Layer, "backward")
 
     def input_width(self) -> int | None:
         """How many rows X must have, or None for a layer that takes any number."""
@@ -40,13 +43,22 @@ class Layer:
         """The names of the weights that have no gradient, such as running means."""
         return ()
 
-    def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
-        """The output, with a column per example as in X, and whatever `backward` will need."""
+    def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> Any:
+        """The output, with a column per example as in X, or the pair of that and what a written `backward` needs."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(xp, params, X, context).")
 
     def backward(self, xp: Namespace, params: Arrays, saved: Any, dY: Array, context: Context) -> tuple[Array, Arrays]:
-        """From the gradient of the loss for the output, its gradients for X and for each weight."""
-        raise NotImplementedError(f"{type(self).__name__} must define backward(xp, params, saved, dY, context).")
+        """From the gradient of the loss for the output, its gradients for X and for each weight.
+
+        Unless it is written, it is derived from `forward`.
+        """
+        if not isinstance(saved, derived.Pass):
+            raise DefinitionError(
+                f"The backward of {type(self).__name__} is derived, which needs its input. Hold it in an "
+                "xpnn.Container, and call it through bind()."
+            )
+        dX, grads = derived.layer_gradients(xp, self, params, saved.X, dY, context)
+        return dX, grads
 
     def split_activation(self) -> tuple["Layer", ActivationFunction]:
         """This layer without its final activation, and that activation. A cross-entropy works on the former."""

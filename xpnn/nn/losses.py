@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -11,37 +11,10 @@ from xpnn.backend import Array, Namespace, to_numpy
 from xpnn.compiler.purity import pure
 from xpnn.nn import activations
 from xpnn.nn.activations import ActivationFunction, Exp, Identity, PerBranch, Sigmoid, Softmax
+from xpnn.nn.base import Loss as Loss
 
 # How far from 1 a row of probabilities may sum. It lets through what was rounded to two decimals or to float16.
 PROBABILITY_TOLERANCE = 0.02
-
-
-class Loss:
-    """The base of losses. A and Y have a column per example."""
-
-    takes_any_units: ClassVar[bool] = True
-    """False where targets are classes, probabilities or counts, which cannot be standardized."""
-
-    @property
-    def outputs_per_target(self) -> int:
-        """How many estimates of each target's location this loss fits, as blocks of one output per target."""
-        return 1
-
-    def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
-        """The loss of each example, as a row."""
-        raise NotImplementedError(f"{type(self).__name__} must define forward(xp, A, Y).")
-
-    def backward(self, xp: Namespace, A: Array, Y: Array) -> Array:
-        """The gradient of each example's loss for its column of A."""
-        raise NotImplementedError(f"{type(self).__name__} must define backward(xp, A, Y).")
-
-    def absorbs(self, activation: ActivationFunction) -> bool:
-        """Whether this loss applies the network's final activation itself, and so takes what comes before it."""
-        return False
-
-    def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
-        """A user's targets, a row per example, as the array that `forward` takes its batches from."""
-        return checks.targets(name, y, dtype, outputs)
 
 
 @pure
@@ -79,7 +52,7 @@ class Huber(Loss):
         checks.set_frozen(self, delta=checks.number("delta", self.delta, "(0, inf)"))
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
-        slope = self.backward(xp, A, Y)
+        slope = Huber.backward(self, xp, A, Y)
         return xp.sum(slope * (A - Y - 0.5 * slope), axis=0, keepdims=True)
 
     def backward(self, xp: Namespace, A: Array, Y: Array) -> Array:
@@ -104,7 +77,7 @@ class Quantile(Loss):
         return len(self.levels)
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
-        return xp.sum(self.backward(xp, A, Y) * self._errors(xp, A, Y), axis=0, keepdims=True)
+        return xp.sum(Quantile.backward(self, xp, A, Y) * self._errors(xp, A, Y), axis=0, keepdims=True)
 
     def backward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         levels = _column(xp, [level for level in self.levels for _ in range(Y.shape[0])], A)

@@ -1,5 +1,6 @@
 """Layers that hold other layers: their base, and layers in a row, through which the gradient runs back."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,7 +9,9 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler.derivatives import custom_vjp, is_inside_vjp
 from xpnn.compiler.purity import pure
+from xpnn.nn import derived
 from xpnn.nn.activations import ActivationFunction, Identity, Sine
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Activation, Dense, Layer, Shapes
@@ -39,7 +42,7 @@ class Container(Layer):
         return {name: value for name in names if isinstance(value := getattr(self, name), Layer)}
 
     def bind(self, xp: Namespace, params: Arrays, context: Context) -> dict[str, "Bound"]:
-        """The sublayers by name, each with its own weights and context, ready for `forward` and `backward`."""
+        """The sublayers by name, each with its own weights and context, ready to be called on X."""
         own = grouped(params)
         return {name: Bound(layer, name, xp, own.get(name, {}), context) for name, layer in self.sublayers().items()}
 
@@ -88,15 +91,30 @@ class Bound:
     def __init__(self, layer: Layer, name: str, xp: Namespace, params: Arrays, outer: Context) -> None:
         self.layer, self.name, self.xp, self.params, self.outer = layer, name, xp, params, outer
 
+    def __call__(self, X: Array) -> Array:
+        """The layer's output."""
+        return self.forward(X)[0]
+
     def forward(self, X: Array) -> tuple[Array, Any]:
         """The layer's output, and what its `backward` will need."""
         context = self.outer.inside(self.name)
         if (width := self.layer.input_width()) not in (None, X.shape[0]):
             raise ValueError(f"Layer {context.prefix[:-1]} takes {width} inputs, but {X.shape[0]} reach it.")
-        Y, saved = self.layer.forward(self.xp, self.params, X, context)
+        Y, saved = derived.output_and_saved(self.layer.forward(self.xp, self.params, X, context))
         if Y.ndim != 2:
             raise ValueError(f"Layer {context.prefix[:-1]} gives {Y.ndim} axes, but it must give a matrix.")
+        if not derived.is_written(self.layer, Layer, "backward"):
+            return Y, derived.Pass(X, saved)
+        if is_inside_vjp(self.xp):  # what holds this layer is being differentiated, and must use the written backward
+            Y = custom_vjp(self.xp, Y, (X, self.params), functools.partial(self._pullback, saved))
         return Y, saved
+
+    def _pullback(self, saved: Any, dY: Array) -> tuple[Array, Arrays]:
+        dX, grads = self.layer.backward(self.xp, self.params, saved, dY, self.outer.inside(self.name))
+        if missing := self.params.keys() - grads.keys() - set(self.layer.statistics()):
+            name = f"{self.outer.prefix}{self.name}.{min(missing)}"
+            raise ValueError(f"backward gives no gradient for {name}. Add one, or list it in statistics().")
+        return dX, dict.fromkeys(self.params) | grads
 
     def backward(self, saved: Any, dY: Array, needs_dX: bool = True) -> tuple[Array, Arrays]:
         """The layer's dX, and its gradients under the names that its container knows them by."""
@@ -114,6 +132,21 @@ def walk(layer: Layer, path: str) -> Iterator[tuple[str, Layer]]:
     if isinstance(layer, Container):
         for name, sublayer in layer.sublayers().items():
             yield from walk(sublayer, f"{path}.{name}")
+
+
+def has_own_backward(model: Layer) -> bool:
+    """Whether a user has written a backward pass in it. Unlike ours, that need not be the derivative of `forward`."""
+
+    def is_own(piece: Any, base: type, *names: str) -> bool:
+        modules = (getattr(getattr(piece, name), "__module__", None) for name in ("forward", *names))
+        is_ours = all(str(module).startswith("xpnn.nn.") for module in modules)
+        return not is_ours and any(derived.is_written(piece, base, name) for name in names)
+
+    layers = [layer for _, layer in walk(model, "")]
+    activations = [layer.activation for layer in layers if isinstance(layer, Dense | Activation)]
+    return any(is_own(layer, Layer, "backward") for layer in layers) or any(
+        is_own(activation, ActivationFunction, "backward", "derivative") for activation in activations
+    )
 
 
 @pure
