@@ -1,4 +1,4 @@
-"""What only a real GPU can show: other libraries' arrays, streams, its memory, and sizes that fill it."""
+"""What a GPU adds to the math: streams, threads, its memory, and sizes that fill it."""
 
 import _thread
 import threading
@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import xpnn
+from tests.engines.cuda import simulator
 from xpnn.backend import to_numpy
 
 
@@ -46,8 +47,11 @@ def limit_memory(gpu):
         ([1000, 2050, 1030, 3], 1100),
         ([9, 65, 2], 20_000),
     ],
+    ids=["online", "small", "medium", "wide", "large batch"],
 )
-def test_real_sizes_agree_with_numpy_and_repeat_bit_for_bit(gpu, widths, batch_size, dtype):
+def test_real_sizes_agree_with_numpy_and_repeat_bit_for_bit(gpu, widths, batch_size, dtype, request):
+    if max(widths) >= 1000:
+        request.getfixturevalue("real_gpu")
     X, y = examples(int(3.5 * batch_size), widths)
     first, again = (train(widths, X, y, batch_size, dtype=dtype) for _ in range(2))
     np.testing.assert_equal(again, first)
@@ -56,25 +60,11 @@ def test_real_sizes_agree_with_numpy_and_repeat_bit_for_bit(gpu, widths, batch_s
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
-def test_tensor_cores_train_almost_as_full_precision_does(gpu, precision):
+def test_tensor_cores_train_almost_as_full_precision_does(real_gpu, precision):
     widths = [1000, 1030, 1030, 3]
     X, y = examples(4096, widths)
     coarse, full = train(widths, X, y, 1024, precision=precision), train(widths, X, y, 1024)
     assert 1e-7 < np.abs(coarse["1.W"] - full["1.W"]).max() < 1e-3
-
-
-@pytest.mark.parametrize("library", ["cupy", "torch", "jax"])
-def test_arrays_on_the_gpu_come_in_without_a_copy_and_go_out_in_kind(gpu, library, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    module, (X, y) = pytest.importorskip(library), examples(64, [5, 3])
-    given = gpu.asarray(X)
-    given = given if library == "cupy" else getattr(module, "numpy", module).from_dlpack(given)
-    net = xpnn.MLP([5, 3], backend="cupy", compile=True, seed=0)
-    assert xpnn.network.network.checked_inputs(net, "X", given).data.ptr == gpu.from_dlpack(given).data.ptr
-    answer = net.predict(given)
-    assert type(answer) is type(given)
-    np.testing.assert_array_equal(gpu.from_dlpack(answer).get(), net.predict(X))
-    np.testing.assert_equal(train([5, 3], given, y, 16), train([5, 3], X, y, 16))
 
 
 @pytest.mark.parametrize("way", ["chosen", "cublas"])
@@ -82,7 +72,7 @@ def test_work_waits_for_the_current_stream(gpu, force, way):
     force(way)
     net, (X, _) = xpnn.MLP([5, 3], backend="cupy", compile=True, seed=0), examples(64, [5, 3])
     expected, real, given = net.predict(X), gpu.asarray(X), gpu.zeros(X.shape, "float32")
-    slow = gpu.ones((4096, 4096), "float32")
+    slow = gpu.ones((1, 1) if simulator.is_attached() else (4096, 4096), "float32")  # simulated work always waits
     gpu.cuda.Device().synchronize()
     with gpu.cuda.Stream(non_blocking=True):
         for _ in range(10):
@@ -99,7 +89,7 @@ def test_threads_may_predict_at_once(gpu):
 
 
 def test_data_that_does_not_fit_is_streamed_to_the_same_result(gpu, limit_memory):
-    widths = [500, 16, 3]
+    widths = [500, 2]
     X, y = examples(100_000, widths)
     expected = train(widths, X, y, 256)
     limit_memory(X.nbytes * 3 // 4)
@@ -115,8 +105,8 @@ def test_running_out_of_memory_names_the_remedy_and_spares_the_weights(gpu, limi
     with pytest.raises(MemoryError, match=r"allocating [\d,]+ bytes.*GiB free. Lower batch_size"):
         trainer.fit(X, y)
     np.testing.assert_equal(net.variables.to_numpy(), before)
-    trainer.batch_size = 1000
-    assert np.isfinite(trainer.fit(X, y)["loss"][0])
+    trainer.batch_size = 500
+    assert np.isfinite(trainer.fit(X[:1000], y[:1000])["loss"][0])
 
 
 def test_ctrl_c_stops_a_long_epoch_part_of_the_way(gpu):

@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[3]
 COMMON = ("-std=c++17", "-fPIC", "-pipe", "-fno-strict-aliasing", "-ffp-contract=off", f"-I{HERE / 'include'}")
 # Each kernel has its own copy of a template. CuPy's are in a dialect that only NVRTC accepts in silence.
-KERNEL = ("-w", "-fpermissive", "-fvisibility=hidden", "-fno-exceptions", "-fno-asynchronous-unwind-tables")
+KERNEL = ("-O1", "-w", "-fpermissive", "-fvisibility=hidden", "-fno-exceptions", "-fno-asynchronous-unwind-tables")
 LINK_KERNEL = ("-shared", "-nostdlib", "-lm", "-lgcc")
 # A GPU faults on a vector that is not aligned.
 TRAP_MISALIGNED = ("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
@@ -71,7 +71,7 @@ def _cupy_headers():
 
 
 def _cupy_flags():
-    return (*KERNEL, "-O1", "-fwrapv", f"-I{_cupy_headers()}")
+    return (*KERNEL, "-fwrapv", f"-I{_cupy_headers()}")
 
 
 def _precompiled_prelude():

@@ -1,0 +1,22 @@
+"""Kernels compile through CuPy's own path to NVRTC, in a process that has nothing cached."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+PREDICT = """
+import locale, xpnn
+xpnn.MLP([3, 4, 2], backend="cupy", compile=True).predict([[1, 2, 3]])
+print(locale.getencoding())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the name of the locale is Linux's")
+def test_kernels_compile_in_an_ascii_locale(gpu, tmp_path):
+    """CuPy writes the source to a file in the locale's encoding, and NVRTC before 12.9 refuses a repeated option."""
+    in_ascii = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    environment = os.environ | in_ascii | {"CUPY_CACHE_DIR": str(tmp_path), "CUPY_CACHE_IN_MEMORY": "0"}
+    job = subprocess.run([sys.executable, "-c", PREDICT], env=environment, capture_output=True, text=True, check=False)
+    assert job.stdout == "ANSI_X3.4-1968\n", job.stderr
