@@ -186,8 +186,9 @@ def to_numpy(array: Array) -> np.ndarray:
 
 
 def like(given: Any, result: Array) -> Array:
-    """`result` as the kind of array that the user gave, on its device. Lists and tables get NumPy's."""
-    if isinstance(given, np.ndarray | np.generic) or not array_api_compat.is_array_api_obj(given):
+    """`result` as the kind of array that the user gave, on its device. Lists, tables and sparse arrays get NumPy's."""
+    is_array = not isinstance(given, np.ndarray | np.generic) and array_api_compat.is_array_api_obj(given)
+    if not is_array or array_api_compat.is_pydata_sparse_array(given):
         return to_numpy(result)
     xp = array_api_compat.array_namespace(given)
     if type(result) is not type(given):

@@ -1,11 +1,22 @@
 """Fixtures for the tests that need `--backend cupy`, on a real GPU or on the one in simulator/."""
 
+import functools
 import importlib
 
 import pytest
 
 from tests.engines.cuda import simulator
 from xpnn.backend import choose_backend
+from xpnn.engines.cuda.machine import Tuning
+from xpnn.engines.cuda.stages import Distribution
+
+WAYS = {
+    "chosen": {},
+    "tiles": {"products": Distribution.TILES},
+    "graph": {"resident_cycles": 0},
+    "cublas": {"products": Distribution.CUBLAS},
+    "parts": {"long_batch": 1},
+}
 
 
 @pytest.fixture
@@ -39,15 +50,13 @@ def real_gpu(gpu):
 
 
 @pytest.fixture
-def force(monkeypatch):
-    """`force(way)` plans small graphs as large ones would be planned: "tiles", "graph" or "cublas"."""
-    from xpnn.engines.cuda import plan, tiling
-    from xpnn.engines.cuda.stages import Share
+def force(gpu, monkeypatch):
+    """`force(way, **tuning)` gives new engines another `Tuning`. `way` plans small graphs as large ones would be."""
+    from xpnn.engines.cuda import verify
 
-    def force(way):
-        if way in ("tiles", "cublas"):
-            monkeypatch.setattr(tiling, "share_of", lambda product, machine: Share[way.upper()])
-        if way in ("graph", "cublas"):
-            monkeypatch.setattr(plan, "STREAMING_CYCLES", 0)
+    build = verify.verified_engine
+
+    def force(way="chosen", **tuning):
+        monkeypatch.setattr(verify, "verified_engine", functools.partial(build, tuning=Tuning(**WAYS[way], **tuning)))
 
     return force

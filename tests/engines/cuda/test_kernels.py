@@ -12,7 +12,7 @@ from xpnn.engines.cuda.source import source
 from xpnn.engines.runner import Options, Runner
 from xpnn.engines.variables import Variables
 
-WAYS = ("chosen", "tiles", "graph", "cublas")
+WAYS = ("chosen", "tiles", "graph", "cublas", "parts")
 
 
 def run(function, backend, state, data, batch_size, order=None, precision="full", compile=True):
@@ -39,13 +39,13 @@ def planned(seed, force, monkeypatch):
 
 
 @pytest.mark.usefixtures("planned")
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_functions_agree_with_the_eager_engine(cuda, seed):
     assert_agree(run_random_function(seed, cuda, compile=True), run_random_function(seed, compile=False))
 
 
 @pytest.mark.usefixtures("planned")
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_networks_agree_with_the_eager_engine(cuda, seed):
     actual = run_random_network(seed, backend=cuda.name, compile=True)
     assert_agree(actual, run_random_network(seed, compile=False))
@@ -117,12 +117,12 @@ def test_sparse_rows_with_duplicates_are_made_dense(cuda, force, way):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_strided_data_on_the_gpu_and_on_the_host_goes_through_many_legs(cuda, monkeypatch, shuffled):
+def test_strided_data_on_the_gpu_and_on_the_host_goes_through_many_segments(cuda, force, shuffled):
     def function(xp, state, batch):
         total = 0.5 * state["weights"]["total"] + xp.sum(batch["host"] * batch["gpu"], axis=1, keepdims=True)
         return {"weights": {"total": total}}, {"Y": batch["host"] + batch["gpu"] + total}
 
-    monkeypatch.setattr("xpnn.engines.cuda.feed.LEG_BYTES", 300)
+    force(segment_bytes=300)
     rng = np.random.default_rng(0)
     host, other = rng.normal(size=(61, 5))[::-1, :3], rng.normal(size=(6, 61))
     arguments = 4, rng.permutation(61) if shuffled else None

@@ -36,8 +36,8 @@ def test_an_epoch_of_a_small_network_is_one_kernel(machine):
     assert fit_twice([8, 8, 3], examples=22) == ["clear", "upload", "resident"]
 
 
-def test_a_long_run_is_cut_up_so_that_ctrl_c_is_heard(machine, monkeypatch):
-    monkeypatch.setattr("xpnn.engines.cuda.engine.CYCLES_PER_LEG", 1)
+def test_a_long_run_is_cut_up_so_that_ctrl_c_is_heard(machine, force):
+    force(segment_cycles=1)
     log = fit_twice([8, 8, 3], examples=22)
     assert log.count("resident") == 6
     assert "resident" * 3 not in "".join(entry for entry in log if entry in ("resident", "wait"))

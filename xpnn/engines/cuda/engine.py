@@ -10,34 +10,39 @@ import numpy as np
 from xpnn.backend import Arrays, Backend
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines.cuda import cublas, gpu
-from xpnn.engines.cuda.feed import Feed, examples_per_leg
-from xpnn.engines.cuda.plan import Place, Plan, make_plan
+from xpnn.engines.cuda.feed import Feed, examples_per_segment
+from xpnn.engines.cuda.machine import DEFAULT_TUNING, Machine, Tuning
+from xpnn.engines.cuda.plan import LaunchPlan, Place, make_plan
 from xpnn.engines.cuda.source import source
 from xpnn.engines.cuda.stages import Task
-from xpnn.engines.cuda.tiling import Machine
 from xpnn.engines.protocol import Result, State
 from xpnn.engines.variables import leading_dimension
 
-# Ctrl-C waits for the three legs that may be queued, and a GPU that drives a screen ends a kernel after two seconds.
-# This leaves room for a GPU that is 30 times slower than the model says, as some are in float64.
-CYCLES_PER_LEG = 2e7
 GRAPHS_KEPT = 8
 
 
 class CudaEngine:
     """One graph for batches of up to `capacity` examples, bound to the state that it overwrites."""
 
-    def __init__(self, graph: Graph, state: State, backend: Backend, capacity: int, precision: str) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        state: State,
+        backend: Backend,
+        capacity: int,
+        precision: str,
+        tuning: Tuning = DEFAULT_TUNING,
+    ) -> None:
         self._state, self._backend = state, backend  # kernels know the state by its address alone
         self._lock = threading.Lock()
         with backend.active():
             variables, self._bases = _locate(graph, state)
-            self.plan = plan = make_plan(graph, Machine(*gpu.limits(), capacity, precision), variables)
+            self.plan = plan = make_plan(graph, Machine(*gpu.properties(), capacity, precision, tuning), variables)
             self.source = source(plan)
             self._work = gpu.empty((plan.work_bytes,), "uint8")
             self._bases = {"work": gpu.address(self._work)} | self._bases
             gpu.upload(self._work, constants := _constants(plan))
-            gpu.marker()()
+            gpu.record_event()()
             del constants  # only now has the GPU fetched them
             self._feed = Feed()
             self._load_kernels()
@@ -50,7 +55,7 @@ class CudaEngine:
             self._resident = load("resident", plan.blocks, shared_bytes, cooperative=True)
             return
         self._kernels = [
-            load(f"stage{number}", launch.tiles, launch.shared_bytes) if launch.strands else None
+            load(f"stage{number}", launch.tiles, launch.shared_bytes) if launch.chains else None
             for number, launch in enumerate(plan.launches)
         ]
         self._advance = load("advance", 1, 0)
@@ -62,19 +67,22 @@ class CudaEngine:
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         batch_size = min(batch_size, examples)
-        inputs = [data[node.attr] for node in self.plan.inputs]
-        steps = min(CYCLES_PER_LEG // self.plan.cycles, examples_per_leg(inputs) // batch_size)
-        leg = batch_size * max(int(steps), 1)
+        inputs = [data[node.name] for node in self.plan.inputs]
+        tuning = self.plan.machine.tuning
+        steps = min(
+            tuning.segment_cycles // self.plan.cycles, examples_per_segment(inputs, tuning.segment_bytes) // batch_size
+        )
+        segment = batch_size * max(int(steps), 1)
         with self._lock, self._backend.active():
             outputs = {
                 name: gpu.empty((examples, node.rows), node.dtype) for name, node in self.plan.graph.outputs.items()
             }
             try:
                 gpu.clear_first_byte(self._work)
-                for start in range(0, examples, leg):
-                    stop = min(start + leg, examples)
+                for start in range(0, examples, segment):
+                    stop = min(start + segment, examples)
                     self._feed.send(inputs, list(outputs.values()), order, start, stop)
-                    self._queue_leg(stop - start, batch_size)
+                    self._queue_segment(stop - start, batch_size)
             finally:
                 is_finite = not gpu.first_byte(self._work)
         return Result(outputs, is_finite)
@@ -82,7 +90,7 @@ class CudaEngine:
     def _arguments(self, batch_size: int) -> tuple[np.generic, ...]:
         return np.uint64(self._feed.address), np.int32(batch_size), *map(np.uint64, self._bases.values())
 
-    def _queue_leg(self, examples: int, batch_size: int) -> None:
+    def _queue_segment(self, examples: int, batch_size: int) -> None:
         if self.plan.is_resident:
             self._resident(*self._arguments(batch_size))
         else:
@@ -116,26 +124,26 @@ class CudaEngine:
         places = [(node, self.plan.places[node]) for node in (*call.factors, product)]
         operands = [cublas.Operand(self._bases[p.base] + p.offset, node.dtype, p.ld) for node, p in places]
         extents = replace(self.plan.machine, capacity=batch_size).extents(product)
-        self._cublas.multiply(product.attr, extents, *operands)
+        self._cublas.multiply(product.flips, extents, *operands)
 
 
 def _locate(graph: Graph, state: State) -> tuple[dict[Node, Place], dict[str, int]]:
     """The place of each "state" node, and the addresses that those places count from."""
-    groups = list(dict.fromkeys(node.attr[0] for node in graph.leaves("state")))
+    groups = list(dict.fromkeys(node.variable[0] for node in graph.leaves("state")))
     bases = {f"state{number}": gpu.address(state[group].blocks[0]) for number, group in enumerate(groups)}
     places = {}
     for node in graph.leaves("state"):
-        group, name = node.attr
+        group, name = node.variable
         base = f"state{groups.index(group)}"
         offset = gpu.address(state[group][name]) - bases[base]
         places[node] = Place(base, offset, leading_dimension(node.rows, node.itemsize))
     return places, bases
 
 
-def _constants(plan: Plan) -> np.ndarray:
+def _constants(plan: LaunchPlan) -> np.ndarray:
     """The first bytes of the work space."""
     memory = np.zeros(plan.constant_bytes, np.uint8)
     for node in plan.graph.leaves("constant"):
-        value, (_, offset, ld) = plan.graph.constants[node.attr], plan.places[node]
+        value, (_, offset, ld, _) = plan.graph.constants[node.number], plan.places[node]
         np.ndarray(value.shape, value.dtype, memory, offset, (value.itemsize, ld * value.itemsize))[...] = value
     return memory

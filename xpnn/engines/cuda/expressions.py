@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from xpnn.compiler.graph import BATCH, ELEMENTWISE, FLOAT_FUNCTIONS, Node
-from xpnn.engines.cuda.plan import Place, Plan, Strand
-from xpnn.engines.cuda.stages import Share, Task
+from xpnn.compiler.graph import BATCH, Node
+from xpnn.compiler.operations import OPERATIONS
+from xpnn.engines.cuda.costs import PARTS_AT_ONCE, evenly
+from xpnn.engines.cuda.plan import Chain, LaunchPlan, Place
+from xpnn.engines.cuda.stages import BFLOAT16, Distribution, Task
 
 FORMULAS = {
-    **{name: f"{name}({{0}})" for name in FLOAT_FUNCTIONS},
+    **{name: f"{name}({{0}})" for name, operation in OPERATIONS.items() if operation.floats_only},
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
     "multiply": "{0} * {1}",
@@ -34,7 +36,6 @@ FORMULAS = {
     "where": "{0} ? {1} : {2}",
     "cast": "{0}",
     "copy": "{0}",
-    "bfloat16": "bfloat16({0})",
 }
 # In C++ only unsigned integers wrap around.
 INTEGER_FORMULAS = {
@@ -81,23 +82,32 @@ def extent(columns: int | str) -> str:
     return "n" if columns == BATCH else str(columns)
 
 
-def origin(place: Place, strand: Strand) -> str:
+def origin(place: Place, chain: Chain) -> str:
     """The element of the whole matrix at which its memory starts."""
     if place.base != "shared":
         return "0"
-    return "top" if strand.cut.rows else f"(int64)left * {place.ld}"
+    return "top" if chain.grid.rows else f"(int64)left * {place.ld}"
 
 
-def matrix(node: Node, place: Place, strand: Strand) -> str:
-    dtype = node.dtype
-    return f"Matrix<{dtype}, {place.ld}>{{({dtype}*)({place.base} + {place.offset}), {origin(place, strand)}}}"
+def matrix(node: Node, place: Place, chain: Chain) -> str:
+    """Of a sum in parts, it is the one that the variable `part` names."""
+    address = f"{place.base} + {place.offset}" + (f" + (int64)part * {place.part_bytes}" if place.part_bytes else "")
+    return f"Matrix<{node.dtype}, {place.ld}>{{({node.dtype}*)({address}), {origin(place, chain)}}}"
+
+
+def combination(node: Node) -> str:
+    """The neutral value of a sum or other reduction, and the function that combines two of its terms."""
+    dtype, (op, neutral) = node.dtype, (node.reduction, node.neutral) if node.op == "reduce" else ("add", 0)
+    return (
+        f"{literal(neutral, dtype)}, []({dtype} a, {dtype} b) -> {dtype} {{ return {FORMULAS[op].format('a', 'b')}; }}"
+    )
 
 
 class Scope:
     """The elements that have a name in one C++ function body, such as that of a task's loop."""
 
-    def __init__(self, out: Writer, plan: Plan, strand: Strand, task: Task) -> None:
-        self.out, self.plan, self.strand, self.task = out, plan, strand, task
+    def __init__(self, out: Writer, plan: LaunchPlan, chain: Chain, task: Task) -> None:
+        self.out, self.plan, self.chain, self.task = out, plan, chain, task
         self.names: dict[Element, str] = {}
         self._numbers = itertools.count()
 
@@ -106,7 +116,7 @@ class Scope:
         pending = [wanted := _element(node, i, j)]
         while pending:
             node, i, j = element = pending[-1]
-            operands = [_element(arg, i, j) for arg in node.args] if node.op in ELEMENTWISE else []
+            operands = [_element(arg, i, j) for arg in node.args] if node.is_elementwise else []
             if element in self.names:
                 pending.pop()
             elif self._is_loaded(node):
@@ -122,7 +132,7 @@ class Scope:
         pending, seen = [_element(node, "i", "j") for node in results], set()
         while pending:
             node, i, j = element = pending.pop()
-            if node.op not in ELEMENTWISE or self._is_loaded(node):
+            if not node.is_elementwise or self._is_loaded(node):
                 self.value(node, i, j)
             elif element not in seen:
                 seen.add(element)
@@ -139,30 +149,31 @@ class Scope:
     def _is_loaded(self, node: Node) -> bool:
         home = self.plan.homes.get(node)
         if home is None or node.op == "iota":  # as an output it has a home
-            return node.op in ("state", "constant")
+            return node.is_leaf and node.operation.in_memory
         if home is self.task:
-            return node.op == "scatter"
-        return not (home.share == Share.RECOMPUTED and home.stage == self.task.stage)
+            return home.loop == "scatter"
+        return not (home.distribution == Distribution.RECOMPUTED and home.stage == self.task.stage)
 
     def _load(self, node: Node, i: str, j: str) -> str:
-        return f"{matrix(node, self.strand.local.get(node) or self.plan.places[node], self.strand)}({i}, {j})"
+        return f"{matrix(node, self.chain.local.get(node) or self.plan.places[node], self.chain)}({i}, {j})"
 
     def _formula(self, node: Node, i: str, j: str) -> str:
+        if self.task.partial and node is self.task.nodes[0]:
+            return self._finish(self.task.partial, i, j)
+        if node.dtype == BFLOAT16:
+            return f"bfloat16({self.value(node.args[0], i, j)})"
         if node.op in FORMULAS:
             special = {"f": {}, "b": BOOL_FORMULAS}.get(np.dtype(node.dtype).kind, INTEGER_FORMULAS)
             return special.get(node.op, FORMULAS[node.op]).format(*(self.value(arg, i, j) for arg in node.args))
         match node.op:
             case "literal":
-                return literal(node.attr, node.dtype)
+                return literal(node.value, node.dtype)
             case "count":
                 return "n"
             case "iota":
                 return f"{i} + {j}"
             case "data":
                 return f"run.input{self.plan.inputs.index(node)}({i}, start + {j})"
-            case "matmul":
-                assert self.task.bare
-                return self._load(self.task.bare, i, j)
             case "concat":
                 return self._concat(node, i, j)
         x, *others = node.args
@@ -170,10 +181,18 @@ class Scope:
             case "transpose":
                 return self.value(x, j, i)
             case "slice":
-                return self.value(x, f"({node.attr} + {i})", j)
+                return self.value(x, f"({node.start} + {i})", j)
             case "take_rows":
                 return self.value(x, f"clamp({self.value(others[0], i, j)}, {x.rows})", j)
         return self.value(x, i, f"clamp({self.value(others[0], '0', j)}, {x.columns})")
+
+    def _finish(self, partial: Node, i: str, j: str) -> str:
+        """What cuBLAS has left, or else the total of the parts, which one thread takes in their order."""
+        term = self._load(partial, i, j)
+        if (parts := self.plan.parts.get(partial)) is None:
+            return term
+        loop = f"fold<1, {evenly(parts, PARTS_AT_ONCE)}>"
+        return f"{loop}(0, {parts}, {combination(partial)}, [&](int part) {{ return {term}; }})"
 
     def _concat(self, node: Node, i: str, j: str) -> str:
         name, outer, top = f"v{next(self._numbers)}", self.names, 0

@@ -1,4 +1,4 @@
-"""Sends a run to the GPU in legs. One copy carries all that a leg needs: its order, and any rows from the host."""
+"""Sends a run to the GPU in segments of some steps. One copy carries a segment's order and any rows from the host."""
 
 from collections.abc import Callable
 
@@ -9,23 +9,22 @@ from xpnn.checks import is_sparse
 from xpnn.engines.cuda import gpu
 from xpnn.engines.variables import aligned
 
-LEG_BYTES = 32 << 20  # large enough for a copy at full speed, and small enough to pin twice
 HEADER_WORDS = 3  # those of `Run` in source.py before its inputs
 
 
-def examples_per_leg(inputs: list[Array]) -> int:
-    """About as many as fill `LEG_BYTES`."""
+def examples_per_segment(inputs: list[Array], segment_bytes: int) -> int:
+    """About as many as fill a segment."""
     row_bytes = 8.0
     for array in inputs:
         if is_sparse(array):
             row_bytes += 8 + 16 * array.nnz / array.shape[0]
         elif not gpu.holds(array):
             row_bytes += array.shape[1] * array.itemsize
-    return int(LEG_BYTES / row_bytes)
+    return int(segment_bytes / row_bytes)
 
 
 class Feed:
-    """A buffer on the GPU, and two on the host, so that one leg is packed while the last one runs."""
+    """A buffer on the GPU, and two on the host, so that one segment is packed while the last one runs."""
 
     def __init__(self) -> None:
         self._target = gpu.empty((256,), "uint8")
@@ -34,11 +33,11 @@ class Feed:
 
     @property
     def address(self) -> int:
-        """That of the kernels' `Run`. It changes only when a leg is larger than all before it."""
+        """That of the kernels' `Run`. It changes only when a segment is larger than all before it."""
         return gpu.address(self._target)
 
     def send(self, inputs: list[Array], outputs: list[Array], order: np.ndarray | None, start: int, stop: int) -> None:
-        """Queue the copy for the positions from `start` to `stop`. It waits until the leg before the last is done."""
+        """Queue the copy for the positions from `start` to `stop`, once the segment before the last is done."""
         rows = slice(start, stop) if order is None else order[start:stop]
         # What travels is laid out first, since its addresses go into the header.
         offsets, pieces = [aligned(8 * (HEADER_WORDS + 4 * len(inputs) + len(outputs)))], []
@@ -87,7 +86,7 @@ class Feed:
             else:
                 space[...] = array[picked]
         gpu.upload(self._target, buffer)
-        self._waits[0] = gpu.marker()
+        self._waits[0] = gpu.record_event()
 
     def _next_buffer(self, size: int) -> np.ndarray:
         self._buffers.reverse()

@@ -9,8 +9,8 @@ import numpy as np
 
 from xpnn.backend import Array
 from xpnn.compiler import CompileError
+from xpnn.engines.cuda.costs import THREADS
 from xpnn.engines.cuda.source import NVRTC_OPTIONS
-from xpnn.engines.cuda.tiling import THREADS
 
 HOST_TO_DEVICE = 1
 Kernel = Callable[..., None]
@@ -20,10 +20,10 @@ def number() -> int:
     return int(cupy.cuda.Device().id)
 
 
-def limits() -> tuple[int, int]:
-    """The number of multiprocessors, and the bytes of shared memory that a block may have."""
-    attributes = cupy.cuda.Device().attributes
-    return attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
+def properties() -> tuple[int, int, int]:
+    """The number of multiprocessors, the bytes of shared memory that a block may have, and float64's slowdown."""
+    of = cupy.cuda.Device().attributes
+    return of["MultiProcessorCount"], of["MaxSharedMemoryPerBlockOptin"], of["SingleToDoublePrecisionPerfRatio"]
 
 
 def holds(array: Array) -> bool:
@@ -61,7 +61,7 @@ def first_byte(array: Array) -> int:
     return int(array[:1].get()[0])
 
 
-def marker() -> Callable[[], None]:
+def record_event() -> Callable[[], None]:
     """A function that waits for what has been queued up to now."""
     event = cupy.cuda.Event(disable_timing=True)
     event.record()

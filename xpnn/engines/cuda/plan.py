@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xpnn.compiler.graph import SCALAR, Graph, Node
-from xpnn.engines.cuda import tiling
-from xpnn.engines.cuda.stages import Share, Stage, Task, stages
-from xpnn.engines.cuda.tiling import Cut, Machine
+from xpnn.engines.cuda import costs, tiling
+from xpnn.engines.cuda.machine import Machine
+from xpnn.engines.cuda.stages import Distribution, Stage, Task, stages
+from xpnn.engines.cuda.tiling import Grid
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 
 VECTOR_BYTES = 16
 SHARED_BYTES_WANTED = 96 << 10  # what is not taken for shared memory serves as cache
 GATHERED_BYTES = 8 << 20  # they should still be in the second-level cache when their step comes
 MOST_SLOTS = 256
-STREAMING_CYCLES = 150_000  # a step this long gains more from several blocks to a multiprocessor than launches cost
 
 
 class Place(NamedTuple):
@@ -25,44 +25,46 @@ class Place(NamedTuple):
     base: str
     offset: int
     ld: int
+    part_bytes: int = 0
+    """For the parts of a long sum, the distance from one to the next."""
 
 
 @dataclass(frozen=True)
-class Strand:
+class Chain:
     """Tasks that a block runs on a tile, one after the other."""
 
-    cut: Cut
+    grid: Grid
     local: dict[Node, Place]
-    """The results that the strand keeps in shared memory for itself."""
+    """The results that the chain keeps in shared memory for itself."""
     shared_bytes: int
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One stage: calls of cuBLAS, and then a kernel if there are any strands."""
+    """One stage: calls of cuBLAS, and then a kernel if there are any chains."""
 
     calls: list[Task]
-    strands: list[Strand]
+    chains: list[Chain]
 
     @property
     def tiles(self) -> int:
-        return sum(strand.cut.tiles for strand in self.strands)
+        return sum(chain.grid.tiles for chain in self.chains)
 
     @property
     def shared_bytes(self) -> int:
-        return max((strand.shared_bytes for strand in self.strands), default=0)
+        return max((chain.shared_bytes for chain in self.chains), default=0)
 
 
-def make_plan(graph: Graph, machine: Machine, variables: Mapping[Node, Place]) -> "Plan":
+def make_plan(graph: Graph, machine: Machine, variables: Mapping[Node, Place]) -> "LaunchPlan":
     """The plan for a resident kernel if that suits the graph. `variables` says where its "state" nodes lie."""
-    if all(tiling.share_of(product, machine) != Share.CUBLAS for product in graph.leaves("matmul")):
-        plan = Plan(graph, machine, variables, is_resident=True)
-        if plan.cycles < STREAMING_CYCLES:
+    if all(tiling.distribution_of(product, machine) != Distribution.CUBLAS for product in graph.leaves("matmul")):
+        plan = LaunchPlan(graph, machine, variables, is_resident=True)
+        if plan.cycles < machine.tuning.resident_cycles:
             return plan
-    return Plan(graph, machine, variables, is_resident=False)
+    return LaunchPlan(graph, machine, variables, is_resident=False)
 
 
-class Plan:
+class LaunchPlan:
     """A graph laid out for one machine.
 
     A resident kernel stays on the GPU for many steps, where otherwise each stage of each step is a launch. It gathers
@@ -75,14 +77,16 @@ class Plan:
         self.bases = list(dict.fromkeys(place.base for place in variables.values()))
         self.places = dict(variables)
         """The nodes that lie in the GPU's main memory."""
+        self.parts: dict[Node, int] = {}
+        """For each long sum that blocks share, the number of its parts."""
         self.sizes = {"work": ALIGNMENT, "slot": 0}  # first comes the flag that says that something was not finite
         for constant in sorted(graph.leaves("constant"), key=lambda node: node.shape != SCALAR):
             self._reserve(constant)
         self.constant_bytes = self.sizes["work"]
 
-        share_of = functools.partial(tiling.share_of, machine=machine)
-        ordered = stages(graph, share_of, machine.precision == "bf16", ahead=is_resident)
-        tasks = [task for stage in ordered for strand in (stage.calls, *stage.strands) for task in strand]
+        distribution_of = functools.partial(tiling.distribution_of, machine=machine)
+        ordered = stages(graph, distribution_of, machine.precision == "bf16", ahead=is_resident)
+        tasks = [task for stage in ordered for chain in (stage.calls, *stage.chains) for task in chain]
         self.homes = {node: task for task in tasks for node in task.nodes}
         self._readers: dict[Node, list[Task]] = defaultdict(list)
         for task in tasks:
@@ -96,7 +100,7 @@ class Plan:
         self.first_slot = aligned(self.sizes["work"])
         self.work_bytes = self.first_slot + self.slots * self.sizes["slot"]
 
-        self.cycles = sum(map(self._cycles, self.launches[is_resident:])) + tiling.BARRIER
+        self.cycles = sum(map(self._cycles, self.launches[is_resident:])) + costs.BARRIER
         """Roughly how long a step takes."""
         self.blocks = min(max(1, *(launch.tiles for launch in self.launches)), machine.processors)
         """Those of the resident kernel."""
@@ -104,45 +108,49 @@ class Plan:
     def _launch(self, stage: Stage, machine: Machine) -> Launch:
         for call in stage.calls:
             self._reserve(call.nodes[0])
-        needed = [strand for strand in stage.strands if not self._is_only_recomputed(strand[0])]
-        return Launch(stage.calls, [self._strand(cut) for cut in tiling.cut(needed, machine)])
+        needed = [chain for chain in stage.chains if not self._is_only_recomputed(chain[0])]
+        return Launch(stage.calls, [self._chain(grid) for grid in tiling.choose_grids(needed, self.parts, machine)])
 
     def _cycles(self, launch: Launch) -> float:
-        cuts = [strand.cut for strand in launch.strands]
-        calls = sum(tiling.cublas_cycles(call.nodes[0], self.machine) for call in launch.calls)
-        return calls + tiling.makespan(cuts, self.machine.processors) + tiling.BARRIER
+        grids = [chain.grid for chain in launch.chains]
+        calls = sum(costs.cublas_cycles(call.nodes[0], self.machine) for call in launch.calls)
+        return calls + tiling.makespan(grids, self.machine.processors) + costs.BARRIER
 
     def _reserve(self, node: Node) -> None:
         base = "slot" if self.is_resident and node in self.inputs else "work"
         # Numbers are packed, so that one line of the cache holds many.
         unit = node.itemsize if node.shape == SCALAR and node.op == "constant" else ALIGNMENT
         offset, ld = -(-self.sizes[base] // unit) * unit, leading_dimension(node.rows, node.itemsize)
-        self.places[node] = Place(base, offset, ld)
-        self.sizes[base] = offset + -(-ld * self.machine.columns(node) * node.itemsize // unit) * unit
+        size = ld * self.machine.columns(node) * node.itemsize
+        self.places[node] = Place(base, offset, ld, size if node in self.parts else 0)
+        self.sizes[base] = offset + -(-size * self.parts.get(node, 1) // unit) * unit
 
     def _is_only_recomputed(self, task: Task) -> bool:
         readers = (reader for node in task.stores for reader in self._readers[node])
-        return task.share == Share.RECOMPUTED and all(reader.stage == task.stage for reader in readers)
+        return task.distribution == Distribution.RECOMPUTED and all(reader.stage == task.stage for reader in readers)
 
-    def _strand(self, cut: Cut) -> Strand:
+    def _chain(self, grid: Grid) -> Chain:
         """Give each result a place: in shared memory while there is room, and in main memory if others need it."""
-        scratch = [r.scratch * task.nodes[0].itemsize for task, r in cut.registers.items()]
-        used = aligned(max([tiling.THREADS * 8, *scratch]))  # loops.cuh takes a number for each thread
+        if grid.tasks[0].distribution == Distribution.PARTS:
+            self.parts[grid.tasks[0].nodes[0]] = grid.parts
+        scratch = [r.scratch * task.nodes[0].itemsize for task, r in grid.registers.items()]
+        used = aligned(max([costs.THREADS * 8, *scratch]))  # loops.cuh takes a number for each thread
         local: dict[Node, Place] = {}
-        members = set(cut.tasks)
-        stores = [(node, place) for task in cut.tasks for node, place in task.stores.items()]
+        members = set(grid.tasks)
+        stores = [(node, place) for task in grid.tasks for node, place in task.stores.items()]
         for node, place in sorted(stores, key=lambda store: store[0].rows):
             readers = self._readers[node]
-            ld = _local_leading_dimension(cut.rows or node.rows, node.itemsize)
-            size = aligned(ld * cut.columns * node.itemsize)
+            ld = _local_leading_dimension(grid.rows or node.rows, node.itemsize)
+            size = aligned(ld * grid.columns * node.itemsize)
             fits = used + size <= min(self.machine.shared_bytes, SHARED_BYTES_WANTED)
-            if fits and node.op not in ("scatter", "sparse") and not members.isdisjoint(readers):
+            is_accumulated = self.homes[node].loop in ("scatter", "sparse")
+            if fits and not is_accumulated and not members.isdisjoint(readers):
                 local[node], used = Place("shared", used, ld), used + size
             if place is not node:
                 self.places[node] = self.places[place]
-            elif node.op in ("scatter", "sparse") or (readers and not (node in local and members.issuperset(readers))):
+            elif is_accumulated or (readers and not (node in local and members.issuperset(readers))):
                 self._reserve(node)
-        return Strand(cut, local, used)
+        return Chain(grid, local, used)
 
 
 def _local_leading_dimension(rows: int, itemsize: int) -> int:

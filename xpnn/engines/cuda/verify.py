@@ -12,34 +12,39 @@ from xpnn.backend import Arrays, to_numpy
 from xpnn.compiler import CompileError
 from xpnn.compiler.graph import SCALAR, Graph, Node
 from xpnn.engines.cuda.engine import CudaEngine
+from xpnn.engines.cuda.machine import DEFAULT_TUNING, Tuning
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.protocol import Engine, UntestableBatchError
 from xpnn.engines.variables import Variables
 
 # A result may be off by this share of what the step changed.
 TOLERANCES = {"full": 2e-3, "tf32": 0.05, "bf16": 0.15}
-# Adam turns a gradient that is mere rounding into a whole step. Its means show whether the gradient was right.
-TOLERANCE_AFTER_MEANS = 0.5
+# State that is computed from other new state can be all rounding, as a quotient of two tiny values is. That other state
+# is held to the usual tolerance, and shows whether the values were right.
+DERIVED_TOLERANCE = 0.5
 # A result may also be off by several times as much as the eager step's is, when the state is off by a nudge.
 NUDGES = {"full": 1e-5, "tf32": 1e-3, "bf16": 8e-3}
 FLOAT64_NUDGE = 1e-12
 TIMES_THE_NUDGED = 8
-# Saturated units magnify rounding further. A wrong kernel is still wrong when the weights are this much smaller.
+# Saturated units magnify rounding further. A wrong kernel is still wrong when the parameters are this much smaller.
 SHRINK = 0.25
 
-Host = dict[tuple[str, str], np.ndarray]
+Key = tuple[str, str]  # a group and a name
+Host = dict[Key, np.ndarray]
 _verified: set[tuple[bytes, str, str]] = set()
 
 
-def verified_engine(graph: Graph, eager: EagerEngine, data: Arrays, capacity: int, precision: str) -> CudaEngine:
+def verified_engine(
+    graph: Graph, eager: EagerEngine, data: Arrays, capacity: int, precision: str, tuning: Tuning = DEFAULT_TUNING
+) -> CudaEngine:
     """The engine for the graph of `eager`'s function, or a `CompileError` if the two disagree on a batch of `data`."""
-    engine = CudaEngine(graph, eager.state, eager.backend, capacity, precision)
+    engine = CudaEngine(graph, eager.state, eager.backend, capacity, precision, tuning)
     key = hashlib.sha256(engine.source.encode()).digest(), repr(eager.backend.device), precision
     if key in _verified:
         return engine
-    trial = _Trial(graph, eager, data, capacity, precision)
+    trial = _Trial(graph, eager, data, capacity, precision, tuning)
     start = {(group, name): a for group, arrays in eager.state.items() for name, a in arrays.to_numpy().items()}
-    if (complaint := trial.complaint(start)) and trial.complaint(_shrunk(start)):
+    if (complaint := trial.complaint(start)) and trial.complaint(_shrunk(start, _parameters(graph))):
         raise CompileError(
             f"The compiled kernels disagree with the eager step {complaint}. No weight was changed. "
             "Pass compile=False, and please report this with the network and the name of the GPU."
@@ -55,18 +60,19 @@ class _Trial:
     data: Arrays
     capacity: int
     precision: str
+    tuning: Tuning
 
     def complaint(self, start: Host) -> str | None:
         """Where the two steps from `start` differ by more than rounding explains."""
         expected, actual = self._step(start, compiled=False), self._step(start, compiled=True)
         errors = {key: _distance(actual[key], wanted) for key, wanted in expected.items()}
         shares = dict.fromkeys(errors, TOLERANCES[self.precision])
-        shares |= dict.fromkeys(_updated_from_other_updates(self.graph), TOLERANCE_AFTER_MEANS)
+        shares |= dict.fromkeys(_derived_updates(self.graph), DERIVED_TOLERANCE)
         allowed = {key: shares[key] * _distance(wanted, start.get(key, 0)) for key, wanted in expected.items()}
         for sign in (1, -1):
             if all(errors[key] <= allowed[key] for key in errors):
                 return None
-            nudged = self._step(_nudged(start, sign, self.precision), compiled=False)
+            nudged = self._step(_nudged(start, _parameters(self.graph), sign, self.precision), compiled=False)
             for key, wanted in expected.items():
                 allowed[key] += TIMES_THE_NUDGED * _distance(nudged[key], wanted)
         for (group, name), error in errors.items():
@@ -83,7 +89,7 @@ class _Trial:
         }
         engine: Engine = EagerEngine(self.eager.function, state, backend)
         if compiled:
-            engine = CudaEngine(self.graph, state, backend, self.capacity, self.precision)
+            engine = CudaEngine(self.graph, state, backend, self.capacity, self.precision, self.tuning)
         rows = np.arange(min(next(iter(self.data.values())).shape[0], self.capacity))
         try:
             outputs, finite = engine.run(self.data, self.capacity, rows)
@@ -95,17 +101,27 @@ class _Trial:
         if not (finite or compiled):
             raise UntestableBatchError
         results = {("output", name): to_numpy(output) for name, output in outputs.items()}
-        return results | {old.attr: to_numpy(state[old.attr[0]][old.attr[1]]) for old in self.graph.updates}
+        updated = (old.variable for old in self.graph.updates)
+        return results | {(group, name): to_numpy(state[group][name]) for group, name in updated}
 
 
-def _updated_from_other_updates(graph: Graph) -> list[tuple[str, str]]:
-    """Such as a weight whose step is made of the new running means."""
-    means = {new for new in graph.updates.values() if new.shape != SCALAR}
-    following: set[Node] = set()
+def _derived_updates(graph: Graph) -> list[Key]:
+    """The state whose new value is computed from the new value of another matrix."""
+    matrices = {new for new in graph.updates.values() if new.shape != SCALAR}
+    derived: set[Node] = set()
     for node in graph.nodes:
-        if any(arg in means or arg in following for arg in node.args):
-            following.add(node)
-    return [old.attr for old, new in graph.updates.items() if new in following]
+        if any(arg in matrices or arg in derived for arg in node.args):
+            derived.add(node)
+    return [old.variable for old, new in graph.updates.items() if new in derived]
+
+
+def _parameters(graph: Graph) -> set[Key]:
+    """The real-valued state that the outputs are computed from."""
+    needed = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update(node.args)
+    return {node.variable for node in needed if node.op == "state" and node.dtype.startswith("float")}
 
 
 def _distance(a: np.ndarray, b: np.ndarray | int) -> float:
@@ -113,17 +129,17 @@ def _distance(a: np.ndarray, b: np.ndarray | int) -> float:
         return float(np.linalg.norm(np.subtract(a, b, dtype=np.float64)))
 
 
-def _shrunk(values: Host) -> Host:
-    return values | {key: W * SHRINK for key, W in values.items() if key[0] == "weights" and W.dtype.kind == "f"}
+def _shrunk(values: Host, parameters: set[Key]) -> Host:
+    return values | {key: values[key] * SHRINK for key in parameters}
 
 
-def _nudged(values: Host, sign: int, precision: str) -> Host:
-    """A weight of 0 moves too. Other zeros stay, since they may be means of squares, which must not be negative."""
+def _nudged(values: Host, parameters: set[Key], sign: int, precision: str) -> Host:
+    """A parameter of 0 moves too. Other zeros stay, since a nudge could be large beside what the step adds to them."""
     rng, nudged = np.random.default_rng(0), dict(values)
-    for (group, name), value in values.items():
+    for key, value in values.items():
         if value.dtype.kind == "f":
             size = FLOAT64_NUDGE if value.dtype == np.float64 else NUDGES[precision]
             noise = size * rng.uniform(-1, 1, value.shape)
-            moved = np.where((value == 0) & (group == "weights"), np.abs(noise), value * (1 + sign * noise))
-            nudged[group, name] = moved.astype(value.dtype)
+            moved = np.where((value == 0) & (key in parameters), np.abs(noise), value * (1 + sign * noise))
+            nudged[key] = moved.astype(value.dtype)
     return nudged

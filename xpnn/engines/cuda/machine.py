@@ -1,0 +1,55 @@
+"""What a graph is planned for: the GPU, the size of a batch, and the tuning."""
+
+from dataclasses import dataclass
+
+from xpnn.compiler.graph import BATCH, Node
+from xpnn.engines.cuda.stages import Distribution
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Where one way of running gives way to another. With other values, a test takes a small graph down any path."""
+
+    resident_cycles: float = 150_000
+    """A longer step gains more from several blocks to a multiprocessor than its launches cost. 0 is never resident."""
+    long_batch: int = 4096
+    """From this many examples, sharing a sum over the batch among blocks gains more than its barrier costs."""
+    products: Distribution | None = None
+    """TILES or CUBLAS for every product, in place of the way that the model finds fastest."""
+    segment_cycles: float = 2e7
+    """Ctrl-C waits for the three segments that may be queued, and a GPU that drives a screen ends a kernel after two
+    seconds. This leaves room for a GPU that is 30 times slower than the model says."""
+    segment_bytes: int = 32 << 20
+    """Large enough for a copy at full speed, and small enough to pin twice."""
+
+
+DEFAULT_TUNING = Tuning()
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What planning needs to know of the GPU and of the run."""
+
+    processors: int
+    shared_bytes: int
+    float64_slowdown: int
+    """How many times slower its arithmetic is in float64: 2 on an H100, 32 on a T4 and 64 on a recent GeForce."""
+    capacity: int
+    precision: str = "full"
+    tuning: Tuning = DEFAULT_TUNING
+
+    def columns(self, node: Node) -> int:
+        return self.capacity if node.columns == BATCH else node.columns
+
+    def extents(self, product: Node) -> tuple[int, int, int]:
+        """The rows, the columns and the terms of a product."""
+        return product.rows, self.columns(product), self.capacity if product.terms == BATCH else product.terms
+
+    def slowdown(self, node: Node) -> int:
+        """How many times slower the node's arithmetic is than in float32."""
+        return self.float64_slowdown if node.dtype == "float64" else 1
+
+    def is_long_sum(self, node: Node) -> bool:
+        """Whether the node combines the examples of a batch that is too long to leave to one block."""
+        over_columns = node.op in ("matmul", "scatter") or (node.op == "reduce" and node.axis == 1)
+        return over_columns and node.args[0].columns == BATCH and self.capacity >= self.tuning.long_batch
