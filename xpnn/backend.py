@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,10 @@ OUT_OF_MEMORY = (
 )
 BYTES_UPLOADED_FREELY = 1 << 20  # to ask the driver what is free takes longer than to send these
 SHARE_OF_MEMORY_FOR_DATA = 0.5  # the rest is for the step
+# Where Open MPI, MPICH and Intel MPI, MVAPICH, Cray's PALS and Slurm put a process's number on its machine.
+LOCAL_RANKS = (
+    "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID",
+)  # fmt: skip
 _ANYWHERE = contextlib.nullcontext()
 
 
@@ -120,11 +125,19 @@ def _gpu(device: Any) -> Any:
         raise RuntimeError(f'{cause}. To use the CPU in that case, pass backend="auto".')
     import cupy
 
-    count = cupy.cuda.runtime.getDeviceCount()
-    number = cupy.cuda.runtime.getDevice() if device is None else getattr(device, "id", device)
+    count, current = cupy.cuda.runtime.getDeviceCount(), cupy.cuda.runtime.getDevice()
+    default = current or _local_rank() % count
+    number = default if device is None else getattr(device, "id", device)
     if not isinstance(number, int | np.integer) or not 0 <= number < count:
         raise ValueError(f"device is {device!r}, but the GPUs of this machine are numbered from 0 to {count - 1}.")
+    if default != current:  # even to switch back to GPU 0 would make a context there, which takes much of its memory
+        cupy.cuda.Device(number).use()
     return cupy.cuda.Device(number)
+
+
+def _local_rank() -> int:
+    """Our number among a job's processes on this machine, known before any weight is placed. It is 0 outside a job."""
+    return next((int(rank) for name in LOCAL_RANKS if (rank := os.environ.get(name, "")).isdecimal()), 0)
 
 
 @contextlib.contextmanager

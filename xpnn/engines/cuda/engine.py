@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xpnn.backend import Arrays, Backend
+from xpnn.backend import Array, Arrays, Backend
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines.cuda import cublas, gpu
 from xpnn.engines.cuda.feed import Feed, examples_per_segment
@@ -34,7 +34,7 @@ class CudaEngine:
         tuning: Tuning = DEFAULT_TUNING,
     ) -> None:
         self._state, self._backend = state, backend  # kernels know the state by its address alone
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         with backend.active():
             variables, self._bases = _locate(graph, state)
             self.plan = plan = make_plan(graph, Machine(*gpu.properties(), capacity, precision, tuning), variables)
@@ -65,27 +65,31 @@ class CudaEngine:
             self._cublas = cublas.Cublas(gpu.number(), gpu.address(self._workspace), plan.machine.precision)
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
-        examples = next(iter(data.values())).shape[0] if order is None else len(order)
-        batch_size = min(batch_size, examples)
-        inputs = [data[node.name] for node in self.plan.inputs]
-        tuning = self.plan.machine.tuning
-        steps = min(
-            tuning.segment_cycles // self.plan.cycles, examples_per_segment(inputs, tuning.segment_bytes) // batch_size
-        )
-        segment = batch_size * max(int(steps), 1)
         with self._lock, self._backend.active():
-            outputs = {
-                name: gpu.empty((examples, node.rows), node.dtype) for name, node in self.plan.graph.outputs.items()
-            }
             try:
-                gpu.clear_first_byte(self._work)
-                for start in range(0, examples, segment):
-                    stop = min(start + segment, examples)
-                    self._feed.send(inputs, list(outputs.values()), order, start, stop)
-                    self._queue_segment(stop - start, batch_size)
+                outputs, _ = self.queue(data, batch_size, order)
             finally:
                 is_finite = not gpu.first_byte(self._work)
         return Result(outputs, is_finite)
+
+    def queue(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> tuple[Arrays, Array]:
+        """`run` without the wait: the outputs, and a byte on the GPU that is 1 if anything was not finite.
+
+        The engine's next run overwrites that byte.
+        """
+        examples = next(iter(data.values())).shape[0] if order is None else len(order)
+        batch_size, plan, tuning = min(batch_size, examples), self.plan, self.plan.machine.tuning
+        inputs = [data[node.name] for node in plan.inputs]
+        fitting = examples_per_segment(inputs, tuning.segment_bytes) // batch_size
+        segment = batch_size * max(min(int(tuning.segment_cycles / plan.cycles), fitting), 1)
+        with self._lock, self._backend.active():
+            outputs = {name: gpu.empty((examples, node.rows), node.dtype) for name, node in plan.graph.outputs.items()}
+            gpu.clear_first_byte(self._work)
+            for start in range(0, examples, segment):
+                stop = min(start + segment, examples)
+                self._feed.send(inputs, list(outputs.values()), order, start, stop)
+                self._queue_segment(stop - start, batch_size)
+        return outputs, self._work[:1]
 
     def _arguments(self, batch_size: int) -> tuple[np.generic, ...]:
         return np.uint64(self._feed.address), np.int32(batch_size), *map(np.uint64, self._bases.values())

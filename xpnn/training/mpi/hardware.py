@@ -30,7 +30,10 @@ def fair_threads(ranks: MpiRanks) -> Callable[[], contextlib.AbstractContextMana
 
 
 def claim_gpu(net: Network, ranks: MpiRanks) -> None:
-    """Move the network to the GPU of its local rank, unless the ranks of this machine have one each already."""
+    """Move the network to the GPU of its local rank, unless the ranks of this machine have one each already.
+
+    They have, if the launcher is one that `choose_backend` knows.
+    """
     import cupy
 
     gpus = _neighbours(ranks, net.options.backend.device.pci_bus_id)
@@ -41,7 +44,8 @@ def claim_gpu(net: Network, ranks: MpiRanks) -> None:
                     f"{len(gpus)} ranks on this machine share {visible} GPUs, but NCCL needs one for each. "
                     "Start as many ranks on each machine as it has GPUs."
                 )
-            net.to("cupy", list(gpus).index(ranks.rank))
+            cupy.cuda.Device(own := list(gpus).index(ranks.rank)).use()
+            net.to("cupy", own)
 
 
 def choose_all_reduce(backend: Backend, ranks: MpiRanks) -> Callable[[Array], None]:
