@@ -16,7 +16,11 @@ ROOT = Path(__file__).parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BENCHMARKS = ROOT / "examples/benchmarks"
 TESTED_EXTRAS = "sklearn,plot,onnx"
-SIMULATED_PYTHON = ("python", "-m", "tests.engines.cuda.simulator")
+
+QUICK_ON_CUDA = {
+    "12": ["tests/engines/cuda/test_compiling.py", "tests/engines/cuda/test_kernels.py", "-k", "not precision"],
+    "13": ["tests/engines/cuda"],
+}
 
 TRAIN_XOR = """
 import importlib.resources, sys, xpnn
@@ -40,6 +44,17 @@ def install(session, extras, *groups):
 
 def pytest(session, *arguments):
     session.run("pytest", "-n", "auto", *arguments, *session.posargs)
+
+
+def on_simulated_gpu(session, cuda, extras, groups, *arguments):
+    if sys.platform != "linux":
+        session.skip("needs Linux")
+    install(session, extras, "test", f"simulated-cuda{cuda}", *groups)
+    session.run(
+        *("python", "-m", "tests.engines.cuda.simulator"),
+        *("-m", "pytest", "-n", "auto", "--backend", "cupy", *arguments, *session.posargs),
+        env={"XPNN_SIMULATED_GPU": {"12": "75", "13": "90"}[cuda]},  # a T4 and an H100
+    )
 
 
 def cuda_extra():
@@ -88,19 +103,54 @@ def sklearn_tests(session):
 
 @nox.session(name="oldest-llvmlite", default=False)
 def oldest_llvmlite(session):
-    """Test the CPU engine on the oldest llvmlite allowed, since numba holds its users to one release."""
-    session.install("llvmlite==0.45.*")
+    """Test the CPU engine beside numba 0.61, which holds its users to the oldest llvmlite allowed."""
+    session.install("--no-compile", "numba==0.61.2")
     install(session, "", "test")
+    session.run("python", "-m", "pip", "check")  # pip only warns when it upgrades llvmlite or NumPy past numba's pins
     pytest(session, "tests/engines/cpu")
+
+
+@nox.session(name="newest-python", python="3.15", default=False)
+def newest_python(session):
+    """Test the compiler and the CPU engine on the newest Python. Native code reads the layout of its objects."""
+    install(session, "", "test")
+    pytest(session, "tests/compiler", "tests/engines/cpu", "tests/engines/test_agreement.py")
+
+
+@nox.session(default=False)
+def arm(session):
+    """Test the CPU engine on an emulated Arm. Needs micromamba, and Debian's qemu-user and libc6-arm64-cross."""
+    prefix = Path(session.create_tmp()).resolve() / "python"
+    python = prefix / "bin/emulated"
+    if not python.exists():
+        conda = ("--prefix", prefix, "--platform", "linux-aarch64", "--channel", "conda-forge", "python=3.12")
+        session.run("micromamba", "create", "--yes", *conda, external=True, silent=True)
+        # With -0, Python takes this script for its executable, so the processes that tests start are emulated too.
+        qemu = "qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu neoverse-n1"
+        python.write_text(f'#!/bin/sh\nexec {qemu} -0 "$0" "$(dirname "$0")/python" "$@"\n')
+        python.chmod(0o755)
+    session.install("uv")
+    session.run(
+        *("uv", "pip", "install", "--python-platform", "aarch64-manylinux_2_28", "--python-version", "3.12"),
+        *("--target", prefix / "lib/python3.12/site-packages", "-r", "pyproject.toml", "--group", "test"),
+        silent=True,
+    )
+    longer_limits = ("-o", "timeout=1800", "-o", "faulthandler_timeout=1830")
+    chosen = session.posargs or ["tests/engines/cpu"]
+    session.run(python, "-m", "pytest", "-n", "auto", *longer_limits, *chosen, external=True)
 
 
 @nox.session(name="simulated-gpu", default=False)
 def simulated_gpu(session):
-    """Run the tests on the real CuPy, over a simulated GPU."""
-    if sys.platform != "linux":
-        session.skip("needs Linux")
-    install(session, TESTED_EXTRAS, "test", "interop", "simulated-cuda13")
-    session.run(*SIMULATED_PYTHON, "-m", "pytest", "-n", "auto", "--backend", "cupy", *session.posargs)
+    """Run the tests on the real CuPy, over a simulated GPU. Arguments after `--` go to pytest."""
+    on_simulated_gpu(session, "13", TESTED_EXTRAS, ["interop"])
+
+
+@nox.session(name="simulated-gpu-quick", default=False)
+@nox.parametrize("cuda", list(QUICK_ON_CUDA))
+def simulated_gpu_quick(session, cuda):
+    """Run the most telling of those tests, with CUDA 13 or with the oldest NVRTC that CuPy supports."""
+    on_simulated_gpu(session, cuda, "sklearn" if cuda == "13" else "", [], *QUICK_ON_CUDA[cuda])
 
 
 @nox.session(default=False)

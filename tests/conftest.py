@@ -9,6 +9,8 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from tests.engines.cuda import simulator
+
 BACKENDS = ("numpy", "array-api-strict", "cupy")
 
 # A fixture here only names a back end, so examples may share it. Compiling makes an example slow, not wrong.
@@ -99,6 +101,8 @@ def mnist():
     """`xpnn.datasets.mnist()`, read-only because tests share it. Skips where loading it would download."""
     from xpnn import datasets
 
+    if simulator.is_attached():
+        pytest.skip("too much work for the simulated GPU")
     root = os.environ.get("XPNN_DATA")
     if not root or not all(any(Path(root, "mnist").glob(f"{name}*")) for name in datasets.MNIST_SHA256):
         pytest.skip("the four MNIST files are not in $XPNN_DATA/mnist")

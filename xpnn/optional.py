@@ -15,7 +15,7 @@ class Package(NamedTuple):
 
 PACKAGES = {
     "cupy": Package("CuPy", "14", "pip install 'xpnn[cuda12]' or 'xpnn[cuda13]', to match your driver"),
-    "llvmlite": Package("llvmlite", "0.45", "pip install --upgrade llvmlite, adding numba if you use it"),
+    "llvmlite": Package("llvmlite", "0.44", "pip install --upgrade llvmlite, adding numba if you use it"),
     "matplotlib": Package("Matplotlib", "3.9", "pip install 'xpnn[plot]'"),
     "mpi4py": Package("mpi4py", "4", "pip install 'xpnn[mpi]'"),
     "narwhals": Package("narwhals", "2", "pip install 'xpnn[sklearn]'"),

@@ -1,8 +1,10 @@
-"""Kernels compile through CuPy's own path to NVRTC, in a process that has nothing cached."""
+"""Kernels compile through CuPy's own path to NVRTC, in a user's new process."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,3 +22,11 @@ def test_kernels_compile_in_an_ascii_locale(gpu, tmp_path):
     environment = os.environ | in_ascii | {"CUPY_CACHE_DIR": str(tmp_path), "CUPY_CACHE_IN_MEMORY": "0"}
     job = subprocess.run([sys.executable, "-c", PREDICT], env=environment, capture_output=True, text=True, check=False)
     assert job.stdout == "ANSI_X3.4-1968\n", job.stderr
+
+
+def test_the_digits_are_learned_compiled(gpu):
+    pytest.importorskip("sklearn")
+    example = Path(__file__).parents[3] / "examples/digits.py"
+    printed = subprocess.check_output([sys.executable, example, "--backend", "cupy"], text=True)
+    assert "Trained compiled on cupy." in printed
+    assert float(re.search(r"unseen digits: (.*)%", printed)[1]) > 96
