@@ -102,7 +102,7 @@ def product_tiles(product: Node, parts: int, machine: Machine) -> dict[tuple[int
     return _product_tiles(rows, columns, math.ceil(terms / parts), product.itemsize, machine.slowdown(product))
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def _product_tiles(
     rows: int, columns: int, terms: int, itemsize: int, slowdown: int
 ) -> dict[tuple[int, int], tuple[float, Registers]]:

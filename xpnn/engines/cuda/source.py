@@ -12,7 +12,7 @@ from xpnn.engines.cuda.plan import Chain, Launch, LaunchPlan
 from xpnn.engines.cuda.stages import Distribution, Task
 
 # A product that is not fused with the sum after it rounds as it does in the eager engine, wherever it is computed.
-# None may be among the options that CuPy adds, since NVRTC before 12.9 refuses one that is given twice.
+# The kernels also need --device-as-default-execution-space. CuPy adds that, and NVRTC before 12.9 refuses it twice.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
 TERMS_AT_ONCE = 16  # the loads of a sum that a thread waits for together
 TERMS_PER_LANE = 4  # fewer are added sooner by one thread than by shuffling

@@ -85,10 +85,8 @@ def makespan(grids: list[Grid], blocks: int) -> float:
 
 
 def _part_counts(is_long: bool, machine: Machine) -> list[int]:
-    """With a number of tiles that is a power of two, one of these fills the GPU."""
-    return (
-        sorted({max(machine.processors // tiles, 1) for tiles in powers_of_two(machine.processors)}) if is_long else [1]
-    )
+    """For each number of tiles, as many parts as then fill the GPU."""
+    return sorted({machine.processors // tiles for tiles in range(1, machine.processors + 1)}) if is_long else [1]
 
 
 def _grids(tasks: list[Task], parts_of: Mapping[Node, int], machine: Machine) -> Iterator[Grid]:
