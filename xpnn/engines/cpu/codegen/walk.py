@@ -60,6 +60,8 @@ def _columns_in_a_bundle(scope: Scope, computed: list[Node]) -> int:
     lanes, (rows, columns) = scope.lanes(scope.kernel.nodes), scope.kernel.nodes[0].shape
     whole, rest = divmod(rows, lanes)
     is_worthwhile = rest and whole <= MOST_WHOLE_VECTORS and scope.most(columns) >= MOST_COLUMNS
-    if not is_worthwhile or any(node.is_lookup or node.op == "iota" for node in computed):
+    # These are computed from the position, which in a bundle is several. An iota is a leaf, so it counts as read.
+    uses_position = any(node.is_lookup for node in computed) or any(node.op == "iota" for node in scope.kernel.reads)
+    if not is_worthwhile or uses_position:
         return 1
     return min(MOST_COLUMNS, lanes >> (rest - 1).bit_length())
