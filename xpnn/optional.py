@@ -21,7 +21,7 @@ PACKAGES = {
     "narwhals": Package("narwhals", "2", "pip install 'xpnn[sklearn]'"),
     "onnx": Package("onnx", "1.16", "pip install 'xpnn[onnx]'"),
     "scipy": Package("SciPy", "1.13", "pip install 'xpnn[sklearn]'"),
-    "sklearn": Package("scikit-learn", "1.7", "pip install 'xpnn[sklearn]'"),
+    "sklearn": Package("scikit-learn", "1.6", "pip install 'xpnn[sklearn]'"),
 }
 
 

@@ -1,22 +1,28 @@
 """The contenders on a GPU, each with the data already there, and with products in the same precision."""
 
+import functools
+from unittest import mock
+
 import cupy
-import jax
-import jax.numpy as jnp
 import numpy as np
-import torch
 from cases import LEARNING_RATE, Case
-from torch import nn
 
-from contenders import Fit, with_jax, with_torch, with_xpnn
+from contenders import Fit, Ways, contender
+from xpnn.engines.cuda import verify
+from xpnn.engines.cuda.machine import Tuning
 
+NOT_RESIDENT = "xpnn graph"
+"""xpnn with a CUDA graph for each step, even where it would choose the resident kernel."""
 MOST_STEPS_PER_GRAPH = 50
 SCAN_UNROLL = 5  # XLA replays the body of a loop as one CUDA graph, so a longer body has fewer gaps.
 
 
-def torch_fit(case: Case, X: np.ndarray, y: np.ndarray, captured: bool) -> Fit:
+def torch_fit(case: Case, X: np.ndarray, y: np.ndarray, precision: str, captured: bool) -> Fit:
     """Fused Adam, and no wait for the GPU before the end. A graph holds many steps, and gathers their rows at once."""
-    net = with_torch.network(case).cuda()
+    import torch
+
+    torch.set_float32_matmul_precision("highest" if precision == "full" else "high")
+    net = contender("torch").network(case).cuda()
     optimizer = torch.optim.Adam(net.parameters(), LEARNING_RATE, fused=True, capturable=captured)
     inputs, targets = torch.from_numpy(X).cuda(), torch.from_numpy(y).cuda()
     steps = max(count for count in range(1, MOST_STEPS_PER_GRAPH + 1) if case.steps % count == 0)
@@ -26,7 +32,7 @@ def torch_fit(case: Case, X: np.ndarray, y: np.ndarray, captured: bool) -> Fit:
         losses = []
         for X_batch, y_batch in zip(inputs[rows].split(case.batch), targets[rows].split(case.batch), strict=True):
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(net(X_batch), y_batch)
+            loss = torch.nn.functional.cross_entropy(net(X_batch), y_batch)
             loss.backward()
             optimizer.step()
             losses.append(loss.detach())
@@ -51,13 +57,22 @@ def torch_fit(case: Case, X: np.ndarray, y: np.ndarray, captured: bool) -> Fit:
     return fit
 
 
-def prepare(library: str, case: Case, X: np.ndarray, y: np.ndarray, precision: str) -> dict[str, Fit]:
-    if library == "xpnn":
-        return with_xpnn.prepare(case, cupy.asarray(X), cupy.asarray(y), backend="cupy", precision=precision)
+def jax_fits(case: Case, X: np.ndarray, y: np.ndarray, precision: str) -> Ways:
+    import jax
+
+    jax.config.update("jax_default_matmul_precision", "highest" if precision == "full" else "tensorfloat32")
+    data = jax.device_put((X, y.astype(np.int32)), jax.devices("gpu")[0])
+    unrolls = sorted({1, min(SCAN_UNROLL, case.steps)})
+    return {f"unrolled {n} times": contender("jax").scanned(case, *data, gather_first=True, unroll=n) for n in unrolls}
+
+
+def prepare(library: str, case: Case, X: np.ndarray, y: np.ndarray, precision: str) -> Ways:
     if library == "jax":
-        jax.config.update("jax_default_matmul_precision", "highest" if precision == "full" else "tensorfloat32")
-        data = jax.device_put((X, y.astype(jnp.int32)), jax.devices("gpu")[0])
-        unrolls = sorted({1, min(SCAN_UNROLL, case.steps)})
-        return {f"unrolled {n} times": with_jax.scanned(case, *data, gather_first=True, unroll=n) for n in unrolls}
-    torch.set_float32_matmul_precision("highest" if precision == "full" else "high")
-    return {"fused": torch_fit(case, X, y, captured=library == "torch graph")}
+        return jax_fits(case, X, y, precision)
+    if library.startswith("torch"):
+        return {"fused": torch_fit(case, X, y, precision, captured=library == "torch graph")}
+    ways = contender("xpnn").prepare(case, cupy.asarray(X), cupy.asarray(y), backend="cupy", precision=precision)
+    if library == NOT_RESIDENT:  # users have no option for this
+        build = functools.partial(verify.verified_engine, tuning=Tuning(resident_cycles=0))
+        return {way: mock.patch.object(verify, "verified_engine", build)(fit) for way, fit in ways.items()}
+    return ways

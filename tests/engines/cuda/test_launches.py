@@ -43,6 +43,20 @@ def test_a_long_run_is_cut_up_so_that_ctrl_c_is_heard(machine, force):
     assert "resident" * 3 not in "".join(entry for entry in log if entry in ("resident", "wait"))
 
 
+def test_the_benchmark_times_xpnn_with_and_without_the_resident_kernel(machine, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "examples/benchmarks")
+    import cases
+    from contenders import on_gpu
+
+    case, launched = cases.Case("small", (8, 8, 3), batch=4, rows=20, epochs=1), {}
+    for library in ("xpnn", "xpnn graph"):
+        (fit,) = on_gpu.prepare(library, case, *cases.synthetic_data(case), "full").values()
+        with simulator.recording() as log:
+            fit(1)
+        launched[library] = {"resident", "replay"}.intersection(log)
+    assert launched == {"xpnn": {"resident"}, "xpnn graph": {"replay"}}
+
+
 def header(name):
     nvidia = pytest.importorskip("nvidia")
     found = [path for folder in nvidia.__path__ for path in Path(folder).glob(f"*/include/{name}")]
