@@ -1,5 +1,7 @@
 """A sum over the batch that blocks share in parts is right, and repeats bit for bit."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -88,3 +90,10 @@ def test_a_long_batch_trains_as_on_numpy(cuda):
 
     X = np.random.default_rng(0).normal(size=(2100, 3))
     np.testing.assert_allclose(trained(backend="cupy", compile=True), trained(compile=False), rtol=1e-10)
+
+
+def test_the_description_shows_the_parts_and_the_stage_that_finishes_them(cuda):
+    from xpnn.engines.cuda.describe import describe
+
+    text = describe(trace(sums, {"sums": blank()}, examples(1)), 1 << 14, "full", cuda)
+    assert re.search(r"(?s)float64\[37, 1\] +parts +\d+ tiles +reduce\n.*stage \d.*finish reduce", text)
