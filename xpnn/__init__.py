@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from xpnn import datasets
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
+from xpnn.compiler.derivatives import derivative, stop_gradient
 from xpnn.compiler.purity import pure
 from xpnn.export.onnx import to_onnx
 from xpnn.network.files import load
@@ -19,14 +20,16 @@ from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
 from xpnn.nn.normalization import BatchNorm, LayerNorm
 from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOptimizer
-from xpnn.nn.sequential import Residual, Sequential
+from xpnn.nn.parallel import Parallel
+from xpnn.nn.sequential import Container, Residual, Sequential
 from xpnn.storage import FileFormatError
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
 from xpnn.training.checkpoint import CheckpointError
 from xpnn.training.gradient_check import check_gradients
-from xpnn.training.learner import DivergenceError
 from xpnn.training.metrics import Metric
+from xpnn.training.state import DivergenceError
 from xpnn.training.trainer import Trainer
+from xpnn.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from xpnn import plot as plot
@@ -54,6 +57,7 @@ __all__ = [
     "Callback",
     "CheckpointError",
     "CompileError",
+    "Container",
     "Context",
     "Dense",
     "DivergenceError",
@@ -67,6 +71,7 @@ __all__ = [
     "Metric",
     "Network",
     "Optimizer",
+    "Parallel",
     "PiecewiseLinear",
     "RMSprop",
     "ReduceOnPlateau",
@@ -78,12 +83,14 @@ __all__ = [
     "activations",
     "check_gradients",
     "datasets",
+    "derivative",
     "initializers",
     "load",
     "losses",
     "pure",
     "scatter_add",
     "schedules",
+    "stop_gradient",
     "to_onnx",
 ]
 

@@ -8,7 +8,8 @@ import scipy.sparse
 
 import xpnn
 from xpnn.backend import Backend
-from xpnn.engines.runner import Options, Runner
+from xpnn.engines.options import Options
+from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables
 
 B = "batch"

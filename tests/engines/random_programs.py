@@ -11,7 +11,8 @@ import xpnn
 from xpnn.backend import Backend, to_numpy
 from xpnn.compiler.derivatives import jvp, vjp
 from xpnn.compiler.interpreted import Interpreted
-from xpnn.engines.runner import Options, Runner
+from xpnn.engines.options import Options
+from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables
 
 B = "batch"

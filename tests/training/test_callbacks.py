@@ -147,7 +147,7 @@ def test_divergence_does_not_undo_the_weights_that_a_callback_set():
         (xpnn.EarlyStopping, ValueError, r"Pass validation=\(X, y\)"),
         (lambda: xpnn.EarlyStopping("accuracy"), ValueError, "Add it to the trainer's metrics"),
         (lambda: xpnn.EarlyStopping("auc"), ValueError, "should fall or rise"),
-        (lambda: xpnn.EarlyStopping(5), TypeError, "monitor must name a figure"),
+        (lambda: xpnn.EarlyStopping(5), TypeError, "monitor must name a loss or metric"),
         (lambda: xpnn.EarlyStopping, TypeError, "an instance such as"),
         (lambda: xpnn.ReduceOnPlateau(factor=2), ValueError, "factor must lie in"),
     ],

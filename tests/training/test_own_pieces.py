@@ -138,6 +138,8 @@ class Slip(xpnn.Layer):
 
 
 class MeanError(xpnn.losses.SquaredError):
+    backward = xpnn.losses.SquaredError.backward
+
     def forward(self, xp, A, Y):
         return xp.mean((A - Y) ** 2, keepdims=True)
 

@@ -82,10 +82,6 @@ class Units:
         # The maximum changes no value. It keeps a compiler from fusing the two steps, which would round differently.
         return xp.maximum(A * _column(xp, self.spread, A), -math.inf) + _column(xp, self.center, A)
 
-    def deviations(self, table: Array) -> Array:
-        """Superseded by `Scaling.to_network`."""
-        return self.to_standard(checks.namespace(table), table.T).T
-
     def standardized(self, table: Array, dtype: str) -> Array:
         """`to_standard` for a row per example, as a new array of `dtype`."""
         xp = checks.namespace(table)
@@ -160,15 +156,6 @@ class Scaling:
         """What a file stores: "inputs.center", "inputs.spread", and the same for "targets"."""
         sides = {side: units for side, units in vars(self).items() if units is not None}
         return {f"{side}.{row}": getattr(units, row) for side, units in sides.items() for row in ("center", "spread")}
-
-    def fitted(self, X: Any, y: Any, model: Any, widths: Sequence[int], dtype: str) -> "Scaling":
-        """Superseded by `network.scaling.fitted`."""
-        import importlib
-
-        fitted: Scaling = importlib.import_module("xpnn.network.scaling").fitted(self, {}, X, y, model, widths, dtype)[
-            0
-        ]
-        return fitted
 
 
 def exact_inputs(name: str, X: Any, backend: Backend, width: int) -> Array:

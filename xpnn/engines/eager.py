@@ -1,5 +1,8 @@
 """The eager engine calls the function as it stands, in a Python loop. It is the reference for the others."""
 
+import contextlib
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,11 +10,17 @@ import numpy as np
 
 from xpnn.backend import Array, Arrays, Backend
 from xpnn.checks import is_sparse
+from xpnn.engines.blas import ONE_BLAS_THREAD
+from xpnn.engines.indices import with_checked_indices
 from xpnn.engines.protocol import Function, Groups, Result, State
+from xpnn.engines.variables import uninterrupted
 
 # The running means of a dead unit decay into subnormal numbers, on which a CPU is many times slower.
 STEPS_BETWEEN_FLUSHES = 64
 STEPS_TO_REPAY_A_COPY = 4  # of the state, into another layout
+# In multiply-adds. BLAS shares a product among threads from the first size on, and each then waits for all. If another
+# process has one of the cores, that wait is a time slice of some milliseconds, which dwarfs a product below the second.
+SMALLEST_THREADED_PRODUCT, PRODUCT_THAT_REPAYS_THREADS = 1 << 18, 1 << 25
 
 
 @dataclass(frozen=True)
@@ -43,29 +52,33 @@ class SparseBatch:
 
 
 class EagerEngine:
-    """Runs on any Array API back end."""
+    """Runs on any Array API back end. For a function that trains, `steps_taken` reads the state's count of steps."""
 
-    def __init__(self, function: Function, state: State, backend: Backend) -> None:
+    def __init__(
+        self, function: Function, state: State, backend: Backend, steps_taken: Callable[[], int] | None = None
+    ) -> None:
         self.function, self.state, self.backend = function, state, backend
-        self.steps = 0
+        self._steps_taken = steps_taken if backend.xp is np else None
+        self._largest = max((math.prod(a.shape) for arrays in state.values() for a in arrays.values()), default=0)
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
         xp = self.backend.xp
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         state = self._first_state(data, examples // batch_size)
+        function = with_checked_indices(self.function) if self.backend.name == "cupy" else self.function
         changed: Groups = {}
         pieces: list[Arrays] = []
         # Overflow is part of the math (a sigmoid of −1000), and what is not finite in the end is reported.
-        with self.backend.active(), np.errstate(all="ignore"):
+        with self.backend.active(), self._blas_threads(min(batch_size, examples)), np.errstate(all="ignore"):
+            first_step = self._steps_taken() if self._steps_taken else 0
             try:
-                for start in range(0, examples, batch_size):
+                for step, start in enumerate(range(0, examples, batch_size), first_step + 1):
                     rows = slice(start, min(start + batch_size, examples))
                     batch = {
                         name: self._batch(array, rows if order is None else order[rows]) for name, array in data.items()
                     }
-                    updates, outputs = self.function(xp, state, batch)
-                    self.steps += 1
-                    if self.steps % STEPS_BETWEEN_FLUSHES == 0 and xp is np:
+                    updates, outputs = function(xp, state, batch)
+                    if self._steps_taken and step % STEPS_BETWEEN_FLUSHES == 0:
                         updates = {group: _without_subnormals(arrays) for group, arrays in updates.items()}
                     changed = updates  # one assignment, so Ctrl-C finds either a whole step or none of it
                     state = {group: arrays | changed.get(group, {}) for group, arrays in state.items()}
@@ -77,10 +90,13 @@ class EagerEngine:
             is_true = np.ndarray.all if xp is np else xp.all  # NumPy's function takes longer than a small array does
             return Result(outputs, all([is_true(xp.isfinite(array)) for array in written]))  # noqa: C419 (a GPU queues all)
 
+    def _blas_threads(self, batch_size: int) -> contextlib.AbstractContextManager[None]:
+        is_short = SMALLEST_THREADED_PRODUCT <= self._largest * batch_size < PRODUCT_THAT_REPAYS_THREADS
+        return ONE_BLAS_THREAD if is_short and self.backend.xp is np else contextlib.nullcontext()
+
     def _first_state(self, data: Arrays, steps: int) -> Groups:
         """NumPy's dense products are row-major and variables are not, and updates that mix the two are far slower."""
-        trains = len(self.state) > 1 and steps >= STEPS_TO_REPAY_A_COPY
-        if not trains or self.backend.xp is not np or any(map(is_sparse, data.values())):
+        if steps < STEPS_TO_REPAY_A_COPY or self.backend.xp is not np or any(map(is_sparse, data.values())):
             return {group: dict(variables) for group, variables in self.state.items()}
         return {group: variables.to_numpy() for group, variables in self.state.items()}
 
@@ -100,11 +116,7 @@ class EagerEngine:
         # A new value may be another variable as it was, such as the previous W, so all are read before any is written.
         xp = self.backend.xp
         copies = {group: {name: xp.asarray(a, copy=True) for name, a in new.items()} for group, new in changed.items()}
-        try:
-            self._write(copies)
-        except KeyboardInterrupt:  # half of a step would be no network at all
-            self._write(copies)
-            raise
+        uninterrupted(lambda: self._write(copies))
 
     def _write(self, groups: Groups) -> None:
         for group, arrays in groups.items():

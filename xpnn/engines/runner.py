@@ -1,212 +1,94 @@
-"""Chooses the engine that runs a function, and keeps it for as long as it is right."""
+"""Runs a function on the engine that its policy chooses, and sends a repeated call straight to native code."""
 
-import contextlib
 import functools
-import importlib.util
-import math
-import warnings
-from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnn import system  # noqa: F401 (threadpoolctl must know us before the first compile)
-from xpnn.backend import Arrays, Backend
-from xpnn.checks import is_sparse
+from xpnn.backend import Arrays
 from xpnn.compiler import CompileError
-from xpnn.compiler.graph import Graph
-from xpnn.compiler.purity import is_pure
-from xpnn.compiler.trace import trace, trace_twice
+from xpnn.engines.compiling import Build, EngineCache, compiled_engine
 from xpnn.engines.eager import EagerEngine
-from xpnn.engines.protocol import Engine, Function, Repeat, Repeatable, Result, State, UntestableBatchError
+from xpnn.engines.options import Options
+from xpnn.engines.policy import CompilePolicy
+from xpnn.engines.protocol import Engine, Function, Repeatable, Result, State, UntestableBatchError
 
-# What compile="auto" weighs, in rough seconds. They are constants, never timings, so that a program repeats exactly.
-COMPILE_SECONDS_PER_MATRIX = 0.012
-TRACE_SECONDS_PER_MATRIX = 6e-4
-EAGER_SECONDS_PER_MATRIX = 3e-5  # Python's overhead in one step
-EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
-# A GPU differs by these factors. Its compiler is slower, and a first run is also checked against the eager engine.
-# On a GPU each operation takes longer to start and passes over memory are faster.
-GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 2.5, 0.004
-MOST_FORMS = 64  # bounds the memory of a program whose batches keep changing their size
-
-T = TypeVar("T")
-_TRACED: ContextVar[set[Any] | None] = ContextVar("traced", default=None)
+MOST_SIGNATURES = 64  # bounds the memory of a program whose batches keep changing their size
 
 
-@contextlib.contextmanager
-def pieces_unchanging() -> Iterator[None]:
-    """The caller vouches that nothing changes a user's own pieces between the runs inside, so one trace serves all."""
-    token = _TRACED.set(set())
-    try:
-        yield
-    finally:
-        _TRACED.reset(token)
+class PreparedCall(NamedTuple):
+    """A run whose engine has been chosen and whose shapes have been checked."""
 
-
-@dataclass(frozen=True)
-class Options:
-    """How a network's math is run."""
-
-    backend: Backend
-    compile: bool | Literal["auto"] = "auto"
-    precision: str = "full"
+    on_arrays: Callable[[Arrays], Result]
+    on_one_array: Callable[[np.ndarray], np.ndarray | None] | None
+    """For a function from one array to another. It gives None in place of an output that is not finite."""
 
 
 class Runner:
-    """Runs a pure function over minibatches, eagerly or compiled as the options say."""
+    """Runs a pure function over minibatches. Runners that do the same kind of work may share a `policy`."""
 
-    def __init__(self, function: Function, state: State, options: Options, repayable: float = 0.0) -> None:
-        self.state, self.options = state, options
-        self.repayable = repayable
-        """The seconds that compiled code would have saved on all the work asked for so far."""
+    def __init__(
+        self,
+        function: Function,
+        state: State,
+        options: Options,
+        *,
+        policy: CompilePolicy | None = None,
+        eager: EagerEngine | None = None,
+        build: Build | None = None,
+    ) -> None:
+        self.function, self.state = function, state
+        self.policy = policy or CompilePolicy(options, state)
+        self.eager = eager or EagerEngine(function, state, options.backend)
         self.compiled = False
         """Whether the last run was."""
-        self._shapes = [array.shape for variables in state.values() for array in variables.values()]
-        self._gave_up = False
-        self._bind(function)
+        build = build or functools.partial(compiled_engine, state=state, options=options, reference=self.eager)
+        self._engines = EngineCache(function, state, build)
+        self._calls: dict[Any, PreparedCall] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.function, self.state, self.options, self.repayable)
-
-    def _bind(self, function: Function) -> None:
-        self.function = function
-        self._is_pure = is_pure(function)
-        self.eager = EagerEngine(function, self.state, self.options.backend)
-        self._compiled: dict[Any, tuple[Graph, Engine]] = {}
-        self._calls: dict[Any, Repeat] = {}
-
-    def use(self, function: Function) -> None:
-        """Run `function` from now on. Code is compiled again only if its graph differs in more than its numbers."""
-        if not (self._is_pure and is_pure(function) and function == self.function):
-            self._bind(function)
-
-    def expect(self, data: Arrays, examples: int, batch_size: int) -> None:
-        """Count work that is about to be asked for, so that a long fit is compiled from its first step."""
-        self.repayable += self._saving(data, examples, batch_size)
-
-    def run(self, data: Arrays, batch_size: int, order: np.ndarray | None = None, *, expected: bool = False) -> Result:
-        """See `Engine.run`. `expected` says that `expect` has counted this work."""
-        # Choosing and checking take longer than a small run, so a form that has passed goes straight to its call.
-        form = _form(data, batch_size) if order is None else None
-        if (call := self._calls.get(form)) is not None:
+    def run(self, data: Arrays, batch_size: int, order: np.ndarray | None = None) -> Result:
+        """See `Engine.run`."""
+        # Choosing and checking take longer than a small run, so a signature that has passed goes straight to its call.
+        signature = _signature(data, batch_size) if order is None else None
+        if (call := self._calls.get(signature)) is not None:
             self.compiled = True
-            return call.on(data)
-        engine = self.engine(data, batch_size, order, expected=expected)
+            return call.on_arrays(data)
+        engine = self.engine(data, batch_size, order)
         result = engine.run(data, batch_size, order)
-        if form and self._is_pure and isinstance(engine, Repeatable):
-            self._calls = with_form(self._calls, form, engine.call(data, batch_size))
+        if signature and self._engines.is_pure and isinstance(engine, Repeatable):
+            repeat = engine.call(data, batch_size)
+            call = PreparedCall(repeat.on, repeat.as_function() if len(data) == len(result.outputs) == 1 else None)
+            # A new dictionary, since other threads may be reading the old.
+            self._calls = (self._calls if len(self._calls) < MOST_SIGNATURES else {}) | {signature: call}
         return result
 
-    def prepared(self, data: Arrays, batch_size: int) -> Repeat | None:
-        """The native call for any data of this form, if there has been a run on such data that can be repeated."""
-        return self._calls.get(_form(data, batch_size))
+    def repeat(self, X: np.ndarray, batch_size: int) -> np.ndarray | None:
+        """The one output of `run({"X": X}, batch_size)`, if such a call is prepared and that output is finite."""
+        call = self._calls.get((batch_size, "X", X.shape, X.strides[-1:], X.dtype))
+        return call.on_one_array(X) if call and call.on_one_array else None
 
-    def engine(
-        self, data: Arrays, batch_size: int, order: np.ndarray | None = None, *, expected: bool = False
-    ) -> Engine:
+    def engine(self, data: Arrays, batch_size: int, order: np.ndarray | None = None) -> Engine:
         """The engine for this run."""
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
-        capacity = batch_capacity(min(batch_size, examples))
-        key = (capacity, *[(name, array.shape[1], array.dtype, is_sparse(array)) for name, array in data.items()])
-        # A user's own piece may have changed since the last run, and only tracing it again can tell.
-        self.compiled = compiled = (
-            key in self._compiled and (self._is_pure or (self, key) in (_TRACED.get() or ()))
-        ) or (self._wants_compiled(data, examples, batch_size, expected) and self._compile(key, data, capacity))
-        return self._compiled[key][1] if compiled else self.eager
-
-    def _wants_compiled(self, data: Arrays, examples: int, batch_size: int, expected: bool) -> bool:
-        if self.options.compile is True or self.options.precision != "full":
-            return True
-        if self.options.compile is False or self._gave_up or not _has_compiler(self.options.backend):
-            return False
-        saving = self._saving(data, examples, batch_size)
-        if not self._is_pure and saving < TRACE_SECONDS_PER_MATRIX * len(self._shapes):
-            return False
-        if not expected:
-            self.repayable += saving
-        factor = GPU_COMPILE_FACTOR if self.options.backend.name == "cupy" else 1
-        return self.repayable >= factor * COMPILE_SECONDS_PER_MATRIX * len(self._shapes)
-
-    def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
-        per_step, per_example = self._seconds_saved
-        for array in data.values():
-            if is_sparse(array):  # each entry brings in a column of the first layer's weights
-                per_example += EAGER_SECONDS_PER_ELEMENT * array.nnz / array.shape[0] * self._shapes[0][0]
-        return float(math.ceil(examples / batch_size) * per_step + examples * per_example)
-
-    @functools.cached_property
-    def _seconds_saved(self) -> tuple[float, float]:
-        """What compiled code saves on each step, and on each example."""
-        on_gpu = self.options.backend.name == "cupy"
-        per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * len(self._shapes)
-        per_element = EAGER_SECONDS_PER_ELEMENT * (GPU_ELEMENT_FACTOR if on_gpu else 1)
-        if len(self.state) > 1:  # it trains, so it passes over all of the state
-            per_step += per_element * sum(map(math.prod, self._shapes))
-        # An example passes through the outputs of each weight, however many copies of it an optimizer keeps.
-        weights: Mapping[str, Any] = self.state.get("weights", {})
-        return per_step, per_element * sum(W.shape[0] for W in weights.values())
-
-    def _compile(self, key: Any, data: Arrays, capacity: int) -> bool:
-        if not _has_compiler(backend := self.options.backend):
-            needs = "llvmlite, which is not installed" if backend.name == "numpy" else "NumPy or CuPy as the back end"
-            raise CompileError(f'Compiling needs {needs}. Pass compile=False or "auto".')
-        try:
-            known = self._compiled[key][0] if key in self._compiled else None
-            if self._is_pure:
-                graph = trace(self.function, self.state, data)
-            else:
-                graph = trace_twice(self.function, self.state, data, known=known)
-            if known is None or not graph.same_as(known):
-                self._compiled[key] = graph, self._compiled_engine(graph, data, capacity)
-            if (traced := _TRACED.get()) is not None:
-                traced.add((self, key))
-        except UntestableBatchError:
-            return False  # the eager engine reports it, and the next run tries again
-        except CompileError as error:
-            if self.options.compile is True or self.options.precision != "full":
-                raise
-            self._gave_up = True
-            warnings.warn(f"Running eagerly, which is slower. {error}", RuntimeWarning, stacklevel=2)
-        return not self._gave_up
-
-    def _compiled_engine(self, graph: Graph, data: Arrays, capacity: int) -> Engine:
-        backend, precision = self.options.backend, self.options.precision
-        if backend.name == "cupy":
-            from xpnn.engines.cuda.verify import verified_engine
-
-            return verified_engine(graph, self.eager, data, capacity, precision)
-        from xpnn.engines.cpu.engine import CpuEngine
-
-        return CpuEngine(graph, self.state, capacity, precision)
+        batch_size = min(batch_size, examples)
+        engine = self._engines.current(data, batch_size)
+        if engine is None and self.policy.wants_compiled(data, examples, batch_size, is_pure=self._engines.is_pure):
+            try:
+                engine = self._engines.renewed(data, batch_size)
+            except UntestableBatchError:
+                pass  # the eager engine reports it, and the next run tries again
+            except CompileError as error:
+                self.policy.give_up(error)
+        self.compiled = engine is not None
+        return engine or self.eager
 
 
-def with_form(calls: dict[Any, T], form: Any, call: T) -> dict[Any, T]:
-    """The calls by form, with one more. It is a new dictionary, since other threads may be reading the old."""
-    return (calls if len(calls) < MOST_FORMS else {}) | {form: call}
-
-
-def _form(data: Arrays, batch_size: int) -> tuple[Any, ...] | None:
+def _signature(data: Arrays, batch_size: int) -> tuple[Any, ...] | None:
     """All that an engine checks of dense arrays on the host. None for any others."""
-    form: list[Any] = [batch_size]
+    signature: list[Any] = [batch_size]
     for name, array in data.items():
-        if type(array) is not np.ndarray or array.strides[1] != array.itemsize:
+        if type(array) is not np.ndarray or (stride := array.strides[-1:]) != (array.itemsize,):
             return None
-        form += name, array.shape, array.dtype
-    return tuple(form)
-
-
-@functools.cache
-def _has_llvmlite() -> bool:
-    return importlib.util.find_spec("llvmlite") is not None
-
-
-def _has_compiler(backend: Backend) -> bool:
-    return backend.name == "cupy" or (backend.name == "numpy" and _has_llvmlite())
-
-
-def batch_capacity(batch_size: int) -> int:
-    """The next power of two, so that batches of about one size share their code."""
-    return 1 << (batch_size - 1).bit_length()
+        signature += name, array.shape, stride, array.dtype
+    return tuple(signature)

@@ -1,6 +1,6 @@
 """The memory that state lives in, laid out so that every engine can work on it where it lies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,15 @@ def _copy(matrix: Array, into: Array) -> None:
         into[...] = matrix
 
 
+def uninterrupted(write: Callable[[], None]) -> None:
+    """Make writes that can be repeated, and finish them even if a signal handler raises in between."""
+    try:
+        write()
+    except BaseException:  # half of the layers from another step would be no network at all
+        write()
+        raise
+
+
 class Variables(Mapping[str, Array]):
     """Named matrices that never move: engines write into them, so compiled code can keep their addresses.
 
@@ -55,6 +64,8 @@ class Variables(Mapping[str, Array]):
 
     def __init__(self, backend: Backend, values: Arrays) -> None:
         self.backend = backend
+        self.writer: object = None
+        """Whoever wrote the present values, if they say so. `assign` clears it, which tells them of others' edits."""
         host = {name: to_numpy(value) for name, value in values.items()}
         with backend.active():
             if backend.name in ("numpy", "cupy"):
@@ -89,6 +100,7 @@ class Variables(Mapping[str, Array]):
 
     def assign(self, values: Mapping[str, Array]) -> None:
         """Overwrite some of the matrices."""
+        self.writer = None
         with self.backend.active():
             for name, value in values.items():
                 _copy(self.backend.asarray(value), into=self._arrays[name])

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xpnn import checks, storage
+from xpnn import checks, optional, storage
 from xpnn.backend import Arrays, Namespace
 from xpnn.compiler.trace import trace_twice
 from xpnn.data.scaling import Scaling
+from xpnn.network.forward import Predict
 from xpnn.network.network import Network
-from xpnn.nn.context import Context
 from xpnn.nn.sequential import Sequential
 
 LARGEST_FILE = 2**31 - 1  # Protocol Buffers' limit, in bytes
@@ -22,10 +22,9 @@ def to_onnx(net: Network, path: storage.FilePath, *, dtype: Any = None) -> None:
 
     `dtype` is that of both. By default it is the network's, or float64 if it was standardized on float64 data.
     """
-    try:
-        from xpnn.export.onnx_graph import translate
-    except ImportError as error:
-        raise ImportError(f"to_onnx needs the onnx package ({error}). Install xpnn[onnx].") from error
+    optional.require("to_onnx", "onnx")
+    from xpnn.export.onnx_graph import translate
+
     if not isinstance(net, Network):
         raise TypeError(f"net must be a Network or an MLP, but it is {type(net).__name__}.")
     if net.variables.nbytes > LARGEST_FILE:
@@ -40,7 +39,7 @@ def to_onnx(net: Network, path: storage.FilePath, *, dtype: Any = None) -> None:
 
 @dataclass(frozen=True)
 class Exported:
-    """All of `predict` as one pure function, with what is otherwise done before and after the engine runs."""
+    """`predict`, with the checks of its indices that ONNX would not make."""
 
     model: Sequential
     scaling: Scaling
@@ -48,9 +47,8 @@ class Exported:
 
     def __call__(self, xp: Namespace, state: dict[str, Arrays], batch: Arrays) -> tuple[dict[str, Arrays], Arrays]:
         given = batch["X"]
-        X = given if self.scaling.inputs is None else self.scaling.inputs.deviations(given.mT).mT
-        A, _ = self.model.forward(xp, state["weights"], xp.astype(X, getattr(xp, self.dtype)), Context())
-        A = xp.astype(self.scaling.restore(A.mT).mT, given.dtype)
+        _, outputs = Predict(self.model, self.scaling, self.dtype)(xp, state, batch)
+        A = xp.astype(outputs["output"], given.dtype)
         if columns := self.model.index_columns():
             # ONNX refuses an index that is too large, but would take −1 for the last and 1.5 for 1.
             indices = xp.take(given, np.array(columns), axis=0)

@@ -6,7 +6,7 @@ from typing import Any
 from xpnn import checks, storage
 from xpnn.network.assembly import checked_start, layer_widths
 from xpnn.network.description import UnknownClassError, by_name, rebuild
-from xpnn.network.network import Network
+from xpnn.network.network import Network, Origin
 from xpnn.network.scaling import stored_scaling
 from xpnn.network.verification import check_scaling, check_widths, matched_weights
 from xpnn.nn.sequential import Sequential
@@ -35,5 +35,5 @@ def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -
     except UnknownClassError as error:
         raise ValueError(f"Cannot load {path}. {error}") from None
     net = Network(model.layers, **({"dtype": dtype, "seed": seed} | options), _weights=weights)
-    net.scaling, net.custody.trained, net.custody.given = scaling, True, set(weights)
+    net.scaling, net.origin = scaling, Origin(trained=True)
     return net

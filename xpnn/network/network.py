@@ -2,30 +2,39 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from xpnn import checks, storage
 from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, to_numpy
-from xpnn.data import windows as slices
+from xpnn.data import windows
+from xpnn.data.columns import Names, in_order
 from xpnn.data.scaling import Scaling
-from xpnn.engines.runner import Options
-from xpnn.engines.variables import Variables
+from xpnn.engines.options import Options
+from xpnn.engines.variables import Variables, uninterrupted
 from xpnn.network.assembly import checked_start, layer_widths, starting_weights
-from xpnn.network.custody import Custody
 from xpnn.network.description import describe
-from xpnn.network.prediction import Inference
-from xpnn.network.queries import Activations, Jacobian
+from xpnn.network.forward import Activations
+from xpnn.network.lock import Lock
+from xpnn.network.prediction import Predictor
+from xpnn.network.scaling import fitted
 from xpnn.network.summary import summary
-from xpnn.nn.activations import ActivationFunction, as_activation
+from xpnn.nn.activations import ActivationFunction, Gaussian, as_activation
 from xpnn.nn.initializers import Initializer
 from xpnn.nn.layers import Dense, Dropout, Layer
-from xpnn.nn.sequential import Sequential
-from xpnn.system import require_memory
+from xpnn.nn.sequential import Sequential, grouped, prefixed
 
-# The Jacobian repeats each example for each output, and this many numbers at a time.
-REPEATED_INPUTS = 1 << 22
+
+class Origin(NamedTuple):
+    """Where a network's present weights came from. By default they are all as they were drawn."""
+
+    trained: bool = False
+    """Whether they have learned, here or before they were loaded, and so mean something only in the present units."""
+    given: frozenset[str] = frozenset()
+    """Those that the user has set since they were drawn or trained."""
+    checkpoint: tuple[str, ...] = ()
+    """If a fit with a checkpoint left them so, the hashes of its start. The same fit may then be resumed."""
 
 
 class Network:
@@ -51,29 +60,30 @@ class Network:
         self.model = Sequential(layers)
         self.dtype = _checked_dtype(dtype)
         self.seed = None if seed is None else checks.integer("seed", seed, at_least=0)
-        options = _checked_options(choose_backend(backend, device), compile, precision, self.dtype)
+        options = Options.checked(choose_backend(backend, device), compile, precision, self.dtype)
         if _weights is None:
             weights = starting_weights(self.model, self.seed, self.dtype)
         else:
             weights = {name: checked_start(name, W, self.dtype) for name, W in _weights.items()}
-        self.scaling = Scaling()
-        """The units that `standardize` found."""
         self.widths = layer_widths(self.model, weights, self.dtype)
         """The number of inputs, and then of each layer's outputs."""
-        self.custody = Custody()
-        self._place(weights, options)
+        self.columns: dict[str, Names] = {}
+        """The column names of "X" and "y", if the network was standardized or trained on tables that had any."""
+        self.origin, self.lock = Origin(), Lock()
+        self._bind(Variables(options.backend, weights), options, Scaling())
 
-    def _place(self, weights: Arrays, options: Options) -> None:
-        self.options = options
-        self.variables = Variables(options.backend, weights)
+    def _bind(self, variables: Variables, options: Options, scaling: Scaling) -> None:
+        self.variables = variables
         """The weights themselves, which engines overwrite in place."""
-        self._inference = Inference(self.model, self.widths, self.dtype, self.variables, options)
-        self.inference_batch_size = self._inference.batch_size
+        self.options, self._scaling = options, scaling
+        self.predictor = Predictor(self.model, self.widths, self.dtype, scaling, variables, options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("lock", "predictor")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # The network's trainers share its options, which must suit a machine that may have no GPU.
-        checks.set_frozen(self.options, precision=_precision_on(self.options.backend, self.options.precision))
+        vars(self).update(state, lock=Lock())
+        self._bind(self.variables, self.options.on(self.options.backend), self.scaling)
 
     def __repr__(self) -> str:
         scaled = " and ".join(side for side, units in vars(self.scaling).items() if units is not None)
@@ -90,38 +100,50 @@ class Network:
         """The name of the array library that holds the weights."""
         return self.options.backend.name
 
+    @property
+    def scaling(self) -> Scaling:
+        """The units that `standardize` found."""
+        return self._scaling
+
+    @scaling.setter
+    def scaling(self, scaling: Scaling) -> None:
+        self._bind(self.variables, self.options, scaling)
+
+    def __getitem__(self, layers: slice) -> "Network":
+        """A copy of some layers in a row. It has the inputs' scaling if it has the first, and the targets' the last."""
+        if not isinstance(layers, slice) or layers.step not in (None, 1):
+            raise TypeError(f"A network takes a slice without a step, as in net[:-1], not {layers!r}. See net.layers.")
+        kept, own = range(len(self.layers))[layers], grouped(self.variables.to_numpy())
+        if not kept:
+            raise ValueError(f"The slice holds none of the network's {len(self.layers)} layers.")
+        weights = {name: W for new, old in enumerate(kept) for name, W in prefixed(new, own.get(str(old), {})).items()}
+        part = Network(self.layers[layers], dtype=self.dtype, seed=self.seed, _weights=weights)
+        if part.widths[0] != self.widths[kept.start]:
+            raise ValueError(f"Layer {kept.start} does not say how many inputs it takes, so it cannot come first.")
+        has_first, has_last = kept.start == 0, kept.stop == len(self.layers)
+        scaling = Scaling(self.scaling.inputs if has_first else None, self.scaling.targets if has_last else None)
+        part._bind(Variables(self.options.backend, weights), self.options, scaling)
+        part.columns = {key: names for key, names in self.columns.items() if (has_first if key == "X" else has_last)}
+        part.origin = Origin(self.origin.trained, given=frozenset(weights))
+        return part
+
     def predict(self, X: Any) -> Array:
         """The last layer's output, as a new array of the kind that X is. A file is read a slice at a time."""
-        is_plain = type(X) is np.ndarray and self.scaling.inputs is None
-        if is_plain and (A := self._inference.predict_directly(X)) is not None:
-            return A if self.scaling.targets is None else self.scaling.restore(A)
-        return slices.map_rows(self._predict, X) if slices.is_stored(X) else self._predict(X)
+        if (A := self.predictor.try_predict(X)) is not None:
+            return A
+        return windows.map_rows(self._predict, X) if windows.is_stored(X) else self._predict(X)
 
     def _predict(self, X: Any) -> Array:
-        A = self._inference.predict(checked_inputs(self, "X", X, finite=False))
-        with self.options.backend.active():
-            return like(X, self.scaling.restore(A))
+        return like(X, self.predictor.predict(checked_inputs(self, "X", X)))
 
     def activations(self, X: Any) -> list[Array]:
         """Every layer's output. Where the targets are standardized, so is the last."""
-        outputs = self._inference.run("activations", Activations(self.model), {"X": checked_inputs(self, "X", X)})
+        outputs = self.predictor.run(Activations(self.model), {"X": checked_inputs(self, "X", X)})
         return [like(X, A) for A in outputs.values()]
 
     def jacobian(self, X: Any) -> Array:
         """The exact derivatives of `predict`, in the shape (examples, outputs, inputs)."""
-        rows, backend = checked_inputs(self, "X", X), self.options.backend
-        (examples, inputs), outputs = rows.shape, self.widths[-1]
-        require_memory("The Jacobian of this many rows", examples * outputs * inputs * np.dtype(self.dtype).itemsize)
-        with backend.active():
-            J = backend.xp.empty(
-                (examples * outputs, inputs), dtype=getattr(backend.xp, self.dtype), device=backend.device
-            )
-            step = max(1, REPEATED_INPUTS // inputs)
-            for start in range(0, J.shape[0], step):
-                pairs = np.arange(start, min(start + step, J.shape[0]))
-                dX = self._inference.run("jacobian", Jacobian(self.model), Jacobian.data(rows, pairs, outputs))["dX"]
-                J[start : start + len(pairs), :] = dX
-            return like(X, self.scaling.restore_jacobian(backend.xp.reshape(J, (examples, outputs, inputs))))
+        return like(X, self.predictor.jacobian(checked_inputs(self, "X", X)))
 
     def standardize(self, X: Any = None, y: Any = None) -> Self:
         """Learn in units in which each column of X, and of a regression's y, has a mean of 0 and a deviation of 1.
@@ -129,14 +151,14 @@ class Network:
         Call it once, before training, with the training data. From then on `fit`, `predict`, `jacobian` and the files
         take and give your own units, and only the loss is in the standardized ones.
         """
-        with self.custody.exclusive():
-            scaling = self.scaling.fitted(X, y, self.model, self.widths, self.dtype)
-            if self.custody.trained and scaling.arrays().keys() != self.scaling.arrays().keys():
+        with self.lock.held():
+            scaling, columns = fitted(self.scaling, self.columns, X, y, self.model, self.widths, self.dtype)
+            if self.origin.trained and scaling.arrays().keys() != self.scaling.arrays().keys():
                 raise ValueError(
                     "The network has been trained or loaded without this scaling, which would change what it predicts. "
                     "Make a new network, and call standardize before training it."
                 )
-            self.scaling = scaling
+            self.scaling, self.columns = scaling, columns
         return self
 
     def save(self, path: storage.FilePath) -> None:
@@ -151,9 +173,9 @@ class Network:
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Overwrite any of the weights. A column, such as a bias, may be given flat. On an error none changes."""
         checked = {name: self._checked_weight(name, value) for name, value in weights.items()}
-        with self.custody.exclusive():
-            self.variables.assign(checked)
-            self.custody.given.update(checked)
+        with self.lock.held():
+            self.origin = Origin(self.origin.trained, self.origin.given.union(checked))
+            uninterrupted(lambda: self.variables.assign(checked))
 
     def _checked_weight(self, name: str, value: Any) -> np.ndarray:
         shape = tuple(checks.choice("The name of a weight", name, self.variables).shape)
@@ -169,10 +191,9 @@ class Network:
 
     def to(self, backend: str | Namespace, device: Any = None) -> Self:
         """Move the weights to another back end or device. The network's trainers follow it."""
-        target = choose_backend(backend, device)
-        options = Options(target, self.options.compile, _precision_on(target, self.options.precision))
-        with self.custody.exclusive():
-            self._place(self.variables.to_numpy(), options)
+        options = self.options.on(choose_backend(backend, device))
+        with self.lock.held():
+            self._bind(Variables(options.backend, self.variables.to_numpy()), options, self.scaling)
         return self
 
 
@@ -195,20 +216,22 @@ class MLP(Network):
         if np.ndim(widths) != 1 or len(widths) < 2:
             raise ValueError(f"widths must list the inputs, any hidden layers and the outputs, but it is {widths!r}.")
         activation = as_activation(activation)  # a wrong name is an error even where there is no hidden layer
+        if isinstance(activation, Gaussian):
+            raise ValueError('"gaussian" gives means and deviations, so pass it as output_activation.')
         *hidden, last = itertools.pairwise(checks.integer("A width", width) for width in widths)
         after = [Dropout(dropout)] if checks.number("dropout", dropout, "[0, 1)") else []
         layers = [layer for shape in hidden for layer in (Dense(*shape, activation, init=init), *after)]
         super().__init__([*layers, Dense(*last, output_activation, init=init)], **options)
 
 
-def checked_inputs(net: Network, name: str, X: Any, *, finite: bool = True) -> Array:
+def checked_inputs(net: Network, name: str, X: Any) -> Array:
     """A user's examples as a matrix that the engines can take, or an error that says why they are not."""
     with net.options.backend.active():
+        X = in_order(name, X, net.columns.get("X"), net.options.backend)
         X = net.scaling.standardized_inputs(name, X, net.options.backend, net.dtype, net.widths[0])
         if checks.is_sparse(X) and not isinstance(net.layers[0], Dense):
             raise TypeError(f"{name} is sparse, which needs a Dense first layer. Pass {name}.toarray().")
-        if finite:
-            checks.finite(name, X)
+        checks.finite(name, X)
         net.model.check_inputs(name, X)
     return X
 
@@ -216,18 +239,3 @@ def checked_inputs(net: Network, name: str, X: Any, *, finite: bool = True) -> A
 def _checked_dtype(dtype: Any) -> str:
     name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
     return checks.choice("dtype", name, {"float32": "float32", "float64": "float64", "float": "float64"})
-
-
-def _checked_options(backend: Backend, compile: Any, precision: str, dtype: str) -> Options:
-    if not (isinstance(compile, bool) or compile == "auto"):
-        raise ValueError(f'compile is {compile!r}. Choose "auto", True or False.')
-    checks.choice("precision", precision, dict.fromkeys(("full", "tf32", "bf16")))
-    if precision != "full" and (dtype != "float32" or compile is False):
-        raise ValueError(f'precision="{precision}" needs dtype="float32" and compiled code, so not compile=False.')
-    if precision == "tf32" and backend.name != "cupy":
-        raise ValueError('precision="tf32" is a mode of NVIDIA\'s GPUs, so it needs backend="cupy".')
-    return Options(backend, compile, precision)
-
-
-def _precision_on(backend: Backend, precision: str) -> str:
-    return "full" if precision == "tf32" and backend.name != "cupy" else precision

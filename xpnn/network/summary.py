@@ -8,7 +8,7 @@ from xpnn.backend import Arrays
 from xpnn.nn.activations import ACTIVATIONS, ActivationFunction
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.layers import Layer
-from xpnn.nn.sequential import Sequential, grouped
+from xpnn.nn.sequential import Container, Sequential, grouped
 
 SHAPES_SHOWN = 4
 
@@ -24,18 +24,18 @@ def summary(model: Sequential, weights: Arrays, widths: tuple[int, ...]) -> str:
     )
 
 
-def _rows(model: Sequential, weights: Arrays, widths: tuple[int, ...], prefix: str) -> Iterator[tuple[str, ...]]:
+def _rows(model: Container, weights: Arrays, widths: tuple[int, ...], prefix: str) -> Iterator[tuple[str, ...]]:
     groups = grouped(weights)
-    for index, layer in enumerate(model.layers):
-        own, name = groups.get(str(index), {}), f"{prefix}{index}"
+    for index, (key, layer) in enumerate(model.sublayers().items()):
+        inside, name = groups.get(key, {}), f"{prefix}{key}"
         title, outputs = "  " * prefix.count(".") + _title(layer), str(widths[index]) if widths else ""
-        if isinstance(layer, Sequential):
-            yield name, title, outputs, "", ""
-            yield from _rows(layer, own, (), f"{name}.")
-        else:
-            shapes = [f"{key} {W.shape[0]}x{W.shape[1]}" for key, W in own.items()]
-            shown = shapes[:SHAPES_SHOWN] + ["..."] * (len(shapes) > SHAPES_SHOWN)
-            yield name, title, outputs, ", ".join(shown), f"{_parameters(layer, own):,}"
+        sublayers = layer.sublayers() if isinstance(layer, Container) else {}
+        own = {weight: W for weight, W in inside.items() if weight.partition(".")[0] not in sublayers}
+        shapes = [f"{weight} {W.shape[0]}x{W.shape[1]}" for weight, W in own.items()]
+        shown = shapes[:SHAPES_SHOWN] + ["..."] * (len(shapes) > SHAPES_SHOWN)
+        yield name, title, outputs, ", ".join(shown), f"{_parameters(layer, own):,}" if own or not sublayers else ""
+        if isinstance(layer, Container):
+            yield from _rows(layer, inside, (), f"{name}.")
 
 
 def _parameters(layer: Layer, weights: Arrays) -> int:
@@ -45,7 +45,7 @@ def _parameters(layer: Layer, weights: Arrays) -> int:
 
 def _title(layer: Layer) -> str:
     """The layer's class and the settings that are not at their defaults."""
-    if isinstance(layer, Sequential | Embedding) or not dataclasses.is_dataclass(layer):
+    if isinstance(layer, Container | Embedding) or not dataclasses.is_dataclass(layer):
         return type(layer).__name__
     settings = []
     for position, field in enumerate(dataclasses.fields(layer)):

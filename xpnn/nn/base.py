@@ -48,8 +48,7 @@ class Loss:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if not cls.__module__.startswith("xpnn.estimators"):  # until those say which backward they want
-            derived.refuse_if_inherited(cls, Loss, "backward")
+        derived.refuse_if_inherited(cls, Loss, "backward")
 
     @property
     def outputs_per_target(self) -> int:

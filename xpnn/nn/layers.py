@@ -86,7 +86,7 @@ class Dense(Layer):
     _: KW_ONLY
     bias: bool = True
     init: Initializer = field(default=Glorot(), compare=False, repr=False)  # no part of the math
-    init_is_default = False
+    init_is_default: bool = field(default=False, init=False, compare=False, repr=False)
 
     def __init__(
         self,
@@ -138,12 +138,6 @@ class Dense(Layer):
             grads["b"] = xp.sum(dZ, axis=1, keepdims=True)
         dX = params["W"].mT @ dZ if context.needs_dX else None
         return dX, grads
-
-    @staticmethod
-    def saved_sums(saved: Any) -> Array:
-        """The Z of a forward pass."""
-        _, Z, _ = saved
-        return Z
 
     def split_activation(self) -> tuple[Layer, ActivationFunction]:
         linear = copy.copy(self)

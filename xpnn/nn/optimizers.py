@@ -33,18 +33,24 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} must define update(xp, W, dW, memory, lr, t).")
 
     def initial_state(self, weights: Arrays) -> Arrays:
-        """The step count, a factor on the learning rate that callbacks may turn, and the memory of every weight."""
-        state = {"step": np.zeros((1, 1), np.int64), "lr_factor": np.ones((1, 1), np.float64)}
+        """The step count, the step at which the schedule began, a factor on the rate, and each weight's memory."""
+        no_steps = np.zeros((1, 1), np.int64)
+        state = {"step": no_steps, "schedule_start": no_steps, "lr_factor": np.ones((1, 1), np.float64)}
         for name, W in weights.items():
             state |= {f"{name}/{slot}": np.asarray(start, W.dtype) for slot, start in self.initialize(W).items()}
         return state
 
+    def continues_schedule_of(self, other: "Optimizer") -> bool:
+        """Whether this one has the same rate as `other`, or the very same schedule. One made anew starts anew."""
+        return self.lr is other.lr or (not callable(self.lr) and self.lr == other.lr)
+
     def apply(self, xp: Namespace, weights: Arrays, grads: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
         """One step for every weight that has a gradient: the new weights, and the new state."""
-        steps_taken = xp.astype(state["step"], xp.float64)
+        scheduled_steps = xp.astype(state["step"] - state["schedule_start"], xp.float64)
+        step = state["step"] + 1
         dtype = next(iter(grads.values())).dtype
-        lr = xp.astype(state["lr_factor"] * rate_at(xp, self.lr, steps_taken), dtype)
-        t = xp.astype(steps_taken + 1.0, dtype)
+        lr = xp.astype(state["lr_factor"] * rate_at(xp, self.lr, scheduled_steps), dtype)
+        t = xp.astype(step, dtype)
 
         memories: dict[str, Arrays] = {name: {} for name in grads}
         for key, value in state.items():
@@ -53,8 +59,8 @@ class Optimizer:
                 memories[name][slot] = value
 
         update = self._update_at(xp, t)
-        new_weights, new_state = {}, {"step": state["step"] + 1}
-        for name, (W, dW, rate) in self._adjusted(xp, weights, grads, lr, steps_taken).items():
+        new_weights, new_state = {}, {"step": step}
+        for name, (W, dW, rate) in self._adjusted(xp, weights, grads, lr, scheduled_steps).items():
             new_weights[name], memory = update(W, dW, memories[name], rate)
             new_state |= {f"{name}/{slot}": value for slot, value in memory.items()}
         return new_weights, new_state
@@ -108,6 +114,10 @@ class StandardOptimizer(Optimizer):
             if not any(fnmatchcase(name, pattern) for name in weights):
                 raise ValueError(f"The optimizer's pattern {pattern!r} fits none of the weights {', '.join(weights)}.")
         return super().initial_state(weights)
+
+    def continues_schedule_of(self, other: Optimizer) -> bool:
+        has_new_decay = callable(self.weight_decay) and self.weight_decay is not getattr(other, "weight_decay", None)
+        return super().continues_schedule_of(other) and not has_new_decay
 
     def _adjusted(self, xp: Namespace, weights: Arrays, grads: Arrays, lr: Array, steps_taken: Array) -> Adjusted:
         if self.clip_norm is not None:

@@ -3,33 +3,31 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, asdict, dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from xpnn import checks
 from xpnn.nn.sequential import grouped, prefixed
+from xpnn.training.epochs import Logs
 
-if TYPE_CHECKING:
-    from xpnn.training.trainer import Trainer
-
-Figures: TypeAlias = dict[str, float]
-"""The loss and the metrics of one epoch, named as in the history."""
+Trainer: TypeAlias = Any
+"""An `xpnn.Trainer`. Its module imports this one."""
 
 KNOWN_MODES = {"loss": "min", "accuracy": "max", "r2": "max"}
 
 
 class Callback:
-    """The base of callbacks. A plain function of (trainer, figures) may stand in for one that has only `end_epoch`."""
+    """The base of callbacks. A plain function of (trainer, logs) may stand in for one that has only `end_epoch`."""
 
-    def begin(self, trainer: "Trainer") -> None:
+    def begin(self, trainer: Trainer) -> None:
         """A call of `fit` begins."""
 
-    def end_epoch(self, trainer: "Trainer", figures: Figures) -> bool | None:
+    def end_epoch(self, trainer: Trainer, logs: Logs) -> bool | None:
         """An epoch has ended. Return True to stop training."""
         return None
 
-    def end(self, trainer: "Trainer") -> None:
+    def end(self, trainer: Trainer) -> None:
         """The call of `fit` ends, also if by an exception or Ctrl-C."""
 
     def state(self) -> dict[str, np.ndarray]:
@@ -40,12 +38,12 @@ class Callback:
         """Take back what `state` gave. It is called after `begin`."""
 
 
-CallbackLike: TypeAlias = Callback | Callable[["Trainer", Figures], bool | None]
+CallbackLike: TypeAlias = Callback | Callable[[Trainer, Logs], bool | None]
 
 
 @dataclass
 class Watcher(Callback):
-    """Follows one figure, and counts the epochs since it last improved."""
+    """Follows one entry of the logs, and counts the epochs since it last improved."""
 
     monitor: str = "val_loss"
     _: KW_ONLY
@@ -55,7 +53,7 @@ class Watcher(Callback):
 
     def __post_init__(self) -> None:
         if not isinstance(self.monitor, str):
-            raise TypeError(f'monitor must name a figure, such as "val_loss", but it is {self.monitor!r}.')
+            raise TypeError(f'monitor must name a loss or metric, such as "val_loss", but it is {self.monitor!r}.')
         self.patience = checks.integer("patience", self.patience, at_least=0)
         self.min_delta = checks.number("min_delta", self.min_delta)
         mode = self.mode or KNOWN_MODES.get(self.monitor.removeprefix("val_"))
@@ -66,10 +64,10 @@ class Watcher(Callback):
 
     def _forget(self) -> None:
         self.best = self._sign * math.inf
-        """The best value of the figure in the latest fit."""
+        """The best value of `monitor` in the latest fit."""
         self._waited = 0
 
-    def begin(self, trainer: "Trainer") -> None:
+    def begin(self, trainer: Trainer) -> None:
         if self.monitor not in trainer.history:
             lacks_validation = self.monitor.startswith("val_") and "val_loss" not in trainer.history
             remedy = "Pass validation=(X, y)" if lacks_validation else "Add it to the trainer's metrics"
@@ -79,10 +77,10 @@ class Watcher(Callback):
             )
         self._forget()
 
-    def _has_stalled(self, figures: Figures) -> bool:
+    def _has_stalled(self, logs: Logs) -> bool:
         """Count an epoch, and say whether it is the `patience`-th in a row that did not improve by `min_delta`."""
-        if self._sign * figures[self.monitor] < self._sign * self.best - self.min_delta:
-            self.best, self._waited = figures[self.monitor], 0
+        if self._sign * logs[self.monitor] < self._sign * self.best - self.min_delta:
+            self.best, self._waited = logs[self.monitor], 0
             return False
         self._waited += 1
         return self._waited >= self.patience
@@ -99,7 +97,7 @@ class EarlyStopping(Watcher):
     """Stops once `monitor` has not improved by `min_delta` for `patience` epochs.
 
     However the fit ends, it leaves the weights and the optimizer's state of the best epoch. `best` is then that epoch's
-    figure, and `best_epoch` its index in the history.
+    value, and `best_epoch` its index in the history.
     """
 
     def _forget(self) -> None:
@@ -107,18 +105,18 @@ class EarlyStopping(Watcher):
         self.best_epoch: int | None = None
         self._kept: dict[str, np.ndarray] = {}
 
-    def end_epoch(self, trainer: "Trainer", figures: Figures) -> bool:
-        has_stalled = self._has_stalled(figures)
+    def end_epoch(self, trainer: Trainer, logs: Logs) -> bool:
+        has_stalled = self._has_stalled(logs)
         # A gain too small to extend the patience is a gain all the same.
         values = trainer.history[self.monitor]
         record = math.inf if self.best_epoch is None else self._sign * values[self.best_epoch]
         if self._sign * values[-1] < record:
-            self._kept, self.best_epoch = trainer.learner.export(), len(values) - 1
+            self._kept, self.best_epoch = trainer.learner.state.export(), len(values) - 1
         return has_stalled
 
-    def end(self, trainer: "Trainer") -> None:
+    def end(self, trainer: Trainer) -> None:
         if self.best_epoch is not None:
-            trainer.learner.load(self._kept)
+            trainer.learner.state.load(self._kept)
             self.best, self._kept = trainer.history[self.monitor][self.best_epoch], {}
 
     def state(self) -> dict[str, np.ndarray]:
@@ -146,18 +144,18 @@ class ReduceOnPlateau(Watcher):
         self.factor = checks.number("factor", self.factor, "(0, 1)")
         self.min_factor = checks.number("min_factor", self.min_factor, "[0, 1]")
 
-    def end_epoch(self, trainer: "Trainer", figures: Figures) -> None:
-        if self._has_stalled(figures) and trainer.lr_factor > self.min_factor:
+    def end_epoch(self, trainer: Trainer, logs: Logs) -> None:
+        if self._has_stalled(logs) and trainer.lr_factor > self.min_factor:
             trainer.lr_factor = max(trainer.lr_factor * self.factor, self.min_factor)
             self._waited = 0
 
 
 @dataclass
 class _FunctionCallback(Callback):
-    function: Callable[["Trainer", Figures], bool | None]
+    function: Callable[[Trainer, Logs], bool | None]
 
-    def end_epoch(self, trainer: "Trainer", figures: Figures) -> bool | None:
-        return self.function(trainer, figures)
+    def end_epoch(self, trainer: Trainer, logs: Logs) -> bool | None:
+        return self.function(trainer, logs)
 
 
 def with_state(callbacks: Iterable[Callback]) -> list[Callback]:
@@ -180,7 +178,7 @@ def _as_callback(callback: Any) -> Callback:
         return callback
     if not callable(callback) or isinstance(callback, type):
         raise TypeError(
-            "A callback must be a function of (trainer, figures) or an instance such as xpnn.EarlyStopping(), "
+            "A callback must be a function of (trainer, logs) or an instance such as xpnn.EarlyStopping(), "
             f"but one is {callback!r}."
         )
     return _FunctionCallback(callback)

@@ -1,21 +1,24 @@
-"""Checkpoints: all that a fit needs to go on after a crash, and to know that it is the same fit."""
+"""Checkpoints: all that a fit needs to go on after a crash."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from xpnn import storage
 from xpnn.backend import Arrays
+from xpnn.data.sources import Source
+from xpnn.network.network import Origin
 from xpnn.nn.sequential import grouped, prefixed
-from xpnn.training.callbacks import settings_of, with_state
+from xpnn.training.callbacks import Callback, with_state
 from xpnn.training.fingerprint import fingerprint
-from xpnn.training.recognition import marks_of_start, read_through, traced_math
-
-if TYPE_CHECKING:
-    from xpnn.training.fit import Fit
+from xpnn.training.identity import data_and_math, start_hashes
+from xpnn.training.learner import Learner
+from xpnn.training.old_checkpoints import upgraded
+from xpnn.version import __version__
 
 # Between two writes, training goes on for this many times as long as the last one took. So they cost about 2%.
 TRAINING_PER_WRITE = 50
@@ -25,113 +28,126 @@ class CheckpointError(ValueError):
     """A checkpoint belongs to another fit. Neither it nor the weights have changed."""
 
 
-class Checkpoint:
-    """The file of one fit. Under MPI only rank 0 touches it, so the ranks need no file system in common."""
+def checked_path(path: Any) -> Path:
+    """The file that `path` names now. A callback that changes the working folder does not move it."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"checkpoint must be the path of a file, but it is {path!r}.")
+    return Path(path).expanduser().resolve()
 
-    def __init__(self, fit: "Fit", path: storage.FilePath) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"checkpoint must be the path of a file, but it is {path!r}.")
-        self._fit, self._trainer, self._path = fit, fit.trainer, Path(path).expanduser()
-        self._callbacks = with_state(fit.callbacks)
-        self._settings = self._present_settings()
-        with fit.ranks.together():
-            (training, sample), (validation, _) = read_through(fit.data), read_through(fit.held_out)
-            self._math = traced_math(fit.learner, sample)
-        of_training, of_validation = map(list, zip(*fit.ranks.gather((training, validation)), strict=True))
-        self._data = {"number of ranks": fit.ranks.size, "training data": of_training, "validation data": of_validation}
-        self._start = marks_of_start(fit.trainer)
+
+class Checkpoint:
+    """The file of one fit. Under MPI only rank 0 touches it, so the ranks need no file system in common.
+
+    `settings` gives the fit's settings by name, as they are at that moment.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        learner: Learner,
+        settings: Callable[[], dict[str, Any]],
+        sources: tuple[dict[str, Source], dict[str, Source]],
+        callbacks: list[Callback],
+        history: dict[str, list[float]],
+    ) -> None:
+        self._path, self._learner, self._history, self._callbacks = path, learner, history, with_state(callbacks)
+        self._present_settings, self._settings = settings, fingerprint(settings())
+        self._data, self._math = data_and_math(learner, *sources)
+        self._start: list[str] = []
         self._next_write = 0.0
 
-    def _present_settings(self) -> dict[str, Any]:
-        trainer, net = self._trainer, self._trainer.net
-        settings = {
-            "layers": net.layers,
-            "dtype": net.dtype,
-            "precision": net.options.precision,
-            "scaling": net.scaling,
-            "loss": trainer.loss,
-            "optimizer": trainer.optimizer,
-            "batch_size": trainer.batch_size,
-            "shuffle": bool(trainer.shuffle),
-            "seed": [net.seed, trainer.given_seed],
-            "metrics": list(self._fit.metrics),
-            "callbacks": settings_of(self._callbacks),
-        }
-        return {name: fingerprint(value) for name, value in settings.items()}
-
-    def resume(self, epochs: int) -> None:
-        """Put the fit where the file has it, if there is a file."""
-        ranks, saved = self._fit.ranks, None
+    def resume(self, epochs: int) -> bool:
+        """Put the fit where the file has it, if there is a file. It gives whether a callback had stopped the fit."""
+        ranks, saved, start = self._learner.ranks, None, start_hashes(self._learner.state)
         with ranks.together():
             if ranks.rank == 0 and self._path.exists():
-                arrays, document = storage.read(self._path, "checkpoint")
-                self._refuse_another_fit(document, len(arrays["history.loss"]), epochs)
-                saved = grouped(arrays), document
+                saved = self._read(start, epochs)
             elif ranks.rank == 0:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 if not os.access(self._path.parent, os.W_OK):
                     raise PermissionError(f"The checkpoint {self._path} cannot be written: its folder is read-only.")
-        if (saved := ranks.from_first(saved)) is not None:
-            self._load(*saved)
-        self._trainer.net.custody.starts.update(self._start)
+        if (saved := ranks.from_first(saved)) is None:
+            self._start = start
+            return False
+        with storage.interpreting(self._path, "checkpoint"):
+            return self._load(*saved)
 
-    def _refuse_another_fit(self, document: dict[str, Any], done: int, epochs: int) -> None:
-        different = [name for name, value in (self._settings | self._data).items() if document["fit"][name] != value]
-        if not different and self._math and document["math"] not in (None, self._math):
+    def _read(self, start: list[str], epochs: int) -> tuple[dict[str, Arrays], dict[str, Any]]:
+        net, (arrays, document) = self._learner.net, storage.read(self._path, "checkpoint")
+        with storage.interpreting(self._path, "checkpoint"):
+            if "xpnn" not in document:
+                arrays, document = upgraded(arrays, document)
+            different = [name for name, own in (self._settings | self._data).items() if document["fit"][name] != own]
+            # Another release may trace the same math to another graph.
+            math_differs = document["xpnn"] == __version__ and self._math and document["math"] not in (None, self._math)
+            start_differs = {*start, *net.origin.checkpoint}.isdisjoint(document["start"])
+            done = len(arrays["history.loss"])
+        remedy = "To resume that fit, repeat its call."
+        if not different and math_differs:
             different = ["own layers, loss, optimizer or schedule, or in values that those read"]
-        custody = self._trainer.net.custody
-        if not different and {*self._start, *(() if custody.given else custody.starts)}.isdisjoint(document["start"]):
+        if not different and start_differs:
             different = ["starting weights or lr_factor"]
+            if net.seed is None and net.origin.trained:
+                remedy = "Without a seed, earlier training ends in other weights each time, so give the network a seed."
         if different:
             raise CheckpointError(
                 f"{self._path} is the checkpoint of another fit, which differs in its {', '.join(different)}. "
-                "To resume that fit, repeat its call. To start anew, delete the file or name another."
+                f"{remedy} To start anew, delete the file or name another."
             )
         if done > epochs:
             raise CheckpointError(
                 f"{self._path} has already reached epoch {done}, and training cannot go back to epochs={epochs}. "
                 f"Pass epochs={done} or more. To start anew, delete the file or name another."
             )
+        return grouped(arrays), document
 
-    def _load(self, groups: dict[str, Arrays], document: dict[str, Any]) -> None:
-        fit, trainer = self._fit, self._trainer
-        fit.learner.load(groups["learner"])
-        fit.learner.resume(document["seed"], document["engines"][fit.ranks.rank])
-        trainer.seed, trainer.epoch = document["seed"], document["epoch"]
-        trainer.history = {name: groups["history"][name].tolist() for name in trainer.history}
-        fit.stopped, fit.planned, self._start = document["stopped"], document["planned"], document["start"]
+    def _load(self, groups: dict[str, Arrays], document: dict[str, Any]) -> bool:
+        learner, state = self._learner, self._learner.state
+        history = {name: groups["history"][name].tolist() for name in self._history}
+        state.load(groups["learner"])
+        state.seed, state.epoch, learner.net.origin = document["seed"], document["epoch"], Origin(trained=True)
+        learner.resume_policies(document["policies"][learner.ranks.rank])
+        self._history.update(history)
+        self._start = document["start"]
         for number, callback in enumerate(self._callbacks):
             callback.load_state(groups.get(f"callback{number}", {}))
+        return bool(document["stopped"])
 
-    def end_epoch(self, is_last: bool) -> None:
+    def end_epoch(self, stopped: bool, is_last: bool) -> None:
         """Write the file after the first epoch, after the last, and in between as often as is cheap."""
-        ranks = self._fit.ranks
-        engines = ranks.gather(self._fit.learner.engine_counts())
+        ranks = self._learner.ranks
+        policies = ranks.gather(self._learner.policy_counts())
         with ranks.together():
             if ranks.rank == 0 and (is_last or monotonic() >= self._next_write):
                 began = monotonic()
-                self._write(engines)
+                self._write(stopped, policies)
                 self._next_write = monotonic() + TRAINING_PER_WRITE * (monotonic() - began)
 
-    def _write(self, engines: list[Any]) -> None:
-        fit, trainer = self._fit, self._trainer
-        if changed := [name for name, value in self._present_settings().items() if value != self._settings[name]]:
+    def end(self) -> None:
+        """Let the same fit be resumed with the network as this call leaves it, as happens in a notebook."""
+        if self._start and self._learner.net.origin.trained:
+            self._learner.net.origin = Origin(trained=True, checkpoint=tuple(self._start))
+
+    def _write(self, stopped: bool, policies: list[Any]) -> None:
+        state = self._learner.state
+        present = fingerprint(self._present_settings())
+        if changed := [name for name, value in present.items() if value != self._settings[name]]:
             raise ValueError(
                 f"The trainer's {', '.join(changed)} changed during a fit with a checkpoint, which a resumed fit could "
                 "not repeat. To change the learning rate, use a schedule or trainer.lr_factor."
             )
-        arrays = prefixed("learner", fit.learner.export())
-        arrays |= prefixed("history", {name: np.array(values) for name, values in trainer.history.items()})
+        arrays = prefixed("learner", state.export())
+        arrays |= prefixed("history", {name: np.array(values) for name, values in self._history.items()})
         for number, callback in enumerate(self._callbacks):
             arrays |= prefixed(f"callback{number}", callback.state())
         document = {
+            "xpnn": __version__,
             "fit": self._settings | self._data,
             "math": self._math,
             "start": self._start,
-            "seed": trainer.seed,
-            "epoch": trainer.epoch,
-            "stopped": fit.stopped,
-            "planned": fit.planned,
-            "engines": engines,
+            "seed": state.seed,
+            "epoch": state.epoch,
+            "stopped": stopped,
+            "policies": policies,
         }
         storage.write(self._path, "checkpoint", arrays, document)

@@ -99,7 +99,7 @@ def _checker(net: Network, loss: Any, suffix: str = "") -> Checker:
         targets,
         net.options.backend,
         net.dtype,
-        Columns(getattr(net, "columns", {})),
+        Columns(net.columns),
         suffix,
     )
 

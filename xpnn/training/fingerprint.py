@@ -1,4 +1,4 @@
-"""What tells one network, optimizer or data set from another, and is the same from one process to the next."""
+"""What tells one fit's settings, data and math from another's, and is the same from one process to the next."""
 
 import dataclasses
 import functools
@@ -12,6 +12,9 @@ import numpy as np
 
 from xpnn.backend import Arrays, to_numpy
 from xpnn.checks import is_sparse
+from xpnn.compiler import CompileError
+from xpnn.engines.compiling import graph_of
+from xpnn.engines.protocol import Function, State
 from xpnn.network.description import attributes
 
 VALUES_PER_PIECE = 1 << 21  # of an array that has to be copied to be hashed
@@ -33,14 +36,31 @@ def digest(parts: Iterable[Arrays]) -> str:
     return hashlib.sha256(b"".join(hashed.digest() for hashed in hashes.values())).hexdigest()
 
 
+def hashed(description: Any) -> str:
+    """A hash of plain values."""
+    return hashlib.sha256(repr(description).encode()).hexdigest()
+
+
+def graph_hash(function: Function, state: State, sample: Arrays) -> str | None:
+    """A hash of what a function computes, which shows edited code and changed globals. None if it cannot be traced."""
+    try:
+        graph = graph_of(function, state, sample)
+    except CompileError:
+        return None
+    # Another machine's library may round the last bit of a constant differently.
+    return hashed((graph.structure, [np.char.mod("%.12g", constant).tolist() for constant in graph.constants]))
+
+
 def fingerprint(value: Any, _within: tuple[int, ...] = ()) -> Any:
-    """Any setting, even a lambda, as JSON that is equal for equal settings. It is only ever compared."""
+    """Any setting as JSON that is equal for equal settings. Functions all look alike: `graph_hash` tells them apart."""
     if value is None or isinstance(value, bool | str):
         return value
     if isinstance(value, numbers.Number | bytes):
         return str(value)  # NaN equals itself as text
     if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType | np.ufunc) or id(value) in _within:
         return getattr(value, "__name__", type(value).__name__)
+    if isinstance(value, types.FunctionType | types.MethodType | functools.partial):
+        return {type(value).__name__: None}
     if isinstance(value, np.generic) or hasattr(value, "__dlpack__"):
         array = to_numpy(value)
         contents = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
@@ -52,23 +72,7 @@ def fingerprint(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return sorted(map(inner, value), key=str)
     if isinstance(value, tuple | list):
         return list(map(inner, value))
-    return {type(value).__name__: inner(_parts(value))}
-
-
-def _parts(value: Any) -> Any:
-    """What makes one function or object differ from another."""
-    if isinstance(value, types.CodeType):
-        return [value.co_code.hex(), value.co_consts, value.co_names]
-    if isinstance(value, types.FunctionType):
-        used = {name: value.__globals__.get(name) for name in value.__code__.co_names}
-        constants = {name: number for name, number in used.items() if isinstance(number, numbers.Real)}
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, constants, cells]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
     # A field that is not compared, such as a layer's initializer, has no part in training.
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     ignored = {field.name for field in fields if not field.compare}
-    return {name: attribute for name, attribute in attributes(value).items() if name not in ignored}
+    return {type(value).__name__: inner({k: v for k, v in attributes(value).items() if k not in ignored})}

@@ -9,7 +9,7 @@ from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss, as_loss
 from xpnn.training.data import prepare
-from xpnn.training.step import Objective
+from xpnn.training.terms import Term
 
 # A difference that straddles a kink, such as ReLU's, is wrong. So an entry that fails is tried again with finer steps.
 STEP_SIZES = (1e-5, 1e-6, 1e-7)
@@ -32,9 +32,9 @@ def check_gradients(
     """
     tolerance, entries = checks.number("tolerance", tolerance), checks.integer("entries", entries)
     twin = Network(net.layers, dtype="float64", compile=False, seed=0)
-    twin.scaling = net.scaling
-    objective = Objective.of(twin.model, as_loss(loss))
-    data = prepare(twin, objective.loss, X.toarray() if checks.is_sparse(X) else X, y, sample_weight)
+    twin.scaling, twin.columns = net.scaling, net.columns
+    term = Term.of(twin.model, as_loss(loss))
+    data = prepare(twin, term.loss, X.toarray() if checks.is_sparse(X) else X, y, sample_weight)
     batch = {name: array.T for name, array in data.items()}
     weights = {name: W.astype(np.float64) for name, W in net.variables.to_numpy().items()}
     context = Context(training=True, key=np.zeros((1, 1), np.uint32), needs_dX=False)
@@ -42,8 +42,7 @@ def check_gradients(
     def loss_at(W: np.ndarray, index: Any, shift: float) -> float:
         before = W[index]
         W[index] = before + shift
-        A, _ = objective.model.forward(np, weights, batch["X"], context)
-        value = float(np.mean(objective.losses(np, A, batch)))
+        value = float(np.mean(term.evaluate(np, weights, batch, context, predicts=False)["loss"]))
         W[index] = before
         return value
 
@@ -62,7 +61,7 @@ def check_gradients(
 
     rng, errors = np.random.default_rng(0), {}
     with np.errstate(over="ignore"):
-        _, grads = objective.gradients(np, weights, batch, context)
+        _, grads = term.gradients(np, weights, batch, context, predicts=False)
         for name, dW in grads.items():
             chosen = rng.choice(dW.size, min(entries, dW.size), replace=False)
             size = float(np.max(np.abs(dW)))

@@ -1,4 +1,4 @@
-"""Metrics: figures beside the loss, worked out a part of the data at a time."""
+"""Metrics: measures beside the loss, worked out a part of the data at a time."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from xpnn import checks
 from xpnn.nn.activations import Identity, Sigmoid
 from xpnn.nn.losses import BinaryCrossEntropy, Poisson
-from xpnn.training.step import Objective
+from xpnn.training.terms import Term
 
 
 class Metric:
@@ -26,7 +26,7 @@ class Metric:
         raise NotImplementedError(f"{type(self).__name__} must define summarize(y, predictions, weight).")
 
     def combine(self, summaries: list[Any]) -> float:
-        """The figure for all of the data."""
+        """The value for all of the data."""
         raise NotImplementedError(f"{type(self).__name__} must define combine(summaries).")
 
 
@@ -56,12 +56,16 @@ class Accuracy(Metric):
         return float(right / total) if total else math.nan
 
 
+@dataclass(frozen=True)
 class R2(Metric):
     """1 − Σ (y − a)² / Σ (y − ȳ)², averaged over the outputs. A constant target scores 1 if it is met, or else 0."""
 
+    has_deviations: bool = False
+    """Whether the outputs are means and then deviations, of which only the means are judged."""
     name = "r2"
 
     def summarize(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+        predictions = predictions[:, : predictions.shape[1] // 2] if self.has_deviations else predictions
         if y.shape != predictions.shape:
             raise ValueError('"r2" needs a number as the target of each output. For classes, use "accuracy".')
         y = y.astype(np.float64)
@@ -96,13 +100,13 @@ class FunctionMetric(Metric):
         return self.function(y, predictions, sample_weight=weight[0]) if weight else self.function(y, predictions)
 
 
-def as_metrics(given: Metrics, objective: Objective) -> dict[str, Metric]:
+def as_metrics(given: Metrics, term: Term) -> dict[str, Metric]:
     """Metrics by the names that they are reported under. A dict chooses those names."""
     if isinstance(given, dict):
-        named = [(name, _as_metric(metric, objective)) for name, metric in given.items()]
+        named = [(name, _as_metric(metric, term)) for name, metric in given.items()]
     else:
         several = given if isinstance(given, list | tuple) else [given]
-        named = [(metric.name, metric) for metric in (_as_metric(metric, objective) for metric in several)]
+        named = [(metric.name, metric) for metric in (_as_metric(metric, term) for metric in several)]
     metrics: dict[str, Metric] = {}
     for name, metric in named:
         if not isinstance(name, str) or name == "loss" or name.startswith("val_") or name in metrics:
@@ -111,24 +115,27 @@ def as_metrics(given: Metrics, objective: Objective) -> dict[str, Metric]:
     return metrics
 
 
-def _as_metric(metric: Any, objective: Objective) -> Metric:
+def _as_metric(metric: Any, term: Term) -> Metric:
     if isinstance(metric, Metric):
         return metric
     if callable(metric) and not isinstance(metric, type):
         return FunctionMetric(getattr(metric, "__name__", type(metric).__name__), metric)
     if not isinstance(metric, str):
         raise TypeError(f"A metric must be a name, a function of (y, predictions) or a Metric, but one is {metric!r}.")
-    takes_logits = isinstance(objective.loss, Poisson | BinaryCrossEntropy)
-    if metric == "r2" and takes_logits and isinstance(objective.absorbed, Identity):
+    takes_logits = isinstance(term.loss, Poisson | BinaryCrossEntropy)
+    if metric == "r2" and takes_logits and isinstance(term.absorbed, Identity):
         raise ValueError(
-            f'"r2" compares the outputs with y, but under {type(objective.loss).__name__} they are logarithms or '
+            f'"r2" compares the outputs with y, but under {type(term.loss).__name__} they are logarithms or '
             'logits. End the network in "exp" or "sigmoid".'
         )
-    return checks.choice("A metric", metric, {"accuracy": _accuracy(objective), "r2": R2()})
+    has_deviations = "scale" in term.absorbed.estimates
+    if metric == "accuracy" and has_deviations:
+        raise ValueError('"accuracy" needs classes, but the network gives means and deviations. Use "r2".')
+    return checks.choice("A metric", metric, {"accuracy": _accuracy(term), "r2": R2(has_deviations)})
 
 
-def _accuracy(objective: Objective) -> Accuracy:
-    if isinstance(objective.loss, BinaryCrossEntropy):
-        gives_logits = not isinstance(objective.absorbed, Sigmoid)
+def _accuracy(term: Term) -> Accuracy:
+    if isinstance(term.loss, BinaryCrossEntropy):
+        gives_logits = not isinstance(term.absorbed, Sigmoid)
         return Accuracy(judges_each_output=True, threshold=0.0 if gives_logits else 0.5)
     return Accuracy()

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from xpnn import optional
+
 T = TypeVar("T")
 
 
@@ -46,6 +48,7 @@ class MpiRanks(Ranks):
     def __init__(self, comm: Any) -> None:
         if not hasattr(comm, "Allreduce"):
             raise TypeError(f"comm must be a communicator of mpi4py, such as MPI.COMM_WORLD, but it is {comm!r}.")
+        optional.require("Training on MPI", "mpi4py")
         self.comm, self.rank, self.size = comm, comm.Get_rank(), comm.Get_size()
         self._interrupted = False
 

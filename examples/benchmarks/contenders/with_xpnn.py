@@ -89,5 +89,5 @@ def compile_seconds(case: Case, X: np.ndarray, y: np.ndarray) -> float:
     trainer = new_trainer(case)
     checked = data.prepare(trainer.net, trainer.loss, X, y)
     start = time.perf_counter()
-    trainer.learner.runner("step").engine(checked, case.batch)
+    trainer.learner.step_runners({"loss": False})["loss"].engine(checked, case.batch)
     return time.perf_counter() - start

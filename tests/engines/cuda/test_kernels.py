@@ -9,7 +9,8 @@ from tests.engines.random_programs import assert_agree, run_random_function, run
 from xpnn.backend import Backend, to_numpy
 from xpnn.compiler import CompileError
 from xpnn.engines.cuda.source import source
-from xpnn.engines.runner import Options, Runner
+from xpnn.engines.options import Options
+from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables
 
 WAYS = ("chosen", "tiles", "graph", "cublas", "parts")

@@ -44,7 +44,7 @@ def new_trainer(layers=plain, compile=False, comm=COMM, seed=0, **settings):
 
 
 def state(trainer):
-    return trainer.learner.export()
+    return trainer.learner.state.export()
 
 
 def assert_close(arrays, expected):
@@ -142,7 +142,6 @@ class Interrupting:
 
 
 def interrupts():
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts by ignoring it
     trainer = new_trainer(normalized, comm=(comm := Interrupting()))
     for number in range(1, 30):
         comm.interrupts_at = comm.calls + number
@@ -173,7 +172,7 @@ def failures():
             patch.setattr("xpnn.data.windows.VALUES_PER_WINDOW", 60)
             with pytest.raises(OSError, match=f"^{last}bad sector"):
                 trainer.fit(chunks())
-        assert trainer.learner.steps > 0
+        assert trainer.learner.state.steps > 0
         assert not [thread for thread in threading.enumerate() if thread.name.startswith("xpnn-reader")]
         assert_same_on_all_ranks(bits(trainer))
 

@@ -12,7 +12,7 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, choose_backend
 from xpnn.estimators.mlp import data as mlp_data
 from xpnn.estimators.mlp.model import MLPModel
-from xpnn.estimators.mlp.rules import FoldedAdam, PenalizedObjective, VelocitySGD
+from xpnn.estimators.mlp.rules import FoldedAdam, PenalizedTerm, VelocitySGD
 from xpnn.estimators.mlp.solvers import Solver
 from xpnn.estimators.mlp.weights import Link, draw_weights
 from xpnn.network.network import Network
@@ -20,11 +20,10 @@ from xpnn.nn.losses import Loss, SquaredError
 from xpnn.nn.optimizers import SGD, Optimizer
 from xpnn.training.data import prepare
 from xpnn.training.learner import Learner
-from xpnn.training.snapshot import Snapshot
-from xpnn.training.step import Objective
+from xpnn.training.terms import Term, Terms
 
 CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
-FIGURES = (*CURVES, "n_iter_", "t_", "loss_", "best_loss_", "best_validation_score_", "_no_improvement_count")
+RECORDS = (*CURVES, "n_iter_", "t_", "loss_", "best_loss_", "best_validation_score_", "_no_improvement_count")
 NOT_FINITE = (
     "Solver produced non-finite parameter weights. The input data may contain large values and need to be preprocessed."
     " Scale X and y, or lower learning_rate_init. The model is as it was before this call."
@@ -71,7 +70,7 @@ class BaseMLP(MLPModel):
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
         with self._undone_on_error():
             if not self.warm_start:
-                for name in ("coefs_", "intercepts_", "class_weight_", "_link", "_learner", *FIGURES):
+                for name in ("coefs_", "intercepts_", "class_weight_", "_link", "_learner", *RECORDS):
                     self.__dict__.pop(name, None)
             self._fit((X, y, sample_weight), validation, incremental=False)
         return self
@@ -111,8 +110,8 @@ class BaseMLP(MLPModel):
             self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, net.widths[-1]
             data = self._prepare(net, X, y, training[2], "")
             rows, held_out = self._split(net, data, validation, random)
-            self._start_figures(validates=held_out is not None)
-            with net.custody.exclusive(), self._learning(net, random, is_new, incremental) as learner:
+            self._start_records(validates=held_out is not None)
+            with net.lock.held(), self._learning(net, random, is_new, incremental) as learner:
                 solver = Solver(self, learner, data, rows, held_out)
                 if self.solver == "lbfgs":
                     solver.lbfgs()
@@ -155,18 +154,18 @@ class BaseMLP(MLPModel):
         rows, held_out = mlp_data.hold_out(data, self.validation_fraction, random, stratify=is_binary)
         return rows, mlp_data.with_mean_one(mlp_data.some_count("the validation set", held_out))
 
-    def _start_figures(self, validates: bool) -> None:
-        """Start the figures that this fit will keep, unless an earlier one has. Those that it will not are None."""
-        figures: dict[str, Any] = {"t_": 0, "validation_loss_curve_": [] if validates else None}
+    def _start_records(self, validates: bool) -> None:
+        """Start the records that this fit will keep, unless an earlier one has. Those that it will not are None."""
+        records: dict[str, Any] = {"t_": 0, "validation_loss_curve_": [] if validates else None}
         if self.solver != "lbfgs":
-            figures |= {
+            records |= {
                 "loss_curve_": [],
                 "best_loss_": None if self.early_stopping else math.inf,
                 "validation_scores_": [] if self.early_stopping else None,
                 "best_validation_score_": -math.inf if self.early_stopping else None,
                 "_no_improvement_count": 0,
             }
-        self.__dict__.update({name: start for name, start in figures.items() if vars(self).get(name) is None})
+        self.__dict__.update({name: start for name, start in records.items() if vars(self).get(name) is None})
 
     @contextlib.contextmanager
     def _learning(self, net: Network, random: Any, is_new: bool, incremental: bool) -> Iterator[Learner]:
@@ -174,10 +173,10 @@ class BaseMLP(MLPModel):
         learner = self._configured_learner(net, random)
         before = None
         if incremental:
-            learner.keep()
+            learner.state.accept_edits()
         elif not is_new:
-            before = Snapshot(learner.state, net.options.backend)
-            learner.state["optimizer"].assign(learner.optimizer.initial_state(net.variables.to_numpy()))
+            before = learner.state.snapshot()
+            learner.state.groups["optimizer"].assign(learner.optimizer.initial_state(net.variables.to_numpy()))
         try:
             yield learner
         except BaseException as error:
@@ -190,26 +189,26 @@ class BaseMLP(MLPModel):
 
     def _configured_learner(self, net: Network, random: np.random.RandomState) -> Learner:
         """The last call's learner, which has the optimizer's memory and compiled code, for as long as it fits."""
-        objective, optimizer = self._objective(net), self._optimizer()
+        terms, optimizer = Terms.sole(self._term(net)), self._optimizer()
         learner: Learner | None = self.__dict__.pop("_learner", None)
         if learner is None or (learner.net is not net and _layout(learner.net) != _layout(net)):
             # Without dropout nothing is drawn, so the shuffles that follow are scikit-learn's.
-            return Learner(net, objective, optimizer, int(random.randint(2**31)) if self.dropout else 0)
-        learner.net = net
-        learner.follow_network()
-        if (objective, optimizer) != (learner.objective, learner.optimizer):
+            return Learner(net, terms, optimizer, int(random.randint(2**31)) if self.dropout else 0)
+        learner.state.net = net
+        learner.state.follow_network()
+        if (terms, optimizer) != (learner.terms, learner.optimizer):
             self._validate_params()
-            learner.configure(objective, optimizer)
+            learner.configure(terms, optimizer)
         return learner
 
-    def _objective(self, net: Network) -> Objective:
+    def _term(self, net: Network) -> Term:
         loss = self._loss()
-        plain = Objective.of(net.model, loss)
+        plain = Term.of(net.model, loss)
         if self.solver == "lbfgs":  # which adds the penalty once for all batches, and needs the true loss
             return plain
         # scikit-learn reports the mean over outputs, and descends their sum.
         scale = 1 / net.widths[-1] if type(loss) is SquaredError else 1.0
-        return PenalizedObjective(plain.model, loss, float(self.alpha), scale, absorbed=plain.absorbed)
+        return PenalizedTerm(plain.model, loss, float(self.alpha), scale, absorbed=plain.absorbed)
 
     def _optimizer(self) -> Optimizer:
         rate = float(self.learning_rate_init)

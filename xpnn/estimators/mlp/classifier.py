@@ -100,7 +100,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         """The logarithm of `predict_proba`. It stays finite and right where a probability rounds to 0."""
         net, X = self._linked().net, mlp_data.inputs(self, X)
         runner = Runner(LogProbabilities(net.model), {"weights": net.variables}, net.options)
-        outputs, finite = runner.run({"X": checked_inputs(net, "X", X)}, net.inference_batch_size)
+        outputs, finite = runner.run({"X": checked_inputs(net, "X", X)}, net.predictor.batch_size)
         if not finite:
             raise FloatingPointError(f"A value overflowed {net.dtype} for this X. Scale it as the training data was.")
         return mlp_data.row_major(like(X, outputs["log P"]))

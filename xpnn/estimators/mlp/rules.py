@@ -13,38 +13,43 @@ from xpnn.nn.context import Context
 from xpnn.nn.losses import BinaryCrossEntropy, CrossEntropy, Poisson
 from xpnn.nn.optimizers import Optimizer, one_minus_power
 from xpnn.nn.sequential import Sequential
-from xpnn.training.step import Objective
+from xpnn.training.terms import Term
 
 SMALLEST_EXACT = 1e-30  # a probability that float32 still holds to its full precision
 
 
 @pure
 @dataclass(frozen=True)
-class PenalizedObjective(Objective):
+class PenalizedTerm(Term):
     """(Σ wᵢ lossᵢ + ½ α Σ ‖W‖²) / Σ wᵢ over a batch, where the example weights wᵢ are 1 unless given.
 
-    Biases go free. `loss_scale` multiplies each lossᵢ as it is reported, and leaves the gradient alone.
+    Biases go free. `loss_scale` multiplies each lossᵢ as it is reported, and leaves the gradient alone. If batches are
+    added up to a whole of so many `examples`, each bears its share of the penalty, and the caller divides by Σ wᵢ.
     """
 
     alpha: float = 0.0
     loss_scale: float = 1.0
+    examples: float | None = None
 
-    def losses(self, xp: Namespace, A: Array, batch: Arrays) -> Array:
-        return self.loss_scale * super().losses(xp, A, batch)
+    def evaluate(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context, predicts: bool) -> Arrays:
+        outputs = super().evaluate(xp, weights, batch, context, predicts)
+        return outputs | {"loss": self.loss_scale * outputs["loss"]}
 
-    def gradients(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context) -> tuple[Array, Arrays]:
-        losses, grads = super().gradients(xp, weights, batch, context)
-        alpha = self.alpha / losses.shape[1]
+    def gradients(
+        self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context, predicts: bool
+    ) -> tuple[Arrays, Arrays]:
+        outputs, grads = super().gradients(xp, weights, batch, context, predicts)
+        alpha = self.alpha / (self.examples or outputs["loss"].shape[1])
         penalized = {name: W for name, W in weights.items() if name.endswith(".W")}
         first, *others = (xp.sum(W * W, keepdims=True) for W in penalized.values())
-        losses = losses + 0.5 * alpha * sum(others, first)
+        losses = self.loss_scale * outputs["loss"] + 0.5 * alpha * sum(others, first)
         grads |= {name: grads[name] + alpha * W for name, W in penalized.items()}
-        if "weight" not in batch:
-            return losses, grads
+        if "weight" not in batch or self.examples:
+            return outputs | {"loss": losses}, grads
         # So far all is divided by the number of examples. A batch that weighs nothing teaches nothing.
         mean = xp.mean(batch["weight"], axis=1, keepdims=True)
         scale = xp.where(mean > 0.0, 1.0 / mean, xp.zeros_like(mean))
-        return scale * losses, {name: scale * dW for name, dW in grads.items()}
+        return outputs | {"loss": scale * losses}, {name: scale * dW for name, dW in grads.items()}
 
 
 @pure
@@ -53,6 +58,7 @@ class ClippedCrossEntropy(CrossEntropy):
     """Reported as if no probability lay below `eps`. The gradient is that of the true loss."""
 
     eps: float = 1e-16
+    backward = CrossEntropy.backward
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         return xp.minimum(super().forward(xp, Z, Y), -math.log(self.eps))
@@ -64,6 +70,7 @@ class ClippedBinaryCrossEntropy(BinaryCrossEntropy):
     """Reported as if each probability lay between `eps` and 1 − `eps`. The gradient is that of the true loss."""
 
     eps: float = 1e-16
+    backward = BinaryCrossEntropy.backward
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         limit = math.log((1 - self.eps) / self.eps)
@@ -74,6 +81,8 @@ class ClippedBinaryCrossEntropy(BinaryCrossEntropy):
 @dataclass(frozen=True)
 class PoissonDeviance(Poisson):
     """Σ y log(y / μ) − y + μ, where μ = eᶻ: the Poisson loss less the least that it can be."""
+
+    backward = Poisson.backward
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         best_Z = xp.log(xp.where(Y > 0.0, Y, xp.ones_like(Y)))

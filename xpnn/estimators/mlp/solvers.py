@@ -2,19 +2,17 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays
-from xpnn.estimators.mlp.lbfgs import LBFGS
+from xpnn.estimators.mlp.lbfgs import ScipyLBFGS
 from xpnn.training.learner import Learner
-from xpnn.training.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from xpnn.estimators.mlp.base import BaseMLP
+from xpnn.training.state import Snapshot
+from xpnn.training.terms import SOLE
 
 AUTO_BATCH_SIZE = 200
 EXAMPLES_PER_RUN = 4096  # enough to hide what it costs to start and check a run
@@ -26,16 +24,16 @@ CALLER = 4  # the stack level of whoever called `fit`
 
 
 class Solver:
-    """Runs the estimator's solver on `rows` of `data`, and keeps the estimator's figures. The caller holds the net."""
+    """Runs the estimator's solver on `rows` of `data`, and keeps the estimator's curves. The caller holds the net."""
 
-    def __init__(self, mlp: "BaseMLP", learner: Learner, data: Arrays, rows: np.ndarray, held_out: Arrays | None):
+    def __init__(self, mlp: Any, learner: Learner, data: Arrays, rows: np.ndarray, held_out: Arrays | None):
         self.mlp, self.learner, self.data, self.rows, self.held_out = mlp, learner, data, rows, held_out
         self._best: Snapshot | None = None
 
     def lbfgs(self) -> None:
         """Minimize over all of the data at once."""
         mlp = self.mlp
-        search = LBFGS(self.learner.net, self.learner.objective, self.data, float(mlp.alpha))
+        search = ScipyLBFGS(self.learner.net, self.learner.terms.by_name[SOLE], self.data, float(mlp.alpha))
         try:
             result = search.run(
                 mlp.max_iter, mlp.max_fun, mlp.tol, lambda: self._report(search.iterations, search.loss)
@@ -56,15 +54,15 @@ class Solver:
         """Train by minibatches until a rule says to stop, or for one epoch if `incremental`."""
         mlp, examples, batch_size = self.mlp, len(self.rows), self._batch_size()
         limit = 1 if incremental else mlp.max_iter
-        self.learner.runner("step").expect(self.data, limit * examples, batch_size)
+        self.learner.announce(self.data, limit * examples, batch_size)
         mlp.n_iter_, worst, stopped = 0, 0.0, False
         try:
             while not stopped and mlp.n_iter_ < limit:
                 count = self._epochs_at_once(batch_size, limit - mlp.n_iter_)
                 order = np.concatenate([self._next_order(random) for _ in range(count)])
-                losses = self.learner.advance(self.data, batch_size, order, expected=True)["loss"]
+                losses = self.learner.train(self.data, batch_size, order)["loss"]
                 for start in range(0, len(order), examples):
-                    loss = self.learner.total(losses[start : start + examples, :]) / examples
+                    loss = self.learner.total({"loss": losses[start : start + examples, :]}) / examples
                     worst, stopped = max(worst, loss), self._end_epoch(loss)
         except KeyboardInterrupt:
             stopped = True
@@ -94,7 +92,7 @@ class Solver:
         return max(1, int(min(left, until_plateau, EXAMPLES_PER_RUN // examples)))
 
     def _decays(self) -> bool:
-        return self.mlp.solver == "sgd" and self.mlp.learning_rate == "invscaling"
+        return (self.mlp.solver, self.mlp.learning_rate) == ("sgd", "invscaling")
 
     def _batch_size(self) -> int:
         examples = len(self.rows)
@@ -112,8 +110,8 @@ class Solver:
         self._say(f"Iteration {iteration}, loss = {loss:.8f}")
         if self.held_out is None:
             return None
-        outputs = self.learner.assess(self.held_out, predicts=predicts)
-        self.mlp.validation_loss_curve_.append(self.learner.total(outputs["loss"]) / outputs["loss"].shape[0])
+        outputs = self.learner.evaluate(self.held_out, predicts=predicts)
+        self.mlp.validation_loss_curve_.append(self.learner.total(outputs) / outputs["loss"].shape[0])
         return outputs.get("prediction")
 
     def _end_epoch(self, loss: float) -> bool:
@@ -125,7 +123,7 @@ class Solver:
         improved = self._score_improved(A) if mlp.early_stopping else self._loss_improved()
         mlp._no_improvement_count = 0 if improved else mlp._no_improvement_count + 1
         if self._decays():
-            self._scale_rate((mlp.t_ + 1.0) ** -mlp.power_t)
+            self.learner.state.lr_factor = (mlp.t_ + 1.0) ** -mlp.power_t
         return mlp._no_improvement_count > mlp.n_iter_no_change and not self._slow_down()
 
     def _loss_improved(self) -> bool:
@@ -141,38 +139,36 @@ class Solver:
         self._say(f"Validation score: {score:f}")
         if score > best:
             mlp.best_validation_score_ = score
-            self._best = Snapshot({"weights": self.learner.net.variables}, self.learner.net.options.backend)
+            self._best = self.learner.state.snapshot(weights_only=True)
         return bool(score >= best + mlp.tol)
 
     def _slow_down(self) -> bool:
         """On a plateau, lower an adaptive rate. False if there is none to lower."""
         mlp = self.mlp
-        figure = "Validation score" if mlp.early_stopping else "Training loss"
-        news = f"{figure} did not improve more than tol={mlp.tol:f} for {mlp.n_iter_no_change} consecutive epochs."
+        measure = "Validation score" if mlp.early_stopping else "Training loss"
+        news = f"{measure} did not improve more than tol={mlp.tol:f} for {mlp.n_iter_no_change} consecutive epochs."
         if mlp.solver != "sgd" or mlp.learning_rate != "adaptive":
             self._say(f"{news} Stopping.")
             return False
-        factor = float(self.learner.state["optimizer"]["lr_factor"][0, 0])
+        factor = self.learner.state.lr_factor
         if mlp.learning_rate_init * factor <= LOWEST_ADAPTIVE_RATE:
             self._say(f"{news} Learning rate too small. Stopping.")
             return False
-        self._scale_rate(factor / ADAPTIVE_DIVISOR)
+        self.learner.state.lr_factor = factor / ADAPTIVE_DIVISOR
         self._say(f"{news} Setting learning rate to {mlp.learning_rate_init * factor / ADAPTIVE_DIVISOR:f}")
         mlp._no_improvement_count = 0
         return True
-
-    def _scale_rate(self, factor: float) -> None:
-        self.learner.state["optimizer"].assign({"lr_factor": np.full((1, 1), factor)})
 
     def _refuse_blow_up(self, worst_loss: float) -> None:
         net, y = self.learner.net, self.data["y"]
         xp, Y = checks.namespace(y), y[:: math.ceil(y.shape[0] / EXAMPLES_PER_RUN), :].mT
         zeros = xp.zeros((net.widths[-1], Y.shape[1]), dtype=getattr(xp, net.dtype), device=Y.device)
-        if worst_loss <= DIVERGED_LOSS_RATIO * float(xp.mean(self.learner.objective.loss.forward(xp, zeros, Y))):
+        loss = self.learner.terms.by_name[SOLE].loss
+        if worst_loss <= DIVERGED_LOSS_RATIO * float(xp.mean(loss.forward(xp, zeros, Y))):
             return
         xp = net.options.backend.xp
         if (largest := max(float(xp.max(xp.abs(W))) for W in net.variables.values())) > DIVERGED_WEIGHT:
-            self.learner.go_back()
+            self.learner.state.roll_back()
             raise ValueError(
                 f"Training diverged: the loss rose to {worst_loss:.3g}, and a weight to {largest:.3g}. "
                 "Scale X and y, or lower learning_rate_init. The model is as it was before this call."

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from xpnn.backend import Arrays
 from xpnn.estimators.tabular import recipes
@@ -21,7 +20,7 @@ from xpnn.estimators.tabular.tasks import Task
 from xpnn.network.network import Network
 from xpnn.system import limit_this_thread, thread_limit
 from xpnn.training.data import prepare
-from xpnn.training.progress import someone_is_watching
+from xpnn.training.progress import progress_bar
 
 PATIENCE = 10  # rounds without a new best
 # Of rounds this close to the best, the last is kept: averaging members takes back some of what each has overfitted.
@@ -103,12 +102,12 @@ class Training:
         data = prepare(first.net, first.plan.loss, self.inputs, self.sample.y, weights)
         for group in self.groups:
             for member in group.members:
-                member.expect(data, len(group.members))
+                member.announce(data, len(group.members))
         members, stop = sum(len(group.members) for group in self.groups), threading.Event()
         cores = thread_limit() if first.net.backend == "numpy" else 1
         threads, rounds = min(cores, members), max(group.members[0].plan.rounds for group in self.groups)
         with contextlib.ExitStack() as endings:
-            bar = endings.enter_context(_progress_bar(rounds, show))
+            bar = endings.enter_context(progress_bar(show, total=rounds, unit=" rounds"))
             pool = ThreadPoolExecutor(threads, initializer=limit_this_thread, initargs=(cores // threads,))
             endings.callback(pool.shutdown, cancel_futures=True)
             endings.callback(stop.set)
@@ -138,9 +137,3 @@ class Training:
         sizes = [len(group.members) for group in groups]
         networks = [member.finished() for group in groups for member in group.members]
         return Ensemble(self.encoder, networks, np.repeat(shares / sizes, sizes))
-
-
-def _progress_bar(rounds: int, show: bool | None) -> Any:
-    """Unasked, it appears only to a person who is watching, and once there is something to wait for."""
-    hidden = not (someone_is_watching() if show is None else show)
-    return tqdm(total=rounds, unit=" rounds", disable=hidden, delay=0 if show else 0.5)

@@ -10,7 +10,8 @@ import numpy as np
 from xpnn.backend import Arrays, to_numpy
 from xpnn.estimators.tabular.recipes import Plan
 from xpnn.network.network import Network
-from xpnn.training.trainer import Trainer
+from xpnn.training.learner import Learner
+from xpnn.training.terms import Term, Terms
 
 # The average of the weights keeps this share of itself each round. It predicts better than the weights ever do.
 AVERAGE_MEMORY = 0.7
@@ -34,16 +35,16 @@ class Member:
         self.plan, self.rows, self.held_out = plan, rows, held_out
         self.net = Network(plan.layers, seed=seed, **options)
         self.net.set_weights({f"{len(plan.layers) - 1}.b": baseline})
-        self.trainer = Trainer(self.net, plan.loss, plan.optimizer)
+        self.learner = Learner(self.net, Terms.sole(Term.of(self.net.model, plan.loss)), plan.optimizer, seed)
         self.average = self.best = self._weights()
         self._options, self._rng = options, np.random.default_rng([seed, 1])
         self._queue = rows[:0]
         self._judge: Network | None = None
 
-    def expect(self, data: Arrays, members: int) -> None:
+    def announce(self, data: Arrays, members: int) -> None:
         """Count the work to come. The members of a plan share their compiled code, so the work of all repays it."""
         batch_size = self.plan.batch_size
-        self.trainer.learner.expect(data, members * self.plan.steps * batch_size, batch_size, predicts=False)
+        self.learner.announce(data, members * self.plan.steps * batch_size, batch_size)
 
     def _weights(self) -> Arrays:
         return self.net.variables.to_numpy()
@@ -61,22 +62,20 @@ class Member:
         batch_size, steps = self.plan.batch_size, self.plan.steps_per_round
         work = batch_size * sum(W.size for W in self.average.values())
         stretch = max(1, int(WORK_PER_STRETCH.get(self.net.backend, WORK_PER_CPU_STRETCH) / work))
-        self.trainer.lr_factor = self.plan.lr_factor(round)
+        self.learner.state.lr_factor = self.plan.lr_factor(round)
         deadline = math.inf
-        with self.net.custody.exclusive():
-            for start in range(0, steps, stretch):
-                rows = self._next_rows(min(stretch, steps - start) * batch_size)
-                self.trainer.learner.train(data, batch_size, rows, expected=True)
-                deadline = min(deadline, time.monotonic() + seconds)
-                if stop.is_set() or time.monotonic() >= deadline:
-                    break
+        for start in range(0, steps, stretch):
+            self.learner.train(data, batch_size, self._next_rows(min(stretch, steps - start) * batch_size))
+            deadline = min(deadline, time.monotonic() + seconds)
+            if stop.is_set() or time.monotonic() >= deadline:
+                break
         memory = min(AVERAGE_MEMORY, round / (round + 3))  # the first rounds are soon out of date
         self.average = {name: memory * self.average[name] + (1 - memory) * W for name, W in self._weights().items()}
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         """What the averaged weights make of the held-out rows."""
         if self._judge is None:
-            options: dict[str, Any] = self._options | {"compile": self.trainer.compiled}
+            options: dict[str, Any] = self._options | {"compile": self.learner.compiled}
             self._judge = Network(self.plan.layers, _weights=self.average, **options)
         self._judge.set_weights(self.average)
         return np.asarray(to_numpy(self._judge.predict(inputs[self.held_out])), np.float64)

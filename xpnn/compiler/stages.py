@@ -1,4 +1,4 @@
-"""Cuts a graph into stages, between which the caller may change some of the state from outside."""
+"""Splits a graph into stages, between which the caller may change some of the state from outside."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from xpnn.compiler.builder import Builder
 from xpnn.compiler.graph import BATCH, Graph, Node
 
 
-def cut(graph: Graph, groups: Sequence[str]) -> dict[int, Graph]:
+def split_into_stages(graph: Graph, groups: Sequence[str]) -> dict[int, Graph]:
     """The stages that have work, by number. They run in turn on one batch, and each does all that it can.
 
     The graph writes only `groups`, and reads each as the caller left it: stage k runs after the caller has dealt with
@@ -14,9 +14,9 @@ def cut(graph: Graph, groups: Sequence[str]) -> dict[int, Graph]:
     """
     stage_of: dict[Node, int] = {}
     for node in graph.nodes:
-        waits = node.op == "state" and node.attr[0] in groups
+        waits = node.op == "state" and node.variable[0] in groups
         stage_of[node] = (
-            groups.index(node.attr[0]) + 1 if waits else max(map(stage_of.__getitem__, node.args), default=0)
+            groups.index(node.variable[0]) + 1 if waits else max(map(stage_of.__getitem__, node.args), default=0)
         )
 
     # A value with a column per example is computed once and handed on. The others are small, and are computed again.
@@ -39,7 +39,7 @@ def cut(graph: Graph, groups: Sequence[str]) -> dict[int, Graph]:
             if node in handed_on:
                 copies[node] = builder.node("data", (), node.shape, node.dtype, names[node])
             elif node.op == "constant":
-                copies[node] = builder.constant(graph.constants[node.attr])
+                copies[node] = builder.constant(graph.constants[node.number])
             else:
                 args = tuple(copies[arg] for arg in node.args)
                 copies[node] = builder.node(node.op, args, node.shape, node.dtype, node.attr)

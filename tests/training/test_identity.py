@@ -1,6 +1,7 @@
 """A checkpoint is recognized as that of its own fit, and any other file is refused."""
 
 import copy
+import os
 import types
 
 import numpy as np
@@ -71,7 +72,7 @@ def test_a_schedule_that_is_a_lambda_is_recognized_by_what_it_computes(path):
         return new_trainer(optimizer=xpnn.Adam(lambda xp, step: lr / (1.0 + step)))
 
     assert fit(falling(0.1), path, epochs=1) == fit(falling(0.1), path, epochs=1)
-    with pytest.raises(xpnn.CheckpointError, match="optimizer"):
+    with pytest.raises(xpnn.CheckpointError, match="schedule"):
         fit(falling(0.2), path)
 
 
@@ -96,11 +97,42 @@ def test_without_a_seed_what_chance_has_no_part_in_tells_starts_apart(path, tmp_
                 fit_from(other())
 
 
+@pytest.mark.parametrize("pretrain", ["step", "fit", "fit with a checkpoint"])
+def test_an_unseeded_network_that_has_learned_from_other_data_keeps_its_weights(path, pretrain):
+    def pretrained(X, y):
+        trainer = new_trainer(seed=None)
+        checkpoint = path.with_name(f"{len(X)} rows") if "checkpoint" in pretrain else None
+        trainer.step(X, y) if pretrain == "step" else trainer.fit(X, y, checkpoint=checkpoint)
+        return trainer
+
+    fit(pretrained(X, y), path, epochs=1)
+    other = pretrained(X_val, y_val)
+    before = bits(other)
+    with pytest.raises(xpnn.CheckpointError, match="give the network a seed"):
+        fit(other, path)
+    assert bits(other) == before
+
+
+def test_training_after_a_fit_is_not_undone_by_its_checkpoint(path):
+    fit(trainer := new_trainer(), path, epochs=1)
+    trainer.step(X_val, y_val)
+    with pytest.raises(xpnn.CheckpointError, match="starting weights"):
+        fit(trainer, path)
+
+
+def test_a_relative_path_stays_where_it_was_when_the_fit_began(tmp_path, monkeypatch):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    fit(new_trainer(), "fit", lambda *_: os.chdir(elsewhere), epochs=2)
+    assert sorted(tmp_path.rglob("*")) == [elsewhere, tmp_path / "fit"]
+
+
 @pytest.mark.parametrize("seed", [0, None])
 def test_each_phase_of_a_script_resumes_from_its_own_file(path, seed):
     def script():
         trainer = new_trainer(seed=seed)
-        trainer.step(X_val, y_val)
+        if seed is not None:
+            trainer.step(X_val, y_val)
         first = fit(trainer, path, epochs=2)
         trainer.lr_factor = 0.5
         return first, fit(trainer, path.with_name("second"), epochs=2), bits(trainer)

@@ -1,0 +1,109 @@
+"""When to compile. Under compile="auto", that is once compiled code would have saved the time that compiling takes."""
+
+import math
+import warnings
+
+from xpnn.backend import Arrays
+from xpnn.checks import is_sparse
+from xpnn.compiler import CompileError
+from xpnn.engines.compiling import why_no_compiler
+from xpnn.engines.options import Options
+from xpnn.engines.protocol import State
+
+# Rough seconds. They are constants, never timings, so that a program repeats exactly.
+COMPILE_SECONDS_PER_MATRIX = 0.012
+TRACE_SECONDS_PER_MATRIX = 6e-4
+EAGER_SECONDS_PER_MATRIX = 3e-5  # Python's overhead in one step
+EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
+# A GPU differs by these factors. Its compiler is slower, and a first run is also checked against the eager engine.
+# On a GPU each operation takes longer to start and passes over memory are faster.
+GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 2.5, 0.004
+
+
+class CompilePolicy:
+    """Counts the work of one kind, such as training or predicting, both as it is announced and as it is run.
+
+    Examples pass through the matrices of the first group of `state`. Work that `trains` also rewrites all the state.
+    """
+
+    def __init__(self, options: Options, state: State, *, trains: bool = False) -> None:
+        self.options = options
+        self.seconds_saved = 0.0
+        """What compiled code would have saved on all the work so far."""
+        self.announced = 0
+        """How many examples of that work are still to come."""
+        self._obstacle: str | None = None
+
+        on_gpu = options.backend.name == "cupy"
+        sizes = [math.prod(array.shape) for variables in state.values() for array in variables.values()]
+        widths = [W.shape[0] for W in next(iter(state.values()), {}).values()]
+        per_element = EAGER_SECONDS_PER_ELEMENT * (GPU_ELEMENT_FACTOR if on_gpu else 1)
+        self._compile_seconds = COMPILE_SECONDS_PER_MATRIX * (GPU_COMPILE_FACTOR if on_gpu else 1) * len(sizes)
+        self._trace_seconds = TRACE_SECONDS_PER_MATRIX * len(sizes)
+        self._per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * len(sizes)
+        self._per_step += per_element * sum(sizes) * trains
+        self._per_example = per_element * sum(widths)
+        self._per_sparse_entry = EAGER_SECONDS_PER_ELEMENT * sum(widths[:1])  # it brings in a column of the first
+
+    def announce(self, data: Arrays, examples: int, batch_size: int) -> None:
+        """At least this many examples like those of `data` will follow, so a long fit compiles at its first step."""
+        if examples > self.announced:
+            self.seconds_saved += self._saving(data, examples - self.announced, batch_size)
+            self.announced = examples
+
+    def wants_compiled(self, data: Arrays, examples: int, batch_size: int, *, is_pure: bool) -> bool:
+        """Count a run that is about to be made, and say whether it should be compiled."""
+        if self.options.must_compile:
+            if obstacle := why_no_compiler(self.options.backend):
+                raise CompileError(f'{obstacle} Pass compile=False or "auto" to run eagerly.')
+            return True
+        if self.options.compile is False or self._obstacle:
+            return False
+        is_announced, self.announced = self.announced >= examples, max(0, self.announced - examples)
+        saving = self._saving(data, examples, batch_size)
+        if not is_pure and saving < self._trace_seconds:  # it has to be traced again for every run
+            return False
+        self.seconds_saved += 0.0 if is_announced else saving
+        if self.seconds_saved < self._compile_seconds:
+            return False
+        self._obstacle = why_no_compiler(self.options.backend)
+        return not self._obstacle
+
+    def give_up(self, error: CompileError) -> None:
+        """Run eagerly from now on and say so once, or raise `error` if eager code will not do."""
+        if self.options.must_compile:
+            raise error
+        self._obstacle = str(error)
+        warnings.warn(f"Running eagerly, which is slower. {error}", RuntimeWarning, stacklevel=3)
+
+    def explanation(self) -> str:
+        """Whether the work so far calls for compiled code, and why."""
+        if self.options.must_compile:
+            asked = "compile=True" if self.options.compile is True else f'precision="{self.options.precision}"'
+            return f"It is compiled, because of {asked}."
+        if self.options.compile is False:
+            return "It runs eagerly, because of compile=False."
+        if obstacle := self._obstacle or why_no_compiler(self.options.backend):
+            return f"It runs eagerly. {obstacle}"
+        if self.seconds_saved >= self._compile_seconds:
+            return "It is compiled, because the work so far repays that."
+        return (
+            f"It runs eagerly until the work repays compiling, which takes about {self._compile_seconds:.2g} s. "
+            f"On the work so far, compiled code would have saved {self.seconds_saved:.2g} s. A fit counts all its "
+            "epochs before its first step."
+        )
+
+    def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
+        entries = sum(array.nnz / array.shape[0] for array in data.values() if is_sparse(array))
+        per_example = self._per_example + entries * self._per_sparse_entry
+        return float(math.ceil(examples / batch_size) * self._per_step + examples * per_example)
+
+
+class CompileAtOnce(CompilePolicy):
+    """Takes compile="auto" to mean from the first run, whatever its size."""
+
+    def announce(self, data: Arrays, examples: int, batch_size: int) -> None:
+        pass
+
+    def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
+        return self._compile_seconds

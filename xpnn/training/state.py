@@ -1,0 +1,224 @@
+"""All that training changes, and the guard that takes it back when a run goes wrong."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from xpnn.backend import Array, Arrays
+from xpnn.engines.protocol import Result
+from xpnn.engines.variables import Variables, uninterrupted
+from xpnn.network.network import Network, Origin
+from xpnn.nn.optimizers import Optimizer
+from xpnn.nn.sequential import grouped, prefixed
+from xpnn.system import require_memory
+
+# Copying the state costs about as much as training on a few dozen examples, so a large one is copied only this often.
+EXAMPLES_BETWEEN_SNAPSHOTS = 4096
+BYTES_COPIED_FREELY = 1 << 16
+
+TRAINED = Origin(trained=True)
+
+
+class DivergenceError(FloatingPointError):
+    """The loss, a weight or the optimizer's state stopped being finite. All went back to an earlier state."""
+
+
+class Snapshot:
+    """Some of a network's and its optimizer's variables at one moment, copied where they lie."""
+
+    def __init__(self, net: Network, groups: list[Variables]) -> None:
+        self._net, self._groups, self._origin = net, groups, net.origin
+        self._backend = backend = net.options.backend
+        self._blocks = [block for variables in groups for block in variables.blocks]
+        with backend.active():
+            self._copies = [backend.xp.asarray(block, copy=True) for block in self._blocks]
+
+    def retake(self) -> None:
+        """Remember the present in place of that moment."""
+        self._origin = self._net.origin
+        self._copy(self._blocks, self._copies)
+
+    def restore(self) -> None:
+        """Put the variables back as they were."""
+        uninterrupted(lambda: self._copy(self._copies, self._blocks))
+        self._net.origin = self._origin
+        for variables in self._groups:
+            variables.writer = None
+
+    def _copy(self, sources: list[np.ndarray], targets: list[np.ndarray]) -> None:
+        with self._backend.active():
+            for source, target in zip(sources, targets, strict=True):
+                target[...] = source
+
+
+class TrainingState:
+    """A network's weights, the optimizer's memory, the seed and the count of epochs.
+
+    `groups` is what the engines read and overwrite. It is replaced, never changed, when any of it has to move.
+    """
+
+    def __init__(self, net: Network, optimizer: Optimizer, seed: int, rank: int = 0) -> None:
+        self.net, self._rank, self._seed = net, rank, seed
+        self.epoch = 0
+        """How many epochs have been completed."""
+        matrices = 1 + len(optimizer.initialize(np.zeros((1, 1), net.dtype)))
+        require_memory("Training, which keeps a copy of its state to go back to,", 2 * matrices * net.variables.nbytes)
+        self._allocate(optimizer.initial_state(self.trainable()))
+
+    def _allocate(self, optimizer_state: Arrays) -> None:
+        backend = self.net.options.backend
+        self.groups = {
+            "weights": self.net.variables,
+            "optimizer": Variables(backend, optimizer_state),
+            "random": Variables(backend, self._random_state()),
+        }
+        self._changing = [variables for group, variables in self.groups.items() if group != "random"]
+        self._backup: Snapshot | None = None
+        self._examples_since_backup = math.inf
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_backup": None, "_examples_since_backup": math.inf}
+
+    def _random_state(self) -> Arrays:
+        """Each rank has its own, and so draws other dropout masks."""
+        return {"seed": np.random.SeedSequence(self._seed).generate_state(self._rank + 1)[-1:].reshape(1, 1)}
+
+    def trainable(self) -> dict[str, np.ndarray]:
+        """Copies of all that has a gradient, on the host."""
+        statistics = self.net.model.statistics()
+        weights = {name: W for name, W in self.net.variables.to_numpy().items() if name not in statistics}
+        if not weights:
+            raise ValueError("The network has no weights to learn. Add a Dense layer.")
+        return weights
+
+    def follow_network(self) -> None:
+        """Take up the weights of a network that was replaced, or has moved to another back end."""
+        if self.groups["weights"] is not self.net.variables:
+            self._allocate(dict(self.groups["optimizer"]))
+
+    def change_optimizer(self, old: Optimizer, new: Optimizer) -> None:
+        """An optimizer of the same kind keeps the memory and the step count of the last."""
+        start = new.initial_state(self.trainable())
+        if type(new) is not type(old) or start.keys() != self.groups["optimizer"].keys():
+            self._allocate(start)
+
+    @property
+    def seed(self) -> int:
+        """That of the shuffles and of the layers' random numbers."""
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._seed = seed
+        self.groups["random"].assign(self._random_state())
+
+    @property
+    def steps(self) -> int:
+        """How many updates the optimizer has made."""
+        return int(self.groups["optimizer"]["step"][0, 0])
+
+    @property
+    def lr_factor(self) -> float:
+        return float(self.groups["optimizer"]["lr_factor"][0, 0])
+
+    @lr_factor.setter
+    def lr_factor(self, factor: float) -> None:
+        self.groups["optimizer"].assign({"lr_factor": np.full((1, 1), factor)})
+
+    def restart_schedule(self) -> None:
+        """Let the optimizer's schedules count from the next step, at their full rate."""
+        self.groups["optimizer"].assign({"schedule_start": np.full((1, 1), self.steps), "lr_factor": np.ones((1, 1))})
+
+    def snapshot(self, *, weights_only: bool = False) -> Snapshot:
+        """The present, to `restore` later in this process."""
+        return Snapshot(self.net, [self.net.variables] if weights_only else self._changing)
+
+    def export(self) -> dict[str, np.ndarray]:
+        """Copies on the host, named as "weights.0.W" and "optimizer.step" are."""
+        self.follow_network()
+        arrays: dict[str, np.ndarray] = {}
+        for group, variables in self.groups.items():
+            arrays |= {} if group == "random" else prefixed(group, variables.to_numpy())
+        return arrays
+
+    def load(self, exported: dict[str, np.ndarray]) -> None:
+        """Go back to what `export` gave. An optimizer of another kind than it was then keeps its own state."""
+
+        def assign() -> None:
+            for group, arrays in grouped(exported).items():
+                if group in self.groups and arrays.keys() == self.groups[group].keys():
+                    self.groups[group].assign(arrays)
+
+        self.follow_network()
+        with self.net.lock.held():
+            uninterrupted(assign)
+
+    def blocks(self) -> list[Array]:
+        """The memory of all that training changes."""
+        return [block for variables in self._changing for block in variables.blocks]
+
+    def was_edited(self) -> bool:
+        """Whether anything but its own runs has written to the state since `accept_edits` or the last of them."""
+        return any(variables.writer is not self for variables in self._changing)
+
+    def accept_edits(self) -> None:
+        """Let no rollback go further back than the present. It must never undo `set_weights`, for one."""
+        self._examples_since_backup = math.inf
+        self._sign()
+
+    def _sign(self) -> None:
+        for variables in self._changing:
+            variables.writer = self
+
+    def update(self, run: Callable[[], Result], examples: int) -> Arrays:
+        """The outputs of a run that takes steps on so many examples. The state is finite afterwards, come what may.
+
+        Whatever trains a network does it through here. The caller holds the network's lock.
+        """
+        self._renew_backup()
+        first_step = None if self.net.origin is TRAINED else self.steps
+        try:
+            outputs, finite = run()
+        except BaseException as error:
+            # Ctrl-C may cut short a run that was diverging, and compiled code reports a wrong index only at its end.
+            if isinstance(error, IndexError) or not self.is_finite():
+                self.roll_back()
+            elif self.steps != first_step:
+                self.net.origin = TRAINED
+            raise
+        finally:
+            self._sign()
+        if not finite:
+            raise self.diverged()
+        self.net.origin = TRAINED
+        self._examples_since_backup += examples
+        return outputs
+
+    def _renew_backup(self) -> None:
+        is_small = self.net.variables.nbytes <= BYTES_COPIED_FREELY
+        if is_small or self._examples_since_backup >= EXAMPLES_BETWEEN_SNAPSHOTS or self.was_edited():
+            backup, self._backup, self._examples_since_backup = self._backup, None, math.inf  # half a copy is none
+            if backup is None:
+                backup = self.snapshot()
+            else:
+                backup.retake()
+            self._backup, self._examples_since_backup = backup, 0
+
+    def is_finite(self) -> bool:
+        return all(variables.is_finite() for variables in self._changing)
+
+    def roll_back(self) -> None:
+        """Return to the state before the latest run or, if the weights are many, before one of the last few."""
+        if self._backup is not None and math.isfinite(self._examples_since_backup):
+            self._backup.restore()
+            self._sign()
+
+    def diverged(self) -> DivergenceError:
+        """Roll back, unless the state has been edited since the latest run, and give the error to raise."""
+        if not self.was_edited():
+            self.roll_back()
+        return DivergenceError(
+            "Training diverged: the loss, a weight or the optimizer's state is no longer finite. All are back as "
+            f"they were after step {self.steps}. Lower the learning rate, or scale the inputs and targets."
+        )

@@ -1,0 +1,101 @@
+"""What training minimizes: a weighted sum of terms, each the mean of a loss over examples of its own."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from xpnn.backend import Array, Arrays, Namespace
+from xpnn.compiler.purity import pure
+from xpnn.nn.activations import ActivationFunction, Identity
+from xpnn.nn.context import Context
+from xpnn.nn.losses import Loss
+from xpnn.nn.sequential import Sequential
+
+SOLE = "loss"
+"""The name of the term where there is only one."""
+
+
+@pure
+@dataclass(frozen=True)
+class Term:
+    """A loss between a model's outputs and targets. A batch holds "X", "y" and perhaps each example's "weight".
+
+    Its outputs are each example's "loss" and, for metrics, its "prediction".
+    """
+
+    model: Sequential
+    loss: Loss
+    absorbed: ActivationFunction = field(default=Identity(), kw_only=True)
+    """The network's final activation, if the loss has taken it over."""
+
+    @classmethod
+    def of(cls, model: Sequential, loss: Loss) -> Self:
+        """The term for a whole network. A cross-entropy takes over its final softmax or sigmoid."""
+        logits, activation = model.split_activation()
+        return cls(logits, loss, absorbed=activation) if loss.absorbs(activation) else cls(model, loss)
+
+    def evaluate(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context, predicts: bool) -> Arrays:
+        """Forward alone: the outputs."""
+        A, _ = self.model.forward(xp, weights, batch["X"], context)
+        return self._outputs(xp, A, batch, predicts)
+
+    def gradients(
+        self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context, predicts: bool
+    ) -> tuple[Arrays, Arrays]:
+        """Forward and backward: the outputs, and the gradient of the mean loss for every weight that learns."""
+        A, saved = self.model.forward(xp, weights, batch["X"], context)
+        dA = self.loss.backward(xp, A, batch["y"]) / context.batch_size(A)
+        _, grads = self.model.backward(xp, weights, saved, weighted(dA, batch), context)
+        self._check_results(weights, grads, context.statistics)
+        return self._outputs(xp, A, batch, predicts), grads
+
+    def _outputs(self, xp: Namespace, A: Array, batch: Arrays, predicts: bool) -> Arrays:
+        losses = self.loss.forward(xp, A, batch["y"])
+        check_losses(f"{type(self.loss).__name__}.forward", losses, A)
+        outputs = {"loss": weighted(losses, batch)}
+        return outputs | {"prediction": self.absorbed.forward(xp, A)} if predicts else outputs
+
+    def _check_results(self, weights: Arrays, grads: Arrays, updated: Arrays) -> None:
+        """Refuse the slips in a user's layer after which training would go on, and a weight would never learn."""
+        statistics = set(self.model.statistics()) if updated or grads.keys() != weights.keys() else set()
+        if unknown := updated.keys() - statistics:
+            raise ValueError(f"context.update got {min(unknown)}, which its layer's statistics() does not list.")
+        if unknown := grads.keys() - (weights.keys() - statistics):
+            raise ValueError(f"backward gives a gradient for {min(unknown)}, which is not a weight that learns.")
+        if missing := weights.keys() - grads.keys() - statistics:
+            raise ValueError(f"backward gives no gradient for {min(missing)}. Add one, or list it in statistics().")
+        for name, dW in grads.items():
+            if dW.shape != weights[name].shape:
+                raise ValueError(f"The gradient of {name} has the shape {dW.shape}, not {weights[name].shape}.")
+
+
+def weighted(values: Array, batch: Arrays) -> Array:
+    """Each column times the weight of its example."""
+    return values * batch["weight"] if "weight" in batch else values
+
+
+def check_losses(name: str, losses: Array, like: Array) -> None:
+    """Refuse anything but a row with as many columns as `like`."""
+    shape, examples = tuple(getattr(losses, "shape", ())), like.shape[1]
+    # Tracing makes the number of examples a symbol, which cannot be compared with a number.
+    if len(shape) != 2 or type(shape[1]) is not type(examples) or shape != (1, examples):
+        raise ValueError(
+            f"{name} must give a row with a loss per example. "
+            "Sum over the outputs with axis=0, keepdims=True, and leave the mean to the trainer."
+        )
+
+
+@pure
+@dataclass(frozen=True)
+class Terms:
+    """The terms by name, and the factor on each."""
+
+    by_name: dict[str, Term]
+    factors: dict[str, float]
+
+    @classmethod
+    def sole(cls, term: Term) -> Self:
+        return cls({SOLE: term}, {SOLE: 1.0})
+
+    def total(self, losses: dict[str, float]) -> float:
+        """The loss that is minimized, from the mean losses of some of the terms."""
+        return sum(self.factors[name] * loss for name, loss in losses.items())
