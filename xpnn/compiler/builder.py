@@ -205,7 +205,7 @@ class Builder:
         """x, with a note on how to differentiate it."""
         return self.node(op, (x, *others), x.shape, x.dtype, attr)
 
-    def _like(self, node: Node, *args: Node) -> Node:
+    def like(self, node: Node, *args: Node) -> Node:
         """The same operation on other operands of the same shapes."""
         if node.op == "slice":
             return self.slice(args[0], node.start, node.start + node.rows)
@@ -225,7 +225,7 @@ class Builder:
             builder, bare = Builder(), dict[Node, Node]()
             for node in filter(needed.__contains__, self._nodes.values()):
                 bare[node] = (
-                    bare[node.args[0]] if node.is_mark else builder._like(node, *map(bare.__getitem__, node.args))
+                    bare[node.args[0]] if node.is_mark else builder.like(node, *map(bare.__getitem__, node.args))
                 )
             updates = {bare[old]: bare[new] for old, new in updates.items() if bare[old] is not bare[new]}
             return builder.finish(updates, {name: bare[node] for name, node in outputs.items()})

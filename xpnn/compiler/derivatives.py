@@ -8,6 +8,7 @@ import numpy as np
 
 from xpnn.backend import Array, Namespace
 from xpnn.compiler import autodiff
+from xpnn.compiler.factoring import factored
 from xpnn.compiler.graph import BATCH, Node
 from xpnn.compiler.interpreted import on_tracers
 from xpnn.compiler.namespace import TracingNamespace
@@ -101,6 +102,10 @@ def _vjp(xp: TracingNamespace, function: Any, primals: Any, cotangents: Any, oth
     outputs = function(xp, unflatten(form, arguments), *others)
     xp.open_vjps -= 1
     results, nesting = flatten(outputs)
+    if xp.derivatives and (arrays := [y for y in results if isinstance(y, Tracer)]):
+        nodes = iter(factored(xp.builder, [x.node for x in arguments], [y.node for y in arrays]))
+        results = [Tracer(xp, next(nodes), y.ndim, y.flipped, y.weak) if isinstance(y, Tracer) else y for y in results]
+        outputs = unflatten(nesting, results)
     pairs = zip(results, leaves_for(nesting, cotangents), strict=True)
     seeds = [(y.node, _seed(y, dy)) for y, dy in pairs if dy is not None and isinstance(y, Tracer)]
     changes = zip(arguments, autodiff.reverse(xp, seeds, [x.node for x in arguments]), strict=True)

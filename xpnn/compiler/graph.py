@@ -21,13 +21,6 @@ DTYPES = ("bool", "int32", "uint32", "int64", "uint64", "float32", "float64")
 OUT_OF_RANGE: Final = "index out of range"
 """The output of a graph that checks its indices: 0, or the length of an axis that an index has missed."""
 
-# Until the engines have switched to `Node.operation`.
-LEAVES, ELEMENTWISE, LOOKUPS, LOOPS = (
-    frozenset(name for name, operation in OPERATIONS.items() if operation.kind is kind)
-    for kind in (Kind.LEAF, Kind.ELEMENTWISE, Kind.LOOKUP, Kind.LOOP)
-)
-FLOAT_FUNCTIONS = tuple(name for name, operation in OPERATIONS.items() if operation.floats_only)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:

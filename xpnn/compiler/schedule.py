@@ -6,13 +6,15 @@ so the result is the same for any number of workers.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 
-from xpnn.compiler.graph import BATCH, Graph, Node
+from xpnn.compiler.graph import BATCH, SCALAR, Graph, Node
 
 MAX_INLINE_DEPTH = 24  # bounds the recursion of whoever emits an expression
+ARITHMETIC = ("add", "subtract", "multiply", "negative")
+MOST_REPEATED = 2  # operations that each user of a value does again, which beats storing and loading it
 
 
 class Split(Enum):
@@ -146,14 +148,29 @@ def _inlined(graph: Graph, users: dict[Node, dict[Node, None]], results: set[Nod
     """The nodes that need no memory, because their one user can compute each element as it needs it."""
     depth: dict[Node, int] = {}
     for node in graph.nodes:
-        if node.is_leaf or node.is_loop or node in results or len(users[node]) != 1:
+        if node.is_leaf or node.is_loop or node in results:
             continue
-        (user,) = users[node]
-        fits = (user.is_elementwise and user.shape == node.shape) or user.op in ("reduce", "concat")
+        if len(users[node]) == 1:
+            (user,) = users[node]
+            fits = (user.is_elementwise and user.shape == node.shape) or user.op in ("reduce", "concat")
+        else:
+            fits = _is_cheap(node, depth) and all(u.op in ARITHMETIC and u.shape == node.shape for u in users[node])
         level = 1 + max(depth.get(arg, 0) for arg in node.args)
         if fits and level <= MAX_INLINE_DEPTH:
             depth[node] = level
     return set(depth)
+
+
+def _is_cheap(node: Node, inlined: Collection[Node]) -> bool:
+    """Whether it is a little arithmetic on one batch of values in memory, such as 1 − y²."""
+    sources, waiting, operations = set(), [node], 0
+    while waiting and operations <= MOST_REPEATED:
+        if (each := waiting.pop()) is node or each in inlined:
+            operations += 1 if each.op in ARITHMETIC else MOST_REPEATED + 1
+            waiting += each.args
+        elif each.shape != SCALAR:
+            sources.add(each)
+    return node.columns == BATCH and node.rows > 1 and operations <= MOST_REPEATED and len(sources) == 1
 
 
 def _private(graph: Graph, users: dict[Node, dict[Node, None]]) -> set[Node]:
