@@ -59,7 +59,9 @@ class Group:
     @property
     def is_done(self) -> bool:
         rounds = len(self.errors)
-        return rounds == self.members[0].plan.rounds or (rounds > 0 and rounds - int(np.argmin(self.errors)) > PATIENCE)
+        return rounds == self.members[0].config.rounds or (
+            rounds > 0 and rounds - int(np.argmin(self.errors)) > PATIENCE
+        )
 
     def end_round(self, outputs: list[np.ndarray], task: Task, sample: Sample) -> None:
         rows = np.concatenate([member.held_out for member in self.members])
@@ -91,21 +93,21 @@ class Training:
         self.groups = []
         for index, (name, recipe) in enumerate(chosen):
             own = folds[: len(range(index, members, len(chosen)))]
-            plan = recipe.plan(task, encoder, self.inputs, len(folds[0][0]), max_epochs)
-            group = [Member(plan, *fold, task.baseline(sample), int(rng.integers(2**63)), options) for fold in own]
+            config = recipe.configure(task, encoder, self.inputs, len(folds[0][0]), max_epochs)
+            group = [Member(config, *fold, task.baseline(sample), int(rng.integers(2**63)), options) for fold in own]
             self.groups.append(Group(name, group))
 
     def run(self, deadline: float, show: bool | None) -> Ensemble:
         """Train until every recipe has stopped. As `deadline` nears, rounds get shorter so that all still happen."""
         first = self.groups[0].members[0]
         weights = None if np.ptp(self.sample.weights) == 0 else self.sample.weights
-        data = prepare(first.net, first.plan.loss, self.inputs, self.sample.y, weights)
+        data = prepare(first.net, first.config.loss, self.inputs, self.sample.y, weights)
         for group in self.groups:
             for member in group.members:
                 member.announce(data, len(group.members))
         members, stop = sum(len(group.members) for group in self.groups), threading.Event()
         cores = thread_limit() if first.net.backend == "numpy" else 1
-        threads, rounds = min(cores, members), max(group.members[0].plan.rounds for group in self.groups)
+        threads, rounds = min(cores, members), max(group.members[0].config.rounds for group in self.groups)
         with contextlib.ExitStack() as endings:
             bar = endings.enter_context(progress_bar(show, total=rounds, unit=" rounds"))
             pool = ThreadPoolExecutor(threads, initializer=limit_this_thread, initargs=(cores // threads,))

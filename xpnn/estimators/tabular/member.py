@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend import Arrays, to_numpy
-from xpnn.estimators.tabular.recipes import Plan
+from xpnn.estimators.tabular.recipes import MemberConfig
 from xpnn.network.network import Network
 from xpnn.training.learner import Learner
 from xpnn.training.terms import Term, Terms
@@ -25,26 +25,26 @@ class Member:
 
     def __init__(
         self,
-        plan: Plan,
+        config: MemberConfig,
         rows: np.ndarray,
         held_out: np.ndarray,
         baseline: np.ndarray,
         seed: int,
         options: dict[str, Any],
     ) -> None:
-        self.plan, self.rows, self.held_out = plan, rows, held_out
-        self.net = Network(plan.layers, seed=seed, **options)
-        self.net.set_weights({f"{len(plan.layers) - 1}.b": baseline})
-        self.learner = Learner(self.net, Terms.sole(Term.of(self.net.model, plan.loss)), plan.optimizer, seed)
+        self.config, self.rows, self.held_out = config, rows, held_out
+        self.net = Network(config.layers, seed=seed, **options)
+        self.net.set_weights({f"{len(config.layers) - 1}.b": baseline})
+        self.learner = Learner(self.net, Terms.sole(Term.of(self.net.model, config.loss)), config.optimizer, seed)
         self.average = self.best = self._weights()
         self._options, self._rng = options, np.random.default_rng([seed, 1])
         self._queue = rows[:0]
         self._judge: Network | None = None
 
     def announce(self, data: Arrays, members: int) -> None:
-        """Count the work to come. The members of a plan share their compiled code, so the work of all repays it."""
-        batch_size = self.plan.batch_size
-        self.learner.announce(data, members * self.plan.steps * batch_size, batch_size)
+        """Count the work to come. The members of a recipe share their compiled code, so the work of all repays it."""
+        batch_size = self.config.batch_size
+        self.learner.announce(data, members * self.config.steps * batch_size, batch_size)
 
     def _weights(self) -> Arrays:
         return self.net.variables.to_numpy()
@@ -59,10 +59,10 @@ class Member:
 
     def train(self, data: Arrays, round: int, seconds: float, stop: threading.Event) -> None:
         """Take the steps of a round, or as many as `seconds` allow after the first stretch, which may compile."""
-        batch_size, steps = self.plan.batch_size, self.plan.steps_per_round
+        batch_size, steps = self.config.batch_size, self.config.steps_per_round
         work = batch_size * sum(W.size for W in self.average.values())
         stretch = max(1, int(WORK_PER_STRETCH.get(self.net.backend, WORK_PER_CPU_STRETCH) / work))
-        self.learner.state.lr_factor = self.plan.lr_factor(round)
+        self.learner.state.lr_factor = self.config.lr_factor(round)
         deadline = math.inf
         for start in range(0, steps, stretch):
             self.learner.train(data, batch_size, self._next_rows(min(stretch, steps - start) * batch_size))
@@ -76,10 +76,10 @@ class Member:
         """What the averaged weights make of the held-out rows."""
         if self._judge is None:
             options: dict[str, Any] = self._options | {"compile": self.learner.compiled}
-            self._judge = Network(self.plan.layers, _weights=self.average, **options)
+            self._judge = Network(self.config.layers, _weights=self.average, **options)
         self._judge.set_weights(self.average)
         return np.asarray(to_numpy(self._judge.predict(inputs[self.held_out])), np.float64)
 
     def finished(self) -> Network:
         """The best weights, on the CPU. In float64 a row's prediction does not depend on its batch or the engine."""
-        return Network(self.plan.layers, dtype="float64", compile=self._options["compile"], _weights=self.best)
+        return Network(self.config.layers, dtype="float64", compile=self._options["compile"], _weights=self.best)

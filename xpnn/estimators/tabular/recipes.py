@@ -24,7 +24,7 @@ MOST_EPOCHS = 400  # for a handful of rows
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemberConfig:
     """All that the members of one recipe have in common."""
 
     layers: tuple[Layer, ...]
@@ -60,8 +60,10 @@ class Recipe:
     fewest_steps: int = 800
     batch_size: int = 128
 
-    def plan(self, task: Task, encoder: Encoder, inputs: np.ndarray, rows: int, max_epochs: int | None) -> Plan:
-        """The plan for members that learn from `rows` of the `inputs`."""
+    def configure(
+        self, task: Task, encoder: Encoder, inputs: np.ndarray, rows: int, max_epochs: int | None
+    ) -> MemberConfig:
+        """The settings of members that learn from `rows` of the `inputs`."""
         growth = math.sqrt(max(1.0, rows / LARGE_TABLE))
         batch_size = min(self.batch_size // 2 if rows < 1000 else self.batch_size << round(math.log2(growth)), rows)
         epochs = max(self.epochs / growth, min(self.fewest_steps * batch_size / rows, MOST_EPOCHS))
@@ -93,7 +95,7 @@ class Recipe:
             no_decay="*.b",
             lr_factors=lr_factors,
         )
-        return Plan(tuple(layers), loss, optimizer, batch_size, rounds, steps // rounds)
+        return MemberConfig(tuple(layers), loss, optimizer, batch_size, rounds, steps // rounds)
 
 
 RECIPES = {
