@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from xpnn import datasets
+from xpnn import datasets, migration
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
 from xpnn.compiler.derivatives import derivative, stop_gradient
@@ -11,6 +11,7 @@ from xpnn.compiler.purity import pure
 from xpnn.export.onnx import to_onnx
 from xpnn.network.files import load
 from xpnn.network.network import MLP, Network
+from xpnn.network.pickling import _unpickle as _unpickle
 from xpnn.nn import activations, initializers, losses, schedules
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
@@ -93,6 +94,8 @@ __all__ = [
     "stop_gradient",
     "to_onnx",
 ]
+
+migration.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,8 @@ import safetensors.numpy
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+UNCHANGED_SINCE = {"network": 1}  # these kinds are written in that version, so that earlier releases open them too
 DEEPEST_JSON = 200  # room for layers nested 60 deep, and little enough for code that walks them by recursion
 PROCESS_START = time.time()
 
@@ -32,7 +33,8 @@ def write(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], document:
     if _is_too_deep(document):
         raise ValueError(f"Cannot write {path}: its settings are nested over {DEEPEST_JSON} deep. Flatten the layers.")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}  # safetensors ignores strides
-    metadata = {"format": "xpnn", "version": str(FORMAT_VERSION), "kind": kind, "document": json.dumps(document)}
+    version = UNCHANGED_SINCE.get(kind, FORMAT_VERSION)
+    metadata = {"format": "xpnn", "version": str(version), "kind": kind, "document": json.dumps(document)}
     replace_file(path, safetensors.numpy.save(arrays, metadata | {"sha256": _checksum(arrays, metadata)}))
 
 

@@ -179,6 +179,10 @@ def test_a_first_layer_that_claims_a_huge_width_is_refused_cheaply(path, layer, 
         ({}, {"dtype": "float16"}),
         ({}, {"dtype": ["float32"]}),
         ({}, {"seed": -1}),
+        ({}, {"columns": {"X": ["a"]}}),
+        ({}, {"columns": {"X": "ab"}}),
+        ({}, {"columns": ["a", "b"]}),
+        ({}, {"weights": ["0.W", "0.b", "1.W"]}),
         ({"0.b": np.full((1, 1), np.nan)}, {}),
         ({"spare": np.ones((1, 1))}, {}),
         ({"inputs.center": np.ones((1, 2))}, {}),
@@ -192,6 +196,21 @@ def test_whatever_else_is_wrong_in_a_file_is_blamed_on_it(path, arrays, changes)
     stored, document = storage.read(path, "network")
     storage.write(path, "network", stored | arrays, document | changes)
     assert_refused_cheaply(path, "valid network")
+
+
+def test_a_file_keeps_the_column_names_and_the_order_of_the_weights(path):
+    class Affine(xpnn.Layer):
+        def initialize(self, rng):
+            return {"slope": np.ones((1, 1)), "offset": np.zeros((1, 1))}
+
+        def forward(self, xp, params, X, context):
+            return params["slope"] * X + params["offset"], None
+
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=["a", "b", "c"])
+    (net := xpnn.Network([xpnn.Dense(3, 1), Affine()]).standardize(frame)).save(path)
+    loaded = xpnn.load(path, classes=[Affine])
+    assert list(loaded.weights()) == ["0.W", "0.b", "1.slope", "1.offset"]
+    np.testing.assert_array_equal(loaded.predict(frame[["c", "a", "b"]]), net.predict(X))
 
 
 def test_a_layer_that_cannot_take_an_empty_batch_loads(path):

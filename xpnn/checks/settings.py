@@ -48,7 +48,7 @@ def number(name: str, value: object, interval: str = "[0, inf)") -> float:
     return x
 
 
-def set_frozen(piece: object, **fields: object) -> None:
+def set_frozen(piece: object, /, **fields: object) -> None:
     """Store the checked values of a frozen dataclass's fields, from its `__post_init__`."""
     for name, value in fields.items():
         object.__setattr__(piece, name, value)

@@ -95,9 +95,6 @@ class Variables(Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self._arrays)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Variables, (self.backend, self.to_numpy())
-
     def assign(self, values: Mapping[str, Array]) -> None:
         """Overwrite some of the matrices."""
         self.writer = None

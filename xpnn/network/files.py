@@ -8,7 +8,7 @@ from xpnn.network.assembly import checked_start, layer_widths
 from xpnn.network.description import UnknownClassError, by_name, rebuild
 from xpnn.network.network import Network, Origin
 from xpnn.network.scaling import stored_scaling
-from xpnn.network.verification import check_scaling, check_widths, matched_weights
+from xpnn.network.verification import check_scaling, check_widths, checked_columns, matched_weights
 from xpnn.nn.sequential import Sequential
 
 
@@ -29,11 +29,15 @@ def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -
             dtype = checks.choice("Its dtype", document["dtype"], {name: name for name in ("float32", "float64")})
             seed = None if document["seed"] is None else checks.integer("Its seed", document["seed"], at_least=0)
             scaling = stored_scaling(arrays, model)
-            weights = matched_weights(model, {name: checked_start(name, W, dtype) for name, W in arrays.items()})
+            in_order = dict.fromkeys(document.get("weights", sorted(arrays))) | arrays
+            weights = matched_weights(model, {name: checked_start(name, W, dtype) for name, W in in_order.items()})
             check_widths(model, weights, dtype, classes)
-            check_scaling(scaling, layer_widths(model, weights, dtype))
+            widths = layer_widths(model, weights, dtype)
+            check_scaling(scaling, widths)
+            columns = checked_columns(document.get("columns", {}), widths[0])
     except UnknownClassError as error:
         raise ValueError(f"Cannot load {path}. {error}") from None
-    net = Network(model.layers, **({"dtype": dtype, "seed": seed} | options), _weights=weights)
-    net.scaling, net.origin = scaling, Origin(trained=True)
+    options = {"dtype": dtype, "seed": seed} | options
+    net = Network(model.layers, **options, _weights=weights)
+    net.scaling, net.columns, net.origin = scaling, columns, Origin(trained=True)
     return net

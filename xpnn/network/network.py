@@ -1,5 +1,6 @@
 """A network is its layers, their weights, and the back end that those live on."""
 
+import importlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
@@ -17,8 +18,9 @@ from xpnn.network.assembly import checked_start, layer_widths, starting_weights
 from xpnn.network.description import describe
 from xpnn.network.forward import Activations
 from xpnn.network.lock import Lock
+from xpnn.network.pickling import Picklable
 from xpnn.network.prediction import Predictor
-from xpnn.network.scaling import fitted
+from xpnn.network.scaling import fitted, stored_scaling
 from xpnn.network.summary import summary
 from xpnn.nn.activations import ActivationFunction, Gaussian, as_activation
 from xpnn.nn.initializers import Initializer
@@ -37,13 +39,18 @@ class Origin(NamedTuple):
     """If a fit with a checkpoint left them so, the hashes of its start. The same fit may then be resumed."""
 
 
-class Network:
+class Network(Picklable):
     """A feed-forward network. Its methods take and give a row per example.
 
     `backend` is "numpy", "cupy", "auto" or an Array API namespace, and `device` one of its devices. `dtype` is
     "float32" or "float64". `precision` is "full", or "tf32" or "bf16" for faster and coarser matrix products.
     `compile` is "auto" to compile once the work repays it, True or False. `seed` fixes the starting weights.
     """
+
+    _internal_attributes = (
+        *("model", "dtype", "seed", "widths", "columns", "origin", "lock"),
+        *("variables", "options", "_scaling", "predictor"),
+    )
 
     def __init__(
         self,
@@ -78,12 +85,33 @@ class Network:
         self.options, self._scaling = options, scaling
         self.predictor = Predictor(self.model, self.widths, self.dtype, scaling, variables, options)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("lock", "predictor")}
+    def _portable_contents(self) -> dict[str, Any]:
+        options, is_on_gpu = self.options, self.backend == "cupy"
+        return {
+            "layers": self.layers,
+            "dtype": self.dtype,
+            "seed": self.seed,
+            "widths": self.widths,
+            "columns": self.columns,
+            "arrays": self.variables.to_numpy() | self.scaling.arrays(),
+            "origin": (self.origin.trained, sorted(self.origin.given), self.origin.checkpoint),
+            "backend": ("auto", None) if is_on_gpu else (self.backend, options.backend.device),
+            "compile": options.compile,
+            "precision": options.precision,
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, lock=Lock())
-        self._bind(self.variables, self.options.on(self.options.backend), self.scaling)
+    def _local_contents(self) -> dict[str, Any]:
+        return {"backend": (self.backend, self.options.backend.device)}
+
+    def _restore_contents(self, contents: dict[str, Any]) -> None:
+        (library, device), (trained, given, checkpoint) = contents["backend"], contents["origin"]
+        backend = choose_backend(library if library in ("auto", "cupy") else importlib.import_module(library), device)
+        self.model, self.dtype, self.seed = Sequential(contents["layers"]), contents["dtype"], contents["seed"]
+        self.widths, self.columns = contents["widths"], contents["columns"]
+        self.origin, self.lock = Origin(trained, frozenset(given), checkpoint), Lock()
+        scaling = stored_scaling(weights := contents["arrays"], self.model)
+        options = Options(backend, contents["compile"], contents["precision"]).on(backend)
+        self._bind(Variables(backend, weights), options, scaling)
 
     def __repr__(self) -> str:
         scaled = " and ".join(side for side, units in vars(self.scaling).items() if units is not None)
@@ -164,6 +192,7 @@ class Network:
     def save(self, path: storage.FilePath) -> None:
         """Write the layers, weights and scaling to a safetensors file, which `xpnn.load` opens on any machine."""
         document = {"layers": describe(self.layers), "dtype": self.dtype, "seed": self.seed}
+        document |= {"columns": self.columns, "weights": list(self.variables)}
         storage.write(path, "network", self.variables.to_numpy() | self.scaling.arrays(), document)
 
     def weights(self) -> Arrays:

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Arrays
+from xpnn.data.columns import Names
 from xpnn.data.scaling import Scaling
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer
@@ -25,12 +26,13 @@ def matched_weights(layer: Layer, stored: Arrays, prefix: str = "") -> Arrays:
     The default `shapes` would draw weights of any size that the file asks for, so such a layer takes what is stored.
     """
     if isinstance(layer, Container) and type(layer).shapes is Container.shapes:
-        groups, weights = grouped(stored), {}
+        groups = grouped(stored)
+        weights: Arrays = {}
         for name, sublayer in layer.sublayers().items():
             weights |= prefixed(name, matched_weights(sublayer, groups.get(name, {}), f"{prefix}{name}."))
         shapes = {name: W.shape for name, W in weights.items()}
     elif type(layer).shapes is Layer.shapes and type(layer).initialize is not Layer.initialize:
-        return dict(sorted(stored.items()))
+        return stored
     else:
         shapes = layer.shapes()
     for name in sorted(shapes.keys() | stored.keys()):
@@ -76,3 +78,13 @@ def check_scaling(scaling: Scaling, widths: tuple[int, ...]) -> None:
         fits = row.size == widths[0] if name.startswith("inputs") else not widths[-1] % row.size
         if len(row) != 1 or row.dtype.kind != "f" or not fits:
             raise ValueError(f"{name} is not a row of floats for {widths[0]} inputs and {widths[-1]} outputs.")
+
+
+def checked_columns(stored: Any, inputs: int) -> dict[str, Names]:
+    """The column names in a file, by the array that they belong to."""
+    for key, names in stored.items():
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"The column names of {key} are not a list of text.")
+        if key == "X" and len(names) != inputs:
+            raise ValueError(f"It names {len(names)} columns of X, but it has {inputs} inputs.")
+    return {key: tuple(names) for key, names in stored.items()}

@@ -11,13 +11,13 @@ import numpy as np
 from xpnn import storage
 from xpnn.backend import Arrays
 from xpnn.data.sources import Source
+from xpnn.migration import upgraded_checkpoint
 from xpnn.network.network import Origin
 from xpnn.nn.sequential import grouped, prefixed
 from xpnn.training.callbacks import Callback, with_state
 from xpnn.training.fingerprint import fingerprint
 from xpnn.training.identity import data_and_math, start_hashes
 from xpnn.training.learner import Learner
-from xpnn.training.old_checkpoints import upgraded
 from xpnn.version import __version__
 
 # Between two writes, training goes on for this many times as long as the last one took. So they cost about 2%.
@@ -76,7 +76,7 @@ class Checkpoint:
         net, (arrays, document) = self._learner.net, storage.read(self._path, "checkpoint")
         with storage.interpreting(self._path, "checkpoint"):
             if "xpnn" not in document:
-                arrays, document = upgraded(arrays, document)
+                arrays, document = upgraded_checkpoint(arrays, document)
             different = [name for name, own in (self._settings | self._data).items() if document["fit"][name] != own]
             # Another release may trace the same math to another graph.
             math_differs = document["xpnn"] == __version__ and self._math and document["math"] not in (None, self._math)

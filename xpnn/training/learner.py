@@ -33,15 +33,6 @@ class Learner:
         self._groups: object = None
         self.synchronize({})
 
-    def __getstate__(self) -> dict[str, Any]:
-        if self.strategy is not ALONE:
-            raise TypeError("A trainer on MPI cannot be pickled or copied. Save its network, or give fit a checkpoint.")
-        return {name: getattr(self, name) for name in ("terms", "optimizer", "state", "compiled")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, strategy=ALONE, ranks=ALONE.ranks, _groups=None)
-        self._forget_runners()
-
     @property
     def net(self) -> Network:
         return self.state.net

@@ -64,21 +64,18 @@ class TrainingState:
         """How many epochs have been completed."""
         matrices = 1 + len(optimizer.initialize(np.zeros((1, 1), net.dtype)))
         require_memory("Training, which keeps a copy of its state to go back to,", 2 * matrices * net.variables.nbytes)
-        self._allocate(optimizer.initial_state(self.trainable()))
+        self._allocate(optimizer.initial_state(self.trainable()), self._random_state())
 
-    def _allocate(self, optimizer_state: Arrays) -> None:
+    def _allocate(self, optimizer_state: Arrays, random_state: Arrays | None = None) -> None:
         backend = self.net.options.backend
         self.groups = {
             "weights": self.net.variables,
             "optimizer": Variables(backend, optimizer_state),
-            "random": Variables(backend, self._random_state()),
+            "random": Variables(backend, random_state or dict(self.groups["random"])),
         }
         self._changing = [variables for group, variables in self.groups.items() if group != "random"]
         self._backup: Snapshot | None = None
         self._examples_since_backup = math.inf
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_backup": None, "_examples_since_backup": math.inf}
 
     def _random_state(self) -> Arrays:
         """Each rank has its own, and so draws other dropout masks."""

@@ -11,6 +11,7 @@ from xpnn.backend import Arrays
 from xpnn.data.columns import Columns
 from xpnn.data.sources import Source
 from xpnn.network.network import Network
+from xpnn.network.pickling import Picklable
 from xpnn.nn.losses import Loss, as_loss
 from xpnn.nn.optimizers import Optimizer, as_optimizer
 from xpnn.storage import FilePath
@@ -25,7 +26,7 @@ from xpnn.training.metrics import Metric, Metrics, as_metrics
 from xpnn.training.terms import SOLE, Term, Terms
 
 
-class Trainer:
+class Trainer(Picklable):
     """Trains a network by minibatch gradient descent.
 
     `seed` fixes the shuffles and the dropout masks, and defaults to the network's. `metrics` lists "accuracy", "r2" or
@@ -35,6 +36,8 @@ class Trainer:
     With an mpi4py communicator as `comm`, its ranks train one network together. Each makes the same calls with its own
     rows, of which `batch_size` go into each step.
     """
+
+    _internal_attributes = ("net", "learner", "batch_size", "shuffle", "given_seed", "history")
 
     def __init__(
         self,
@@ -65,6 +68,22 @@ class Trainer:
             strategy = DataParallel(net, comm)
         seed = int(np.random.default_rng().integers(2**63)) if self.given_seed is None else self.given_seed
         self.learner = Learner(net, terms, optimizer, strategy.ranks.from_first(seed), strategy)
+
+    def _portable_contents(self) -> dict[str, Any]:
+        if self.learner.strategy is not ALONE:
+            raise TypeError("A trainer on MPI cannot be pickled or copied. Save its network, or give fit a checkpoint.")
+        names = ("net", "loss", "optimizer", "batch_size", "shuffle", "seed", "given_seed", "epoch", "history")
+        groups = self.learner.state.groups.items()  # the network has the weights, and the seed gives the random state
+        state = {group: variables.to_numpy() for group, variables in groups if group not in ("weights", "random")}
+        return {name: getattr(self, name) for name in names} | {"state": state}
+
+    def _restore_contents(self, contents: dict[str, Any]) -> None:
+        Trainer.__init__(self, contents["net"], contents["loss"], contents["optimizer"], seed=contents["seed"])
+        self.batch_size, self.shuffle = contents["batch_size"], contents["shuffle"]
+        self.given_seed, self.history = contents["given_seed"], contents["history"]
+        self.learner.state.epoch = contents["epoch"]
+        for group, arrays in contents["state"].items():
+            self.learner.state.groups[group].assign(arrays)
 
     def __repr__(self) -> str:
         net, state = self.net, self.learner.state

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, choose_backend
-from xpnn.estimators.mlp import data as mlp_data
+from xpnn.estimators.mlp.data import checked_examples, checked_weights, hold_out, with_mean_one, with_some_weight
 from xpnn.estimators.mlp.model import MLPModel
 from xpnn.estimators.mlp.rules import FoldedAdam, PenalizedTerm, VelocitySGD
 from xpnn.estimators.mlp.solvers import Solver
@@ -101,13 +101,13 @@ class BaseMLP(MLPModel):
 
     def _fit(self, training: Examples, validation: Examples | None, incremental: bool) -> None:
         is_new, random = not self.__sklearn_is_fitted__(), self._random_numbers()
-        backend = choose_backend(self.backend) if is_new else self.network_.options.backend
+        backend = choose_backend(self.backend) if is_new else self._linked().net.options.backend
         with backend.active():
-            X, y = mlp_data.examples(self, *training[:2], backend, reset=is_new)
+            X, y = checked_examples(self, *training[:2], backend, reset=is_new)
             self._meet_targets(y, is_new, incremental)
             self._adopt(self._new_link(X, random) if is_new else self._linked())
             net = self._link.net
-            self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, net.widths[-1]
+            self.n_layers_, self.n_outputs_ = len(net.variables) // 2 + 1, net.widths[-1]
             data = self._prepare(net, X, y, training[2], "")
             rows, held_out = self._split(net, data, validation, random)
             self._start_records(validates=held_out is not None)
@@ -133,12 +133,12 @@ class BaseMLP(MLPModel):
 
     def _prepare(self, net: Network, X: Array, y: Array, sample_weight: Any, suffix: str) -> Arrays:
         backend, name = net.options.backend, f"sample_weight{suffix}"
-        y, weights = self._encode(f"y{suffix}", y, mlp_data.weights(name, sample_weight, backend, y.shape[0]))
+        y, weights = self._encode(f"y{suffix}", y, checked_weights(name, sample_weight, backend, y.shape[0]))
         data = prepare(net, self._loss(), X, y, suffix=suffix)
         if weights is not None:  # at their own scale, which decides how much the penalty counts
             data["weight"] = backend.place(checks.cast(weights, net.dtype))
             checks.finite(name, data["weight"])
-        return mlp_data.some_count(f"X{suffix}", data)
+        return with_some_weight(f"X{suffix}", data)
 
     def _split(
         self, net: Network, data: Arrays, validation: Examples | None, random: np.random.RandomState
@@ -146,13 +146,13 @@ class BaseMLP(MLPModel):
         """The rows to train on, and the data to validate on."""
         rows = np.arange(data["X"].shape[0], dtype=np.int64)
         if validation is not None:
-            X, y = mlp_data.examples(self, *validation[:2], net.options.backend, reset=False)
-            return rows, mlp_data.with_mean_one(self._prepare(net, X, y, validation[2], "_val"))
+            X, y = checked_examples(self, *validation[:2], net.options.backend, reset=False)
+            return rows, with_mean_one(self._prepare(net, X, y, validation[2], "_val"))
         if not self.early_stopping or self.solver == "lbfgs":
             return rows, None
         is_binary = self.out_activation_ == "logistic" and self.n_outputs_ == 1
-        rows, held_out = mlp_data.hold_out(data, self.validation_fraction, random, stratify=is_binary)
-        return rows, mlp_data.with_mean_one(mlp_data.some_count("the validation set", held_out))
+        rows, held_out = hold_out(data, self.validation_fraction, random, stratify=is_binary)
+        return rows, with_mean_one(with_some_weight("the validation set", held_out))
 
     def _start_records(self, validates: bool) -> None:
         """Start the records that this fit will keep, unless an earlier one has. Those that it will not are None."""
@@ -185,6 +185,8 @@ class BaseMLP(MLPModel):
             if isinstance(error, FloatingPointError):
                 raise ValueError(NOT_FINITE) from error
             raise
+        finally:
+            self._link.update_copies()
         self._learner = learner
 
     def _configured_learner(self, net: Network, random: np.random.RandomState) -> Learner:

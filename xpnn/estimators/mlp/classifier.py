@@ -15,10 +15,10 @@ from sklearn.utils.metaestimators import available_if
 from xpnn import checks
 from xpnn.backend import Array, Arrays, like, to_numpy
 from xpnn.engines.runner import Runner
-from xpnn.estimators.mlp import conversion as mlp_conversion
-from xpnn.estimators.mlp import data as mlp_data
-from xpnn.estimators.mlp import labels as mlp_labels
+from xpnn.estimators.mlp import conversion
 from xpnn.estimators.mlp.base import BaseMLP
+from xpnn.estimators.mlp.data import inputs, on_host, row_major
+from xpnn.estimators.mlp.labels import class_factors, class_indices, find_classes, indicators, labels_at, listed_classes
 from xpnn.estimators.mlp.rules import ClippedBinaryCrossEntropy, ClippedCrossEntropy, LogProbabilities
 from xpnn.network.network import checked_inputs
 from xpnn.nn.activations import ActivationFunction
@@ -67,8 +67,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             if known is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
         elif known is None:
-            self.classes_: np.ndarray = mlp_labels.listed_classes(classes)
-        elif not np.array_equal(known, mlp_labels.listed_classes(classes)):
+            self.classes_: np.ndarray = listed_classes(classes)
+        elif not np.array_equal(known, listed_classes(classes)):
             raise ValueError(f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}")
 
     def predict(self, X: Any) -> Array:
@@ -77,7 +77,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         with self._link.net.options.backend.active():
             choices = self._choices(A)
             if choices.ndim == 1:
-                return mlp_labels.labels_at(self.classes_, choices)
+                return labels_at(self.classes_, choices)
         return scipy.sparse.csr_matrix(to_numpy(choices)) if self._has_sparse_labels else choices
 
     def _choices(self, A: Array) -> Array:
@@ -98,29 +98,29 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`. It stays finite and right where a probability rounds to 0."""
-        net, X = self._linked().net, mlp_data.inputs(self, X)
+        net, X = self._linked().net, inputs(self, X)
         runner = Runner(LogProbabilities(net.model), {"weights": net.variables}, net.options)
         outputs, finite = runner.run({"X": checked_inputs(net, "X", X)}, net.predictor.batch_size)
         if not finite:
             raise FloatingPointError(f"A value overflowed {net.dtype} for this X. Scale it as the training data was.")
-        return mlp_data.row_major(like(X, outputs["log P"]))
+        return row_major(like(X, outputs["log P"]))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of examples that are predicted right, in all of their labels."""
-        y, predicted, sample_weight = mlp_data.on_host(self, y, self.predict(X), sample_weight)
+        y, predicted, sample_weight = on_host(self, y, self.predict(X), sample_weight)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     @classmethod
     def from_sklearn(cls, fitted: neural_network.MLPClassifier, **options: Any) -> Self:
         """A copy of scikit-learn's fitted model. `options` are further parameters, such as `backend`."""
-        mlp: Self = mlp_conversion.from_sklearn(fitted, neural_network.MLPClassifier, cls, options)
+        mlp: Self = conversion.from_sklearn(fitted, neural_network.MLPClassifier, cls, options)
         mlp._is_multilabel = fitted._label_binarizer.y_type_ == "multilabel-indicator"
         mlp._has_sparse_labels = fitted._label_binarizer.sparse_input_
         return mlp
 
     def to_sklearn(self) -> neural_network.MLPClassifier:
         """A copy as scikit-learn's own class, which predicts the same."""
-        twin = mlp_conversion.to_sklearn(self, neural_network.MLPClassifier)
+        twin = conversion.to_sklearn(self, neural_network.MLPClassifier)
         labels = np.eye(2, len(self.classes_), dtype=int) if self._is_multilabel else self.classes_
         twin._label_binarizer = LabelBinarizer().fit(labels)
         twin._label_binarizer.sparse_input_ = self._has_sparse_labels
@@ -134,7 +134,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def _meet_targets(self, y: Array, is_new: bool, incremental: bool) -> None:
         if is_new:
             if not incremental:
-                self.classes_ = mlp_labels.find_classes(y)
+                self.classes_ = find_classes(y)
             picks_one_of_many = y.ndim == 1 and len(self.classes_) > 2
             self.out_activation_ = "softmax" if picks_one_of_many else "logistic"
             self.n_outputs_ = len(self.classes_) if picks_one_of_many or y.ndim == 2 else 1
@@ -144,7 +144,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
                 f"out_activation_ is {self.out_activation_!r}, which gives no probabilities to train on. "
                 'Set it back to "softmax" or "logistic", or call fit with warm_start=False.'
             )
-        elif not incremental and not np.array_equal(classes := mlp_labels.find_classes(y), self.classes_):
+        elif not incremental and not np.array_equal(classes := find_classes(y), self.classes_):
             raise ValueError(
                 "warm_start can only be used where `y` has the same classes as in the previous call to fit. "
                 f"Previously got {self.classes_}, `y` has {classes}"
@@ -160,13 +160,13 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
                     "class_weight needs one class per example. For several labels, pass "
                     "loss=xpnn.losses.BinaryCrossEntropy(positive_weight=...)."
                 )
-            return mlp_labels.indicators(name, y.toarray() if checks.is_sparse(y) else y, self.classes_), weights
-        indices = mlp_labels.class_indices(name, y, self.classes_)
+            return indicators(name, y.toarray() if checks.is_sparse(y) else y, self.classes_), weights
+        indices = class_indices(name, y, self.classes_)
         if self.class_weight is None:
             return indices, weights
         if name == "y":  # validation data counts by the factors of the training data
-            self.class_weight_ = mlp_labels.class_factors(self.class_weight, self.classes_, indices, weights)
-        factors = mlp_labels.labels_at(self.class_weight_, indices)[:, None]
+            self.class_weight_ = class_factors(self.class_weight, self.classes_, indices, weights)
+        factors = labels_at(self.class_weight_, indices)[:, None]
         return indices, factors if weights is None else factors * like(factors, weights)
 
     def _loss(self) -> Loss:

@@ -34,6 +34,14 @@ def row_major(answer: Array) -> Array:
     return np.ascontiguousarray(answer) if isinstance(answer, np.ndarray) else answer
 
 
+def _readable(mlp: Any, name: str, value: Any) -> Any:
+    """Another library's tensor or sparse matrix as scikit-learn reads it, which NumPy alone cannot do for bfloat16."""
+    checks.refuse_lazy(name, value)
+    value = checks.scipy_if_sparse(name, value)
+    is_tensor = array_api_compat.is_torch_array(value) or array_api_compat.is_jax_array(value)
+    return to_numpy(value) if is_tensor and not is_on_device(mlp, value) else value
+
+
 def _routine(mlp: Any, X: Any, reset: bool) -> Array | None:
     """X as an array or a CSR matrix, if it is floats in the expected columns.
 
@@ -56,6 +64,7 @@ def inputs(mlp: Any, X: Any, *, reset: bool = False) -> Array:
     """X as an array or a CSR matrix, with its columns noted or compared. The network will check its values."""
     if (array := _routine(mlp, X, reset)) is not None:
         return array
+    X = _readable(mlp, "X", X)
     if is_on_device(mlp, X):
         if X.ndim != 2:
             raise ValueError(f"X has the shape {tuple(X.shape)}. Reshape your data so that it has a row per example.")
@@ -63,12 +72,13 @@ def inputs(mlp: Any, X: Any, *, reset: bool = False) -> Array:
     return validate_data(mlp, X, reset=reset, accept_sparse="csr", dtype=(np.float64, np.float32))
 
 
-def examples(mlp: Any, X: Any, y: Any, backend: Backend, *, reset: bool) -> tuple[Array, Array]:
+def checked_examples(mlp: Any, X: Any, y: Any, backend: Backend, *, reset: bool) -> tuple[Array, Array]:
     """X, and a y that is flat or has several columns."""
     numeric = isinstance(mlp, RegressorMixin)
     is_flat = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in ("biuf" if numeric else "biuU")
     if is_flat and (array := _routine(mlp, X, reset)) is not None and array.shape[0] == len(y):
         return array, y
+    X, y = _readable(mlp, "X", X), _readable(mlp, "y", y)
     if is_on_device(mlp, y):
         X, y = inputs(mlp, X, reset=reset), checks.real_array("y", y, backend)
     elif is_on_device(mlp, X):
@@ -81,14 +91,14 @@ def examples(mlp: Any, X: Any, y: Any, backend: Backend, *, reset: bool) -> tupl
     return X, y
 
 
-def weights(name: str, sample_weight: Any, backend: Backend, count: int) -> Array | None:
+def checked_weights(name: str, sample_weight: Any, backend: Backend, count: int) -> Array | None:
     """A float64 column that is not negative, or None. One number stands for all."""
     if isinstance(sample_weight, numbers.Real):
         sample_weight = np.full(count, sample_weight)
     return None if sample_weight is None else checks.sample_weights(name, sample_weight, backend, count)
 
 
-def some_count(name: str, data: Arrays) -> Arrays:
+def with_some_weight(name: str, data: Arrays) -> Arrays:
     """`data`, unless its weights are all zero."""
     if "weight" in data and not checks.namespace(data["weight"]).any(data["weight"] > 0):
         raise ValueError(f"The weights of {name} are all zero. At least one must be a non-zero number.")

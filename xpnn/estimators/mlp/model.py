@@ -1,5 +1,6 @@
 """What an MLP estimator holds: scikit-learn's parameters, and weights that a `Network` predicts with."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,16 +10,55 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
-from xpnn.backend import Array
-from xpnn.estimators.mlp import data as mlp_data
-from xpnn.estimators.mlp.weights import Design, Link
+from xpnn.backend import Array, Backend, to_numpy
+from xpnn.estimators.mlp.contents import restored_learner, restored_link, solver_contents
+from xpnn.estimators.mlp.data import inputs, row_major
+from xpnn.estimators.mlp.weights import Design, Link, halves
 from xpnn.network.network import Network
-from xpnn.nn.activations import ACTIVATIONS, ActivationFunction
+from xpnn.network.pickling import Picklable
+from xpnn.nn.activations import ACTIVATIONS, ActivationFunction, Gaussian
 from xpnn.nn.losses import Loss
+
+# A Gaussian is for outputs, and a sine learns only from SIREN's starting weights, which scikit-learn's draws are not.
+ACTIVATION_NAMES = ["logistic", *(name for name in ACTIVATIONS if name not in ("gaussian", "sine"))]
+
+# The private methods that a subclass of scikit-learn's estimators may override. Ours train without them.
+SKLEARN_HOOKS = {
+    name
+    for estimator in (neural_network.MLPClassifier, neural_network.MLPRegressor)
+    for cls in estimator.__mro__
+    if cls.__module__.startswith(neural_network.__name__)
+    for name, value in vars(cls).items()
+    if callable(value) and name.startswith("_") and not name.startswith("__")
+}
+
+
+class WeightList:
+    """`coefs_` or `intercepts_`: a plain attribute, except that it is made from the network when it is first used."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, mlp: "MLPModel | None", owner: type) -> Any:
+        if mlp is None:
+            return self
+        mlp._show_weights()
+        if self.name not in vars(mlp):
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
+        return vars(mlp)[self.name]
+
+    def __set__(self, mlp: "MLPModel", arrays: Any) -> None:
+        mlp._show_weights()
+        mlp.__dict__[self.name] = arrays
+
+    def __delete__(self, mlp: "MLPModel") -> None:
+        self.__get__(mlp, type(mlp))
+        del mlp.__dict__[self.name]
+        mlp.__dict__.pop("_link", None)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class MLPModel(BaseEstimator):  # type: ignore[misc]
+class MLPModel(Picklable, BaseEstimator):  # type: ignore[misc]
     """The parameters that both estimators take by keyword, and the tie between `coefs_` and `network_`."""
 
     solver: str = "adam"
@@ -46,6 +86,10 @@ class MLPModel(BaseEstimator):  # type: ignore[misc]
     backend: Any = "numpy"
     compile: bool | str = "auto"
 
+    coefs_ = WeightList()
+    intercepts_ = WeightList()
+    _internal_attributes = ("coefs_", "intercepts_", "_link", "_learner", "_random_state")
+
     # scikit-learn's own, so that a bad value meets the same error. `Network` checks the rest.
     _parameter_constraints: ClassVar[dict[str, Any]] = neural_network.MLPRegressor._parameter_constraints | {
         "activation": [str, ActivationFunction],
@@ -55,10 +99,23 @@ class MLPModel(BaseEstimator):  # type: ignore[misc]
         "compile": "no_validation",
     }
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        own = [base for base in cls.__mro__ if not base.__module__.startswith(("xpnn.", "sklearn."))]
+        if hooks := sorted(SKLEARN_HOOKS.intersection(name for base in own for name in vars(base))):
+            raise TypeError(
+                f"{cls.__name__} defines {', '.join(hooks)}, which would override a private method of scikit-learn's "
+                "MLP. xpnn trains without those, so it would not take effect. For your own starting weights, call "
+                "partial_fit once and assign coefs_ and intercepts_. For your own math, pass loss= or activation=, or "
+                "use xpnn.Trainer. If the method is only a helper of your own, rename it."
+            )
+
     def _validate_params(self) -> None:
         super()._validate_params()
         if isinstance(self.activation, str):
-            checks.choice("activation", self.activation, dict.fromkeys(["logistic", *ACTIVATIONS]))
+            checks.choice("activation", self.activation, dict.fromkeys(ACTIVATION_NAMES))
+        elif isinstance(self.activation, Gaussian):
+            raise ValueError("activation is that of the hidden layers, but Gaussian is for outputs. Use xpnn.Trainer.")
         if checks.number("dropout", self.dropout, "[0, 1)") and self.solver == "lbfgs":
             raise ValueError('solver="lbfgs" needs a loss that is not random. Use dropout=0.0, or "adam" or "sgd".')
         self._hidden_widths()
@@ -76,49 +133,81 @@ class MLPModel(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "coefs_" in vars(self)
+        return "_link" in vars(self) or "coefs_" in vars(self)
 
     @property
     def network_(self) -> Network:
-        """The trained network, to save, plot or export. `coefs_` and `intercepts_` are views of its weights."""
-        return self._linked().net
+        """The trained network, to save, plot or export, with all edits that `coefs_` and `intercepts_` have had."""
+        link = self._linked()
+        link.is_shared = True
+        return link.net
 
     def _outputs(self, X: Any) -> Array:
-        return mlp_data.row_major(self._linked().net.predict(mlp_data.inputs(self, X)))
+        return row_major(self._linked().net.predict(inputs(self, X)))
 
     def _design(self) -> Design:
         return Design(self.activation, self.out_activation_, self.dropout, self.backend, self.compile)
 
+    def _show_weights(self) -> None:
+        """Make `coefs_` and `intercepts_` if nobody has asked for them yet, or else bring them up to date."""
+        link: Link | None = vars(self).get("_link")
+        if link is not None and "coefs_" not in vars(self):
+            self.__dict__["coefs_"], self.__dict__["intercepts_"] = halves(link.copies())
+        if link is not None and link.is_shared:
+            link.update_copies()
+
+    def _shown_weights(self) -> list[Any]:
+        return [*vars(self).get("coefs_", ()), *vars(self).get("intercepts_", ())]
+
     def _linked(self) -> Link:
         """The link to a network that holds `coefs_` and `intercepts_` as they are now.
 
-        Assigned arrays get a new network. Copying them into the old one would change views that a user has put aside.
+        Assigned arrays get a new network. Copying them into the old one would change what a user has put aside.
         """
-        if "coefs_" not in vars(self):
-            check_is_fitted(self)
         link: Link | None = vars(self).get("_link")
-        design, arrays = self._design(), [*self.coefs_, *self.intercepts_]
-        are_views = link is not None and link.backs(arrays)
-        if link is None or link.design != design or not (are_views or link.equals(arrays)):
-            link = self._link = Link.of(design, self.coefs_, self.intercepts_)
-            if are_views:
-                self._adopt(link)
-        return link
+        if link is None:
+            check_is_fitted(self)
+        design = self._design()
+        if link is None or "coefs_" in vars(self):
+            arrays = self._shown_weights()
+            if link is None or not link.owns(arrays):
+                if link is None or link.design != design or not link.equals(arrays):
+                    link = self._link = Link.of(design, self.coefs_, self.intercepts_)
+                return link
+            link.apply_edits()
+        if link.design != design:
+            self._adopt(link.redesigned(design))
+        return self._link
 
     def _adopt(self, link: Link) -> None:
-        """Make `coefs_` and `intercepts_` views of this link's network."""
+        """Let `coefs_` and `intercepts_` follow this link's network from now on, in place of any that were assigned."""
         self._link = link
-        self.coefs_: list[Array]
-        self.intercepts_: list[Array]
-        self.coefs_, self.intercepts_ = link.views()
+        if not link.owns(self._shown_weights()):
+            link.forget_copies()
+            self.__dict__.pop("coefs_", None)
+            self.__dict__.pop("intercepts_", None)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_link" in state and "coefs_" in state and self._link.backs([*self.coefs_, *self.intercepts_]):
-            state["coefs_"] = state["intercepts_"] = None  # they would come back as copies
-        return state
+    def _portable_contents(self) -> dict[str, Any]:
+        """The same whether or not the weights have been read, or a network has been made for assigned ones."""
+        link: Link | None = vars(self).get("_link")
+        if link is not None and "coefs_" not in vars(self):
+            lists = dict(zip(("coefs_", "intercepts_"), halves(link.views()), strict=True))
+        else:
+            lists = {name: getattr(self, name) for name in ("coefs_", "intercepts_") if name in vars(self)}
+        return {name: [np.array(to_numpy(array), order="C") for array in arrays] for name, arrays in lists.items()} | {
+            "design": tuple(self._design()) if len(lists) == 2 and hasattr(self, "out_activation_") else None,
+            "solver": solver_contents(vars(self).get("_learner")),
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_link" in state and state.get("coefs_", ()) is None:
-            self._adopt(state["_link"])
+    def _local_contents(self) -> dict[str, Any]:
+        return {"backend": self._link.net.options.backend} if "_link" in vars(self) else {}
+
+    def _restore_contents(self, contents: dict[str, Any]) -> None:
+        lists: dict[str, Any] = {name: contents[name] for name in ("coefs_", "intercepts_") if name in contents}
+        # Weights or parameters that make no network are reported when they are next used.
+        with contents.get("backend", Backend()).active(), contextlib.suppress(ValueError, TypeError):
+            self._link = restored_link(Design(*contents["design"]), *lists.values())
+        if "_link" not in vars(self):
+            self.__dict__.update(lists)
+        elif contents["solver"] and (learner := restored_learner(contents["solver"], self._link.net)):
+            self._learner = learner

@@ -11,9 +11,9 @@ from sklearn.utils.metaestimators import available_if
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, to_numpy
-from xpnn.estimators.mlp import conversion as mlp_conversion
-from xpnn.estimators.mlp import data as mlp_data
+from xpnn.estimators.mlp import conversion
 from xpnn.estimators.mlp.base import BaseMLP
+from xpnn.estimators.mlp.data import on_host
 from xpnn.estimators.mlp.rules import PoissonDeviance
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.losses import AbsoluteError, Huber, Loss, Poisson, SquaredError
@@ -54,19 +54,26 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
-        y, predicted, sample_weight = mlp_data.on_host(self, y, self.predict(X), sample_weight)
+        y, predicted, sample_weight = on_host(self, y, self.predict(X), sample_weight)
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     @classmethod
     def from_sklearn(cls, fitted: neural_network.MLPRegressor, **options: Any) -> Self:
         """A copy of scikit-learn's fitted model. `options` are further parameters, such as `backend`."""
-        mlp: Self = mlp_conversion.from_sklearn(fitted, neural_network.MLPRegressor, cls, options)
+        mlp: Self = conversion.from_sklearn(fitted, neural_network.MLPRegressor, cls, options)
         return mlp
 
     def to_sklearn(self) -> neural_network.MLPRegressor:
         """A copy as scikit-learn's own class, which predicts the same."""
         loss = "poisson" if getattr(self, "out_activation_", None) == "exp" else "squared_error"
-        return mlp_conversion.to_sklearn(self, neural_network.MLPRegressor, loss=loss)
+        if "loss" in neural_network.MLPRegressor().get_params():
+            return conversion.to_sklearn(self, neural_network.MLPRegressor, loss=loss)
+        if loss == "poisson":
+            raise ValueError(
+                "scikit-learn's MLPRegressor has a Poisson loss only from version 1.7. Upgrade it, or export network_ "
+                "with xpnn.to_onnx."
+            )
+        return conversion.to_sklearn(self, neural_network.MLPRegressor)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

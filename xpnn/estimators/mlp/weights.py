@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnn.backend import Array, to_numpy
-from xpnn.network.network import Network
+from xpnn import checks
+from xpnn.backend import Array, like, to_numpy
+from xpnn.network.network import Network, Origin
 from xpnn.nn.layers import Dense, Dropout, Layer
 
 
@@ -50,46 +51,103 @@ def draw_weights(
 
 
 class Link:
-    """A network, and views of its weights as scikit-learn lays them out: W is (inputs, outputs), and b is flat."""
+    """A network, and its weights as scikit-learn lays them out: each W as (inputs, outputs), and then each b flat.
+
+    The network pads its matrices, so `ravel()` of a view would be a copy, and an edit there would be lost. Users
+    therefore get contiguous copies. Only once they have asked for those is there anything to compare and keep in step.
+    """
 
     def __init__(self, net: Network, design: Design) -> None:
-        self.net, self.design, self._variables = net, design, net.variables
-        self._views = [W.mT for name, W in net.variables.items() if name.endswith(".W")]
-        self._views += [b[:, 0] for name, b in net.variables.items() if name.endswith(".b")]
+        self.net, self.design = net, design
+        self.is_shared = False
+        """Whether a user has had the network itself, and so may change it at any time."""
+        self._copies: list[Array] = []
+        self._synced: list[Array] = []
+        """What the network held when the copies last followed it. Where a copy differs, the user has edited it."""
 
     @classmethod
     def of(cls, design: Design, coefs: Sequence[Any], intercepts: Sequence[Any]) -> "Link":
         """A new network with copies of these values. It is float32 if they all are."""
         coefs, intercepts = [to_numpy(W) for W in coefs], [to_numpy(b).ravel() for b in intercepts]
         dtype = "float32" if all(array.dtype == np.float32 for array in coefs + intercepts) else "float64"
-        net = design.build(_widths(coefs, intercepts), dtype)
-        if not all(np.isfinite(array).all() for array in coefs + intercepts):
-            raise ValueError("coefs_ or intercepts_ holds NaN or infinity. Assign finite weights, or call fit.")
-        # `set_weights` would reorder each matrix twice, and these are in the network's own order already.
-        values = itertools.chain.from_iterable((W.T, b[:, None]) for W, b in zip(coefs, intercepts, strict=True))
-        net.variables.assign(dict(zip(net.variables, values, strict=True)))
-        return cls(net, design)
+        link = cls(design.build(_widths(coefs, intercepts), dtype), design)
+        link._write(coefs + intercepts)
+        link.net.origin = Origin(trained=True)
+        return link
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Link, (self.net, self.design)  # a pickled view would come back as a copy
+    def redesigned(self, design: Design) -> "Link":
+        """The same weights in another network. On the same back end the copies stay in use."""
+        link = Link.of(design, *halves(self.views()))
+        if link.net.options.backend == self.net.options.backend:
+            link._copies, link._synced = self._copies, self._synced
+        return link
 
-    def views(self) -> tuple[list[Array], list[Array]]:
-        """`coefs_` and `intercepts_`."""
-        layers = len(self._views) // 2
-        return self._views[:layers], self._views[layers:]
+    def views(self) -> list[Array]:
+        """The network's own memory."""
+        variables = self.net.variables.items()
+        return [W.mT for name, W in variables if name[-1] == "W"] + [
+            b[:, 0] for name, b in variables if name[-1] == "b"
+        ]
 
-    def backs(self, arrays: list[Any]) -> bool:
-        """Whether `coefs_ + intercepts_` are still our views, so that the network holds whatever they do."""
-        return self._is_like(arrays) and all(map(operator.is_, arrays, self._views))
+    def copies(self) -> list[Array]:
+        """The arrays to hand out, which are the same ones each time."""
+        if not self._copies:
+            self._synced, self._copies = self._contiguous(self.views()), self._contiguous(self.views())
+        return self._copies
+
+    def forget_copies(self) -> None:
+        """Leave the copies to whoever holds them, as they are."""
+        self._copies, self._synced = [], []
+
+    def owns(self, arrays: list[Any]) -> bool:
+        """Whether these are the copies, and none has been replaced."""
+        return len(arrays) == len(self._copies) > 0 and all(map(operator.is_, arrays, self._copies))
 
     def equals(self, arrays: list[Any]) -> bool:
         """Whether arrays that a user assigned hold the network's values. They may be edited at any time."""
-        return self._is_like(arrays) and all(
-            np.array_equal(to_numpy(array), to_numpy(view)) for array, view in zip(arrays, self._views, strict=True)
-        )
+        views = self.views()
+        return len(arrays) == len(views) and all(map(np.array_equal, map(to_numpy, arrays), map(to_numpy, views)))
 
-    def _is_like(self, arrays: list[Any]) -> bool:
-        return len(arrays) == len(self._views) and self.net.variables is self._variables
+    def update_copies(self) -> None:
+        """Let the copies follow the network, except where they have been edited."""
+        for copy, synced, view in zip(self._copies, self._synced, self.views() if self._copies else (), strict=True):
+            with self.net.options.backend.active():
+                view = like(copy, view)
+                copy[...] = checks.namespace(copy).where(copy == synced, view, copy)
+                synced[...] = view
+
+    def apply_edits(self) -> None:
+        """Let the network follow whatever has been edited in the copies."""
+        with self.net.options.backend.active():
+            if not all(map(_equal, self._copies, self._synced)):
+                self.update_copies()
+                self._write(self._copies)
+                self._synced = self._contiguous(self._copies)
+
+    def _write(self, arrays: list[Array]) -> None:
+        coefs, intercepts = halves(host := [to_numpy(array) for array in arrays])
+        if not all(np.isfinite(array).all() for array in host):
+            raise ValueError("coefs_ or intercepts_ holds NaN or infinity. Assign finite weights, or call fit.")
+        # `set_weights` would reorder each matrix twice, and these are in the network's own order already.
+        values = itertools.chain.from_iterable((W.T, b[:, None]) for W, b in zip(coefs, intercepts, strict=True))
+        self.net.variables.assign(dict(zip(self.net.variables, values, strict=True)))
+
+    def _contiguous(self, arrays: list[Array]) -> list[Array]:
+        with self.net.options.backend.active():
+            xp = checks.namespace(arrays[0])
+            copies = [xp.empty(array.shape, dtype=array.dtype, device=array.device) for array in arrays]
+            for copy, array in zip(copies, arrays, strict=True):
+                copy[...] = array
+        return copies
+
+
+def halves(arrays: list[Array]) -> tuple[list[Array], list[Array]]:
+    """`coefs_` and `intercepts_`, from the two in a row."""
+    return arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+
+
+def _equal(a: Array, b: Array) -> bool:
+    return bool((a == b).all() if isinstance(a, np.ndarray) else checks.namespace(a).all(a == b))
 
 
 def _widths(coefs: list[np.ndarray], intercepts: list[np.ndarray]) -> list[int]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import narwhals as nw
 import numpy as np
@@ -12,11 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn import checks
 from xpnn.backend import Backend
 from xpnn.estimators.tabular.columns import Column, Table, as_array, read_array, read_series
+from xpnn.estimators.tabular.contents import contents_of, from_contents
 from xpnn.estimators.tabular.encoding import Encoder
 from xpnn.estimators.tabular.ensemble import Training
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.schema import Schema
 from xpnn.estimators.tabular.tasks import Task
+from xpnn.network.pickling import Picklable
 
 PARAMETERS = """
     n_members : int, default=10
@@ -51,8 +53,10 @@ PARAMETERS = """
 """
 
 
-class TabularEstimator(BaseEstimator):  # type: ignore[misc]
+class TabularEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
     """The base of `TabularClassifier` and `TabularRegressor`."""
+
+    _internal_attributes: ClassVar[tuple[str, ...]] = ("ensemble_", "_schema")
 
     def __init__(
         self,
@@ -80,6 +84,13 @@ class TabularEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
+    def _portable_contents(self) -> dict[str, Any]:
+        return contents_of(self._schema, self.ensemble_) if hasattr(self, "ensemble_") else {}
+
+    def _restore_contents(self, contents: dict[str, Any]) -> None:
+        if contents:
+            self._schema, self.ensemble_ = from_contents(contents)
+
     def _deadline(self) -> float:
         limit = math.inf if self.time_limit is None else checks.number("time_limit", self.time_limit, "(0, inf]")
         return time.monotonic() + limit
@@ -90,7 +101,7 @@ class TabularEstimator(BaseEstimator):  # type: ignore[misc]
         max_epochs = None if self.max_epochs is None else checks.integer("max_epochs", self.max_epochs)
         random = self.random_state
         rng = np.random.default_rng(random.randint(2**31) if isinstance(random, np.random.RandomState) else random)
-        encoder = Encoder([f.kind for f in schema.fields], [len(f.categories or ()) for f in schema.fields])
+        encoder = Encoder.of(schema)
         options = {"backend": self.backend, "compile": self.compile}
         training = Training(task, sample, encoder, members, max_epochs, rng, options)
         self.ensemble_, self._schema = training.run(deadline, self.progress), schema

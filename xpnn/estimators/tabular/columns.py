@@ -58,8 +58,8 @@ class Table:
             if repeated:
                 raise ValueError(f"X has several columns named {repeated[0]!r}. Rename or drop all but one.")
         frame = nw.from_native(X, pass_through=True)
-        if isinstance(frame, nw.LazyFrame):
-            raise TypeError("X is a lazy frame, whose rows are not there yet. Pass X.collect().")
+        if not isinstance(frame, nw.DataFrame):
+            checks.refuse_lazy("X", X)
         self.has_names = isinstance(frame, nw.DataFrame)
         self._source = frame if self.has_names else check_array(as_array(X), dtype=None, ensure_all_finite=False)
         self.rows, width = self._source.shape
@@ -83,8 +83,8 @@ def _plain_text(label: Any) -> Any:
 
 def as_array(values: Any) -> np.ndarray:
     """Anything like an array as NumPy's, with None for what was masked."""
-    if checks.is_sparse(values):
-        raise TypeError("Sparse data is no table of columns. Pass its .toarray(), or use an MLP estimator.")
+    if checks.is_sparse(checks.scipy_if_sparse("X", values)):
+        raise TypeError("A table cannot be sparse. Call its .toarray() or .to_dense(), or use an MLP estimator.")
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
     if isinstance(values, list | tuple):

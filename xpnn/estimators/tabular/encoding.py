@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from xpnn.estimators.tabular.sample import Sample
+from xpnn.estimators.tabular.schema import Schema
 from xpnn.estimators.tabular.target_means import TargetMeans, quantile_edges
 
 DAY = 86_400.0
@@ -75,7 +76,14 @@ class Encoder:
     def __init__(self, kinds: Sequence[str], categories: Sequence[int]) -> None:
         self.kinds, self.categories = kinds, categories
         self.features: list[tuple[int, Feature]] = []
-        self.numbers = 0
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        return cls([field.kind for field in schema.fields], [len(field.categories or ()) for field in schema.fields])
+
+    @property
+    def numbers(self) -> int:
+        return sum(isinstance(feature, Scaled) for _, feature in self.features)
 
     def fit_transform(self, sample: Sample, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Learn the features, and give those of the sample. No row's own entry of `targets` is in its features."""
@@ -89,7 +97,6 @@ class Encoder:
                 found += [] if means is None else [(index, *means)]
         found.sort(key=lambda entry: not isinstance(entry[1], Scaled))
         self.features = [(index, feature) for index, feature, _ in found]
-        self.numbers = sum(isinstance(feature, Scaled) for _, feature in self.features)
         return _side_by_side([block for _, _, block in found], len(sample))
 
     def transform(self, X: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from xpnn import migration
 from xpnn.estimators.tabular import text
 from xpnn.estimators.tabular.base import PARAMETERS, TabularEstimator, row_weights
 from xpnn.estimators.tabular.columns import Column, Table
@@ -23,6 +24,17 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc] 
     Parameters
     ----------{PARAMETERS}"""
 
+    _internal_attributes = (*TabularEstimator._internal_attributes, "_target_scale")
+
+    def _portable_contents(self) -> dict[str, Any]:
+        contents = super()._portable_contents()
+        return contents and contents | {"target scale": dict(vars(self._target_scale))}
+
+    def _restore_contents(self, contents: dict[str, Any]) -> None:
+        super()._restore_contents(contents)
+        if contents:
+            self._target_scale = TargetScale(**contents["target scale"])
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -35,20 +47,20 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc] 
         weights = row_weights(sample_weight, table.rows)
         schema, matrix = Schema.learn(table, self.categorical_features)
         sample = Sample.of(matrix, Y, weights)
-        units = Units.of(sample)
-        self._fit(schema, replace(sample, y=units.standardize(sample.y)), Task(Y.shape[1], has_classes=False), deadline)
-        self._units = units
+        scale = TargetScale.of(sample)
+        self._fit(schema, replace(sample, y=scale.standardize(sample.y)), Task(Y.shape[1], has_classes=False), deadline)
+        self._target_scale = scale
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """A number for each row, or for several targets a row of them. Each lies in the range that y had."""
         A = self._outputs(X)
-        Y = self._units.restore(A)
+        Y = self._target_scale.restore(A)
         return Y[:, 0] if Y.shape[1] == 1 else Y
 
 
 @dataclass(frozen=True)
-class Units:
+class TargetScale:
     """Each target's range, and its mean and deviation as multiples of its largest size, whose square may overflow."""
 
     low: np.ndarray
@@ -76,3 +88,6 @@ def _quantities(column: Column) -> np.ndarray:
         raise ValueError(f"{column.name} holds dates. Subtract a date from them, and predict the days between.")
     values = column.values if column.labels is None else text.numbers(column, "For labels, use TabularClassifier.")
     return without_infinity(str(column.name), values, "Drop that row, or replace the value by a number.")
+
+
+migration.serve_old_names(__name__)

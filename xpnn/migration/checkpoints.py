@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 
-def upgraded(arrays: dict[str, np.ndarray], document: dict[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def upgraded_checkpoint(
+    arrays: dict[str, np.ndarray], document: dict[str, Any]
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The arrays and the document as they would be written today."""
     counts = [name for name in arrays if name.endswith(".optimizer.step")]  # early stopping keeps one too
     arrays = arrays | {name.removesuffix("step") + "schedule_start": np.zeros_like(arrays[name]) for name in counts}
