@@ -7,44 +7,45 @@ import xpnn
 from tests.engines.cuda import simulator
 from xpnn.backend import LOCAL_RANKS
 from xpnn.compiler.trace import trace
+from xpnn.training.mpi import hardware
 from xpnn.training.mpi.exchange import Exchange
 from xpnn.training.mpi.step import HEADER
 
 
 @pytest.fixture
-def three_gpus(gpu, machine, monkeypatch):
+def two_gpus(gpu, machine, monkeypatch):
     """In a process that no launcher has started."""
     for name in LOCAL_RANKS:
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(machine, "gpus", 3)
+    assert machine.gpus == 2
     monkeypatch.setattr(machine, "gpus_used", 0)
-    with gpu.cuda.Device(0):
+    # CuPy's pool would hide a use of memory that it still holds.
+    with gpu.cuda.Device(0), gpu.cuda.using_allocator(None):
         yield
 
 
-@pytest.mark.usefixtures("three_gpus")
+@pytest.mark.usefixtures("two_gpus")
 @pytest.mark.parametrize(
     ("environment", "device", "expected"),
     [
         ({"MPI_LOCALRANKID": "1"}, None, 1),
-        ({"OMPI_COMM_WORLD_LOCAL_RANK": "2", "SLURM_LOCALID": "0"}, None, 2),
-        ({"SLURM_LOCALID": "4"}, None, 1),
-        ({"SLURM_LOCALID": "1"}, 2, 2),
+        ({"OMPI_COMM_WORLD_LOCAL_RANK": "1", "SLURM_LOCALID": "0"}, None, 1),
+        ({"SLURM_LOCALID": "3"}, None, 1),
+        ({"SLURM_LOCALID": "1"}, 1, 1),
     ],
 )
 def test_a_rank_uses_its_own_gpu_from_the_start(gpu, machine, monkeypatch, environment, device, expected):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    gpu.get_default_memory_pool().free_all_blocks()  # so that any use of GPU 0 has to allocate
     net = xpnn.MLP([2, 1], backend="cupy", device=device, compile=False)
     net.predict([[1.0, 2.0]])
     assert (net.weights()["0.W"].device.id, gpu.cuda.Device().id) == (expected, expected)
     assert not machine.gpus_used & 1
 
 
-@pytest.mark.usefixtures("three_gpus")
+@pytest.mark.usefixtures("two_gpus")
 def test_outside_a_job_the_current_gpu_stays_as_it_is(gpu):
-    xpnn.MLP([2, 1], backend="cupy", device=2)
+    xpnn.MLP([2, 1], backend="cupy", device=1)
     assert gpu.cuda.Device().id == 0
 
 
@@ -71,3 +72,40 @@ def test_a_step_waits_for_the_gpu_once_and_still_hears_of_a_divergence(cuda, mac
     assert exchange.is_finite()
     exchange.run(engine, {"X": np.zeros((2, 1))}, 2, None)
     assert not exchange.is_finite()
+
+
+@pytest.fixture
+def one_rank(gpu, monkeypatch):
+    """A communicator that needs no NCCL, since an all-reduce over one rank changes nothing."""
+    monkeypatch.setattr(hardware, "choose_all_reduce", lambda backend, ranks: lambda buffer: None)
+    return pytest.importorskip("mpi4py.MPI").COMM_SELF
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("normalizes", [False, True])
+def test_a_fit_on_mpi_waits_once_in_a_step(one_rank, normalizes):
+    layers = [xpnn.Dense(2, 3), *[xpnn.BatchNorm(3)] * normalizes, xpnn.Dense(3, 1)]
+    net = xpnn.Network(layers, backend="cupy", compile=True, seed=0)
+    trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(0.1), batch_size=4, comm=one_rank)
+
+    def waits(steps):
+        X = np.random.default_rng(0).normal(size=(4 * steps, 2))
+        with simulator.recording() as log:
+            trainer.fit(X, X[:, 0])
+        return log.count("wait")
+
+    waits(2)  # this one compiles
+    assert waits(7) - waits(2) == 5
+
+
+@pytest.mark.parametrize("call", ["step", "fit"])
+@pytest.mark.parametrize("examples", [4, 12])
+def test_an_update_that_overflows_raises_though_nothing_waited_for_it(one_rank, call, examples):
+    net = xpnn.MLP([1, 1], backend="cupy", compile=True, seed=0)
+    trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(1e30), batch_size=4, comm=one_rank)
+    X = np.zeros((examples, 1))
+    getattr(trainer, call)(X, X)  # the gradients are 0
+    before = net.predict([[1.0]])
+    with pytest.raises(xpnn.DivergenceError):
+        getattr(trainer, call)(X, X + 1e15)
+    assert net.predict([[1.0]]) == before

@@ -60,7 +60,8 @@ class Exchange:
             header = [[self.own_examples], [failed], [diverged]]
             message.assign({HEADER: np.array(header, buffer.dtype), **(sums or {})})
             while is_last and self._unread:
-                message[HEADER][2] += self._unread.pop()
+                count = message[HEADER][2]  # a view: to assign to the index would launch a copy too
+                count += self._unread.pop()
             self._position = (self._position + 1) % len(self._buffers)
             self._all_reduce(buffer)
             if not is_last:
