@@ -1,15 +1,13 @@
 """The array that the math is handed while it is traced. It holds no numbers, and records what is done to it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
+from xpnn.backend import Namespace
 from xpnn.compiler.builder import refuse
 from xpnn.compiler.graph import BATCH, Node
-
-if TYPE_CHECKING:
-    from xpnn.compiler.namespace import TracingNamespace
 
 Method = Callable[..., Any]
 
@@ -54,7 +52,7 @@ class Tracer:
     __array_ufunc__ = None  # makes NumPy hand `array * tracer` to us
     device = None
 
-    def __init__(self, xp: "TracingNamespace", node: Node, ndim: int = 2, flipped: bool = False, weak: bool = False):
+    def __init__(self, xp: Namespace, node: Node, ndim: int = 2, flipped: bool = False, weak: bool = False):
         self.xp, self.node, self.ndim = xp, node, ndim
         self.flipped = flipped
         """Whether the array is the transpose of the node."""
@@ -146,7 +144,7 @@ class Tracer:
     def __len__(self) -> int:
         return int(self.shape[0])
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> "TracingNamespace":
+    def __array_namespace__(self, *, api_version: str | None = None) -> Namespace:
         return self.xp
 
     def __getattr__(self, name: str) -> NoReturn:
