@@ -68,7 +68,7 @@ def forward(xp: TracingNamespace, seeds: Mapping[Node, Node], outputs: Sequence[
             if (tangent := tangents.get(arg)) is None:
                 continue
             if node.op == "custom_vjp":
-                node.attr.is_bypassed = True
+                node.pullback.is_bypassed = True
                 terms += [] if position else [tangent]
             elif node.op in PARTIALS:
                 terms.append(_times_partial(xp, tangent, node, position, variables, node.dtype))
@@ -91,10 +91,10 @@ def reverse(xp: TracingNamespace, seeds: Sequence[tuple[Node, Node]], inputs: Se
         if node not in terms:
             continue
         cotangent = _sum(xp, terms.pop(node), node)
-        if node.op == "custom_vjp" and node.attr.is_bypassed:
+        if node.op == "custom_vjp" and node.pullback.is_bypassed:
             terms[node.args[0]].append(cotangent)
         elif node.op == "custom_vjp":
-            changes = node.attr.function(xp.builder.expand(_applied(xp, cotangent), node.shape))
+            changes = node.pullback.function(xp.builder.expand(_applied(xp, cotangent), node.shape))
             for arg, change in zip(node.args[1:], changes, strict=True):
                 if change is not None:
                     terms[arg].append(Term(change))

@@ -130,6 +130,11 @@ class Node:
         lowest, highest = (limits.min, limits.max) if limits else (-math.inf, math.inf)
         return {"add": 0, "maximum": lowest, "minimum": highest}[self.reduction]
 
+    @property
+    def pullback(self) -> Any:
+        """The `autodiff.Pullback` of a "custom_vjp"."""
+        return self._attribute("custom_vjp")
+
     def _attribute(self, *ops: str) -> Any:
         assert self.op in ops, f"{self!r} is no {' or '.join(ops)}"
         return self.attr

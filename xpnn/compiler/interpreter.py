@@ -107,7 +107,9 @@ def _evaluate(xp: Namespace, node: Node, args: list[Array], examples: int, devic
 
 def check_indices(flags: Array) -> None:
     """Raise if a graph's output `OUT_OF_RANGE` says that an index was."""
-    if length := int(flags.max() if isinstance(flags, np.ndarray) else array_namespace(flags).max(flags)):
+    if isinstance(flags, np.ndarray) and not np.count_nonzero(flags):  # a fifth of the time of `max` on one example
+        return
+    if length := int(array_namespace(flags).max(flags)):
         raise IndexError(
             f"An index is out of range for an axis of length {length}, in xp.take, xp.take_along_axis or scatter_add. "
             f"It must lie from {-length} to {length - 1}."

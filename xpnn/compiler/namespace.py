@@ -42,7 +42,7 @@ class TracingNamespace(Composites, AlongAxes):
 
     def asarray(self, value: Any, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Tracer:
         if isinstance(value, Tracer):
-            if value.xp is not self:
+            if value.xp.builder is not self.builder:
                 raise refuse("it uses an array that was kept from an earlier step")
             return self.astype(value, value.dtype if dtype is None else dtype, copy=bool(copy))
         if _is_number(value):
