@@ -68,7 +68,7 @@ class TrainingState:
 
     def _allocate(self, optimizer_state: Arrays, random_state: Arrays | None = None) -> None:
         backend = self.net.options.backend
-        self.groups = {
+        self.groups: dict[str, Variables] = {
             "weights": self.net.variables,
             "optimizer": Variables(backend, optimizer_state),
             "random": Variables(backend, random_state or dict(self.groups["random"])),
