@@ -222,6 +222,14 @@ def test_a_batch_mean_that_is_held_constant_mixes_nothing():
     graph_of(lambda xp, W, V, X: derivative(X / stop_gradient(xp.mean(X, axis=1, keepdims=True)), X, 0))
 
 
+def test_a_derivative_that_is_constant_has_one_too(run):
+    def function(xp, state, batch):
+        X = batch["X"]
+        return {}, {"third": derivative(derivative(2 * derivative(3 * X, X, 0), X, 0), X, 1)}
+
+    assert run(Interpreted(function), {"X": np.ones((1, 2))})["third"].tolist() == [[0, 0]]
+
+
 def test_stop_gradient_leaves_a_plain_array_alone():
     assert stop_gradient(A := np.ones(3)) is A
 

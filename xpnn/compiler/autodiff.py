@@ -39,7 +39,7 @@ class Pullback:
 def path(xp: TracingNamespace, inputs: Collection[Node], outputs: Collection[Node]) -> list[Node]:
     """The nodes through which a change of the inputs reaches the outputs, in order."""
     variables, changing = set(inputs), dict[Node, list[Node]]()
-    for node in xp.builder.since(inputs):
+    for node in xp.builder.between(inputs, outputs):
         if node.dtype.startswith("float") and node not in variables:
             sources = [arg for _, arg in _operands(node, variables) if arg in changing or arg in variables]
             if sources:

@@ -1,6 +1,5 @@
 """Makes nodes. It simplifies as it goes, and never makes the same node twice."""
 
-import itertools
 from collections.abc import Collection
 from typing import Any
 
@@ -38,16 +37,19 @@ class Builder:
 
     def __init__(self) -> None:
         self._nodes: dict[Any, Node] = {}
+        self._positions: dict[Node, int] = {}
         self._misses: dict[Node, int] = {}
         """Where a computed index lies outside its axis, and the length of that axis."""
 
-    def since(self, nodes: Collection[Node]) -> list[Node]:
-        """All nodes from the earliest of `nodes` on. No others can depend on them."""
-        later, waiting = [], set(nodes)
-        for node in itertools.takewhile(lambda _: waiting, reversed(self._nodes.values())):
-            later.append(node)
-            waiting.discard(node)
-        return later[::-1]
+    def between(self, inputs: Collection[Node], outputs: Collection[Node]) -> list[Node]:
+        """What the outputs are made of, in order, but for the nodes that are older than all inputs."""
+        first = min(map(self._positions.__getitem__, inputs), default=len(self._positions))
+        found, waiting = set(), list(outputs)
+        while waiting:
+            if (node := waiting.pop()) not in found and self._positions[node] >= first:
+                found.add(node)
+                waiting += node.args
+        return sorted(found, key=self._positions.__getitem__)
 
     def node(self, op: str, args: tuple[Node, ...], shape: Shape, dtype: str, attr: Any = None) -> Node:
         if op == "matmul" or OPERATIONS[op].kind is Kind.LOOKUP:  # these reach into their operands' memory
@@ -64,6 +66,7 @@ class Builder:
         if len(self._nodes) >= MAX_NODES:
             raise refuse(f"it has more than {MAX_NODES:,} operations")
         node = self._nodes[key] = Node(*key)
+        self._positions[node] = len(self._positions)
         return node
 
     def _in_memory(self, x: Node) -> Node:

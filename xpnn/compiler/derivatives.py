@@ -58,11 +58,8 @@ def _check_path(xp: TracingNamespace, u: Node, X: Node) -> None:
             "derivative is taken example by example, but u mixes the examples: it depends on X through a sum or a mean "
             "over the batch, as after a BatchNorm. Use LayerNorm, or put that mean inside stop_gradient."
         )
-    reached = {X, *xp.derivatives}  # a derivative may well be constant
-    for node in xp.builder.since(reached):
-        if not reached.isdisjoint(node.args):
-            reached.add(node)
-    if u not in reached:
+    sources = {u, *(arg for node in xp.builder.between([X], [u]) for arg in node.args)}
+    if X not in sources and sources.isdisjoint(xp.derivatives):  # an earlier derivative may well be constant
         raise ValueError("derivative got a u that was not computed from its X. Pass the very array that u was made of.")
 
 

@@ -26,11 +26,9 @@ class Addend(NamedTuple):
 
 def factored(builder: Builder, inputs: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
     """Nodes that equal the outputs but for rounding. Only what was made after the inputs is looked at."""
-    nodes, uses = builder.since(inputs), Counter([*outputs, *outputs])
-    for node in reversed(nodes):
-        if uses[node]:
-            uses.update(node.args)
-    factoring = _Factoring(builder, [node for node in nodes if uses[node]], uses)
+    nodes = builder.between(inputs, outputs)
+    uses = Counter([*outputs, *outputs, *(arg for node in nodes for arg in node.args)])  # outputs must stay whole
+    factoring = _Factoring(builder, nodes, uses)
     return [factoring.new(node) for node in outputs]
 
 
