@@ -75,6 +75,17 @@ def test_changes_to_the_network_and_to_the_arrays_are_both_kept(on_backend):
     assert_array_equal(to_numpy(net.weights()["0.W"]), expected.T)
 
 
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_the_arrays_follow_whatever_trains_the_network(engine_name, solver):
+    mlp = xpnn.MLPRegressor(solver=solver, compile=engine_name == "compiled", **OPTIONS).fit(X, y)
+    trainer = xpnn.Trainer(mlp.network_, "squared_error")
+    for train in (mlp.fit, trainer.fit, trainer.step, trainer.step, trainer.step, mlp.fit):
+        before = mlp.coefs_[0].copy()
+        train(X, y)
+        assert_array_equal(mlp.coefs_[0], trainer.net.weights()["0.W"].T)
+        assert not np.array_equal(mlp.coefs_[0], before)
+
+
 def test_an_edit_to_nan_is_refused_until_it_is_mended():
     mlp = xpnn.MLPRegressor(**OPTIONS).fit(X, y)
     before, value = mlp.predict(X), mlp.coefs_[0][0, 0]

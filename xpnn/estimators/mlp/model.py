@@ -138,9 +138,7 @@ class MLPModel(Picklable, BaseEstimator):  # type: ignore[misc]
     @property
     def network_(self) -> Network:
         """The trained network, to save, plot or export, with all edits that `coefs_` and `intercepts_` have had."""
-        link = self._linked()
-        link.is_shared = True
-        return link.net
+        return self._linked().net
 
     def _outputs(self, X: Any) -> Array:
         return row_major(self._linked().net.predict(inputs(self, X)))
@@ -151,9 +149,9 @@ class MLPModel(Picklable, BaseEstimator):  # type: ignore[misc]
     def _show_weights(self) -> None:
         """Make `coefs_` and `intercepts_` if nobody has asked for them yet, or else bring them up to date."""
         link: Link | None = vars(self).get("_link")
-        if link is not None and "coefs_" not in vars(self):
-            self.__dict__["coefs_"], self.__dict__["intercepts_"] = halves(link.copies())
-        if link is not None and link.is_shared:
+        if link is not None:
+            if "coefs_" not in vars(self):
+                self.__dict__["coefs_"], self.__dict__["intercepts_"] = halves(link.copies())
             link.update_copies()
 
     def _shown_weights(self) -> list[Any]:

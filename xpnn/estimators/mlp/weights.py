@@ -59,8 +59,6 @@ class Link:
 
     def __init__(self, net: Network, design: Design) -> None:
         self.net, self.design = net, design
-        self.is_shared = False
-        """Whether a user has had the network itself, and so may change it at any time."""
         self._copies: list[Array] = []
         self._synced: list[Array] = []
         """What the network held when the copies last followed it. Where a copy differs, the user has edited it."""
@@ -110,11 +108,14 @@ class Link:
 
     def update_copies(self) -> None:
         """Let the copies follow the network, except where they have been edited."""
-        for copy, synced, view in zip(self._copies, self._synced, self.views() if self._copies else (), strict=True):
-            with self.net.options.backend.active():
+        if not self._copies or self.net.variables.writer is self:  # nothing has written to it since the last time
+            return
+        with self.net.options.backend.active():
+            for copy, synced, view in zip(self._copies, self._synced, self.views(), strict=True):
                 view = like(copy, view)
                 copy[...] = checks.namespace(copy).where(copy == synced, view, copy)
                 synced[...] = view
+        self.net.variables.writer = self
 
     def apply_edits(self) -> None:
         """Let the network follow whatever has been edited in the copies."""
