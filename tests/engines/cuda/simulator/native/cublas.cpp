@@ -29,7 +29,8 @@ struct Factor {
     double operator()(long i, long j) const {
         const long at = is_flipped ? j + i * ld : i + j * ld;
         if (type == FLOAT64) return ((const double*)values)[at];
-        const unsigned bits = type == BFLOAT16 ? ((const unsigned short*)values)[at] << 16 : ((const unsigned*)values)[at];
+        const unsigned bits =
+            type == BFLOAT16 ? ((const unsigned short*)values)[at] << 16 : ((const unsigned*)values)[at];
         return __builtin_bit_cast(float, is_tf32 ? bits & KEPT_BY_TF32 : bits);
     }
 };
@@ -70,9 +71,9 @@ CublasStatus cublasSetWorkspace_v2(Handle* handle, size_t address, size_t) {
     return address % 256 ? BAD_VALUE : (handle->has_workspace = true, OK);
 }
 
-CublasStatus cublasGemmEx(Handle* handle, int flip_a, int flip_b, int m, int n, int k, void* alpha, void* a, Type a_type,
-                          int lda, void* b, Type b_type, int ldb, void* beta, void* c, Type c_type, int ldc,
-                          int arithmetic, int) {
+CublasStatus cublasGemmEx(Handle* handle, int flip_a, int flip_b, int m, int n, int k, void* alpha, void* a,
+                          Type a_type, int lda, void* b, Type b_type, int ldb, void* beta, void* c, Type c_type,
+                          int ldc, int arithmetic, int) {
     const Factor A{a, a_type, lda, flip_a != 0, arithmetic == COMPUTE_TF32};
     const Factor B{b, b_type, ldb, flip_b != 0, arithmetic == COMPUTE_TF32};
     if (!A.fits(m, k) || !B.fits(k, n) || ldc < std::max(1, m)) return BAD_VALUE;
@@ -83,12 +84,14 @@ CublasStatus cublasGemmEx(Handle* handle, int flip_a, int flip_b, int m, int n, 
     return enqueue(handle->stream, "cublas", make(m, n, k, alpha, A, B, beta, c, ldc)), OK;
 }
 
-CublasStatus cublasSgemmEx(Handle* handle, int flip_a, int flip_b, int m, int n, int k, void* alpha, void* a, Type a_type,
-                           int lda, void* b, Type b_type, int ldb, void* beta, void* c, Type c_type, int ldc) {
-    return cublasGemmEx(handle, flip_a, flip_b, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, 0, 0);
+CublasStatus cublasSgemmEx(Handle* handle, int flip_a, int flip_b, int m, int n, int k, void* alpha, void* a,
+                           Type a_type, int lda, void* b, Type b_type, int ldb, void* beta, void* c, Type c_type,
+                           int ldc) {
+    return cublasGemmEx(handle, flip_a, flip_b, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, 0,
+                        0);
 }
 
-#define GEMM(name, type)                                                                                             \
+#define GEMM(name, type)                                                                                              \
     CublasStatus name(Handle* handle, int flip_a, int flip_b, int m, int n, int k, void* alpha, void* a, int lda,     \
                       void* b, int ldb, void* beta, void* c, int ldc) {                                               \
         return cublasSgemmEx(handle, flip_a, flip_b, m, n, k, alpha, a, type, lda, b, type, ldb, beta, c, type, ldc); \

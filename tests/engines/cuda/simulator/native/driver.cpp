@@ -67,9 +67,9 @@ Status cuFuncSetAttribute(Kernel* kernel, Attribute attribute, int value) {
 
 Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = 1, SUCCESS; }
 
-#define LAUNCH(name, is_cooperative)                                                                              \
-    Status name(Kernel* kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,      \
-                unsigned shared_bytes, Stream* stream, void** arguments) {                                        \
+#define LAUNCH(name, is_cooperative)                                                                                  \
+    Status name(Kernel* kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,         \
+                unsigned shared_bytes, Stream* stream, void** arguments) {                                            \
         return launch(kernel, {gx, gy, gz}, {bx, by, bz}, {gx, bx, shared_bytes, is_cooperative}, stream, arguments); \
     }
 LAUNCH(cuLaunchKernel, false)

@@ -14,7 +14,7 @@ thread_local int current_gpu;
 
 namespace {
 constexpr size_t MEMORY_BYTES = 4ul << 30, ALIGNMENT = 512;
-constexpr char POISON = -1;                                  // NaN, as a float
+constexpr char POISON = -1;                                   // NaN, as a float
 enum MemoryType { PAGEABLE = 0, PINNED = 1, ON_DEVICE = 2 };  // as cudaMemoryType
 
 struct Allocation {
@@ -59,16 +59,16 @@ Status release(void* address) {
 // By the numbers of cudaDeviceAttr.
 int attribute(int number) {
     switch (number) {
-        case 1: return 1024;                              // MaxThreadsPerBlock
-        case 5: return 0x7FFFFFFF;                        // MaxGridDimX
-        case 8: return 48 << 10;                          // MaxSharedMemoryPerBlock
-        case 10: return 32;                               // WarpSize
-        case 16: return machine.processors;               // MultiProcessorCount
-        case 75: return machine.architecture / 10;        // ComputeCapabilityMajor
-        case 76: return machine.architecture % 10;        // ComputeCapabilityMinor
+        case 1: return 1024;                                  // MaxThreadsPerBlock
+        case 5: return 0x7FFFFFFF;                            // MaxGridDimX
+        case 8: return 48 << 10;                              // MaxSharedMemoryPerBlock
+        case 10: return 32;                                   // WarpSize
+        case 16: return machine.processors;                   // MultiProcessorCount
+        case 75: return machine.architecture / 10;            // ComputeCapabilityMajor
+        case 76: return machine.architecture % 10;            // ComputeCapabilityMinor
         case 87: return machine.architecture == 75 ? 32 : 2;  // SingleToDoublePrecisionPerfRatio
-        case 95: return 1;                                // CooperativeLaunch
-        case 97: return machine.shared_bytes;             // MaxSharedMemoryPerBlockOptin
+        case 95: return 1;                                    // CooperativeLaunch
+        case 97: return machine.shared_bytes;                 // MaxSharedMemoryPerBlockOptin
         default: return 0;
     }
 }
@@ -81,7 +81,9 @@ Status cudaGetDeviceCount(int* count) { return *count = machine.gpus, SUCCESS; }
 Status cudaGetDevice(int* gpu) { return *gpu = current_gpu, SUCCESS; }
 Status cudaSetDevice(int gpu) { return gpu < 0 || gpu >= machine.gpus ? INVALID_DEVICE : (current_gpu = gpu, SUCCESS); }
 Status cudaDeviceGetAttribute(int* value, int number, int) { return *value = attribute(number), SUCCESS; }
-Status cudaDeviceGetPCIBusId(char* text, int room, int gpu) { return snprintf(text, room, "0000:%02x:00.0", gpu), SUCCESS; }
+Status cudaDeviceGetPCIBusId(char* text, int room, int gpu) {
+    return snprintf(text, room, "0000:%02x:00.0", gpu), SUCCESS;
+}
 Status cudaDeviceCanAccessPeer(int* answer, int, int) { return *answer = 0, SUCCESS; }
 
 // How cudaDeviceProp begins. The fields that follow differ between versions of CUDA, and are left unset.

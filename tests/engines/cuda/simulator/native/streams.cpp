@@ -101,7 +101,9 @@ Status cudaStreamCreateWithFlags(Stream** made, unsigned flags) {
     return SUCCESS;
 }
 Status cudaStreamCreate(Stream** made) { return cudaStreamCreateWithFlags(made, 0); }
-Status cudaStreamCreateWithPriority(Stream** made, unsigned flags, int) { return cudaStreamCreateWithFlags(made, flags); }
+Status cudaStreamCreateWithPriority(Stream** made, unsigned flags, int) {
+    return cudaStreamCreateWithFlags(made, flags);
+}
 
 Status cudaStreamDestroy(Stream* stream) {
     Lock lock(mutex);
@@ -170,7 +172,9 @@ Status cudaStreamIsCapturing(Stream* handle, int* answer) { return *answer = is_
 // A graph may be destroyed while a launch of it is still queued.
 using Executable = std::shared_ptr<const Graph>;
 
-Status cudaGraphInstantiate(Executable** made, Graph* graph) { return *made = new Executable(new Graph(*graph)), SUCCESS; }
+Status cudaGraphInstantiate(Executable** made, Graph* graph) {
+    return *made = new Executable(new Graph(*graph)), SUCCESS;
+}
 Status cudaGraphInstantiateWithFlags(Executable** made, Graph* graph) { return cudaGraphInstantiate(made, graph); }
 Status cudaGraphDestroy(Graph* graph) { return delete graph, SUCCESS; }
 Status cudaGraphExecDestroy(Executable* graph) { return delete graph, SUCCESS; }
