@@ -20,6 +20,7 @@ from xpnn.nn.features import PiecewiseLinear, Scale
 from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
 from xpnn.nn.normalization import BatchNorm, LayerNorm
+from xpnn.nn.objective import Objective
 from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOptimizer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Container, Residual, Sequential
@@ -71,6 +72,7 @@ __all__ = [
     "Loss",
     "Metric",
     "Network",
+    "Objective",
     "Optimizer",
     "Parallel",
     "PiecewiseLinear",

@@ -1,12 +1,13 @@
 """Sources carry whichever arrays a loss names, or X alone."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
 
 import xpnn
-from xpnn import checks
 from xpnn.training.data import open_data, prepare, unpacked
 from xpnn.training.ranks import Ranks
 
@@ -16,12 +17,13 @@ X = np.column_stack([NUMBERS, -NUMBERS])
 ARRAYS = {"y": NUMBERS + 1, "slope": X + 2, "weight": NUMBERS + 3, "X": NUMBERS + 4}
 
 
-class Needs:
-    def __init__(self, *names):
-        self.target_names = names
+def needing(*names):
+    def function(*arguments, **arrays):
+        raise AssertionError("only the data is opened")
 
-    def check_target(self, key, name, array, dtype):
-        return checks.targets(name, array, dtype, array.shape[1])
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    function.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in ("xp", "net", "x", *names)])
+    return xpnn.Objective(function)
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +55,7 @@ def test_each_array_stays_with_its_row(kind, names, tmp_path):
     else:
         y = {name: stored(kind, ARRAYS[name], tmp_path / f"{name}-.npy") for name in reversed(names)}
         given = stored(kind, X, tmp_path / "X.npy"), y or None
-    data = epoch(Needs(*names), *given)
+    data = epoch(needing(*names), *given)
     assert list(data) == ["X", "y", "y.slope", "y.weight", "y.X"][: 1 + len(names)]
     order = data["X"][:, 0].astype(int)
     np.testing.assert_array_equal(np.sort(order), NUMBERS)
@@ -63,13 +65,13 @@ def test_each_array_stays_with_its_row(kind, names, tmp_path):
 
 
 def test_an_array_called_weight_is_not_the_sample_weight():
-    data = prepare(xpnn.MLP([2, 1]), Needs("weight"), X, {"weight": NUMBERS}, np.full(ROWS, 7))
+    data = prepare(xpnn.MLP([2, 1]), needing("weight"), X, {"weight": NUMBERS}, np.full(ROWS, 7))
     np.testing.assert_array_equal(data["y.weight"][:, 0], NUMBERS)
     np.testing.assert_array_equal(data["weight"], 1)
 
 
 def test_a_lone_array_or_a_dict_serves_where_one_is_needed():
-    np.testing.assert_array_equal(prepare(xpnn.MLP([2, 1]), Needs("slope"), X, X + 2)["y.slope"], X + 2)
+    np.testing.assert_array_equal(prepare(xpnn.MLP([2, 1]), needing("slope"), X, X + 2)["y.slope"], X + 2)
     trainer = xpnn.Trainer(xpnn.MLP([2, 1]), "squared_error")
     assert trainer.evaluate(X, {"y": NUMBERS}) == trainer.evaluate(X, NUMBERS)
 
@@ -89,8 +91,12 @@ def test_a_lone_array_or_a_dict_serves_where_one_is_needed():
     ],
 )
 def test_points_are_told_from_chunks_of_points_also_in_validation(form, count):
-    for given in ((form(X[:count]),), unpacked(form(X[:count]), Needs()), unpacked((form(X[:count]), None), Needs())):
-        np.testing.assert_array_equal(np.sort(epoch(Needs(), *given)["X"][:, 0]), NUMBERS[:count])
+    for given in (
+        (form(X[:count]),),
+        unpacked("validation", form(X[:count]), needing()),
+        unpacked("validation", (form(X[:count]), None), needing()),
+    ):
+        np.testing.assert_array_equal(np.sort(epoch(needing(), *given)["X"][:, 0]), NUMBERS[:count])
 
 
 @pytest.mark.parametrize("kind", ["array", "zarr", "chunks"])
@@ -110,4 +116,4 @@ def test_points_are_told_from_chunks_of_points_also_in_validation(form, count):
 def test_arrays_that_do_not_fit_the_loss_are_named(kind, names, y, message, tmp_path):
     given = ([(X, y)],) if kind == "chunks" else (stored(kind, X, tmp_path / "X.npy"), y)
     with pytest.raises((TypeError, ValueError), match=message):
-        epoch(Needs(*names), *given)
+        epoch(needing(*names), *given)

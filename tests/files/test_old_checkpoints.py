@@ -1,5 +1,6 @@
 """The checkpoints that commit e64c582 wrote resume, and end where that commit ended."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import xpnn
 from tests.files.checkpoints import CRASH, EPOCHS, FITS, KEPT, X_val, labels_val, outcome
+from xpnn import storage
 
 RESULTS = json.loads((KEPT / "results.json").read_text())
 
@@ -57,3 +59,24 @@ def test_another_fit_is_still_refused(kept, name, change):
     with pytest.raises(xpnn.CheckpointError):
         trainer.fit(epochs=EPOCHS, checkpoint=path, **arguments)
     assert path.read_bytes() == (KEPT / path.name).read_bytes()
+
+
+@pytest.mark.parametrize("is_old", [True, False])
+@pytest.mark.parametrize("junk", [None, "text", [[]], {"a": 1}, -1.5])
+def test_junk_anywhere_in_a_checkpoint_is_refused_or_harmless(kept, is_old, junk):
+    def fit(epochs):
+        trainer, arguments = FITS["watched"]()
+        return trainer.fit(epochs=epochs, checkpoint=path, **arguments)
+
+    path = kept("watched")
+    if not is_old:
+        fit(CRASH + 1)
+    arrays, document = storage.read(path, "checkpoint")
+    expected = fit(EPOCHS)
+    broken = [(arrays, junk), *((arrays, document | {key: junk}) for key in document)]
+    if junk is None:
+        broken += [({key: array for key, array in arrays.items() if key != name}, document) for name in arrays]
+    for contents in broken:
+        storage.write(path, "checkpoint", *contents)
+        with contextlib.suppress(xpnn.FileFormatError, xpnn.CheckpointError):
+            assert fit(EPOCHS) == expected

@@ -31,16 +31,17 @@ def placed(backend: Backend, data: Arrays) -> Arrays:
     return data if backend.name == "numpy" else {name: backend.place(array) for name, array in data.items()}
 
 
-def unpacked(validation: Any, has_targets: bool) -> tuple[Any, ...]:
-    """The `validation` of a fit, as (X, y, sample_weight)."""
-    is_list = isinstance(validation, tuple | list)
-    has_parts = is_list and len(validation) in (2, 3)
-    if has_parts and (isinstance(validation[1], Mapping | None) or (has_targets and not is_pair(validation[0]))):
-        return (*validation, None)[:3]
-    is_series = (not validation or is_pair(validation[0])) if is_list else _are_chunks(validation, has_targets)
+def unpacked(name: str, examples: Any, has_targets: bool) -> tuple[Any, Any, Any]:
+    """Examples that come as one argument, as (X, y, sample_weight)."""
+    is_list = isinstance(examples, tuple | list)
+    has_parts = is_list and len(examples) in (2, 3)
+    if has_parts and (isinstance(examples[1], Mapping | None) or (has_targets and not is_pair(examples[0]))):
+        X, y, sample_weight = (*examples, None)[:3]
+        return X, y, sample_weight
+    is_series = (not examples or is_pair(examples[0])) if is_list else _are_chunks(examples, has_targets)
     if is_series or not has_targets:
-        return validation, None, None
-    raise TypeError("validation must be (X, y), (X, y, sample_weight) or a series of (X, y) chunks.")
+        return examples, None, None
+    raise TypeError(f"{name} must be (X, y), (X, y, sample_weight) or a series of (X, y) chunks.")
 
 
 def window_means(name: str, sample_weight: Any) -> list[tuple[float, int]]:

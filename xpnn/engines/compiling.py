@@ -26,11 +26,26 @@ _TRACED: ContextVar[set[Any] | None] = ContextVar("traced", default=None)
 @contextlib.contextmanager
 def tracing_once() -> Iterator[None]:
     """The caller vouches that no piece changes between the runs inside, so one trace serves them all."""
-    token = _TRACED.set(_TRACED.get() or set())
+    token = _TRACED.set(set() if (outer := _TRACED.get()) is None else outer)
     try:
         yield
     finally:
         _TRACED.reset(token)
+
+
+def is_tracing_once() -> bool:
+    """Whether a trace made now will serve later runs too."""
+    return _TRACED.get() is not None
+
+
+def is_traced(key: Any) -> bool:
+    """Whether `note_traced` was given this key in the present `tracing_once` block."""
+    return key in (_TRACED.get() or ())
+
+
+def note_traced(key: Any) -> None:
+    if (traced := _TRACED.get()) is not None:
+        traced.add(key)
 
 
 class EngineCache:
@@ -44,7 +59,7 @@ class EngineCache:
     def current(self, data: Arrays, batch_size: int) -> Engine | None:
         """The engine for these batches, if there is one and the function cannot have changed since its trace."""
         key = _key(data, batch_size)
-        is_current = key in self._engines and (self.is_pure or (self, key) in (_TRACED.get() or ()))
+        is_current = key in self._engines and (self.is_pure or is_traced((self, key)))
         return self._engines[key][1] if is_current else None
 
     def renewed(self, data: Arrays, batch_size: int) -> Engine:
@@ -54,8 +69,7 @@ class EngineCache:
         graph = graph_of(self._function, self._state, data, known)
         if known is None or not graph.same_as(known):
             self._engines[key] = graph, indices.checked(graph, self._build(graph, data, batch_capacity(batch_size)))
-        if (traced := _TRACED.get()) is not None:
-            traced.add((self, key))
+        note_traced((self, key))
         return self._engines[key][1]
 
 

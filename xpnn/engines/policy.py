@@ -51,8 +51,8 @@ class CompilePolicy:
             self.seconds_saved += self._saving(data, examples - self.announced, batch_size)
             self.announced = examples
 
-    def wants_compiled(self, data: Arrays, examples: int, batch_size: int, *, is_pure: bool) -> bool:
-        """Count a run that is about to be made, and say whether it should be compiled."""
+    def wants_compiled(self, data: Arrays, examples: int, batch_size: int, *, traces_anew: bool) -> bool:
+        """Count a run that is about to be made, and say whether it should be compiled, perhaps after a trace."""
         if self.options.must_compile:
             if obstacle := why_no_compiler(self.options.backend):
                 raise CompileError(f'{obstacle} Pass compile=False or "auto" to run eagerly.')
@@ -61,7 +61,7 @@ class CompilePolicy:
             return False
         is_announced, self.announced = self.announced >= examples, max(0, self.announced - examples)
         saving = self._saving(data, examples, batch_size)
-        if not is_pure and saving < self._trace_seconds:  # it has to be traced again for every run
+        if traces_anew and saving < self._trace_seconds:
             return False
         self.seconds_saved += 0.0 if is_announced else saving
         if self.seconds_saved < self._compile_seconds:

@@ -8,7 +8,16 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.compiler import CompileError
-from xpnn.engines.compiling import Build, EngineCache, compiled_engine
+from xpnn.compiler.interpreted import Interpreted
+from xpnn.engines.compiling import (
+    Build,
+    EngineCache,
+    compiled_engine,
+    graph_of,
+    is_traced,
+    is_tracing_once,
+    note_traced,
+)
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
@@ -26,7 +35,10 @@ class PreparedCall(NamedTuple):
 
 
 class Runner:
-    """Runs a pure function over minibatches. Runners that do the same kind of work may share a `policy`."""
+    """Runs a pure function over minibatches. Runners that do the same kind of work may share a `policy`.
+
+    One that `interprets` runs the function's graph even eagerly. `eager` and `build` replace the usual engines.
+    """
 
     def __init__(
         self,
@@ -35,12 +47,16 @@ class Runner:
         options: Options,
         *,
         policy: CompilePolicy | None = None,
+        interprets: bool = False,
+        steps_taken: Callable[[], int] | None = None,
         eager: EagerEngine | None = None,
         build: Build | None = None,
     ) -> None:
-        self.function, self.state = function, state
+        self.function, self.state, self._interprets = function, state, interprets
         self.policy = policy or CompilePolicy(options, state)
-        self.eager = eager or EagerEngine(function, state, options.backend)
+        self.eager = eager or EagerEngine(
+            Interpreted(function) if interprets else function, state, options.backend, steps_taken
+        )
         self.compiled = False
         """Whether the last run was."""
         build = build or functools.partial(compiled_engine, state=state, options=options, reference=self.eager)
@@ -72,16 +88,27 @@ class Runner:
         """The engine for this run."""
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         batch_size = min(batch_size, examples)
-        engine = self._engines.current(data, batch_size)
-        if engine is None and self.policy.wants_compiled(data, examples, batch_size, is_pure=self._engines.is_pure):
-            try:
-                engine = self._engines.renewed(data, batch_size)
-            except UntestableBatchError:
-                pass  # the eager engine reports it, and the next run tries again
-            except CompileError as error:
-                self.policy.give_up(error)
+        engine = self._engines.current(data, batch_size) or self._compiled_anew(data, examples, batch_size)
         self.compiled = engine is not None
         return engine or self.eager
+
+    def _compiled_anew(self, data: Arrays, examples: int, batch_size: int) -> Engine | None:
+        is_pure = self._engines.is_pure
+        if self._interprets and not (is_pure or is_traced(self)):
+            self.eager.function = Interpreted(self.function)
+            note_traced(self)
+        traces_anew = not (is_pure or self._interprets or is_tracing_once())
+        if not self.policy.wants_compiled(data, examples, batch_size, traces_anew=traces_anew):
+            return None
+        try:
+            return self._engines.renewed(data, batch_size)
+        except UntestableBatchError:
+            pass  # the eager engine reports it, and the next run tries again
+        except CompileError as error:
+            if self._interprets:
+                graph_of(self.function, self.state, data)  # without a graph, there is no running eagerly either
+            self.policy.give_up(error)
+        return None
 
 
 def _signature(data: Arrays, batch_size: int) -> tuple[Any, ...] | None:

@@ -1,10 +1,11 @@
 """Optimizers: from weights and their gradients to better weights. The equations and defaults are PyTorch's."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class Optimizer:
     def continues_schedule_of(self, other: "Optimizer") -> bool:
         """Whether this one has the same rate as `other`, or the very same schedule. One made anew starts anew."""
         return self.lr is other.lr or (not callable(self.lr) and self.lr == other.lr)
+
+    def sparing(self, names: tuple[str, ...]) -> Self:
+        """This optimizer without weight decay for `names`, which would bias an unknown such as a viscosity."""
+        return self
 
     def apply(self, xp: Namespace, weights: Arrays, grads: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
         """One step for every weight that has a gradient: the new weights, and the new state."""
@@ -118,6 +123,12 @@ class StandardOptimizer(Optimizer):
     def continues_schedule_of(self, other: Optimizer) -> bool:
         has_new_decay = callable(self.weight_decay) and self.weight_decay is not getattr(other, "weight_decay", None)
         return super().continues_schedule_of(other) and not has_new_decay
+
+    def sparing(self, names: tuple[str, ...]) -> Self:
+        if not (names and self.weight_decay):
+            return self
+        checks.set_frozen(twin := copy.copy(self), no_decay=(*self.no_decay, *names))
+        return twin
 
     def _adjusted(self, xp: Namespace, weights: Arrays, grads: Arrays, lr: Array, steps_taken: Array) -> Adjusted:
         if self.clip_norm is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn import storage
+from xpnn import checks, storage
 from xpnn.backend import Arrays
 from xpnn.data.sources import Source
 from xpnn.migration import upgraded_checkpoint
@@ -82,6 +82,10 @@ class Checkpoint:
             math_differs = document["xpnn"] == __version__ and self._math and document["math"] not in (None, self._math)
             start_differs = {*start, *net.origin.checkpoint}.isdisjoint(document["start"])
             done = len(arrays["history.loss"])
+            for name in ("seed", "epoch"):
+                checks.integer(f"Its {name}", document[name], at_least=0)
+            if not isinstance(document["stopped"], bool):
+                raise ValueError("It does not say whether the fit has stopped.")
         remedy = "To resume that fit, repeat its call."
         if not different and math_differs:
             different = ["own layers, loss, optimizer or schedule, or in values that those read"]
@@ -104,6 +108,8 @@ class Checkpoint:
     def _load(self, groups: dict[str, Arrays], document: dict[str, Any]) -> bool:
         learner, state = self._learner, self._learner.state
         history = {name: groups["history"][name].tolist() for name in self._history}
+        if groups["learner"].keys() != state.export().keys():  # `load` would skip a group that does not match
+            raise ValueError("It holds other weights, or another optimizer's state, than this fit has.")
         state.load(groups["learner"])
         state.seed, state.epoch, learner.net.origin = document["seed"], document["epoch"], Origin(trained=True)
         learner.resume_policies(document["policies"][learner.ranks.rank])

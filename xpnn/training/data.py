@@ -10,16 +10,18 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays
 from xpnn.data import loading
 from xpnn.data.columns import Columns, Names
-from xpnn.data.examples import Checker, Targets
+from xpnn.data.examples import Checker
+from xpnn.data.scaling import exact_inputs
 from xpnn.data.sources import Source, is_empty
 from xpnn.network.network import Network, checked_inputs
 from xpnn.nn.losses import CrossEntropy, Loss
+from xpnn.nn.objective import Objective
 from xpnn.training.ranks import Ranks
 
 
 def open_data(
     net: Network,
-    loss: Loss | Targets,
+    loss: Loss,
     ranks: Ranks,
     given: tuple[Any, ...],
     passes: int,
@@ -49,11 +51,11 @@ def open_data(
     return source
 
 
-def open_batch(net: Network, loss: Loss | Targets, ranks: Ranks, X: Any, y: Any, sample_weight: Any) -> Arrays:
+def open_batch(net: Network, loss: Loss, ranks: Ranks, X: Any, y: Any, sample_weight: Any, suffix: str = "") -> Arrays:
     """This rank's part of a single batch, which is empty if it has no rows."""
     if ranks.size == 1:
-        return prepare(net, loss, X, y, sample_weight)
-    checker = _checker(net, loss)
+        return prepare(net, loss, X, y, sample_weight, suffix)
+    checker = _checker(net, loss, suffix)
     checker.mean_weight = _mean_weight("sample_weight", sample_weight, is_empty(X), ranks)
     with ranks.together():
         data = {} if is_empty(X) else placed(net, checker.checked(checker.named(X, y, sample_weight)))
@@ -61,9 +63,9 @@ def open_batch(net: Network, loss: Loss | Targets, ranks: Ranks, X: Any, y: Any,
     return data
 
 
-def prepare(net: Network, loss: Loss | Targets, X: Any, y: Any, sample_weight: Any = None, suffix: str = "") -> Arrays:
+def prepare(net: Network, loss: Loss, X: Any, y: Any, sample_weight: Any = None, suffix: str = "") -> Arrays:
     """A user's arrays in memory, checked and placed: "X", the targets, and "weight" if there are weights."""
-    if type(X) is type(y) is np.ndarray and sample_weight is None and not hasattr(loss, "target_names"):
+    if type(X) is type(y) is np.ndarray and sample_weight is None and not isinstance(loss, Objective):
         # Nothing has a name to look up, and to set up a checker takes as long as a small batch's step.
         X, name = checked_inputs(net, "X" + suffix, X), "y" + suffix
         y = checks.per_example(name, y, net.options.backend, X.shape[0])
@@ -77,14 +79,14 @@ def placed(net: Network, data: Arrays) -> Arrays:
     return loading.placed(net.options.backend, data)
 
 
-def unpacked(validation: Any, loss: Loss | Targets | None = None) -> tuple[Any, ...]:
-    """The `validation` of a fit, as (X, y, sample_weight)."""
-    return loading.unpacked(validation, has_targets=bool(getattr(loss, "target_names", True)))
+def unpacked(name: str, examples: Any, loss: Loss) -> tuple[Any, Any, Any]:
+    """Examples that come as one argument, such as a fit's `validation`, as (X, y, sample_weight)."""
+    return loading.unpacked(name, examples, has_targets=not isinstance(loss, Objective) or bool(loss.array_names()))
 
 
-def columns_after(net: Network, loss: Loss | Targets, X: Any, y: Any) -> dict[str, Names]:
+def columns_after(net: Network, loss: Loss, X: Any, y: Any) -> dict[str, Names]:
     """The column names that the network knows once it has trained on this batch."""
-    if type(X) is type(y) is np.ndarray:
+    if type(X) is np.ndarray and (y is None or type(y) is np.ndarray):
         return net.columns
     checker = _checker(net, loss)
     checker.trains = True
@@ -92,16 +94,32 @@ def columns_after(net: Network, loss: Loss | Targets, X: Any, y: Any) -> dict[st
     return checker.columns.names
 
 
-def _checker(net: Network, loss: Any, suffix: str = "") -> Checker:
-    targets = loss if hasattr(loss, "target_names") else _TargetsOfLoss(net, loss)
-    return Checker(
-        partial(checked_inputs, net),
-        targets,
-        net.options.backend,
-        net.dtype,
-        Columns(net.columns),
-        suffix,
-    )
+def _checker(net: Network, loss: Loss, suffix: str = "") -> Checker:
+    backend, columns = net.options.backend, Columns(net.columns)
+    if not isinstance(loss, Objective):
+        return Checker(partial(checked_inputs, net), _TargetsOfLoss(net, loss), backend, net.dtype, columns, suffix)
+    dtype = np.result_type(net.dtype, *net.scaling.arrays().values()).name  # that in which `predict` answers
+    inputs = partial(checked_inputs, net) if net.scaling.inputs is None else partial(_in_own_units, net, dtype)
+    return Checker(inputs, _ArraysOfObjective(loss.array_names()), backend, dtype, columns, suffix)
+
+
+def _in_own_units(net: Network, dtype: str, name: str, X: Any) -> Array:
+    backend = net.options.backend
+    with backend.active():
+        X = checks.cast(exact_inputs(name, X, backend, net.widths[0]), dtype)
+        checks.finite(name, X)
+        net.model.check_inputs(name, X)
+    return X
+
+
+@dataclass(slots=True)
+class _ArraysOfObjective:
+    """They may have any number of columns, and stay in the user's units."""
+
+    target_names: tuple[str, ...]
+
+    def check_target(self, key: str, name: str, array: Array, dtype: str) -> Array:
+        return checks.targets(name, array, dtype, array.shape[1])
 
 
 @dataclass(slots=True)

@@ -1,5 +1,9 @@
 """The text of `trainer.describe`: what a step computes, how it is laid out, and whether it is compiled."""
 
+import math
+
+import numpy as np
+
 from xpnn.backend import Arrays
 from xpnn.compiler import CompileError
 from xpnn.compiler.printer import format_graph, format_schedule
@@ -12,8 +16,16 @@ from xpnn.training.terms import SOLE
 TRACED_ANEW = "It holds a piece that is not marked with xpnn.pure, so it is traced again in every call."
 
 
-def describe(term: str, runner: Runner, data: Arrays, batch_size: int) -> str:
-    """The runner's function on such data. Nothing is compiled, and nothing changes."""
+def describe(runners: dict[str, Runner], data: dict[str, Arrays], batch_size: int | None) -> str:
+    """What `Learner.step_runners` would do with each term's data. Nothing is compiled, and nothing changes."""
+    rows = {term: own["X"].shape[0] for term, own in data.items()}
+    share = min(1.0, (batch_size or math.inf) / max(rows.values()))
+    sizes = {term: max(1, round(share * count)) for term, count in rows.items()}
+    no_batch = {"X": np.zeros((1, 1))}
+    return "\n\n".join(_one(term, each, data.get(term, no_batch), sizes.get(term, 1)) for term, each in runners.items())
+
+
+def _one(term: str, runner: Runner, data: Arrays, batch_size: int) -> str:
     options, title = runner.policy.options, {SOLE: "A step", "": "The update"}.get(term, f"The gradients of {term!r}")
     heading = f"{title}, on {options.backend.name}"
     try:

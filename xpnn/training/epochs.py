@@ -4,16 +4,18 @@ import contextlib
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
 
 from xpnn.backend import Arrays
-from xpnn.data.sources import Part, Source
+from xpnn.data.sources import InMemory, Part, Source
 from xpnn.training.data import placed
 from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metric
+from xpnn.training.reduction import means_of_pieces
 from xpnn.training.state import EXAMPLES_BETWEEN_SNAPSHOTS
 from xpnn.training.summing import Stream
 from xpnn.training.terms import SOLE
@@ -25,42 +27,98 @@ Logs: TypeAlias = dict[str, float]
 # An epoch is made of runs of about this many weights times examples, between which the progress bar moves.
 WORK_PER_RUN = {"cupy": 1e12}
 WORK_PER_CPU_RUN = 1e10
+# Epochs of one small batch share a run, up to this many examples and this share of a run's work.
+EXAMPLES_PER_SHARED_RUN, SHARE_OF_A_RUN = 1 << 16, 0.01
 
 
-def train_epoch(
-    learner: Learner,
-    sources: dict[str, Source],
-    metrics: dict[str, dict[str, Metric]],
-    batch_size: int,
-    shuffle: bool,
-    on_progress: Callable[[int], None],
-) -> Logs:
-    """Train on every example once. `metrics` are by term, and `on_progress` is told of examples as they are done."""
-    net, state = learner.net, learner.state
-    weights = net.variables.nbytes / np.dtype(net.dtype).itemsize
-    wanted = max(EXAMPLES_BETWEEN_SNAPSHOTS, WORK_PER_RUN.get(net.backend, WORK_PER_CPU_RUN) / weights)
-    totals = {term: Totals(net, metrics[term]) for term in sources}
+class Epochs:
+    """The passes of one fit over its training data. `metrics` are by term."""
 
-    def record(term: str, run: Part, outputs: Arrays) -> None:
-        totals[term].add(run, outputs)
-        on_progress(outputs["loss"].shape[0])
+    def __init__(self, learner: Learner, sources: dict[str, Source], metrics: dict[str, dict[str, Metric]]) -> None:
+        self._learner, self._sources, self._metrics, net = learner, sources, metrics, learner.net
+        if len(sources) > 1 and (chunked := [term for term, source in sources.items() if source.examples is None]):
+            raise TypeError(
+                f"The data of the term {chunked[0]!r} is a series of chunks, but each step takes a share of every "
+                "term's rows, so their number must be known. Pass arrays, which may be memory maps."
+            )
+        self._largest = max(sources, key=lambda term: sources[term].examples or 0)
+        self.examples = sources[self._largest].examples
+        """Those of the largest term, unless only reading can tell."""
+        weights = net.variables.nbytes / np.dtype(net.dtype).itemsize
+        self._examples_per_run = WORK_PER_RUN.get(net.backend, WORK_PER_CPU_RUN) / weights
 
-    with contextlib.ExitStack() as readers:
-        streams = {}
-        for term, source in sources.items():
-            shuffles = shuffle and (source.examples is None or source.examples > batch_size)
-            rng = np.random.default_rng([state.seed, state.epoch, learner.ranks.rank]) if shuffles else None
-            length = batch_size * math.ceil(min(wanted, totals[term].rows_at_once) / batch_size)
-            runs = _runs(learner, readers.enter_context(source.parts(batch_size, rng)), length)
-            streams[term] = Stream(runs, batch_size, bool(metrics[term]), functools.partial(record, term))
-        learner.epoch(streams)
-    state.epoch += 1
-    return _logs(learner, totals)
+    def batch_size(self, asked: int | None) -> int:
+        """How many rows of the largest term a step takes. None asks for all."""
+        if asked is None and self.examples is None:
+            raise ValueError("batch_size=None takes all rows at once, which a series of chunks cannot give. Set one.")
+        return asked or self.examples or 1
+
+    def announce(self, epochs: int, batch_size: int) -> None:
+        """Tell the learner of the work to come."""
+        if self.examples:
+            source, examples = self._sources[self._largest], sum(s.examples or 0 for s in self._sources.values())
+            rows_per_step = math.ceil(min(batch_size, self.examples) * examples / self.examples)
+            self._learner.announce(
+                source.data if isinstance(source, InMemory) else {}, epochs * examples, rows_per_step
+            )
+
+    def train(self, batch_size: int, shuffle: bool, on_progress: Callable[[int], None]) -> Logs:
+        """Train on every example once. `on_progress` is told of the largest term's examples as they are done."""
+        learner, state = self._learner, self._learner.state
+        totals = {term: Totals(learner, term, self._metrics[term]) for term in self._sources}
+        steps = math.ceil((self.examples or 0) / batch_size)
+        steps = max(1, *learner.ranks.gather(steps)) if len(totals) > 1 else steps
+
+        def record(term: str, run: Part, outputs: Arrays) -> None:
+            totals[term].add(run, outputs)
+            if term == self._largest:
+                on_progress(outputs["loss"].shape[0])
+
+        with contextlib.ExitStack() as readers:
+            streams = {}
+            for number, (term, source) in enumerate(self._sources.items()):
+                rows, leads = source.examples, term == self._largest
+                repeats = 1 if leads or not rows or rows >= steps else steps
+                size = batch_size if leads or not rows else math.ceil(rows * repeats / steps)
+                seeds = [state.seed, state.epoch, learner.ranks.rank, *[number] * (number > 0)]
+                rng = np.random.default_rng(seeds) if shuffle and (rows is None or rows > size) else None
+                longest = min(max(EXAMPLES_BETWEEN_SNAPSHOTS, self._examples_per_run), totals[term].rows_at_once)
+                length = size * math.ceil(longest / size) if leads else sys.maxsize
+                runs = _runs(learner, readers.enter_context(source.parts(size, rng)), length)
+                spread = None if leads or not rows else (rows * repeats, steps)
+                streams[term] = Stream(
+                    [*runs] * repeats if repeats > 1 else runs,
+                    size,
+                    bool(self._metrics[term]),
+                    functools.partial(record, term),
+                    spread,
+                )
+            learner.epoch(streams)
+        state.epoch += 1
+        return _logs(learner, totals)
+
+    def at_once(self, batch_size: int) -> int:
+        """How many epochs `train_several` may take. To start a run can cost more than the one small step in it."""
+        source = self._sources[self._largest]
+        if not (self._learner.is_fused and isinstance(source, InMemory) and source.examples <= batch_size):
+            return 1
+        examples = min(EXAMPLES_PER_SHARED_RUN, SHARE_OF_A_RUN * self._examples_per_run)
+        return 1 if self._metrics[SOLE] else max(1, int(examples // source.examples))
+
+    def train_several(self, epochs: int, on_progress: Callable[[int], None]) -> list[Logs]:
+        """Epochs of one batch each, in one run."""
+        learner, source = self._learner, self._sources[SOLE]
+        assert isinstance(source, InMemory)
+        order = np.tile(np.arange(source.examples, dtype=np.int64), epochs)
+        losses = learner.train(placed(learner.net, source.data), source.examples, order)["loss"]
+        learner.state.epoch += epochs
+        on_progress(len(order))
+        return [{"loss": loss} for loss in means_of_pieces(losses, source.examples, learner.net.options.backend)]
 
 
 def evaluate(learner: Learner, sources: dict[str, Source], metrics: dict[str, dict[str, Metric]]) -> Logs:
     """The logs of the network as it predicts."""
-    totals = {term: Totals(learner.net, metrics[term]) for term in sources}
+    totals = {term: Totals(learner, term, metrics[term]) for term in sources}
     for term, source in sources.items():
         with learner.ranks.together(), source.parts() as parts:
             for run in _runs(learner, parts, totals[term].rows_at_once):
@@ -83,6 +141,6 @@ def _log_name(term: str, name: str) -> str:
 
 
 def _logs(learner: Learner, totals: dict[str, Totals]) -> Logs:
-    means = {term: each.means(learner.ranks) for term, each in totals.items()}
+    means = {term: each.means() for term, each in totals.items()}
     logs = {"loss": learner.terms.total({term: own["loss"] for term, own in means.items()})}
     return logs | {_log_name(term, name): value for term, own in means.items() for name, value in own.items()}

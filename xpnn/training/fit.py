@@ -8,14 +8,19 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.data.columns import Columns
-from xpnn.data.sources import InMemory, Source
+from xpnn.data.sources import Source
 from xpnn.engines.compiling import tracing_once
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
 from xpnn.training.checkpoint import Checkpoint
-from xpnn.training.epochs import Logs, evaluate, train_epoch
+from xpnn.training.epochs import Epochs, Logs, evaluate
 from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metric
 from xpnn.training.progress import Progress
+
+
+def checked_batch_size(batch_size: Any) -> int | None:
+    """A number of rows, or None for all."""
+    return None if batch_size is None else checks.integer("batch_size", batch_size)
 
 
 @dataclass
@@ -25,7 +30,7 @@ class Fit:
     trainer: Any
     """What callbacks are given. They may change its `batch_size` and `shuffle`, which are read for each epoch."""
     learner: Learner
-    data: dict[str, Source]
+    data: Epochs
     validation: dict[str, Source]
     metrics: dict[str, dict[str, Metric]]
     callbacks: list[Callback]
@@ -49,38 +54,31 @@ class Fit:
             done = len(self.history["loss"])
             if stopped or done == epochs:
                 return
-            examples = self._announce(epochs - done)
+            self.data.announce(epochs - done, self._batch_size())
+            examples = self.data.examples
             callbacks_are_ours = all(type(each) in (EarlyStopping, ReduceOnPlateau) for each in self.callbacks)
             if callbacks_are_ours and examples is not None:  # or else the user's code runs between runs
                 endings.enter_context(tracing_once())
             bar = endings.enter_context(Progress(done, epochs, examples, ranks.rank == 0 and show))
+            is_watched = self.validation or self.callbacks or checkpoint
             while done < epochs and not stopped:
-                logs = self._epoch(bar)
-                stopped, done = self._call_back(logs), done + 1
-                bar.end_epoch(logs)
+                count = 1 if is_watched else min(epochs - done, self.data.at_once(self._batch_size()))
+                for logs in [self._epoch(bar)] if count == 1 else self.data.train_several(count, bar.advance):
+                    for name, value in logs.items():
+                        self.history[name].append(value)
+                    bar.end_epoch(logs)
+                stopped, done = self._call_back(logs), done + count
                 if checkpoint is not None:
                     checkpoint.end_epoch(stopped, is_last=stopped or done == epochs)
 
-    def _announce(self, epochs: int) -> int | None:
-        """Tell the learner of the work to come. It gives the examples of an epoch, unless only reading can tell."""
-        (source,) = self.data.values()
-        if source.examples:
-            data = source.data if isinstance(source, InMemory) else {}
-            self.learner.announce(data, epochs * source.examples, min(self._batch_size(), source.examples))
-        return source.examples
-
     def _batch_size(self) -> int:
-        return checks.integer("batch_size", self.trainer.batch_size)
+        return self.data.batch_size(checked_batch_size(self.trainer.batch_size))
 
     def _epoch(self, bar: Progress) -> Logs:
-        logs = train_epoch(self.learner, self.data, self.metrics, self._batch_size(), self.trainer.shuffle, bar.advance)
+        logs = self.data.train(self._batch_size(), self.trainer.shuffle, bar.advance)
         self.learner.net.columns = dict(self.columns.names)
-        if self.validation:
-            held_out = evaluate(self.learner, self.validation, self.metrics)
-            logs |= {f"val_{name}": value for name, value in held_out.items()}
-        for name, value in logs.items():
-            self.history[name].append(value)
-        return logs
+        held_out = evaluate(self.learner, self.validation, self.metrics) if self.validation else {}
+        return logs | {f"val_{name}": value for name, value in held_out.items()}
 
     def _call_back(self, logs: Logs) -> bool:
         """Whether a callback on any rank stops the training."""

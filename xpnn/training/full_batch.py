@@ -15,9 +15,9 @@ from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables, uninterrupted
 from xpnn.network.network import Network
 from xpnn.nn.context import Context
+from xpnn.training.reduction import total
 from xpnn.training.step import SumGradients
 from xpnn.training.terms import Term
-from xpnn.training.totals import total
 
 
 @pure

@@ -48,11 +48,11 @@ def _read_through(source: Source) -> tuple[str, Arrays]:
 
 def start_hashes(state: TrainingState) -> list[str]:
     """Hashes of the point that a fit starts from. Two fits that share one of them start alike."""
-    net, weights = state.net, state.net.variables.to_numpy()
-    descriptions: list[Any] = [(digest([weights]), state.lr_factor)]
+    net, weights, learned = state.net, state.net.variables.to_numpy(), state.learned()
+    descriptions: list[Any] = [(digest([weights | learned]), state.lr_factor)]
     if net.seed is None and not net.origin.trained:
         # The same script draws other weights each time, so those count by how they were drawn.
-        given = digest([{name: W for name, W in weights.items() if name in net.origin.given}])
+        given = digest([{name: W for name, W in weights.items() if name in net.origin.given} | learned])
         descriptions.append((given, state.lr_factor, False, fingerprint(_initializers(net.model))))
     return list(map(hashed, descriptions))
 

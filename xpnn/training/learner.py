@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend import Arrays
-from xpnn.engines.eager import EagerEngine
 from xpnn.engines.runner import Runner
 from xpnn.network.network import Network
 from xpnn.nn.optimizers import Optimizer
+from xpnn.training.reduction import total
 from xpnn.training.state import TrainingState
 from xpnn.training.step import Evaluate, Step
 from xpnn.training.strategy import Strategy
 from xpnn.training.summing import Stream, SummingStepper
 from xpnn.training.sums import Summed
 from xpnn.training.terms import SOLE, Terms
-from xpnn.training.totals import total
 
 ALONE = Strategy()
 
@@ -27,10 +26,12 @@ class Learner:
     def __init__(self, net: Network, terms: Terms, optimizer: Optimizer, seed: int, strategy: Strategy = ALONE) -> None:
         self.terms, self.optimizer, self.strategy, self.ranks = terms, optimizer, strategy, strategy.ranks
         with self.ranks.together():
-            self.state = TrainingState(net, optimizer, seed, self.ranks.rank)
+            self.state = TrainingState(net, optimizer, terms.unknowns(), seed, self.ranks.rank)
         self.compiled = False
         """Whether the latest steps were."""
         self._groups: object = None
+        self._scaling: object = None
+        self._summing: SummingStepper | None = None
         self.synchronize({})
 
     @property
@@ -39,15 +40,19 @@ class Learner:
 
     def configure(self, terms: Terms, optimizer: Optimizer) -> None:
         """Go on with other settings. Code is compiled again only if a graph differs in more than its numbers."""
-        if optimizer is not self.optimizer:
-            self.state.change_optimizer(self.optimizer, optimizer)
+        self._bind()
+        self.state.reconfigure(self.optimizer, optimizer, terms.unknowns())
+        summing = self._summing if terms.by_name is self.terms.by_name and self._groups is self.state.groups else None
         self.terms, self.optimizer = terms, optimizer
         self._forget_runners()
+        if summing is not None:  # loss weights may change in every epoch
+            summing.set_update(terms.factors, optimizer)
+            self._summing = summing
 
     def _forget_runners(self) -> None:
         self._runners: dict[tuple[Any, ...], Runner] = {}
-        self._summing: SummingStepper | None = None
-        self._is_fused = SOLE in self.terms.by_name and not self.strategy.always_sums
+        self._summing = None
+        self.is_fused = SOLE in self.terms.by_name and not self.strategy.always_sums
 
     def _bind(self) -> None:
         """Runners hold the state's addresses, so they are made anew once it has moved."""
@@ -58,6 +63,9 @@ class Learner:
                 "training": self.strategy.policy(options, groups, trains=True),
                 "evaluation": self.strategy.policy(options, {"weights": groups["weights"]}),
             }
+            self._forget_runners()
+        if self._scaling is not self.state.net.scaling:
+            self._scaling, self.terms = self.net.scaling, self.terms.on(self.net)
             self._forget_runners()
 
     def policy_counts(self) -> dict[str, tuple[float, int]]:
@@ -85,15 +93,19 @@ class Learner:
     def step_runners(self, predicts: dict[str, bool]) -> dict[str, Runner]:
         """That of each term, and under "" that of the update if it has one of its own."""
         self._bind()
-        return {SOLE: self._fused(predicts[SOLE])} if self._is_fused else self._summing_stepper().runners(predicts)
+        return {SOLE: self._fused(predicts[SOLE])} if self.is_fused else self._summing_stepper().runners(predicts)
 
     def _fused(self, predicts: bool) -> Runner:
         if (Step, predicts) not in self._runners:
-            state, options = self.state, self.net.options
-            step = Step(self.terms.by_name[SOLE], self.optimizer, predicts)
-            eager = EagerEngine(step, state.groups, options.backend, lambda: state.steps)
-            policy = self._policies["training"]
-            self._runners[Step, predicts] = Runner(step, state.groups, options, policy=policy, eager=eager)
+            state, term = self.state, self.terms.by_name[SOLE]
+            self._runners[Step, predicts] = Runner(
+                Step(term, self.optimizer, predicts),
+                state.groups,
+                self.net.options,
+                policy=self._policies["training"],
+                interprets=term.needs_graph,
+                steps_taken=lambda: state.steps,
+            )
         return self._runners[Step, predicts]
 
     def _summing_stepper(self) -> SummingStepper:
@@ -115,7 +127,7 @@ class Learner:
     def epoch(self, streams: dict[str, Stream]) -> None:
         """Train on all of each term's examples."""
         self.synchronize({})
-        if self._is_fused:
+        if self.is_fused:
             runs, batch_size, predicts, record, _ = streams[SOLE]
             for run in runs:
                 record(run, self.train(run.data, batch_size, run.order, predicts))
@@ -127,7 +139,7 @@ class Learner:
 
     def step(self, batches: dict[str, Arrays]) -> float:
         """Take one step with all of each term's data as its batch, and give the loss before it."""
-        if self._is_fused:
+        if self.is_fused:
             examples = int(batches[SOLE]["X"].shape[0])
             return self.total(self.train(batches[SOLE], examples)) / examples
         self.synchronize({})
@@ -153,8 +165,10 @@ class Learner:
         """A term's outputs, with the network as it predicts."""
         self._bind()
         if (key := (Evaluate, term, predicts)) not in self._runners:
-            function, state = Evaluate(self.terms.by_name[term], predicts), {"weights": self.net.variables}
-            self._runners[key] = Runner(function, state, self.net.options, policy=self._policies["evaluation"])
+            function, policy = Evaluate(self.terms.by_name[term], predicts), self._policies["evaluation"]
+            self._runners[key] = Runner(
+                function, self.state.parameters(), self.net.options, policy=policy, interprets=function.term.needs_graph
+            )
         outputs, finite = self._runners[key].run(data, self.net.predictor.batch_size, order)
         if not finite:
             raise FloatingPointError("The loss on this data is not finite. Scale it as the training data was scaled.")

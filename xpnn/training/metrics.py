@@ -43,6 +43,8 @@ class Accuracy(Metric):
     name = "accuracy"
 
     def summarize(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray | None) -> tuple[float, float]:
+        if y.shape[1:] == (1,) and predictions.shape[1] > 1 and np.all(y == np.floor(y)):
+            y = y[:, 0]  # an objective's classes come as a column of floats
         if y.ndim == 2 and (y.min() < 0 or y.max() > 1):
             raise ValueError('"accuracy" needs classes or probabilities as targets. For regression, use "r2".')
         if self.judges_each_output or predictions.shape[1] == 1:

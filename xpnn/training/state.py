@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from xpnn.backend import Array, Arrays
+from xpnn.backend import Array, Arrays, to_numpy
 from xpnn.engines.protocol import Result
 from xpnn.engines.variables import Variables, uninterrupted
 from xpnn.network.network import Network, Origin
@@ -53,23 +53,26 @@ class Snapshot:
 
 
 class TrainingState:
-    """A network's weights, the optimizer's memory, the seed and the count of epochs.
+    """A network's weights, any unknowns that are learned with them, the optimizer's memory, the seed and the epoch.
 
     `groups` is what the engines read and overwrite. It is replaced, never changed, when any of it has to move.
     """
 
-    def __init__(self, net: Network, optimizer: Optimizer, seed: int, rank: int = 0) -> None:
+    def __init__(self, net: Network, optimizer: Optimizer, unknowns: Arrays, seed: int, rank: int = 0) -> None:
         self.net, self._rank, self._seed = net, rank, seed
         self.epoch = 0
         """How many epochs have been completed."""
         matrices = 1 + len(optimizer.initialize(np.zeros((1, 1), net.dtype)))
         require_memory("Training, which keeps a copy of its state to go back to,", 2 * matrices * net.variables.nbytes)
-        self._allocate(optimizer.initial_state(self.trainable()), self._random_state())
+        self._starts = unknowns
+        self._allocate(unknowns, self._initial_state(optimizer, unknowns), self._random_state())
 
-    def _allocate(self, optimizer_state: Arrays, random_state: Arrays | None = None) -> None:
+    def _allocate(self, unknowns: Arrays, optimizer_state: Arrays, random_state: Arrays | None = None) -> None:
         backend = self.net.options.backend
+        learned = {name: to_numpy(value).astype(self.net.dtype) for name, value in unknowns.items()}
         self.groups: dict[str, Variables] = {
             "weights": self.net.variables,
+            **({"learned": Variables(backend, learned)} if learned else {}),
             "optimizer": Variables(backend, optimizer_state),
             "random": Variables(backend, random_state or dict(self.groups["random"])),
         }
@@ -81,24 +84,41 @@ class TrainingState:
         """Each rank has its own, and so draws other dropout masks."""
         return {"seed": np.random.SeedSequence(self._seed).generate_state(self._rank + 1)[-1:].reshape(1, 1)}
 
-    def trainable(self) -> dict[str, np.ndarray]:
-        """Copies of all that has a gradient, on the host."""
+    def _initial_state(self, optimizer: Optimizer, unknowns: Arrays) -> Arrays:
         statistics = self.net.model.statistics()
         weights = {name: W for name, W in self.net.variables.to_numpy().items() if name not in statistics}
         if not weights:
             raise ValueError("The network has no weights to learn. Add a Dense layer.")
-        return weights
+        return optimizer.initial_state(weights | {name: a.astype(self.net.dtype) for name, a in unknowns.items()})
+
+    def learned(self) -> dict[str, np.ndarray]:
+        """Copies of the unknowns, on the host."""
+        return self.groups["learned"].to_numpy() if "learned" in self.groups else {}
+
+    def parameters(self) -> dict[str, Variables]:
+        """The groups that a loss depends on."""
+        return {group: self.groups[group] for group in ("weights", "learned") if group in self.groups}
 
     def follow_network(self) -> None:
         """Take up the weights of a network that was replaced, or has moved to another back end."""
         if self.groups["weights"] is not self.net.variables:
-            self._allocate(dict(self.groups["optimizer"]))
+            self._allocate(self.learned(), dict(self.groups["optimizer"]))
 
-    def change_optimizer(self, old: Optimizer, new: Optimizer) -> None:
-        """An optimizer of the same kind keeps the memory and the step count of the last."""
-        start = new.initial_state(self.trainable())
-        if type(new) is not type(old) or start.keys() != self.groups["optimizer"].keys():
-            self._allocate(start)
+    def reconfigure(self, old: Optimizer, new: Optimizer, unknowns: Arrays) -> None:
+        """An optimizer of the same kind keeps its memory, and an unknown with the same start what it has learned."""
+        learned, starts = self.learned(), self._starts
+        kept = {name: a for name, a in learned.items() if np.array_equal(unknowns.get(name, ()), starts[name])}
+        has_same_unknowns = kept.keys() == unknowns.keys() == starts.keys()
+        if new is old and has_same_unknowns:
+            return
+        start, probe = self._initial_state(new, unknowns), np.zeros((1, 1), self.net.dtype)
+        if type(new) is type(old) and new.initialize(probe).keys() == old.initialize(probe).keys():
+            memory, anew = self.groups["optimizer"], unknowns.keys() - kept.keys()
+            if has_same_unknowns and start.keys() == memory.keys():
+                return
+            start |= {key: memory[key] for key in start.keys() & memory.keys() if key.rpartition("/")[0] not in anew}
+        self._starts = unknowns
+        self._allocate(unknowns | kept, start)
 
     @property
     def seed(self) -> int:

@@ -3,6 +3,7 @@
 `Step` does all of it. Where gradients come from several terms or ranks, `SumGradients` runs for each and then `Apply`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xpnn.backend import Array, Arrays, Namespace
@@ -12,7 +13,7 @@ from xpnn.nn.context import Context, step_key
 from xpnn.nn.optimizers import Optimizer
 from xpnn.training.terms import Term
 
-HEADER = "header"
+HEADER = "the header"  # which no weight or unknown can be called
 """A column beside the sums of gradients, whose first entry counts their examples."""
 
 
@@ -22,10 +23,17 @@ def training_context(xp: Namespace, state: Groups) -> Context:
     return Context(training=True, key=key, needs_dX=False)
 
 
+def parameters(state: Groups, names: Iterable[str]) -> Arrays:
+    """The weights, and some of the unknowns that are learned with them."""
+    return state["weights"] | {name: state["learned"][name] for name in names}
+
+
 def updated(xp: Namespace, optimizer: Optimizer, state: Groups, grads: Arrays, statistics: Arrays) -> Groups:
     """The state after the optimizer has applied the gradients."""
-    weights, memory = optimizer.apply(xp, state["weights"], grads, state["optimizer"])
-    return {"weights": weights | statistics, "optimizer": memory}
+    unknowns = tuple(state.get("learned", ()))
+    new, memory = optimizer.sparing(unknowns).apply(xp, parameters(state, unknowns), grads, state["optimizer"])
+    learned = {"learned": {name: new.pop(name) for name in unknowns if name in new}} if unknowns else {}
+    return {"weights": new | statistics, "optimizer": memory} | learned
 
 
 @pure
@@ -38,8 +46,8 @@ class Step:
     predicts: bool = False
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
-        context = training_context(xp, state)
-        outputs, grads = self.term.gradients(xp, state["weights"], batch, context, self.predicts)
+        context, weights = training_context(xp, state), parameters(state, self.term.unknowns())
+        outputs, grads = self.term.gradients(xp, weights, batch, context, self.predicts)
         return updated(xp, self.optimizer, state, grads, context.statistics), outputs
 
 
@@ -56,7 +64,8 @@ class SumGradients:
         return self.in_context(xp, state, batch, training_context(xp, state))
 
     def in_context(self, xp: Namespace, state: Groups, batch: Arrays, context: Context) -> tuple[Groups, Arrays]:
-        outputs, grads = self.term.gradients(xp, state["weights"], batch, context, self.predicts)
+        weights = parameters(state, self.term.unknowns())
+        outputs, grads = self.term.gradients(xp, weights, batch, context, self.predicts)
         sums = {name: mean * context.batch_size(batch["X"]) for name, mean in grads.items()}
         for name, value in context.statistics.items():
             sums[name] = (value - state["weights"][name]) * batch["X"].shape[1]
@@ -105,4 +114,4 @@ class Evaluate:
     predicts: bool = False
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
-        return {}, self.term.evaluate(xp, state["weights"], batch, Context(), self.predicts)
+        return {}, self.term.evaluate(xp, parameters(state, self.term.unknowns()), batch, Context(), self.predicts)

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpnn.backend import Arrays, Backend
 from xpnn.data.sources import Part
+from xpnn.engines.compiling import tracing_once
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Engine, Result
 from xpnn.engines.runner import Runner
@@ -29,8 +30,8 @@ class Stream(NamedTuple):
     predicts: bool
     record: Callable[[Part, Arrays], None]
     """Is given each run and its outputs, once all of it has been trained on."""
-    batch_sizes: Iterator[int] | None = None
-    """What each step takes, where that varies."""
+    spread: tuple[int, int] | None = None
+    """So many examples are to be spread evenly over so many steps."""
 
 
 class SummingStepper:
@@ -39,13 +40,16 @@ class SummingStepper:
     def __init__(
         self, state: TrainingState, terms: Terms, optimizer: Optimizer, sums: Sums, policy: CompilePolicy
     ) -> None:
-        self._state, self._terms, self._sums, self._policy = state, terms, sums, policy
-        net = state.net
-        factors = {group_of(name): factor for name, factor in terms.factors.items()}
-        self._apply = Apply(optimizer, factors, net.model.statistics())
-        self._applying = Runner(self._apply, state.groups | sums.groups, net.options, policy=policy)
+        self._state, self._terms, self._sums, self._policy, net = state, terms, sums, policy, state.net
         self._no_batch = {"X": net.options.backend.asarray(np.zeros((1, 1), net.dtype))}
         self._runners: dict[tuple[str, bool], Runner] = {}
+        self.set_update(terms.factors, optimizer)
+
+    def set_update(self, factors: dict[str, float], optimizer: Optimizer) -> None:
+        """Change how the sums are applied. The terms' own runners stay."""
+        net, by_group = self._state.net, {group_of(term): factor for term, factor in factors.items()}
+        self._apply = Apply(optimizer, by_group, net.model.statistics())
+        self._applying = Runner(self._apply, self._state.groups | self._sums.groups, net.options, policy=self._policy)
 
     @property
     def compiled(self) -> bool:
@@ -66,7 +70,7 @@ class SummingStepper:
         """Take steps until the examples of every term have run out, on every rank."""
         backend = self._state.net.options.backend
         cursors = {term: _Cursor(stream, self._runner(term, stream.predicts)) for term, stream in streams.items()}
-        with self._updating():
+        with self._updating(), tracing_once():
             while self._update(summed := self._sums.add_up({term: each.next() for term, each in cursors.items()})):
                 for term, outputs in summed.outputs.items():
                     cursors[term].collect(outputs, backend)
@@ -135,6 +139,7 @@ class _Cursor:
     def __init__(self, stream: Stream, runner: Runner) -> None:
         self._runner, self._stream, self._runs = runner, stream, iter(stream.runs)
         self._run, self._position, self._length = NO_ROWS, 0, 0
+        self._examples_left, self._steps_left = stream.spread or (0, 0)
         self._outputs: list[Arrays] = []
         self._engine: Engine | None = None
 
@@ -144,8 +149,9 @@ class _Cursor:
             self._run, self._position, self._engine = next(self._runs, NO_ROWS), 0, None
             self._length = self._run.data["X"].shape[0] if self._run.order is None else len(self._run.order)
         (data, order), largest, start = self._run, self._stream.batch_size, self._position
-        size = largest if self._stream.batch_sizes is None else next(self._stream.batch_sizes, largest)
+        size = min(largest, -(-self._examples_left // self._steps_left)) if self._steps_left > 0 else largest
         self._position = stop = min(start + size, self._length)
+        self._examples_left, self._steps_left = self._examples_left - (stop - start), self._steps_left - 1
         if stop - start == self._length:
             return Batch(lambda: self._runner, data, self._length, order)
         rows = np.arange(start, stop, dtype=np.int64) if order is None else order[start:stop]

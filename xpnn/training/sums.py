@@ -45,8 +45,8 @@ def group_of(term: str) -> str:
 
 
 def blank_sums(state: TrainingState) -> Arrays:
-    """A zero for every weight and statistic, and the header."""
-    shapes = {name: W.shape for name, W in state.groups["weights"].items()} | {HEADER: (3, 1)}
+    """A zero for every weight, statistic and unknown, and the header."""
+    shapes = {name: W.shape for group in state.parameters().values() for name, W in group.items()} | {HEADER: (3, 1)}
     return {name: np.zeros(shape, state.net.dtype) for name, shape in shapes.items()}
 
 
@@ -83,7 +83,8 @@ class LocalSums:
         self._examples = dict.fromkeys(terms.by_name, 0)
 
     def runner(self, function: SumGradients, policy: CompilePolicy) -> Runner:
-        return Runner(function, self._state.groups | self.groups, self._state.net.options, policy=policy)
+        state, options = self._state.groups | self.groups, self._state.net.options
+        return Runner(function, state, options, policy=policy, interprets=function.term.needs_graph)
 
     def block(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

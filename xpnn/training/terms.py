@@ -1,10 +1,13 @@
 """What training minimizes: a weighted sum of terms, each the mean of a loss over examples of its own."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
+from xpnn.network.network import Network
 from xpnn.nn.activations import ActivationFunction, Identity
 from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss
@@ -23,15 +26,25 @@ class Term:
     """
 
     model: Sequential
-    loss: Loss
+    loss: Any
     absorbed: ActivationFunction = field(default=Identity(), kw_only=True)
     """The network's final activation, if the loss has taken it over."""
+    needs_graph: ClassVar[bool] = False
+    """Whether it can only be traced, so that even the eager engine runs its graph."""
 
     @classmethod
     def of(cls, model: Sequential, loss: Loss) -> Self:
         """The term for a whole network. A cross-entropy takes over its final softmax or sigmoid."""
         logits, activation = model.split_activation()
         return cls(logits, loss, absorbed=activation) if loss.absorbs(activation) else cls(model, loss)
+
+    def on(self, net: Network) -> Self:
+        """The term for the network's present scaling. This one needs none: its data comes in the network's units."""
+        return self
+
+    def unknowns(self) -> Arrays:
+        """The starting values of what it learns besides the weights."""
+        return {}
 
     def evaluate(self, xp: Namespace, weights: Arrays, batch: Arrays, context: Context, predicts: bool) -> Arrays:
         """Forward alone: the outputs."""
@@ -95,6 +108,19 @@ class Terms:
     @classmethod
     def sole(cls, term: Term) -> Self:
         return cls({SOLE: term}, {SOLE: 1.0})
+
+    def on(self, net: Network) -> "Terms":
+        """See `Term.on`."""
+        return Terms({name: term.on(net) for name, term in self.by_name.items()}, self.factors)
+
+    def unknowns(self) -> Arrays:
+        """Those of all terms. Terms that use one name share that unknown."""
+        unknowns: Arrays = {}
+        for term in self.by_name.values():
+            for name, start in term.unknowns().items():
+                if not np.array_equal(unknowns.setdefault(name, start), start):
+                    raise ValueError(f"Two terms learn {name!r}, but from different starting values. Give both one.")
+        return unknowns
 
     def total(self, losses: dict[str, float]) -> float:
         """The loss that is minimized, from the mean losses of some of the terms."""

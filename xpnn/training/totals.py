@@ -5,32 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from xpnn import checks
-from xpnn.backend import Array, Arrays, Backend, to_numpy
+from xpnn.backend import Array, Arrays, to_numpy
 from xpnn.data import windows
+from xpnn.data.scaling import Scaling
 from xpnn.data.sources import Part
-from xpnn.network.network import Network
+from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metric
-from xpnn.training.ranks import Ranks
-
-LOSSES_SUMMED_IN_PYTHON = 64
-
-
-def total(losses: Array, backend: Backend) -> float:
-    """The sum of the examples' losses."""
-    if isinstance(losses, np.ndarray):  # NumPy takes as long to start a sum as a small step takes
-        few = len(losses) <= LOSSES_SUMMED_IN_PYTHON
-        return float(sum(losses.ravel().tolist()) if few else np.add.reduce(losses, None, np.float64))
-    xp = checks.namespace(losses)
-    with backend.active():
-        return float(xp.sum(losses, dtype=xp.float64))
+from xpnn.training.reduction import total
 
 
 class Totals:
     """What this rank has seen so far."""
 
-    def __init__(self, net: Network, metrics: dict[str, Metric]) -> None:
-        self._net, self.metrics = net, metrics
+    def __init__(self, learner: Learner, term: str, metrics: dict[str, Metric]) -> None:
+        self._net, self._ranks, self.metrics = (net := learner.net), learner.ranks, metrics
+        self._scaling = Scaling() if learner.terms.by_name[term].needs_graph else net.scaling
         self._loss, self._examples = 0.0, 0
         self._summaries: dict[str, list[Any]] = {name: [] for name in metrics}
         self.rows_at_once = max(1, windows.VALUES_PER_WINDOW // net.widths[-1]) if metrics else sys.maxsize
@@ -42,7 +31,7 @@ class Totals:
         self._examples += outputs["loss"].shape[0]
         if not self.metrics:
             return
-        scaling = self._net.scaling
+        scaling = self._scaling
         predictions, y = scaling.restore(to_numpy(outputs["prediction"])), self._rows(part, "y")
         y = y[:, 0] if y.dtype.kind == "i" else scaling.restore_targets(y)
         weight = self._rows(part, "weight")[:, 0].astype(np.float64) if "weight" in part.data else None
@@ -57,9 +46,9 @@ class Totals:
         with backend.active():
             return to_numpy(backend.xp.take(array, backend.asarray(part.order), axis=0))
 
-    def means(self, ranks: Ranks) -> dict[str, float]:
+    def means(self) -> dict[str, float]:
         """The mean "loss" and each metric, over the examples of all ranks."""
-        losses, counts, summaries = zip(*ranks.gather((self._loss, self._examples, self._summaries)), strict=True)
+        losses, counts, summaries = zip(*self._ranks.gather((self._loss, self._examples, self._summaries)), strict=True)
         if not sum(counts):
             raise ValueError("The data holds no examples. If it is a series of chunks, each pass must start anew.")
         means = {"loss": sum(losses) / sum(counts)}

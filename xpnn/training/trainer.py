@@ -1,7 +1,8 @@
 """The trainer: what users call to train a network and to judge it."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,28 @@ from xpnn.data.columns import Columns
 from xpnn.data.sources import Source
 from xpnn.network.network import Network
 from xpnn.network.pickling import Picklable
-from xpnn.nn.losses import Loss, as_loss
+from xpnn.nn.losses import Loss
 from xpnn.nn.optimizers import Optimizer, as_optimizer
 from xpnn.storage import FilePath
+from xpnn.training.by_term import Examples, as_terms, examples_by_term, metrics_by_term, reweighted, validation_by_term
 from xpnn.training.callbacks import Callback, CallbackLike, as_callbacks, settings_of
 from xpnn.training.checkpoint import Checkpoint, checked_path
-from xpnn.training.data import columns_after, open_batch, open_data, prepare, unpacked
+from xpnn.training.data import columns_after, open_batch, open_data, prepare
 from xpnn.training.describe import describe
-from xpnn.training.epochs import evaluate, log_names
-from xpnn.training.fit import Fit
+from xpnn.training.epochs import Epochs, evaluate, log_names
+from xpnn.training.fit import Fit, checked_batch_size
 from xpnn.training.learner import ALONE, Learner
-from xpnn.training.metrics import Metric, Metrics, as_metrics
-from xpnn.training.terms import SOLE, Term, Terms
+from xpnn.training.metrics import Metric, Metrics
+from xpnn.training.terms import SOLE
 
 
 class Trainer(Picklable):
     """Trains a network by minibatch gradient descent.
 
-    `seed` fixes the shuffles and the dropout masks, and defaults to the network's. `metrics` lists "accuracy", "r2" or
-    functions of (y, predictions). `loss`, `optimizer`, `batch_size`, `shuffle` and `metrics` may be assigned between
-    calls.
+    `loss` is a name, a `Loss`, an `Objective`, or a dict of those. The terms of a dict are summed, each times its entry
+    in `loss_weights`, and the data then comes in dicts by term too. `batch_size` counts the rows of the largest term,
+    and None means all. `seed` fixes the shuffles and the dropout masks, and defaults to the network's. `metrics` lists
+    "accuracy", "r2" or functions of (y, predictions). All but `net`, `seed` and `comm` may be assigned between calls.
 
     With an mpi4py communicator as `comm`, its ranks train one network together. Each makes the same calls with its own
     rows, of which `batch_size` go into each step.
@@ -42,13 +45,14 @@ class Trainer(Picklable):
     def __init__(
         self,
         net: Network,
-        loss: str | Loss,
+        loss: str | Loss | Mapping[str, str | Loss],
         optimizer: str | Optimizer = "adam",
-        batch_size: int = 32,
+        batch_size: int | None = 32,
         shuffle: bool = True,
         seed: int | None = None,
         *,
         metrics: Metrics = (),
+        loss_weights: Mapping[str, float] | None = None,
         comm: Any = None,
     ) -> None:
         if not isinstance(net, Network):
@@ -56,12 +60,12 @@ class Trainer(Picklable):
         if not isinstance(shuffle, bool | np.bool_):
             raise TypeError(f"shuffle must be True or False, but it is {shuffle!r}.")
         self.net, self.shuffle, self.metrics = net, shuffle, metrics
-        self.batch_size = checks.integer("batch_size", batch_size)
+        self.batch_size = checked_batch_size(batch_size)
         self.given_seed = net.seed if seed is None else checks.integer("seed", seed, at_least=0)
         self.history: dict[str, list[float]] = {}
         """The history of the latest `fit`, as far as it has come."""
-        terms, optimizer, strategy = Terms.sole(Term.of(net.model, as_loss(loss))), as_optimizer(optimizer), ALONE
-        as_metrics(metrics, terms.by_name[SOLE])  # to refuse a wrong one now
+        terms, optimizer, strategy = as_terms(net, loss, loss_weights), as_optimizer(optimizer), ALONE
+        metrics_by_term(terms, metrics)  # to refuse a wrong one now
         if comm is not None:
             from xpnn.training.mpi.strategy import DataParallel
 
@@ -75,10 +79,13 @@ class Trainer(Picklable):
         names = ("net", "loss", "optimizer", "batch_size", "shuffle", "seed", "given_seed", "epoch", "history")
         groups = self.learner.state.groups.items()  # the network has the weights, and the seed gives the random state
         state = {group: variables.to_numpy() for group, variables in groups if group not in ("weights", "random")}
-        return {name: getattr(self, name) for name in names} | {"state": state}
+        contents = {name: getattr(self, name) for name in (*names, "loss_weights")} | {"state": state}
+        return {name: dict(value) if isinstance(value, MappingProxyType) else value for name, value in contents.items()}
 
     def _restore_contents(self, contents: dict[str, Any]) -> None:
         Trainer.__init__(self, contents["net"], contents["loss"], contents["optimizer"], seed=contents["seed"])
+        if loss_weights := contents.get("loss_weights"):
+            self.loss_weights = loss_weights
         self.batch_size, self.shuffle = contents["batch_size"], contents["shuffle"]
         self.given_seed, self.history = contents["given_seed"], contents["history"]
         self.learner.state.epoch = contents["epoch"]
@@ -87,19 +94,39 @@ class Trainer(Picklable):
 
     def __repr__(self) -> str:
         net, state = self.net, self.learner.state
-        settings = [f"loss={self.loss!r}", f"optimizer={self.optimizer!r}", f"batch_size={self.batch_size}"]
+        settings = [f"loss={self.loss}", f"optimizer={self.optimizer!r}", f"batch_size={self.batch_size}"]
+        settings += [f"{name}={value}" for name in ("loss_weights", "learned") if (value := getattr(self, name))]
         settings += [f"lr_factor={self.lr_factor:g}"] * (self.lr_factor != 1)
         network = f"{type(net).__name__} {'-'.join(map(str, net.widths))}, {net.dtype} on {net.backend}"
         title = f"{type(self).__name__} of {network}, after {state.epoch:,} epochs and {state.steps:,} steps"
         return "\n  ".join([title, *settings])
 
     @property
-    def loss(self) -> Loss:
-        return self.learner.terms.by_name[SOLE].loss
+    def loss(self) -> Any:
+        """The `Loss`, or a read-only dict of them by term. Terms that stay keep their `loss_weights`."""
+        terms = self.learner.terms.by_name
+        return terms[SOLE].loss if SOLE in terms else MappingProxyType({name: t.loss for name, t in terms.items()})
 
     @loss.setter
-    def loss(self, loss: str | Loss) -> None:
-        self.learner.configure(Terms.sole(Term.of(self.net.model, as_loss(loss))), self.optimizer)
+    def loss(self, loss: str | Loss | Mapping[str, str | Loss]) -> None:
+        names = loss.keys() if isinstance(loss, Mapping) else ()
+        kept = {name: factor for name, factor in self.loss_weights.items() if name in names}
+        self.learner.configure(as_terms(self.net, loss, kept), self.optimizer)
+
+    @property
+    def loss_weights(self) -> Mapping[str, float]:
+        """The factor on each term, read-only. To change one, assign a dict, in which a term that is left out gets 1."""
+        return MappingProxyType({name: factor for name, factor in self.learner.terms.factors.items() if name != SOLE})
+
+    @loss_weights.setter
+    def loss_weights(self, loss_weights: Mapping[str, float] | None) -> None:
+        self.learner.configure(reweighted(self.learner.terms, loss_weights), self.optimizer)
+
+    @property
+    def learned(self) -> Mapping[str, Any]:
+        """The present values of the objectives' unknowns, read-only: floats, or arrays for those with several."""
+        values = self.learner.state.learned().items()
+        return MappingProxyType({name: a[:, 0] if a.size > 1 else a.item() for name, a in values})
 
     @property
     def optimizer(self) -> Optimizer:
@@ -151,28 +178,33 @@ class Trainer(Picklable):
     ) -> dict[str, list[float]]:
         """Train for `epochs` more epochs, and return the mean "loss" and the metrics of each.
 
-        X and y may be memory maps or arrays that are read by slices. Without y, X is a series of (X, y) chunks.
+        X and y may be memory maps or arrays that are read by slices. Without y, X is a series of (X, y) chunks, unless
+        the loss is an `Objective` of X alone. For one that takes several arrays, y is a dict of them by name.
         `validation` is (X, y), (X, y, sample_weight) or such a series, and adds entries such as "val_loss".
+        With several terms, X, `validation` and `sample_weight` are dicts by term: {"a": X, "b": (X, y)}.
         If `checkpoint` names a file, the same call after a crash goes on from it, to `epochs` epochs in all.
         By default a progress bar shows if a person is watching.
         """
         path = None if checkpoint is None else checked_path(checkpoint)
         epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
-        net, learner, metrics, columns = self.net, self.learner, self._metrics(self.metrics), Columns(self.net.columns)
+        net, learner, columns = self.net, self.learner, Columns(self.net.columns)
+        metrics, passes = metrics_by_term(learner.terms, self.metrics), epochs + (path is not None)
         plan = {"epochs": (self.epoch, epochs), "metrics": log_names(metrics), "callbacks": settings_of(callbacks)}
-        passes = epochs + (path is not None)
         with net.lock.held(may_nest=False), learner.ranks.deferring_interrupts():
-            learner.synchronize(plan | {"validation": validation is not None, "checkpoint": path is not None})
-            learner.state.accept_edits()
-            data = self._open((X, y, sample_weight), passes, columns=columns)
+            training = self._by_term(X, y, sample_weight)
             with learner.ranks.together():
-                given = None if validation is None else unpacked(validation, self.loss)
-            held_out = {} if given is None else self._open(given, passes, "_val", columns=columns, trains=False)
-            names = log_names(metrics) + [f"val_{name}" for name in log_names(metrics) if held_out]
-            history = self.history = {name: list[float]() for name in names}
+                validating = validation_by_term(learner.terms, validation)
+            learner.synchronize(plan | {"validation": list(validating), "checkpoint": path is not None})
+            learner.state.accept_edits()
+            data = self._open(training, passes, columns=columns)
+            held_out = self._open(validating, passes, "_val", columns=columns, trains=False)
+            names = [f"val_{name}" for name in log_names({term: metrics[term] for term in held_out}) if held_out]
+            history = self.history = {name: list[float]() for name in log_names(metrics) + names}
             settings = functools.partial(self._settings, metrics, callbacks)
             file = None if path is None else Checkpoint(path, learner, settings, (data, held_out), callbacks, history)
-            Fit(self, learner, data, held_out, metrics, callbacks, history, columns).run(epochs, file, progress)
+            with learner.ranks.together():
+                fit = Fit(self, learner, Epochs(learner, data, metrics), held_out, metrics, callbacks, history, columns)
+            fit.run(epochs, file, progress)
         return history
 
     def _settings(self, metrics: dict[str, dict[str, Metric]], callbacks: list[Callback]) -> dict[str, Any]:
@@ -182,7 +214,7 @@ class Trainer(Picklable):
             "dtype": self.net.dtype,
             "precision": self.net.options.precision,
             "scaling": self.net.scaling.arrays(),
-            "loss": self.loss,
+            "loss": [self.loss, self.loss_weights] if self.loss_weights else self.loss,
             "optimizer": self.optimizer,
             "batch_size": self.batch_size,
             "shuffle": bool(self.shuffle),
@@ -195,35 +227,53 @@ class Trainer(Picklable):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, metrics: Metrics | None = None
     ) -> dict[str, float]:
         """The mean "loss" and the metrics, which default to the trainer's, of the network as it predicts."""
-        chosen = self._metrics(self.metrics if metrics is None else metrics)
-        self.learner.synchronize({})
-        return evaluate(self.learner, self._open((X, y, sample_weight), passes=1), chosen)
+        learner = self.learner
+        chosen = metrics_by_term(learner.terms, self.metrics if metrics is None else metrics)
+        learner.synchronize({})
+        return evaluate(learner, self._open(self._by_term(X, y, sample_weight, needs_all=False), passes=1), chosen)
 
-    def _metrics(self, metrics: Metrics) -> dict[str, dict[str, Metric]]:
-        return {name: as_metrics(metrics, term) for name, term in self.learner.terms.by_name.items()}
+    def _by_term(self, X: Any, y: Any, sample_weight: Any, needs_all: bool = True) -> dict[str, Examples]:
+        if SOLE in (terms := self.learner.terms).by_name:
+            return {SOLE: (X, y, sample_weight)}
+        with self.learner.ranks.together():
+            return examples_by_term(terms, X, y, sample_weight, needs_all=needs_all)
 
-    def _open(self, given: tuple[Any, ...], passes: int, suffix: str = "", **options: Any) -> dict[str, Source]:
-        return {SOLE: open_data(self.net, self.loss, self.learner.ranks, given, passes, suffix, **options)}
+    def _open(self, given: dict[str, Examples], passes: int, suffix: str = "", **options: Any) -> dict[str, Source]:
+        terms, ranks = self.learner.terms.by_name, self.learner.ranks
+        return {
+            term: open_data(self.net, terms[term].loss, ranks, examples, passes, suffix + _suffix(term), **options)
+            for term, examples in given.items()
+        }
 
-    def step(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def _batches(self, given: dict[str, Examples]) -> dict[str, Arrays]:
+        net, terms, ranks = self.net, self.learner.terms.by_name, self.learner.ranks
+        return {term: open_batch(net, terms[term].loss, ranks, *each, _suffix(term)) for term, each in given.items()}
+
+    def step(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Make one update with all of X as the batch, and return the batch's loss before it."""
-        net, learner, loss = self.net, self.learner, self.loss
-        value = learner.step({SOLE: open_batch(net, loss, learner.ranks, X, y, sample_weight)})
-        net.columns = columns_after(net, loss, X, y)
-        return value
+        net, learner = self.net, self.learner
+        given = self._by_term(X, y, sample_weight)
+        loss = learner.step(self._batches(given))
+        for term, (inputs, targets, _) in given.items():
+            net.columns = columns_after(net, learner.terms.by_name[term].loss, inputs, targets)
+        return loss
 
-    def loss_and_gradients(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[float, Arrays]:
+    def loss_and_gradients(self, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[float, Arrays]:
         """The loss that `step` would return, and the gradients that it would hand to the optimizer. Nothing changes."""
-        batch = open_batch(self.net, self.loss, self.learner.ranks, X, y, sample_weight)
-        return self.learner.loss_and_gradients({SOLE: batch})
+        return self.learner.loss_and_gradients(self._batches(self._by_term(X, y, sample_weight)))
 
-    def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> Arrays:
-        """Those of `loss_and_gradients`, named as the weights are."""
+    def gradients(self, X: Any, y: Any = None, sample_weight: Any = None) -> Arrays:
+        """Those of `loss_and_gradients`, named as the weights and the unknowns are."""
         return self.loss_and_gradients(X, y, sample_weight)[1]
 
-    def describe(self, X: Any, y: Any, sample_weight: Any = None) -> str:
+    def describe(self, X: Any, y: Any = None, sample_weight: Any = None) -> str:
         """A step on such data as text: its traced graph, its kernels and phases, and why it is compiled or not."""
-        data = prepare(self.net, self.loss, X, y, sample_weight)
-        runners = self.learner.step_runners({term: bool(own) for term, own in self._metrics(self.metrics).items()})
-        batch_size = min(self.batch_size, data["X"].shape[0])
-        return "\n\n".join(describe(term, runner, data, batch_size) for term, runner in runners.items())
+        terms, given = self.learner.terms, self._by_term(X, y, sample_weight)
+        data = {term: prepare(self.net, terms.by_name[term].loss, *each, _suffix(term)) for term, each in given.items()}
+        predicts = {term: bool(own) for term, own in metrics_by_term(terms, self.metrics).items()}
+        return describe(self.learner.step_runners(predicts), data, checked_batch_size(self.batch_size))
+
+
+def _suffix(term: str) -> str:
+    """What follows the name of an array in messages."""
+    return "" if term == SOLE else f"[{term!r}]"

@@ -85,6 +85,29 @@ def matching():
         match_one_process(normalized, compile)
 
 
+def objectives():
+    def decay(xp, net, X, rate):
+        u = net(X)
+        return xp.sum((xpnn.derivative(u, X, 0) + rate * u) ** 2, axis=0, keepdims=True)
+
+    def trainer(compile, comm):
+        net = xpnn.Network(plain(), dtype="float64", backend=BACKEND, compile=compile, seed=0).standardize(X)
+        losses = {"equation": xpnn.Objective(decay, learn={"rate": 0.5}), "labels": "cross_entropy"}
+        return xpnn.Trainer(net, losses, xpnn.Adam(0.01), None, loss_weights={"labels": 3.0}, comm=comm)
+
+    labelled = OWN[:3] if IS_LAST else OWN[:0]
+    for compile in (False, True):
+        shared, alone = trainer(compile, COMM), trainer(False, None)
+        own = {"equation": X[OWN], "labels": (X[labelled], y[labelled])}
+        whole = {"equation": X, "labels": (X[ROWS[-1][:3]], y[ROWS[-1][:3]])}
+        history, expected = shared.fit(own, epochs=3, validation=own), alone.fit(whole, epochs=3, validation=whole)
+        assert_close(*({name: np.array(values) for name, values in each.items()} for each in (history, expected)))
+        assert shared.step(own) == pytest.approx(alone.step(whole))
+        assert_close(state(shared), state(alone))
+    with pytest.raises(ValueError, match="Use LayerNorm"):
+        xpnn.Trainer(new_trainer(normalized).net, xpnn.Objective(lambda xp, net, X: net(X)[:1, :]), comm=COMM).fit(X)
+
+
 def features():
     # With the same row on each rank, a weight's gradient counts the ranks that kept its input.
     net = xpnn.Network([xpnn.Dropout(0.5), xpnn.Dense(400, 1)], backend=BACKEND, compile=False)
@@ -123,6 +146,9 @@ def changes_on_one_rank():
     assert_same_on_all_ranks(trainer.net.predict(X).tobytes())
     assert trainer.lr_factor == (0.25 if RANK == 0 else 0.5)
 
+    rate = 0.1 * (1 + RANK)
+    with pytest.raises(ValueError, match="differ in their optimizer"):
+        xpnn.Trainer(alone.net, "cross_entropy", xpnn.SGD(lambda xp, steps: rate / (1 + steps)), comm=COMM)
     if IS_LAST:
         trainer.optimizer = xpnn.SGD(0.2, momentum=0.9, clip_norm=1.0)
     with pytest.raises(ValueError, match="differ in their optimizer"):

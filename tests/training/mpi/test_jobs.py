@@ -35,7 +35,7 @@ def assert_finished(job, ranks):
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_with_unequal_and_empty_shards_give_the_weights_of_one_process(launch, ranks):
-    assert_finished(launch("matching", ranks), ranks)
+    assert_finished(launch("matching objectives", ranks), ranks)
 
 
 def test_one_rank_on_a_gpu_gives_the_weights_of_one_process(launch, backend_name):
@@ -43,7 +43,7 @@ def test_one_rank_on_a_gpu_gives_the_weights_of_one_process(launch, backend_name
         pytest.skip("on NumPy, several ranks are tested")
     if not pytest.importorskip("cupy.cuda.nccl").available:
         pytest.skip("needs NCCL")
-    assert_finished(launch("matching", 1, backend_name), 1)
+    assert_finished(launch("matching objectives", 1, backend_name), 1)
 
 
 def test_ranks_draw_their_own_masks_stay_alike_stop_together_and_show_one_progress_bar(launch):

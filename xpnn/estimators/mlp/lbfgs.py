@@ -12,9 +12,9 @@ from xpnn.engines.blas import ONE_BLAS_THREAD
 from xpnn.estimators.mlp.rules import PenalizedTerm
 from xpnn.network.network import Network
 from xpnn.training.full_batch import FullBatch
+from xpnn.training.reduction import total
 from xpnn.training.state import TRAINED
 from xpnn.training.terms import Term
-from xpnn.training.totals import total
 
 ONE_BLAS_THREAD.rescan()  # SciPy brings its own
 

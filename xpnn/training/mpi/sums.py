@@ -42,6 +42,11 @@ class AllReducedSums:
         """Where the messages of each term's group stand among all."""
         for name, term in terms.by_name.items():
             messages = blank_messages(state, term, group_of(name))
+            if len(messages) > 1 and term.needs_graph:
+                raise ValueError(
+                    "Under MPI, an Objective cannot train layers that take means over the batch, as BatchNorm does. "
+                    "Use LayerNorm."
+                )
             self._positions[group_of(name)] = range(len(blank), len(blank) + len(messages))
             blank |= messages
         self._exchange = Exchange(state.net.options.backend, blank, all_reduce)
@@ -51,7 +56,7 @@ class AllReducedSums:
         exchange, options, positions = self._exchange, self._state.net.options, self._positions[function.group]
         shared, state = SumWithOthers(function), self._state.groups | exchange.messages
         if len(positions) == 1:
-            return Runner(shared, state, options, policy=policy)
+            return Runner(shared, state, options, policy=policy, interprets=function.term.needs_graph)
 
         def build(graph: Graph, data: Arrays, capacity: int) -> Engine:
             # A stage has no eager twin to be tried against, and the whole eager step would send messages.
