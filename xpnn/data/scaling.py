@@ -143,15 +143,6 @@ class Scaling:
         zero = self.targets.standardized(np.zeros_like(self.targets.center), y.dtype.name)
         return np.where(y == zero, 0, self.targets.from_standard(np, y.T).T)
 
-    def restore_jacobian(self, J: Array) -> Array:
-        """Derivatives of the shape (examples, outputs, inputs), in the user's units."""
-        if self.inputs is None and self.targets is None:
-            return J
-        rise = 1.0 if self.targets is None else self.targets.of_outputs(J.shape[1]).spread.T
-        run = 1.0 if self.inputs is None else self.inputs.spread
-        xp, slopes = checks.namespace(J), np.asarray(rise / run)
-        return J * xp.asarray(slopes, device=J.device)
-
     def arrays(self) -> dict[str, np.ndarray]:
         """What a file stores: "inputs.center", "inputs.spread", and the same for "targets"."""
         sides = {side: units for side, units in vars(self).items() if units is not None}

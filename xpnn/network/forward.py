@@ -57,17 +57,3 @@ class Activations:
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
         _, passes = self.model.forward(xp, state["weights"], batch["X"], Context())
         return {}, {str(index): A for index, (A, _) in enumerate(passes)}
-
-
-@pure
-@dataclass(frozen=True)
-class Jacobian:
-    """The derivatives of one output for all inputs. The batch has a column for each pair of example and "output"."""
-
-    model: Sequential
-
-    def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
-        A, saved = self.model.forward(xp, state["weights"], batch["X"], Context())
-        dA = xp.astype(xp.arange(A.shape[0], dtype=xp.int32, device=A.device)[:, None] == batch["output"], A.dtype)
-        dX, _ = self.model.backward(xp, state["weights"], saved, dA, Context())
-        return {}, {"dX": dX}

@@ -171,6 +171,8 @@ class Network(Picklable):
 
     def jacobian(self, X: Any) -> Array:
         """The exact derivatives of `predict`, in the shape (examples, outputs, inputs)."""
+        if (J := self.predictor.try_jacobian(X)) is not None:
+            return J
         return like(X, self.predictor.jacobian(checked_inputs(self, "X", X)))
 
     def standardize(self, X: Any = None, y: Any = None) -> Self:

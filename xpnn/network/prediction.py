@@ -1,30 +1,29 @@
 """Runs a network forward over users' examples, by the quickest way that is safe for them."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from xpnn import checks
 from xpnn.backend import Array, Arrays
 from xpnn.data.scaling import Scaling
 from xpnn.engines.options import Options
 from xpnn.engines.protocol import Function
 from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables
-from xpnn.network.forward import Jacobian, Predict, PredictUnchecked
+from xpnn.network.forward import Predict, PredictUnchecked
+from xpnn.network.jacobian import Jacobian, JacobianRunner
 from xpnn.nn.layers import Layer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Sequential, walk
-from xpnn.system import require_memory
 
 # How many activations a batch may hold when only outputs are wanted. A CPU wants them in its cache, a GPU wants many.
 ACTIVATIONS_PER_BATCH = {"cupy": 1 << 25}
 ACTIVATIONS_PER_CPU_BATCH = 1 << 17
 # Weights that do not fit in a cache are fetched again for each batch, which takes as long as some dozen examples.
 SMALLEST_BATCH = 512
-# The Jacobian repeats each example for each output, and this many numbers at a time.
-REPEATED_INPUTS = 1 << 22
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Predictor:
@@ -55,11 +54,14 @@ class Predictor:
             self._runners[type(function)] = Runner(function, self._state, self._options)
         outputs, finite = self._runners[type(function)].run(data, self.batch_size)
         if not finite:
-            raise FloatingPointError(
-                f"The network's output is not finite for this X: a value overflowed {self._dtype} on the way. "
-                "Scale X as the training data was scaled."
-            )
+            raise self._overflow()
         return outputs
+
+    def _overflow(self) -> FloatingPointError:
+        return FloatingPointError(
+            f"The network's output is not finite for this X: a value overflowed {self._dtype} on the way. "
+            "Scale X as the training data was scaled."
+        )
 
     def predict(self, X: Array) -> Array:
         """The outputs in the user's units, for inputs that are checked and in the network's."""
@@ -71,23 +73,39 @@ class Predictor:
             return None
         if (A := runner.repeat(X, self.batch_size)) is not None:
             return A
-        is_table = X.shape[1:] == self._widths[:1] and X.size > 0 and X.strides[1] == X.itemsize
-        if not (is_table and X.dtype in (np.float32, np.float64)):
+        if not self._is_readable(X):
             return None
         outputs, finite = runner.run({"X": X}, self.batch_size)
         return outputs["output"] if finite else None
 
+    def _is_readable(self, X: np.ndarray) -> bool:
+        is_table = X.shape[1:] == self._widths[:1] and X.size > 0 and X.strides[1] == X.itemsize
+        return is_table and X.dtype in FLOATS
+
     def jacobian(self, X: Array) -> Array:
-        """The derivatives of `predict`, in the shape (examples, outputs, inputs) and the user's units."""
-        (examples, inputs), outputs, backend = X.shape, self._widths[-1], self._options.backend
-        require_memory("The Jacobian of this many rows", examples * outputs * inputs * np.dtype(self._dtype).itemsize)
-        xp, step = backend.xp, max(1, REPEATED_INPUTS // inputs)
-        with backend.active():
-            J = xp.empty((examples * outputs, inputs), dtype=getattr(xp, self._dtype), device=backend.device)
-            for start in range(0, J.shape[0], step):
-                pairs = np.arange(start, min(start + step, J.shape[0]))
-                J[start : start + len(pairs), :] = self.run(Jacobian(self._model), _repeated(X, pairs, outputs))["dX"]
-            return self._scaling.restore_jacobian(xp.reshape(J, (examples, outputs, inputs)))
+        """The derivatives of `predict`, in the shape (examples, outputs, inputs), for inputs such as that takes."""
+        if (J := self._checked_jacobian.run(X)) is None:
+            raise self._overflow()
+        return J
+
+    def try_jacobian(self, X: Any) -> np.ndarray | None:
+        """The derivatives for a user's X, where `try_predict` would give the outputs. Otherwise None."""
+        if self._unchecked is None or type(X) is not np.ndarray or not self._is_readable(X):
+            return None
+        return self._unchecked_jacobian.run(X)
+
+    @cached_property
+    def _checked_jacobian(self) -> JacobianRunner:
+        return self._jacobian_runner(is_checked=True)
+
+    @cached_property
+    def _unchecked_jacobian(self) -> JacobianRunner:
+        return self._jacobian_runner(is_checked=False)
+
+    def _jacobian_runner(self, *, is_checked: bool) -> JacobianRunner:
+        function = Jacobian(self._model, self._scaling, self._dtype, self._widths[0], self._widths[-1])
+        function = replace(function, is_standardized=is_checked, is_unchecked=not is_checked)
+        return JacobianRunner(function, self._state, self._options, self.batch_size)
 
 
 def _checks_inputs(layer: Layer) -> bool:
@@ -95,14 +113,3 @@ def _checks_inputs(layer: Layer) -> bool:
     # Our containers only hand the values on to their sublayers.
     passive = (Layer.check_inputs, Sequential.check_inputs, Parallel.check_inputs)
     return any(type(each).check_inputs not in passive for _, each in walk(layer, ""))
-
-
-def _repeated(X: Array, pairs: np.ndarray, outputs: int) -> Arrays:
-    """The rows for some pairs, of which number k stands for example k // outputs and output k % outputs."""
-    examples, output = np.divmod(pairs, outputs)
-    if checks.is_sparse(X):
-        rows = X[examples].toarray()
-    else:
-        xp = checks.namespace(X)
-        rows = xp.take(X, xp.asarray(examples, device=X.device), axis=0)
-    return {"X": rows, "output": output.astype(np.int32)[:, None]}
