@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import xpnn
 
@@ -79,6 +81,7 @@ def test_a_back_end_without_a_compiler_says_so():
 
 WITHOUT_LLVMLITE = """
 import sys
+from concurrent.futures import ThreadPoolExecutor
 sys.modules["llvmlite"] = None
 import xpnn
 
@@ -113,3 +116,19 @@ def test_steps_on_batches_of_one_form_notice_each_change():
         for rows in (slice(8), slice(8, 16), slice(0, 16, 2), slice(16, 8, -1)):
             assert compiled.step(X[rows], Y[rows]) == pytest.approx(eager.step(X[rows], Y[rows]), rel=1e-4)
         change(compiled), change(eager)
+
+
+def test_a_short_eager_product_keeps_blas_to_one_thread_and_leaves_it_as_it_was():
+    def threads():
+        return {library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"].lower()}
+
+    def rate(xp, steps):
+        seen.append({each["num_threads"] for each in threadpool_info() if each["internal_api"] == "openblas"})
+        return 1e-3
+
+    before, seen, rows = threads(), [], np.ones((128, 64), np.float32)
+    trainers = [xpnn.Trainer(xpnn.MLP([64, 64], compile=False), "huber", xpnn.SGD(rate), 128) for _ in range(8)]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda trainer: trainer.fit(rows, rows, 3), trainers))
+    assert all(1 in counts or not counts for counts in seen)
+    assert threads() == before

@@ -1,6 +1,8 @@
 """Marks the pieces whose math never changes, so that each is traced once."""
 
 import dataclasses
+import functools
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,11 +17,11 @@ def pure(piece: T) -> T:
     Without the mark a piece is traced again in every call, so that a changed attribute or global takes effect. A
     subclass does not inherit the mark, and a marked piece is only as pure as the pieces that it holds.
     """
-    try:
-        setattr(piece, MARK, True)
-    except (AttributeError, TypeError):
-        raise TypeError(f"xpnn.pure marks a class or a function of your own, but it was given {piece!r}.") from None
-    return piece
+    if not isinstance(piece, type | types.FunctionType):
+        raise TypeError(f"xpnn.pure marks a class or a function, but it was given {piece!r}. Put it on the definition.")
+    # A function's mark is the function itself, because `functools.wraps` copies it to a wrapper that may not be pure.
+    setattr(piece, MARK, True if isinstance(piece, type) else piece)
+    return piece  # type: ignore[return-value]
 
 
 def is_pure(piece: object) -> bool:
@@ -28,14 +30,19 @@ def is_pure(piece: object) -> bool:
         return all(map(is_pure, piece))
     if isinstance(piece, dict):
         return all(map(is_pure, piece.values()))
-    if MARK in getattr(piece, "__dict__", ()):
-        return True
+    if isinstance(piece, types.FunctionType):
+        return getattr(piece, MARK, None) is piece
+    if isinstance(piece, functools.partial):
+        return is_pure([piece.func, piece.args, piece.keywords])
     if MARK in vars(type(piece)):
         return all(map(is_pure, _attributes(piece)))
     return not (callable(piece) or hasattr(piece, "forward") or hasattr(piece, "update"))
 
 
 def _attributes(piece: object) -> list[object]:
-    if dataclasses.is_dataclass(piece):  # a field that is not compared, such as an initializer, has no part in the math
-        return [getattr(piece, field.name) for field in dataclasses.fields(piece) if field.compare]
-    return list(getattr(piece, "__dict__", {}).values())
+    fields = dataclasses.fields(piece) if dataclasses.is_dataclass(piece) else ()
+    # A field that is not compared, such as an initializer, has no part in the math.
+    ignored = {field.name for field in fields if not field.compare}
+    slots = (name for base in type(piece).__mro__ for name in getattr(base, "__slots__", ()))
+    names = {*getattr(piece, "__dict__", ()), *slots, *(field.name for field in fields)} - ignored - {"__dict__"}
+    return [getattr(piece, name, None) for name in names]

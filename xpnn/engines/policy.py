@@ -76,8 +76,8 @@ class CompilePolicy:
         self._obstacle = str(error)
         warnings.warn(f"Running eagerly, which is slower. {error}", RuntimeWarning, stacklevel=3)
 
-    def explanation(self) -> str:
-        """Whether the work so far calls for compiled code, and why."""
+    def explanation(self, data: Arrays, batch_size: int) -> str:
+        """Whether the work so far calls for compiled code and why, or how many passes over `data` would."""
         if self.options.must_compile:
             asked = "compile=True" if self.options.compile is True else f'precision="{self.options.precision}"'
             return f"It is compiled, because of {asked}."
@@ -87,11 +87,9 @@ class CompilePolicy:
             return f"It runs eagerly. {obstacle}"
         if self.seconds_saved >= self._compile_seconds:
             return "It is compiled, because the work so far repays that."
-        return (
-            f"It runs eagerly until the work repays compiling, which takes about {self._compile_seconds:.2g} s. "
-            f"On the work so far, compiled code would have saved {self.seconds_saved:.2g} s. A fit counts all its "
-            "epochs before its first step."
-        )
+        per_epoch = self._saving(data, next(iter(data.values())).shape[0], batch_size)
+        epochs = math.ceil((self._compile_seconds - self.seconds_saved) / per_epoch)
+        return f"It runs eagerly until the work repays compiling, as a fit of {epochs:,} epochs on this data would."
 
     def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
         entries = sum(array.nnz / array.shape[0] for array in data.values() if is_sparse(array))

@@ -43,5 +43,6 @@ def _one(term: str, runner: Runner, data: Arrays, batch_size: int) -> str:
         from xpnn.engines.cpu import describe as cpu
 
         kernels = cpu.describe(graph, capacity, options.precision)
-    verdict = [runner.policy.explanation()] + [TRACED_ANEW] * (not is_pure(runner.function))
+    verdict = [runner.policy.explanation(data, batch_size)] * bool(term)
+    verdict += [TRACED_ANEW] * (not is_pure(runner.function))
     return "\n".join([heading, *verdict, "", "Graph, for B examples:", format_graph(graph), "", "Kernels:", kernels])
