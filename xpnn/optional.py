@@ -20,6 +20,7 @@ PACKAGES = {
     "mpi4py": Package("mpi4py", "4", "pip install 'xpnn[mpi]'"),
     "narwhals": Package("narwhals", "2", "pip install 'xpnn[sklearn]'"),
     "onnx": Package("onnx", "1.16", "pip install 'xpnn[onnx]'"),
+    "pandas": Package("pandas", "2.2", "pip install 'xpnn[sklearn]'"),
     "scipy": Package("SciPy", "1.13", "pip install 'xpnn[sklearn]'"),
     "sklearn": Package("scikit-learn", "1.6", "pip install 'xpnn[sklearn]'"),
 }

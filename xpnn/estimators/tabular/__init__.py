@@ -2,4 +2,4 @@
 
 from xpnn import optional
 
-optional.require("A tabular estimator", "narwhals")
+optional.require("A tabular estimator", "narwhals", "pandas")

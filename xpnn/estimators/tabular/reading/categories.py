@@ -1,0 +1,160 @@
+"""Columns of categories, which are matched by their value in whatever spelling or dtype it comes."""
+
+import contextlib
+import decimal
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from xpnn.estimators.tabular.reading import dates
+from xpnn.estimators.tabular.reading.column import Column, plain, tidy
+from xpnn.estimators.tabular.reading.features import AS_IN_FIT, FEWEST_ROWS, FIRST_CODE, GAP, OTHER, Feature
+from xpnn.estimators.tabular.reading.numerals import PLAIN_NUMBER, TRUTH_VALUES
+from xpnn.estimators.tabular.reading.words import Vocabulary
+
+INTERVAL = re.compile(r"([(\[])(.+), (.+)([)\]])")
+LARGEST_EXACT = 2**53
+
+
+@dataclass(frozen=True)
+class CategoryField:
+    """A column of categories, or of free text, whose repeated values are categories too."""
+
+    name: Hashable
+    features: tuple[Feature, ...]
+    categories: tuple[str, ...]
+    """In the order of their codes."""
+    spellings: tuple[str, ...] = ()
+    """Other ways in which the training table often wrote them, such as with a space in front."""
+    holds: tuple[str, ...] = ()
+    """What the training values meant, rare ones included: "words", "numbers", "dates" or "zoned dates"."""
+    is_numeric: bool = False
+    """Whether they all came as numbers that a float holds."""
+    mode: int = OTHER
+    vocabulary: Vocabulary | None = None
+
+    @classmethod
+    def of(cls, column: Column, position: int, rows: int, may_be_text: bool) -> Self:
+        """The field of a column of labels, in which `rows` rows count. It keeps nothing that is in fewer than three."""
+        labels, counts = column.labels or (), Counter[str]()
+        names = list(map(name_of, labels))
+        for name, count in zip(names, column.counts.tolist(), strict=True):
+            counts[name] += count
+        kept = sorted(name for name, count in counts.items() if count >= FEWEST_ROWS)
+        often = (labels[index] for index in np.flatnonzero(column.counts >= FEWEST_ROWS).tolist())
+        vocabulary = Vocabulary.of(counts) if may_be_text else None
+        varies = bool(kept) and max(counts.values()) < rows
+        features = [Feature("category", position, count=FIRST_CODE + len(kept))] * varies
+        features += [Feature("text", position)] * (vocabulary.width if vocabulary else 0)
+        field = cls(
+            column.name,
+            tuple(features),
+            tuple(kept) if varies else (),
+            tuple(sorted(label for label in often if varies and isinstance(label, str) and label not in counts)),
+            tuple(sorted({_meanings(name)[0][0] for name in counts})) if varies else (),
+            all(isinstance(label, float | int) and abs(label) <= LARGEST_EXACT for label in labels),
+            vocabulary=vocabulary,
+        )
+        return replace(field, mode=field.codes[max(kept, key=counts.__getitem__)]) if varies else field
+
+    @property
+    def kind(self) -> str:
+        return "text" if self.vocabulary else "category"
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        """The code of each category and of each of its known spellings."""
+        codes = {name: code for code, name in enumerate(self.categories, start=FIRST_CODE)}
+        return codes | {spelling: codes[name_of(spelling)] for spelling in self.spellings}
+
+    @cached_property
+    def _codes_by_meaning(self) -> dict[Hashable, int]:
+        """A meaning that several categories share stands for none."""
+        codes: dict[Hashable, int] = {}
+        for code, name in enumerate(self.categories, start=FIRST_CODE):
+            for meaning in _meanings(name):
+                codes[meaning] = OTHER if meaning in codes else code
+        return codes
+
+    def code(self, label: Any) -> int | None:
+        """The code of a label, or None if the training rows held nothing of its kind, such as a number among words."""
+        if (code := self.codes.get(name := name_of(label))) is not None:
+            return code
+        meanings = _meanings(name)
+        for meaning in meanings:
+            if meaning in self._codes_by_meaning:
+                return self._codes_by_meaning[meaning]
+        holds = meanings[0][0]
+        if holds == "words" or holds in self.holds or not self.holds or self.vocabulary:
+            return OTHER
+        is_new_word = isinstance(label, (str, bytes)) and not ("dates" in holds and "dates" in "".join(self.holds))
+        return OTHER if is_new_word else None
+
+    def write(self, column: Column, out: np.ndarray) -> None:
+        """Fill a column of `out` for each feature."""
+        labels = column.labels or ()
+        if self.categories:
+            codes = list(map(self.code, labels))
+            if None in codes:
+                raise ValueError(
+                    f"Column {column.name!r} holds {column.example(codes.index(None))}, but in fit its categories were "
+                    f"{' and '.join(self.holds)}, such as {self.categories[0]!r}. {AS_IN_FIT}"
+                )
+            out[:, 0] = column.spread(codes, GAP)
+        if self.vocabulary:
+            self.vocabulary.write([*map(name_of, labels), ""], column.values, out[:, bool(self.categories) :])
+
+    def typical(self) -> np.ndarray:
+        """The features of the most common category."""
+        if self.mode == OTHER:
+            return np.zeros(len(self.features))
+        return np.array(self.encoder()(self.categories[self.mode - FIRST_CODE]))
+
+    def encoder(self) -> Callable[[Any], list[float]]:
+        """A function that does for one value what `write` does for a column. It raises for what that would refuse."""
+        codes, vocabulary = self.codes, self.vocabulary
+
+        def category(value: Any) -> list[float]:
+            if (code := codes.get(value)) is None:  # which raises for a list
+                code = GAP if (label := plain(value)) is None else self.code(label)
+            if code is None:
+                raise ValueError(value)
+            return [code]
+
+        def text(value: Any) -> list[float]:
+            assert vocabulary is not None
+            words = vocabulary.encode("" if (label := plain(value)) is None else name_of(label))
+            return category(value)[: len(codes)] + words
+
+        return text if vocabulary else category
+
+
+def name_of(label: Any) -> str:
+    """A label as text. 7 and 7.0 are one category, since a single gap turns a column of integers into floats."""
+    if isinstance(label, (str, bytes)):
+        text: str = tidy(label)
+        # Readers of CSV files make booleans of these, if nothing else is in the column.
+        return text.title() if len(text) < 6 and text.lower() in TRUTH_VALUES else text
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _meanings(name: str) -> list[tuple[str, Hashable]]:
+    """What a name stands for, from the strictest sense on. "01067" and "1067.0" have one in common."""
+    if name in ("True", "False"):
+        return [("numbers", name == "True")]
+    if PLAIN_NUMBER.fullmatch(name):
+        with contextlib.suppress(decimal.InvalidOperation):  # a code such as "1e" and twenty digits
+            exact = decimal.Decimal(name)
+            # A float32 that was widened shows more digits, and has a fraction only below 2²³.
+            is_fraction = exact.copy_abs() < 2**23 and exact != exact.to_integral_value()
+            return [("numbers", exact), *([("numbers", ("float32", float(np.float32(name))))] if is_fraction else [])]
+    if name[:1].isdigit() and (moment := dates.moment(name, dates.ISO)):
+        return [("zoned dates" if moment.tzinfo else "dates", dates.seconds(moment))]
+    if ends := INTERVAL.fullmatch(name):
+        return [("words", (ends[1], _meanings(ends[2])[-1], _meanings(ends[3])[-1], ends[4]))]
+    return [("words", name.casefold())]

@@ -1,0 +1,153 @@
+"""One column, in a form that no longer shows which library it came from."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+# Text is "nearly all" of a kind from this share on. Ticket and part numbers mix digits and letters more.
+NEARLY_ALL = 0.9
+SAMPLE_SIZE = 1000  # distinct values, from which a column's kind is judged
+WORD_FOR_A_GAP = re.compile(r"\W+|#?(n/?a|n\.[ad]\.|nan|nat|null|none|nil|missing|unknown)|#.+[!?]", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's values. Without `labels` they are floats, with NaN for a gap.
+
+    With them, each is an index into `labels`, which lists the values that occur, and a gap is −1.
+    """
+
+    name: Hashable
+    values: np.ndarray
+    labels: tuple[Any, ...] | None = None
+    holds: str = "numbers"
+    """What the floats are: "numbers", "durations" in seconds, or "dates" or "zoned dates" in seconds since 1970."""
+    is_category: bool = False
+    """Whether its dtype was a categorical one."""
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """Whether each row has no value."""
+        gaps: np.ndarray = np.isnan(self.values) if self.labels is None else self.values < 0
+        return gaps
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The number of rows of each label."""
+        return np.bincount(self.values[self.values >= 0], minlength=len(self.labels or ()))
+
+    @cached_property
+    def sample(self) -> list[tuple[Any, int]]:
+        """Some tidied labels with their counts, chosen whatever the order of the rows. None is a word for a gap."""
+        labels = self.labels or ()
+        hashes = pd.util.hash_array(np.fromiter(map(str, labels), object), categorize=False)
+        chosen = ((tidy(labels[index]), int(self.counts[index])) for index in np.argsort(hashes)[:SAMPLE_SIZE])
+        return [(x, count) for x, count in chosen if not (isinstance(x, str) and WORD_FOR_A_GAP.fullmatch(x))]
+
+    def nearly_all(self, is_of_kind: Callable[[Any], Any]) -> bool:
+        """Whether nearly all rows, or nearly all distinct labels, are of a kind."""
+        found, counts = [bool(is_of_kind(label)) for label, _ in self.sample], [count for _, count in self.sample]
+        return any(found) and bool(max(np.average(found, weights=counts), np.mean(found)) >= NEARLY_ALL)
+
+    def spread(self, per_label: Iterable[Any], gap: Any) -> np.ndarray:
+        """A value for each row, from one for each label."""
+        spread: np.ndarray = np.array([*per_label, gap])[self.values]
+        return spread
+
+    def example(self, index: int) -> str:
+        """A label and where it first stands, for a message."""
+        assert self.labels is not None
+        return f"{self.labels[index]!r} (row {int(np.argmax(self.values == index))})"
+
+    def where(self, rows: np.ndarray) -> "Column":
+        """The column with only those rows. In one of labels the others become gaps, so that rows keep their numbers."""
+        if self.labels is None:
+            return Column(self.name, np.where(rows, self.values, np.nan), holds=self.holds)
+        kept, codes = np.unique(np.append(np.where(rows, self.values, -1), -1), return_inverse=True)
+        return Column(self.name, codes[:-1] - 1, tuple(self.labels[i] for i in kept[1:]), is_category=self.is_category)
+
+
+def read_column(name: Hashable, source: Any, as_labels: bool) -> Column:
+    """A Series of any library, or a 1-D array. With `as_labels` even numbers are labels, so that they stay exact."""
+    if isinstance(source, nw.Series):
+        return _from_narwhals(name, source, as_labels)
+    kind, is_series = source.dtype.kind, isinstance(source, pd.Series)
+    if kind == "c":
+        raise ValueError("Complex data not supported. Pass the real and the imaginary parts as columns of their own.")
+    if as_labels or kind not in "biufmM":
+        return _factorized(name, source.array if is_series else source)
+    if kind == "M":
+        times = pd.DatetimeIndex(source) if is_series else source
+        if getattr(times, "tz", None) is not None:
+            return Column(name, _seconds(np.asarray(times.tz_convert(None))), holds="zoned dates")
+        return Column(name, _seconds(np.asarray(times)), holds="dates")
+    if kind == "m":
+        return Column(name, _seconds(np.asarray(pd.TimedeltaIndex(source) if is_series else source)), holds="durations")
+    if isinstance(source.dtype, np.dtype):
+        return Column(name, np.asarray(source, np.float64))
+    return Column(name, source.to_numpy(np.float64, na_value=np.nan))
+
+
+def _seconds(times: np.ndarray) -> np.ndarray:
+    if times.dtype.kind == "M":
+        times = times.astype("datetime64[us]") - np.datetime64(0, "us")
+    return np.asarray(times / np.timedelta64(1, "s"))
+
+
+def _from_narwhals(name: Hashable, series: "nw.Series[Any]", as_labels: bool) -> Column:
+    dtype = series.dtype
+    fits_numpy = dtype.is_float() or dtype == nw.Boolean or (dtype.is_integer() and "128" not in str(dtype))
+    if not as_labels and fits_numpy:
+        return Column(name, np.asarray(series.to_numpy(), np.float64))
+    if not as_labels and dtype in (nw.Datetime, nw.Date, nw.Duration):
+        holds = "durations" if dtype == nw.Duration else "zoned dates" if getattr(dtype, "time_zone", "") else "dates"
+        return Column(name, _seconds(series.to_numpy()), holds=holds)
+    values = series.to_numpy() if dtype.is_float() else np.fromiter(series.to_list(), object, len(series))
+    return _factorized(name, values, is_category=dtype in (nw.Categorical, nw.Enum))
+
+
+def _factorized(name: Hashable, values: Any, is_category: bool = False) -> Column:
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError):
+        row, value = next((i, x) for i, x in enumerate(values) if isinstance(x, tuple) or not isinstance(x, Hashable))
+        raise TypeError(
+            f"Column {name!r} holds a {type(value).__name__} (row {row}), but each entry of the argument must be "
+            "a string, a number or a date. Spread its parts over columns of their own, or drop the column."
+        ) from None
+    if distinct.dtype.kind == "f":  # in their own precision, so that 0.1 is 0.1
+        distinct = np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))
+    labels = [plain(value) for value in (distinct if distinct.dtype.kind in "fmM" else distinct.tolist())]
+    is_gap = np.array([*(label is None for label in labels), True])
+    codes = np.where(is_gap, -1, np.cumsum(~is_gap) - 1)[codes]
+    is_category |= isinstance(values, pd.Categorical) or str(values.dtype).startswith("dictionary")
+    return Column(name, codes, tuple(label for label in labels if label is not None), is_category=is_category)
+
+
+def plain(value: Any) -> Any:
+    """A value as one of Python's own types, where it has one, or None for any kind of gap."""
+    if isinstance(value, np.generic):
+        if isinstance(value, np.datetime64 | np.timedelta64):
+            value = value.astype(f"{value.dtype.kind}8[us]")
+        value = float(str(value)) if isinstance(value, np.floating) else value.item()
+    if isinstance(value, (str, bytes)):
+        return value if value.strip() else None
+    return value if (value == value) is True else None  # NaN and NaT say no, and pandas' NA says neither
+
+
+def tidy(label: Any) -> Any:
+    """Text without the spaces around it, and with its accents composed. Anything else stays."""
+    text = label.decode(errors="replace") if isinstance(label, bytes) else label
+    return unicodedata.normalize("NFC", text.strip()) if isinstance(text, str) else text
+
+
+def how_to_declare(column: Column) -> str:
+    """The sentence that says how to make a column categorical."""
+    return f"If its values are categories, pass categorical_features=[{column.name!r}]."

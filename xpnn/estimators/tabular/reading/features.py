@@ -1,0 +1,194 @@
+"""The columns of the matrix, and those that a column of numbers or dates gives."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from xpnn.estimators.tabular.reading.column import Column, plain
+from xpnn.estimators.tabular.reading.dates import HOW_TO_ZONE, DateFormat
+from xpnn.estimators.tabular.reading.numerals import NumberFormat
+
+FEWEST_ROWS = 3  # of a category or a word. A rarer one has nothing to teach, and may identify a person
+OTHER, GAP, FIRST_CODE = 0, 1, 2
+LIMIT = 1e15  # for a scaled number, whose square must fit a float32
+ROUNDING = 4 * np.finfo(float).eps  # values that differ by a smaller share are one
+DAY = 86_400.0
+YEAR = 365.2425 * DAY
+# The cycles of a date, each with its period in seconds and the function that is taken of its phase.
+CYCLES = {
+    "weekday": (7 * DAY, "floor"),
+    "time of day": (DAY, ""),
+    "day sine": (DAY, "sin"),
+    "day cosine": (DAY, "cos"),
+    "year sine": (YEAR, "sin"),
+    "year cosine": (YEAR, "cos"),
+}
+DECIMALS = 1e9  # of a sine, so that sin π is 0
+AS_IN_FIT = "A column must hold the same kind of values at prediction as it did in fit."
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column of the matrix, made from the table's column at the position `column`.
+
+    - A "number" is (x − center) / scale, and 0 for a gap.
+    - "missing" is 1 for a gap, and otherwise 0.
+    - A "category" is one of `count` codes: 0 for what is rare or new, 1 for a gap, and from 2 on the others.
+    - "text" is the weight of a word, or of a mix of words.
+    """
+
+    kind: str
+    column: int
+    part: str = "value"
+    """Or, for a date, one of `CYCLES`."""
+    center: float = 0.0
+    scale: float = 1.0
+    count: int = 0
+    levels: tuple[float, ...] = ()
+    """The sorted values that have a code, where a category is made from a number."""
+
+
+def part_of(values: Any, part: str, xp: Any = np) -> Any:
+    """A part of the values. `xp` is NumPy for an array, and `math` for a float."""
+    if part == "value":
+        return values
+    period, function = CYCLES[part]
+    phase = values % period
+    if function in ("sin", "cos"):
+        return xp.floor(getattr(xp, function)(2 * math.pi * phase / period) * DECIMALS + 0.5) / DECIMALS
+    return xp.floor(phase / DAY) if function else phase
+
+
+@dataclass(frozen=True)
+class NumericField:
+    """A column of numbers or dates."""
+
+    name: Hashable
+    format: NumberFormat | DateFormat
+    features: tuple[Feature, ...]
+    median: float
+
+    @classmethod
+    def of(
+        cls, column: Column, position: int, form: NumberFormat | DateFormat, values: np.ndarray, weights: Any
+    ) -> Self:
+        """The features that vary among the values, which are those of the rows that have a weight."""
+        is_present = ~np.isnan(values)
+        if not is_present.any():
+            return cls(column.name, form, (), 0.0)
+        weights = None if weights is None else weights[is_present]
+        features = list(_features(values[is_present], weights, position, form.kind))
+        features += [] if is_present.all() else [Feature("missing", position)]
+        median = features[0].center if features and features[0].kind == "number" else values[is_present][0]
+        return cls(column.name, form, tuple(features), float(median))
+
+    @property
+    def kind(self) -> str:
+        return self.format.kind
+
+    def write(self, column: Column, out: np.ndarray) -> None:
+        """Fill a column of `out` for each feature."""
+        self.write_values(read_values(column, self.format, AS_IN_FIT), out)
+
+    def write_values(self, values: np.ndarray, out: np.ndarray) -> None:
+        """The same, from floats that have been read."""
+        gaps = np.isnan(values)
+        for feature, target in zip(self.features, out.T, strict=True):
+            x = part_of(values, feature.part)
+            if feature.kind == "number":
+                with np.errstate(over="ignore"):  # of the quotient, as a difference of halves cannot overflow
+                    target[:] = np.clip((x / 2 - feature.center / 2) / (feature.scale / 2), -LIMIT, LIMIT)
+            elif feature.kind == "category":
+                places = np.searchsorted(feature.levels, x)
+                target[:] = np.where(np.array([*feature.levels, np.nan])[places] == x, places + FIRST_CODE, OTHER)
+            else:
+                target[:] = 0
+            target[gaps] = _for_a_gap(feature)
+
+    def typical(self) -> np.ndarray:
+        """The features of the median."""
+        self.write_values(np.array([self.median]), out := np.empty((1, len(self.features))))
+        return out.ravel()
+
+    def encoder(self) -> Callable[[Any], list[float]]:
+        """A function that does for one value what `write` does for a column. It raises for what that would refuse."""
+        read, takes_numbers = self.format.read, self.format.takes("numbers")
+        steps, gap = list(map(_for_a_value, self.features)), list(map(_for_a_gap, self.features))
+
+        def encode(value: Any) -> list[float]:
+            if not (takes_numbers and isinstance(value, (float, int, np.floating)) and value == value):
+                if (value := plain(value)) is None:
+                    return gap
+                value = read(value)
+            if math.isinf(value := float(value)):
+                raise ValueError(value)
+            return [steps[0](value)] if len(steps) == 1 else [step(value) for step in steps]
+
+        return encode
+
+
+def read_values(column: Column, form: NumberFormat | DateFormat, otherwise: str) -> np.ndarray:
+    """A finite float for each row, or NaN for a gap. `otherwise` ends the message if a value is not in the format."""
+    values = column.values if column.labels is None else form.read_all(column, otherwise)
+    if column.labels is None and not form.takes(column.holds) and not column.gaps.all():
+        is_zone = "dates" in column.holds and form.kind == "date"
+        now = DateFormat(column.holds) if is_zone else column.holds.removeprefix("zoned ")
+        remedy = HOW_TO_ZONE if is_zone else "Convert it."
+        raise ValueError(f"Column {column.name!r} holds {now}, but in fit it held {form}. {remedy}")
+    if np.isinf(values).any():
+        row = int(np.argmax(np.isinf(values)))
+        raise ValueError(
+            f"Column {column.name!r} holds {values[row]} (row {row}), but a network cannot work with infinity. "
+            "Replace it by a number, or by NaN to make it a gap."
+        )
+    return values
+
+
+def _for_a_gap(feature: Feature) -> float:
+    return {"number": 0.0, "missing": 1.0, "category": GAP}[feature.kind]
+
+
+def _for_a_value(feature: Feature) -> Callable[[float], float]:
+    part, center, scale = feature.part, feature.center / 2, feature.scale / 2
+    codes = {level: code for code, level in enumerate(feature.levels, start=FIRST_CODE)}
+
+    def number(x: float) -> float:
+        z = ((x if part == "value" else part_of(x, part, math)) / 2 - center) / scale
+        return z if -LIMIT < z < LIMIT else math.copysign(LIMIT, z)
+
+    if feature.kind == "category":
+        return lambda x: codes.get(part_of(x, part, math), OTHER)
+    return number if feature.kind == "number" else lambda x: 0.0
+
+
+def _features(values: np.ndarray, weights: Any, position: int, kind: str) -> Iterator[Feature]:
+    for part in ("value", *(CYCLES if kind == "date" else ())):
+        x = part_of(values, part)
+        if part == "weekday":
+            counts = np.bincount(x.astype(int))
+            levels = tuple(map(float, np.flatnonzero(counts >= FEWEST_ROWS)))
+            if levels and counts.max() < len(x):
+                yield Feature("category", position, part, count=FIRST_CODE + len(levels), levels=levels)
+            continue
+        low, center, high = _quantiles(x / 2, weights, [0.25, 0.5, 0.75])
+        noise = max(ROUNDING * abs(center), np.finfo(float).tiny)
+        if (spread := high - low) <= noise:  # most values are one, so the others' usual distance from it must do
+            distances = np.abs(x / 2 - center)
+            if not (differ := distances > noise).any():
+                continue
+            (spread,) = _quantiles(distances[differ], None if weights is None else weights[differ], [0.5])
+        yield Feature("number", position, part, 2 * center, min(2 * spread, float(np.finfo(float).max)))
+
+
+def _quantiles(values: np.ndarray, weights: Any, shares: list[float]) -> list[float]:
+    """A weight counts as that many copies of a row. The median of an even number is the mean of the middle two."""
+    if weights is None:
+        values, totals = np.sort(values), np.arange(1.0, len(values) + 1)
+    else:
+        order = np.argsort(values)
+        values, totals = values[order], np.cumsum(weights[order])
+    below, above = (values[np.searchsorted(totals, totals[-1] * np.array(shares), side)] for side in ("left", "right"))
+    return list(map(float, below / 2 + above / 2))

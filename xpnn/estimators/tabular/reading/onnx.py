@@ -1,0 +1,131 @@
+"""The schema as ONNX operators, in front of a model that takes its matrix."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from xpnn.estimators.tabular.reading.categories import CategoryField
+from xpnn.estimators.tabular.reading.features import (
+    CYCLES,
+    DAY,
+    DECIMALS,
+    FIRST_CODE,
+    GAP,
+    LIMIT,
+    OTHER,
+    Feature,
+    NumericField,
+)
+from xpnn.estimators.tabular.reading.schema import Schema
+
+ML_DOMAIN, ML_OPSET, IR_VERSION = "ai.onnx.ml", 4, 9  # the first in which LabelEncoder takes float64
+
+
+def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
+    """A model with an input of the shape (rows, 1) for each column, from one whose only input is the float32 matrix."""
+    if texts := [field.name for field in schema.fields if field.kind == "text"]:
+        raise ValueError(
+            f"The columns {texts} hold free text, which ONNX has no standard operator to split into words. Fit without "
+            "them, or name them in categorical_features, or store the model with save()."
+        )
+    names = _input_names(schema)
+    prefix = "xpnn/"
+    while any(name.startswith(prefix) for name in names):
+        prefix = "_" + prefix
+    outputs = [_unused(output.name, names) for output in model.graph.output]
+    model = onnx.compose.add_prefix(model, prefix)
+    graph, writer, inputs, features = model.graph, _Writer(prefix + "schema/"), [], []
+    for field, name in zip(schema.fields, names, strict=True):
+        is_text = isinstance(field, CategoryField) and not field.is_numeric
+        kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
+        inputs.append(helper.make_tensor_value_info(name, kind, ["batch", 1]))
+        for feature in field.features:
+            value = writer.numeric(feature, name) if isinstance(field, NumericField) else writer.category(field, name)
+            features.append(writer.op("Cast", value, to=TensorProto.FLOAT))
+    if not features:
+        zero, width = np.zeros(1, np.float32), graph.input[0].type.tensor_type.shape.dim[1].dim_value
+        features = [writer.op("ConstantOfShape", writer.op("Shape", names[0]), value=numpy_helper.from_array(zero))]
+        features *= max(width, 1)
+    nodes = [*writer.nodes, helper.make_node("Concat", features, [graph.input[0].name], axis=1), *graph.node]
+    for output, name in zip(graph.output, outputs, strict=True):
+        nodes.append(helper.make_node("Identity", [output.name], [name]))
+        output.name = name
+    graph.CopyFrom(helper.make_graph(nodes, "table", inputs, graph.output, [*writer.constants, *graph.initializer]))
+    if any(node.domain == ML_DOMAIN for node in writer.nodes):
+        others = [each for each in model.opset_import if each.domain != ML_DOMAIN]
+        model.ClearField("opset_import")
+        model.opset_import.extend([*others, helper.make_opsetid(ML_DOMAIN, ML_OPSET)])
+        model.ir_version = max(model.ir_version, IR_VERSION)
+    return model
+
+
+def _input_names(schema: Schema) -> list[str]:
+    """Each column's name as text. ONNX needs them to differ and not to be empty."""
+    given, names = {name for name in schema.names if isinstance(name, str)}, list[str]()
+    for name in schema.names:
+        names.append(name if name and isinstance(name, str) else _unused(str(name), given | {"", *names}))
+    return names
+
+
+def _unused(name: str, taken: Any) -> str:
+    return _unused(name + "_", taken) if name in taken else name
+
+
+class _Writer:
+    """Collects nodes. Values are known by their names, and a float stands for a constant."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def op(self, operator: str, *inputs: str | float, **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        self.nodes.append(helper.make_node(operator, names, [f"{self.prefix}{len(self.nodes)}"], **attributes))
+        return str(self.nodes[-1].output[0])
+
+    def constant(self, value: float) -> str:
+        name = f"{self.prefix}constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.array(value, np.float64), name))
+        return name
+
+    def numeric(self, feature: Feature, name: str) -> str:
+        """As `NumericField.write_values`."""
+        is_gap = self.op("IsNaN", name)
+        if feature.kind == "missing":
+            return is_gap
+        x = name if feature.part == "value" else self.cycle(name, *CYCLES[feature.part])
+        if feature.kind == "category":
+            codes = {level: code for code, level in enumerate(feature.levels, start=FIRST_CODE)}
+            return self.op("Where", is_gap, GAP, self.lookup(x, codes))
+        z = self.op("Div", self.op("Sub", self.op("Mul", x, 0.5), feature.center / 2), feature.scale / 2)
+        return self.op("Where", is_gap, 0.0, self.op("Clip", z, -LIMIT, LIMIT))
+
+    def cycle(self, name: str, period: float, function: str) -> str:
+        """As `part_of`. Runtimes have long had a sine for float64, but no cosine."""
+        phase = self.op("Sub", name, self.op("Mul", self.op("Floor", self.op("Div", name, period)), period))
+        if function not in ("sin", "cos"):
+            return self.op("Floor", self.op("Div", phase, DAY)) if function else phase
+        angle = self.op("Add", self.op("Mul", phase, 2 * math.pi / period), math.pi / 2 * (function == "cos"))
+        scaled = self.op("Add", self.op("Mul", self.op("Sin", angle), DECIMALS), 0.5)
+        return self.op("Div", self.op("Floor", scaled), DECIMALS)
+
+    def category(self, field: CategoryField, name: str) -> str:
+        """As `CategoryField.code`, for the spellings that can be listed."""
+        if field.is_numeric:
+            values = [float({"True": "1", "False": "0"}.get(each, each)) for each in field.categories]
+            with np.errstate(over="ignore"):
+                values += np.array(values, np.float32).tolist()
+            codes = {value: field.code(value) or OTHER for value in values}
+            return self.op("Where", self.op("IsNaN", name), GAP, self.lookup(name, codes))
+        texts = [case(text) for text in field.codes for case in (str, str.lower, str.upper, str.title)]
+        return self.lookup(name, {text: field.code(text) or OTHER for text in texts} | {"": GAP})
+
+    def lookup(self, name: str, codes: dict[Any, int]) -> str:
+        keys = np.array(list(codes), object if "" in codes else np.float64)
+        arrays = {"keys": keys, "values": np.array(list(codes.values()), np.int64), "default": np.array([OTHER])}
+        tensors: dict[str, Any] = {f"{key}_tensor": numpy_helper.from_array(array) for key, array in arrays.items()}
+        return self.op("Cast", self.op("LabelEncoder", name, domain=ML_DOMAIN, **tensors), to=TensorProto.DOUBLE)

@@ -1,0 +1,188 @@
+"""What each column of the training table held, and any table with those columns as one matrix of floats."""
+
+import difflib
+import numbers
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from xpnn.estimators.tabular.reading import contents
+from xpnn.estimators.tabular.reading.categories import CategoryField
+from xpnn.estimators.tabular.reading.column import Column, how_to_declare
+from xpnn.estimators.tabular.reading.dates import DateFormat
+from xpnn.estimators.tabular.reading.features import Feature, NumericField, read_values
+from xpnn.estimators.tabular.reading.numerals import NumberFormat, holds_numbers, refuse_codes
+from xpnn.estimators.tabular.reading.table import Table, records_in
+
+Field = NumericField | CategoryField
+FEW_ROWS = 32  # up to here it is quicker to go value by value than column by column
+REFUSALS = (ValueError, TypeError, LookupError, ArithmeticError)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of the training table. A DataFrame's or a record's are found by name, and an array's by position."""
+
+    fields: tuple[Field, ...]
+    has_names: bool
+
+    @classmethod
+    def learn(cls, table: Table, categorical_features: Any, weights: Any = None) -> tuple[Self, np.ndarray]:
+        """The schema of a training table, and its matrix. Rows whose weight is 0 teach it nothing."""
+        declared, fields, blocks = _declared(table, categorical_features), [], []
+        weights = None if weights is None or np.all(weights == weights[0]) else weights
+        for position in range(len(table.names)):
+            column = table.column(position, as_labels=position in declared)
+            field, block = _learn(column, position, position in declared, weights)
+            fields.append(field)
+            blocks.append(block)
+        matrix, start = np.empty((table.rows, sum(block.shape[1] for block in blocks)), np.float32, order="F"), 0
+        while blocks:  # each is freed as it is copied
+            block = blocks.pop(0)
+            matrix[:, start : (start := start + block.shape[1])] = block
+        return cls(tuple(fields), table.has_names), matrix
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The names of the columns, or the positions of an array's."""
+        return [field.name for field in self.fields]
+
+    @property
+    def kinds(self) -> dict[Hashable, str]:
+        """What each column was taken for: "number", "date", "category" or "text", or "ignored" if it has no feature."""
+        return {field.name: field.kind if field.features else "ignored" for field in self.fields}
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        """What each column of the matrix is."""
+        return tuple(feature for field in self.fields for feature in field.features)
+
+    @property
+    def baseline(self) -> np.ndarray:
+        """The matrix's row for a made-up record of medians and modes."""
+        return np.concatenate([field.typical() for field in self.fields], dtype=np.float32)
+
+    def matrix(self, X: Any, estimator: str) -> np.ndarray:
+        """A table, an array or records as a float32 matrix with a column for each of `features`."""
+        records = records_in(X)
+        if 0 < len(records) <= FEW_ROWS and self.has_names:
+            try:
+                return self._by_value(records, self._encoders)
+            except REFUSALS:
+                pass  # reading by column says what is wrong, and where
+        table = X if isinstance(X, Table) else Table(X)
+        if records and not self.has_names and set(table.names) != set(self.names):
+            raise ValueError(f"{estimator} was fitted on an array, whose columns have no names. Pass rows as lists.")
+        positions = self._positions(table, estimator, by_name=bool(records) or (self.has_names and table.has_names))
+        used = [(field, position) for field, position in zip(self.fields, positions, strict=True) if field.features]
+        if table.rows <= FEW_ROWS:
+            try:
+                encoders = [(position, encode) for (_, position), (_, encode) in zip(used, self._encoders, strict=True)]
+                return self._by_value(table.as_rows(), encoders)
+            except REFUSALS:
+                pass
+        matrix, start = np.empty((table.rows, len(self.features)), np.float32, order="F"), 0
+        for field, position in used:
+            column = table.column(position, as_labels=isinstance(field, CategoryField))
+            field.write(column, matrix[:, start : (start := start + len(field.features))])
+        return matrix
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The schema as a JSON document and arrays of numbers."""
+        return contents.contents_of(self.fields, self.has_names)
+
+    @classmethod
+    def from_contents(cls, document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        """The inverse of `contents`."""
+        return cls(contents.fields_from(document, arrays), bool(document["has_names"]))
+
+    @cached_property
+    def _encoders(self) -> list[tuple[Any, Callable[[Any], list[float]]]]:
+        return [(field.name, field.encoder()) for field in self.fields if field.features]
+
+    @staticmethod
+    def _by_value(rows: Iterable[Any], encoders: list[tuple[Any, Callable[[Any], list[float]]]]) -> np.ndarray:
+        matrix = []
+        for row in rows:
+            values: list[float] = []
+            for key, encode in encoders:
+                values += encode(row[key])
+            matrix.append(values)
+        return np.array(matrix, np.float32, order="F")
+
+    def _positions(self, table: Table, estimator: str, by_name: bool) -> list[int]:
+        """Where each field is in the table. One that is ignored need not be there."""
+        if not by_name:
+            if len(table.names) != len(self.fields):
+                raise ValueError(
+                    f"X has {len(table.names)} features, but {estimator} is expecting {len(self.fields)} features as "
+                    "input. Without names on both sides, columns are matched by position."
+                )
+            return list(range(len(self.fields)))
+        names, present = self.names, {name: position for position, name in enumerate(table.names)}
+        if spare := present.keys() - set(names):  # JSON makes text of any name, and NaN does not equal itself
+            spelled = {str(name): present[name] for name in spare}
+            present |= {name: spelled[str(name)] for name in names if name not in present and str(name) in spelled}
+        if missing := [field.name for field in self.fields if field.features and field.name not in present]:
+            more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
+            raise ValueError(
+                f"X lacks the columns {missing[:10]}{more}, which {estimator} was fitted on."
+                f"{_near(missing[0], spare)} Add them, filled with None where the values are unknown."
+            )
+        return [present.get(name, -1) for name in names]
+
+
+def _learn(column: Column, position: int, is_declared: bool, weights: Any) -> tuple[Field, np.ndarray]:
+    """The field of a column of the training table, and its features."""
+    counted = slice(None) if weights is None else weights > 0
+    seen = column if isinstance(counted, slice) or counted.all() else column.where(counted)
+    field: Field
+    if not is_declared and (form := _format(seen)):
+        values = read_values(column, form, how_to_declare(column))
+        field = NumericField.of(column, position, form, values[counted], None if weights is None else weights[counted])
+        field.write_values(values, block := np.empty((len(values), len(field.features)), np.float32, order="F"))
+    else:
+        rows, may_be_text = len(column.values[counted]), not (is_declared or column.is_category)
+        field = CategoryField.of(seen, position, rows, may_be_text)
+        field.write(column, block := np.empty((len(column.values), len(field.features)), np.float32, order="F"))
+    return field, block
+
+
+def _format(column: Column) -> NumberFormat | DateFormat | None:
+    """The format of a column of numbers or dates, and None for any other."""
+    otherwise = how_to_declare(column)
+    if dates := DateFormat.find(column, otherwise):
+        return dates
+    if column.labels is not None and (column.is_category or not holds_numbers(column)):
+        return None
+    refuse_codes(column, otherwise)
+    return NumberFormat.find(column, otherwise)
+
+
+def _declared(table: Table, features: Any) -> set[int]:
+    """The positions of the columns that `categorical_features` lists by name or position, or marks in a mask."""
+    keys = [] if features is None else [features] if np.isscalar(features) else list(features)
+    positions = {name: position for position, name in enumerate(table.names)}
+    are_names = any(isinstance(name, bool) for name in positions) and len(keys) != len(positions)
+    if keys and all(isinstance(key, bool | np.bool_) for key in keys) and not are_names:
+        if len(keys) != len(positions):
+            raise ValueError(f"categorical_features is a mask of {len(keys)}, but X has {len(positions)} columns.")
+        return {position for position, marked in enumerate(keys) if marked}
+    declared = set()
+    for key in keys:
+        if key in positions:
+            declared.add(positions[key])
+        elif isinstance(key, numbers.Integral) and 0 <= int(key) < len(positions):
+            declared.add(int(key))
+        else:
+            raise ValueError(f"categorical_features names {key!r}, which is no column of X.{_near(key, positions)}")
+    return declared
+
+
+def _near(name: Hashable, names: Iterable[Hashable]) -> str:
+    spelled = {str(other).lower(): other for other in names}
+    close = difflib.get_close_matches(str(name).lower(), spelled, n=1, cutoff=0.8)
+    return f" Is {name!r} the one that X calls {spelled[close[0]]!r}?" if close else ""
