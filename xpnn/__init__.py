@@ -9,7 +9,7 @@ from xpnn.compiler import CompileError
 from xpnn.compiler.derivatives import derivative, stop_gradient
 from xpnn.compiler.purity import pure
 from xpnn.export.onnx import to_onnx
-from xpnn.network.files import load
+from xpnn.loading import load
 from xpnn.network.network import MLP, Network
 from xpnn.network.pickling import _unpickle as _unpickle
 from xpnn.nn import activations, initializers, losses, schedules

@@ -38,7 +38,7 @@ def write(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], document:
     replace_file(path, safetensors.numpy.save(arrays, metadata | {"sha256": _checksum(arrays, metadata)}))
 
 
-def read(path: FilePath, kind: str) -> tuple[dict[str, np.ndarray], Any]:
+def read(path: FilePath, kind: str, *other_kinds: str) -> tuple[dict[str, np.ndarray], Any]:
     """The arrays, in no particular order, and the document. It never takes more memory than the file's size."""
     path = Path(path).expanduser()
     with path.open("rb") as stream:
@@ -58,8 +58,9 @@ def read(path: FilePath, kind: str) -> tuple[dict[str, np.ndarray], Any]:
         raise FileFormatError(f"{path} is truncated or damaged ({error}). Copy or save it again.") from error
     if metadata.get("sha256") != _checksum(arrays, metadata):
         raise FileFormatError(f"{path} is damaged: its contents do not match its checksum. Copy or save it again.")
-    if metadata["kind"] != kind:
-        raise FileFormatError(f"{path} holds a {metadata['kind']}, not a {kind}.")
+    if metadata["kind"] not in (kind, *other_kinds):
+        article = "an" if metadata["kind"] == "estimator" else "a"
+        raise FileFormatError(f"{path} holds {article} {metadata['kind']}, not a {kind}.")
     with interpreting(path, kind):
         document = json.loads(metadata["document"])
         if _is_too_deep(document):

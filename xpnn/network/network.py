@@ -193,9 +193,12 @@ class Network(Picklable):
 
     def save(self, path: storage.FilePath) -> None:
         """Write the layers, weights and scaling to a safetensors file, which `xpnn.load` opens on any machine."""
+        storage.write(path, "network", *self._file_contents())
+
+    def _file_contents(self) -> tuple[Arrays, dict[str, Any]]:
         document = {"layers": describe(self.layers), "dtype": self.dtype, "seed": self.seed}
         document |= {"columns": self.columns, "weights": list(self.variables)}
-        storage.write(path, "network", self.variables.to_numpy() | self.scaling.arrays(), document)
+        return self.variables.to_numpy() | self.scaling.arrays(), document
 
     def weights(self) -> Arrays:
         """Copies of the weights, on the back end, named by layer index: {"0.W": ..., "0.b": ...}."""

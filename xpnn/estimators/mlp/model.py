@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
 from xpnn.backend import Array, Backend, to_numpy
+from xpnn.estimators.files import Saveable
 from xpnn.estimators.mlp.contents import restored_learner, restored_link, solver_contents
 from xpnn.estimators.mlp.data import inputs, row_major
 from xpnn.estimators.mlp.weights import Design, Link, halves
 from xpnn.network.network import Network
-from xpnn.network.pickling import Picklable
 from xpnn.nn.activations import ACTIVATIONS, ActivationFunction, Gaussian
 from xpnn.nn.losses import Loss
 
@@ -58,7 +58,7 @@ class WeightList:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class MLPModel(Picklable, BaseEstimator):  # type: ignore[misc]
+class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
     """The parameters that both estimators take by keyword, and the tie between `coefs_` and `network_`."""
 
     solver: str = "adam"
@@ -208,4 +208,17 @@ class MLPModel(Picklable, BaseEstimator):  # type: ignore[misc]
         if "_link" not in vars(self):
             self.__dict__.update(lists)
         elif contents["solver"] and (learner := restored_learner(contents["solver"], self._link.net)):
+            self._learner = learner
+
+    def _contents_for_file(self) -> dict[str, Any]:
+        return {name: value for name, value in self._portable_contents().items() if name != "design"}
+
+    def _restore_from_file(self, contents: dict[str, Any]) -> None:
+        self._validate_params()
+        self._link = restored_link(self._design(), contents["coefs_"], contents["intercepts_"])
+        inputs, *_, outputs = self._link.net.widths
+        classes = len(vars(self).get("classes_", range(outputs)))
+        if getattr(self, "n_features_in_", inputs) != inputs or classes not in (outputs, max(outputs, 2)):
+            raise ValueError(f"Its columns or classes do not suit weights for {inputs} inputs and {outputs} outputs.")
+        if contents["solver"] and (learner := restored_learner(contents["solver"], self._link.net)):
             self._learner = learner
