@@ -67,23 +67,17 @@ class Check:
         with log.open("w") as written, log.open(encoding="utf-8", errors="replace") as read:
             options = {"cwd": ROOT, "env": os.environ | ENVIRONMENT, "stdout": written, "stderr": written}
             job = subprocess.Popen([sys.executable, *arguments], process_group=0, **options)
-            unfinished = ""
-
-            def follow(until):
-                nonlocal unfinished
-                while True:
+            status, unfinished = None, ""
+            try:
+                while status is None and time.monotonic() < deadline - SECONDS_TO_WIND_UP:
+                    time.sleep(0.1)
                     status = job.poll()
                     *lines, unfinished = (unfinished + read.read()).split("\n")
                     for line in lines:
                         on_line(line)
-                    if status is not None or time.monotonic() > until:
-                        return status
-                    time.sleep(0.1)
-
-            try:
-                if (status := follow(deadline - SECONDS_TO_WIND_UP)) is None:
-                    job.send_signal(signal.SIGINT)
-                    follow(deadline)
+                job.send_signal(signal.SIGINT)  # which does nothing to one that has ended
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    job.wait(SECONDS_TO_WIND_UP)
             finally:  # a process whose kernel hangs would hold the GPU through all later steps
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(job.pid, signal.SIGKILL)
@@ -99,6 +93,8 @@ class Check:
                 outcomes[found[1].lower()] += 1
                 if found[1] in ("FAILED", "ERROR"):
                     self.say(f"- {found[1]} `{found[2]}`")
+            elif found := re.match(r"ERROR ([^\s:]+\.py)( |$)", line):
+                self.say(f"- `{found[1]}` could not be imported, perhaps for want of an optional package")
 
         self.say(f"\n## {title}\n")
         workers = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
