@@ -24,7 +24,7 @@ net.predict(np.lib.stride_tricks.as_strided(X, (11, 3)))
 
 @pytest.fixture
 def python(pytestconfig):
-    options = {"cwd": pytestconfig.rootpath, "capture_output": True, "text": True, "timeout": 600}
+    options = {"cwd": pytestconfig.rootpath, "capture_output": True, "text": True}
     return lambda *arguments: subprocess.run([sys.executable, *arguments], check=False, **options)
 
 

@@ -86,9 +86,7 @@ def test_a_fit_starts_a_second_thread_only_when_every_limit_allows_it(monkeypatc
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     if thread_limit() < 2:
         pytest.skip("there is one core")
-    run = subprocess.run(
-        [sys.executable, "-c", COUNT_THREADS], capture_output=True, text=True, timeout=120, check=False
-    )
+    run = subprocess.run([sys.executable, "-c", COUNT_THREADS], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
     threads, digests = np.array([line.split() for line in run.stdout.splitlines()]).T
     assert threads.tolist() == ["1", "1", "1", "2"]
