@@ -17,9 +17,13 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BENCHMARKS = ROOT / "examples/benchmarks"
 TESTED_EXTRAS = "sklearn,plot,onnx"
 
-QUICK_ON_CUDA = {
-    "12": ["tests/engines/cuda/test_compiling.py", "tests/engines/cuda/test_kernels.py", "-k", "not precision"],
-    "13": ["tests/engines/cuda"],
+# What CI has time for on the simulated GPU, by the version of CUDA.
+QUICK_TESTS = {
+    "12": ["tests/engines/cuda/test_compiling.py", "tests/engines/cuda/test_kernels.py"],
+    "13": [
+        *("tests/engines/cuda", "tests/estimators", "tests/network", "tests/data"),
+        *("tests/training/test_trainer.py", "tests/training/test_safety.py", "tests/training/test_checkpoint.py"),
+    ],
 }
 
 TRAIN_XOR = """
@@ -46,13 +50,16 @@ def pytest(session, *arguments):
     session.run("pytest", "-n", "auto", *arguments, *session.posargs)
 
 
-def on_simulated_gpu(session, cuda, extras, groups, *arguments):
+def on_simulated_gpu(session, cuda, *paths):
     if sys.platform != "linux":
         session.skip("needs Linux")
-    install(session, extras, "test", f"simulated-cuda{cuda}", *groups)
+    if cuda == "12":  # only the kernels are tested there
+        install(session, "", "test", "simulated-cuda12")
+    else:
+        install(session, TESTED_EXTRAS, "test", "interop", "simulated-cuda13")
     session.run(
         *("python", "-m", "tests.engines.cuda.simulator"),
-        *("-m", "pytest", "-n", "auto", "--backend", "cupy", *arguments, *session.posargs),
+        *("-m", "pytest", "-n", "auto", "--backend", "cupy", *paths, *session.posargs),
         env={"XPNN_SIMULATED_GPU": {"12": "75", "13": "90"}[cuda]},  # a T4 and an H100
     )
 
@@ -143,14 +150,14 @@ def arm(session):
 @nox.session(name="simulated-gpu", default=False)
 def simulated_gpu(session):
     """Run the tests on the real CuPy, over a simulated GPU. Arguments after `--` go to pytest."""
-    on_simulated_gpu(session, "13", TESTED_EXTRAS, ["interop"])
+    on_simulated_gpu(session, "13")
 
 
 @nox.session(name="simulated-gpu-quick", default=False)
-@nox.parametrize("cuda", list(QUICK_ON_CUDA))
+@nox.parametrize("cuda", list(QUICK_TESTS))
 def simulated_gpu_quick(session, cuda):
     """Run the most telling of those tests, with CUDA 13 or with the oldest NVRTC that CuPy supports."""
-    on_simulated_gpu(session, cuda, "sklearn" if cuda == "13" else "", [], *QUICK_ON_CUDA[cuda])
+    on_simulated_gpu(session, cuda, *QUICK_TESTS[cuda])
 
 
 @nox.session(default=False)
