@@ -4,8 +4,10 @@ import random
 
 import numpy as np
 import pytest
+from array_api_compat import array_namespace
 
 import xpnn
+from xpnn.compiler.interpreter import Interpreter
 from xpnn.compiler.printer import format_graph, format_schedule
 from xpnn.compiler.schedule import schedule
 from xpnn.compiler.trace import trace, trace_twice
@@ -168,3 +170,17 @@ def test_a_graph_and_its_schedule_print_as_the_math_reads():
         "float32[3, B] columns matmul, add, maximum -> %2",
         "float32[1, B] columns slice, sum -> %4",
     ]
+
+
+def test_a_product_with_one_hot_columns_or_equal_ones_is_not_multiplied_out():
+    def function(xp, state, batch):
+        W, index = state["weights"]["W"], batch["index"]
+        one_hot = xp.astype(xp.arange(3, dtype=xp.int32)[:, None] == index, W.dtype)
+        equal = xp.broadcast_to(W[:, :1], one_hot.shape)
+        return {}, {"picked": W @ one_hot, "flipped": W.mT @ one_hot, "equal": W @ equal}
+
+    state, index = {"weights": {"W": np.arange(9.0).reshape(3, 3)}}, np.int32([[2, -1, 0, 3]])
+    graph = trace(function, state, {"index": index.T})
+    assert [node.columns for node in graph.leaves("matmul")] == [1]
+    xp = array_namespace(index)
+    np.testing.assert_equal(Interpreter(graph)(xp, state, {"index": index}), function(xp, state, {"index": index}))

@@ -137,6 +137,19 @@ class Builder:
             raise refuse("sparse data can only stand on the right of @, in W @ X and dZ @ X.mT")
         if right.op == "sparse" and flip_left:  # each entry picks a column of the left operand, as it lies
             return self.matmul(self.transpose(left), right, False, flip_right)
+        if not flip_right and right.op == "copy" and right.args[0].columns == 1 != columns:  # its columns are equal
+            column = self.expand(right.args[0], (right.rows, 1))
+            return self.expand(self.matmul(left, column, flip_left, False), (rows, columns))
+        if not flip_right and (index := _one_hot_index(right)):
+            table, zero = self.transpose(left) if flip_left else left, self.number(0, "int32")
+            is_inside = self.elementwise(
+                "bitwise_and",
+                self.elementwise("less_equal", zero, index),
+                self.elementwise("less", index, self.number(right.rows, "int32")),
+            )
+            inside = self.elementwise("where", is_inside, index, zero)
+            picked = self.node("take_columns", (table, inside), (rows, columns), left.dtype)
+            return self.elementwise("where", is_inside, picked, self.number(0, left.dtype))
         if right.op != "sparse" and 1 in (rows, inner):
             # With a single row or a single term there is no tile to fill, and broadcasting does it better.
             if inner == 1:
@@ -253,6 +266,15 @@ class Builder:
         new_values = {use(old): use(new) for old, new in updates.items()}
         results = {name: use(node) for name, node in outputs.items()}
         return Graph(tuple(nodes), new_values, results, tuple(constants))
+
+
+def _one_hot_index(x: Node) -> Node | None:
+    """The row `index`, if x is `arange(n)[:, None] == index` as numbers. A product with that only picks columns."""
+    if x.op != "cast" or x.args[0].op != "equal":
+        return None
+    numbers, index = x.args[0].args
+    is_range = numbers.op == "iota" and numbers.columns == 1
+    return index if is_range and index.shape == (1, BATCH) and index.dtype == "int32" else None
 
 
 def values_of(constant: Node) -> np.ndarray:
