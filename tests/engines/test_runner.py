@@ -20,7 +20,7 @@ def new_trainer(optimizer="adam", **options):
 def test_auto_runs_a_short_fit_eagerly_and_compiles_a_long_one_from_its_first_epoch():
     short, long, engines = new_trainer(), new_trainer(), []
     short.fit(X, Y)
-    long.fit(X, Y, 10_000, callbacks=lambda trainer, figures: engines.append(trainer.compiled) or True)
+    long.fit(X, Y, 10_000, callbacks=lambda trainer, logs: engines.append(trainer.compiled) or True)
     assert (short.compiled, engines) == (False, [True])
 
 
@@ -87,7 +87,7 @@ import xpnn
 
 X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
 trainer = xpnn.Trainer(xpnn.MLP([2, 16, 2], seed=0), "cross_entropy", xpnn.Adam(0.05))
-trainer.fit(X, y, 10**6, callbacks=lambda trainer, figures: figures["loss"] < 0.01)
+trainer.fit(X, y, 10**6, callbacks=lambda trainer, logs: logs["loss"] < 0.01)
 print(trainer.compiled, trainer.net.predict(X).argmax(axis=1))
 try:
     xpnn.MLP([2, 2], compile=True).predict(X)

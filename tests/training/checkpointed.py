@@ -14,7 +14,7 @@ class Crash(Exception):  # noqa: N818
 
 
 def crash_at(epoch):
-    def callback(trainer, figures):
+    def callback(trainer, logs):
         if trainer.epoch == epoch:
             raise Crash
 

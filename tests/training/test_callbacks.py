@@ -92,8 +92,8 @@ def test_a_callback_sees_each_epoch_may_set_weights_and_stops_only_by_returning_
         def begin(self, trainer):
             events.append("begin")
 
-        def end_epoch(self, trainer, figures):
-            events.append(figures["loss"])
+        def end_epoch(self, trainer, logs):
+            events.append(logs["loss"])
             trainer.net.set_weights({"0.b": np.ones(16)})
             return True if trainer.epoch == 3 else 17
 
@@ -132,7 +132,7 @@ def test_a_callback_cannot_start_another_fit():
 
 
 def test_divergence_does_not_undo_the_weights_that_a_callback_set():
-    def sabotage(trainer, figures):
+    def sabotage(trainer, logs):
         trainer.net.set_weights({"0.W": np.full((9000, 4), 1e30)})
 
     trainer = xpnn.Trainer(xpnn.MLP([4, 9000, 1], compile=False, seed=0), "squared_error")

@@ -78,8 +78,8 @@ def test_a_users_callback_gets_its_state_back(path):
     class Total(xpnn.Callback):
         total = 0.0
 
-        def end_epoch(self, trainer, figures):
-            self.total += figures["loss"]
+        def end_epoch(self, trainer, logs):
+            self.total += logs["loss"]
 
         def state(self):
             return {"total": np.array(self.total)}

@@ -141,7 +141,7 @@ def test_each_phase_of_a_script_resumes_from_its_own_file(path, seed):
 
 
 def test_weights_set_after_a_fit_are_another_start_but_those_of_its_callbacks_are_not(path):
-    def reset_bias(trainer, figures):
+    def reset_bias(trainer, logs):
         trainer.net.set_weights({"0.b": np.ones(8)})
 
     fit(trainer := new_trainer(), path, reset_bias, epochs=1)

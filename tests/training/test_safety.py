@@ -181,7 +181,7 @@ def test_a_second_fit_cannot_slip_in_between_two_epochs():
     trainer = new_trainer({"compile": False})
     other = xpnn.Trainer(trainer.net, "squared_error")
 
-    def between_epochs(trainer, figures):
+    def between_epochs(trainer, logs):
         with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="is being trained"):
             pool.submit(other.fit, X, Y).result()
 

@@ -259,17 +259,6 @@ class Gaussian(ActivationFunction):
         return Z[:half, :], Softplus().forward(xp, Z[half:, :]) + self.FLOOR
 
 
-@pure
-@dataclass(frozen=True)
-class PerBranch(ActivationFunction):
-    """Stands for the final activations of a `Parallel` that cannot be split off as one. Its branches apply them."""
-
-    activations: tuple[ActivationFunction, ...]
-
-    def forward(self, xp: Namespace, Z: Array) -> Array:
-        return Z
-
-
 ACTIVATIONS: dict[str, ActivationFunction] = {
     "identity": Identity(),
     "sigmoid": Sigmoid(),

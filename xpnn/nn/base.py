@@ -1,9 +1,11 @@
 """What every activation and every loss does."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from xpnn import checks
 from xpnn.backend import Array, Namespace
+from xpnn.compiler.purity import pure
 from xpnn.nn import derived
 
 
@@ -38,6 +40,17 @@ class ActivationFunction:
         if derived.is_written(self, ActivationFunction, "derivative"):
             return dA * self.derivative(xp, Z, A)
         return derived.gradient(xp, self, Z, dA)  # which is also right if f mixes the rows
+
+
+@pure
+@dataclass(frozen=True)
+class PerBranch(ActivationFunction):
+    """Stands for the final activations of a `Parallel` that cannot be split off as one. Its branches apply them."""
+
+    activations: tuple[ActivationFunction, ...]
+
+    def forward(self, xp: Namespace, Z: Array) -> Array:
+        return Z
 
 
 class Loss:

@@ -10,8 +10,9 @@ from xpnn import checks
 from xpnn.backend import Array, Namespace, to_numpy
 from xpnn.compiler.purity import pure
 from xpnn.nn import activations
-from xpnn.nn.activations import ActivationFunction, Exp, Identity, PerBranch, Sigmoid, Softmax
+from xpnn.nn.activations import ActivationFunction, Exp, Identity, Sigmoid, Softmax
 from xpnn.nn.base import Loss as Loss
+from xpnn.nn.base import PerBranch
 
 # How far from 1 a row of probabilities may sum. It lets through what was rounded to two decimals or to float16.
 PROBABILITY_TOLERANCE = 0.02

@@ -10,7 +10,8 @@ from typing import Any
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
-from xpnn.nn.activations import ActivationFunction, Exp, Identity, PerBranch, Sigmoid
+from xpnn.nn.activations import ActivationFunction, Exp, Identity, Sigmoid
+from xpnn.nn.base import PerBranch
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Container, Sequential
