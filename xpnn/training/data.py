@@ -12,7 +12,8 @@ from xpnn.data import loading
 from xpnn.data.columns import Columns, Names
 from xpnn.data.examples import Checker
 from xpnn.data.scaling import exact_inputs
-from xpnn.data.sources import Source, is_empty
+from xpnn.data.sources import InMemory, Source, is_empty
+from xpnn.data.windows import is_stored
 from xpnn.network.network import Network, checked_inputs
 from xpnn.nn.losses import CrossEntropy, Loss
 from xpnn.nn.objective import Objective
@@ -35,6 +36,8 @@ def open_data(
     A fit passes the same `columns` with all of its data. They take up the column names of what it `trains` on.
     """
     X, y, sample_weight = given
+    if ranks.size == 1 and _are_plain(loss, X, y, sample_weight) and not (is_stored(X) or is_stored(y)):
+        return InMemory(prepare(net, loss, X, y, None, suffix))
     has_no_rows = ranks.size > 1 and is_empty(X)
     checker = _checker(net, loss, suffix)
     if columns is not None:
@@ -65,13 +68,17 @@ def open_batch(net: Network, loss: Loss, ranks: Ranks, X: Any, y: Any, sample_we
 
 def prepare(net: Network, loss: Loss, X: Any, y: Any, sample_weight: Any = None, suffix: str = "") -> Arrays:
     """A user's arrays in memory, checked and placed: "X", the targets, and "weight" if there are weights."""
-    if type(X) is type(y) is np.ndarray and sample_weight is None and not isinstance(loss, Objective):
-        # Nothing has a name to look up, and to set up a checker takes as long as a small batch's step.
+    if _are_plain(loss, X, y, sample_weight):
         X, name = checked_inputs(net, "X" + suffix, X), "y" + suffix
         y = checks.per_example(name, y, net.options.backend, X.shape[0])
         return placed(net, {"X": X, "y": _checked_y(net, loss, name, y)})
     checker = _checker(net, loss, suffix)
     return placed(net, checker.checked(checker.named(X, y, sample_weight)))
+
+
+def _are_plain(loss: Loss, X: Any, y: Any, sample_weight: Any) -> bool:
+    """Whether nothing has a name to look up. To set up a `Checker` takes as long as a small batch's step."""
+    return type(X) is type(y) is np.ndarray and sample_weight is None and not isinstance(loss, Objective)
 
 
 def placed(net: Network, data: Arrays) -> Arrays:
