@@ -178,6 +178,17 @@ def test_derivatives_nest_to_any_order_and_mix_inputs(run):
     np.testing.assert_allclose(found["of a row"], 2 * X * [0, 1])
 
 
+def test_arrays_of_zeros_are_inputs_of_their_own(run):
+    def function(xp, state, batch):
+        x, t = xp.zeros_like(batch["X"]), xp.zeros_like(batch["X"])
+        A = xp.concat([xp.exp(2 * x), batch["X"], t])
+        u = xp.exp(xp.sum(A, axis=0, keepdims=True) - 1)
+        return {}, {"A": xp.concat([derivative(u, t, 0), derivative(derivative(u, x, 0), x, 0)])}
+
+    X = np.array([[0.5], [-1.0]])
+    np.testing.assert_allclose(run(Interpreted(function), {"X": X})["A"], np.exp(X) * [1, 8])
+
+
 def graph_of(formula):
     state = {"weights": {"W": np.zeros((8, 2)), "V": np.zeros((8, 8))}}
     return trace(

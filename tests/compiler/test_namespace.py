@@ -119,7 +119,7 @@ REFUSED = {
     "X * float(xp.sum(X))": "makes a Python number of an array",
     "X / math.sqrt(X.shape[1])": "makes a Python number of the number of examples",
     "X / len(X.mT)": "the number of examples",
-    "np.exp(X)": "does not support ufuncs",
+    "np.exp(X)": "xp in place of np",
     "np.where(X > 0, X, Y)": "calls NumPy on an array",
     "xp.sort(X)": "xp.sort",
     "X.sum(axis=0)": r"\.sum",

@@ -269,7 +269,7 @@ def test_a_backward_that_belongs_to_no_other_forward_is_inherited():
     ("forward", "cause"),
     [
         (lambda self, xp, params, X, context: X if xp.max(X) > 0 else -X, "branches on an array"),
-        (lambda self, xp, params, X, context: np.tanh(X), "ufuncs"),
+        (lambda self, xp, params, X, context: np.tanh(X), "xp in place of np"),
         (lambda self, xp, params, X, context: X * RNG.random(), "draws random numbers"),
     ],
 )

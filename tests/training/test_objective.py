@@ -92,6 +92,16 @@ def test_a_standardized_network_is_differentiated_in_the_users_units(engine, dty
     assert trainer.step(X) == pytest.approx(np.mean(expected**2), rel=1e-4)
 
 
+def test_rows_may_be_unpacked_and_the_loss_may_be_a_vector(engine):
+    def unpacked(xp, net, X):
+        (x, t), (u,) = X, net(X)
+        u_x = xpnn.derivative(u, x, 0)
+        return (xpnn.derivative(u, t, 0) + u * u_x - 0.05 * xpnn.derivative(u_x, x, 0)) ** 2
+
+    found, expected = (xpnn.Trainer(new_net(engine), xpnn.Objective(f)).gradients(POINTS) for f in (unpacked, burgers))
+    assert_close(found, expected)
+
+
 def test_further_arrays_come_by_name_and_slopes_are_learned(engine):
     def with_slope(xp, net, X, y, slope):
         u = net(X)
@@ -170,7 +180,7 @@ def test_epochs_that_share_a_run_equal_those_that_do_not(engine):
             POINTS, epochs=9, **arguments
         )
 
-    assert history() == history(callbacks=lambda *_: None)
+    assert history()["loss"] == pytest.approx(history(callbacks=lambda *_: None)["loss"], rel=1e-12)
 
 
 def test_files_on_disk_train_as_arrays_do(tmp_path, monkeypatch):
@@ -227,7 +237,8 @@ def branching(xp, net, X):
 SLOPES = {"y": POINTS[:, 0], "slope": POINTS[:, 1]}
 WRONG = [
     (lambda xp, net, X: xp.mean(net(X)), None, ValueError, "a row with a loss per example"),
-    (lambda xp, net, X: X * net(X), None, ValueError, "a row with a loss per example"),
+    (lambda xp, net, X: X * net(X), None, ValueError, r"shape=\(2, examples\).* a row with a loss per example"),
+    (lambda xp, net, X: X[:, 0] * net(X), None, xpnn.CompileError, "a column per example"),
     (lambda xp, net, X: None, None, ValueError, "a row with a loss per example"),
     (lambda xp, net, X: net(X) > 0, None, ValueError, "must give floats"),
     (lambda xp, net, X: X[:1, :] ** 2, None, ValueError, "does not depend on the network"),

@@ -12,6 +12,7 @@ from xpnn.compiler.operations import OPERATIONS, Kind
 # About 400 dense layers under Adam. Compiling takes time in proportion, and some 10 s at this size.
 MAX_NODES = 20_000
 REFUSAL = "The math cannot be compiled: "
+PICKS_EXAMPLES = "it picks examples out of the batch. Arrays have a column per example, so X[0:1, :] is the first input"
 TWO_BATCH_AXES = "it makes a matrix with a row per example, and compiled code keeps examples in columns"
 
 
@@ -175,7 +176,7 @@ class Builder:
 
     def take_columns(self, x: Node, index: Node) -> Node:
         if x.columns == BATCH:
-            raise refuse("it picks examples out of the batch")
+            raise refuse(PICKS_EXAMPLES)
         return self.node("take_columns", (x, self._index(index, x.columns)), (x.rows, index.columns), x.dtype)
 
     def scatter(self, values: Node, index: Node, columns: Columns) -> Node:

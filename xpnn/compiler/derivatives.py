@@ -31,8 +31,8 @@ def derivative(u: Array, X: Array, index: int) -> Array:
             )
         if array.node.columns != BATCH or array.dtype.kind != "f" or array.node.op == "sparse":
             raise ValueError(
-                f"derivative needs dense arrays of floats with a column per example, but {name} is {array.node!r}. "
-                "Take the derivative before any sum or mean over the examples."
+                f"derivative needs dense arrays of floats with a column per example, but {name} is {array!r}. Take "
+                "it before any sum or mean over the examples. For a fixed point, start from xp.zeros_like(X)."
             )
     xp, inputs = X.xp, X.node.rows
     u = xp.asarray(u)
@@ -94,19 +94,21 @@ def vjp(
 
 @pure
 def _vjp(xp: TracingNamespace, function: Any, primals: Any, cotangents: Any, others: Any, unused: str) -> Any:
-    arguments, form = _arguments(xp, primals)
+    arguments, structure = _arguments(xp, primals)
     xp.open_vjps += 1
-    outputs = function(xp, unflatten(form, arguments), *others)
+    outputs = function(xp, unflatten(structure, arguments), *others)
     xp.open_vjps -= 1
-    results, nesting = flatten(outputs)
+    results, returned = flatten(outputs)
     if xp.derivatives and (arrays := [y for y in results if isinstance(y, Tracer)]):
         nodes = iter(factored(xp.builder, [x.node for x in arguments], [y.node for y in arrays]))
         results = [Tracer(xp, next(nodes), y.ndim, y.flipped, y.weak) if isinstance(y, Tracer) else y for y in results]
-        outputs = unflatten(nesting, results)
-    pairs = zip(results, leaves_for(nesting, cotangents), strict=True)
+        outputs = unflatten(returned, results)
+    pairs = zip(results, leaves_for(returned, cotangents), strict=True)
     seeds = [(y.node, _seed(y, dy)) for y, dy in pairs if dy is not None and isinstance(y, Tracer)]
     changes = zip(arguments, autodiff.reverse(xp, seeds, [x.node for x in arguments]), strict=True)
-    return outputs, unflatten(form, (None if dx is None and unused == "none" else _like(x, dx) for x, dx in changes))
+    return outputs, unflatten(
+        structure, (None if dx is None and unused == "none" else _like(x, dx) for x, dx in changes)
+    )
 
 
 def jvp(xp: Namespace, function: Callable[..., Any], primals: Any, tangents: Any, *others: Any) -> tuple[Any, Any]:
@@ -119,14 +121,14 @@ def jvp(xp: Namespace, function: Callable[..., Any], primals: Any, tangents: Any
 
 @pure
 def _jvp(xp: TracingNamespace, function: Any, primals: Any, tangents: Any, others: Any) -> Any:
-    arguments, form = _arguments(xp, primals)
-    outputs = function(xp, unflatten(form, arguments), *others)
-    results, nesting = flatten(outputs)
+    arguments, structure = _arguments(xp, primals)
+    outputs = function(xp, unflatten(structure, arguments), *others)
+    results, returned = flatten(outputs)
     results = [xp.asarray(y) for y in results]
     seeds = {
-        x.node: _seed(x, dx) for x, dx in zip(arguments, leaves_for(form, tangents), strict=True) if dx is not None
+        x.node: _seed(x, dx) for x, dx in zip(arguments, leaves_for(structure, tangents), strict=True) if dx is not None
     }
-    return outputs, unflatten(nesting, map(_like, results, autodiff.forward(xp, seeds, [y.node for y in results])))
+    return outputs, unflatten(returned, map(_like, results, autodiff.forward(xp, seeds, [y.node for y in results])))
 
 
 def is_inside_vjp(xp: Namespace) -> bool:
@@ -141,11 +143,11 @@ def custom_vjp(xp: Namespace, value: Array, inputs: Any, pullback: Callable[[Arr
     """
     if not is_inside_vjp(xp):
         return value
-    y, (leaves, form) = xp.asarray(value), flatten(inputs)
+    y, (leaves, structure) = xp.asarray(value), flatten(inputs)
     varying = {n: x for n, x in enumerate(leaves) if isinstance(x, Tracer) and x.node.op != "sparse"}
 
     def function(cotangent: Node) -> list[Node | None]:
-        changes = leaves_for(form, pullback(Tracer(xp, cotangent, y.ndim, y.flipped)))
+        changes = leaves_for(structure, pullback(Tracer(xp, cotangent, y.ndim, y.flipped)))
         return [None if changes[n] is None else _seed(x, changes[n]) for n, x in varying.items()]
 
     node = xp.builder.mark("custom_vjp", y.node, *(x.node for x in varying.values()), attr=autodiff.Pullback(function))
@@ -154,12 +156,12 @@ def custom_vjp(xp: Namespace, value: Array, inputs: Any, pullback: Callable[[Arr
 
 def _arguments(xp: TracingNamespace, primals: Any) -> tuple[list[Tracer], Any]:
     """Each primal as a node of its own, apart from any equal one that the function may reach in another way."""
-    leaves, form = flatten(primals)
+    leaves, structure = flatten(primals)
     arrays = [xp.asarray(leaf) for leaf in leaves]
     if dtypes := [x.dtype for x in arrays if x.dtype.kind != "f"]:
         raise ValueError(f"Derivatives are taken for floats, but an array holds {dtypes[0]}.")
     nodes = (x.node if x.node.op == "sparse" else xp.builder.mark("argument", x.node, attr=object()) for x in arrays)
-    return [x.view(node, x.ndim, x.flipped) for x, node in zip(arrays, nodes, strict=True)], form
+    return [x.view(node, x.ndim, x.flipped) for x, node in zip(arrays, nodes, strict=True)], structure
 
 
 def _seed(x: Tracer, change: Any) -> Node:

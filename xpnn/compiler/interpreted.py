@@ -24,7 +24,7 @@ MOST_GRAPHS = 256  # bounds the memory of a program whose shapes or pieces keep 
 class Interpreted:
     """A function `(xp, state, batch) -> (updates, outputs)` that always runs on tracers.
 
-    It is traced once for each form of the arrays, so one that is not pure needs a new `Interpreted` for each run.
+    It is traced once for each signature of the arrays, so one that is not pure needs a new `Interpreted` for each run.
     """
 
     function: Callable[..., Any]
@@ -36,13 +36,13 @@ class Interpreted:
     def __call__(self, xp: Namespace, state: Mapping[str, Arrays], batch: Arrays) -> tuple[dict[str, Arrays], Arrays]:
         if isinstance(xp, TracingNamespace):
             return self.function(xp, state, batch)  # type: ignore[no-any-return]
-        form = tuple((name, array.shape[0], array.dtype, _is_sparse(array)) for name, array in batch.items())
-        if form not in self._interpreters:
+        signature = tuple((name, array.shape[0], array.dtype, _is_sparse(array)) for name, array in batch.items())
+        if signature not in self._interpreters:
             variables = {group: {n: _stand_in(xp, a) for n, a in arrays.items()} for group, arrays in state.items()}
             data = {name: _stand_in(xp, array).T for name, array in batch.items()}
             tracing = trace if is_pure(self.function) else trace_twice
-            self._interpreters[form] = Interpreter(tracing(self.function, variables, data, flag_indices=True))
-        updates, outputs = self._interpreters[form](xp, state, batch)
+            self._interpreters[signature] = Interpreter(tracing(self.function, variables, data, flag_indices=True))
+        updates, outputs = self._interpreters[signature](xp, state, batch)
         if OUT_OF_RANGE in outputs:
             check_indices(outputs.pop(OUT_OF_RANGE))
         return updates, outputs
@@ -63,7 +63,7 @@ class _Traced:
     """What one call of `on_tracers` leaves for the next."""
 
     interpreter: Interpreter
-    form: Any
+    structure: Any
     """How the results are nested."""
     results: list[Any]
     """With a `_Matrix` in place of each array."""
@@ -88,12 +88,12 @@ def on_tracers(xp: Namespace, function: Callable[..., Any], *args: Any) -> Any:
     """
     if isinstance(xp, TracingNamespace):
         return function(xp, *args)
-    leaves, form = flatten(args)
+    leaves, structure = flatten(args)
     pieces = [function, *(leaf for leaf in leaves if not (_is_array(leaf) or isinstance(leaf, Callback)))]
     stays = is_pure(pieces)
-    key = (form, stays, *(_signature(leaf, stays) for leaf in (function, *leaves)))
+    key = (structure, stays, *(_signature(leaf, stays) for leaf in (function, *leaves)))
     if (traced := _CACHE.get(key)) is None or not stays:
-        traced = _trace(xp, function, leaves, form, pieces, traced)
+        traced = _trace(xp, function, leaves, structure, pieces, traced)
         if len(_CACHE) >= MOST_GRAPHS:
             _CACHE.clear()
         _CACHE[key] = traced
@@ -111,11 +111,16 @@ def on_tracers(xp: Namespace, function: Callable[..., Any], *args: Any) -> Any:
         outputs[str(n)][(0,) * (2 - result.ndim) + (...,)] if isinstance(result, _Matrix) else result
         for n, result in enumerate(traced.results)
     )
-    return unflatten(traced.form, results)
+    return unflatten(traced.structure, results)
 
 
 def _trace(
-    xp: Namespace, function: Callable[..., Any], leaves: list[Any], form: Any, pieces: list[Any], last: _Traced | None
+    xp: Namespace,
+    function: Callable[..., Any],
+    leaves: list[Any],
+    structure: Any,
+    pieces: list[Any],
+    last: _Traced | None,
 ) -> _Traced:
     """The shapes are those of this call, so that the function may do with the examples whatever it may do eagerly."""
     found: list[Any] = []
@@ -138,19 +143,19 @@ def _trace(
             node = tracing.builder.node(op, (), (rows, columns), _stand_in(xp, leaf).dtype.name, str(position))
             return Tracer(tracing, node, len(leaf.shape))
 
-        args = unflatten(form, (argument(position, leaf) for position, leaf in enumerate(leaves)))
-        results, nesting = flatten(call(function, tracing, *args))
+        args = unflatten(structure, (argument(position, leaf) for position, leaf in enumerate(leaves)))
+        results, returned = flatten(call(function, tracing, *args))
         outputs |= {str(n): result.laid() for n, result in enumerate(results) if isinstance(result, Tracer)}
         if flags := tracing.builder.out_of_range():
             outputs[OUT_OF_RANGE] = flags
-        found[:] = nesting, [_Matrix(each.ndim) if isinstance(each, Tracer) else each for each in results], calls
+        found[:] = returned, [_Matrix(each.ndim) if isinstance(each, Tracer) else each for each in results], calls
         return tracing.builder.finish({}, outputs)
 
     known = last.interpreter.graph if last else None
     graph = make_graph() if (stays := is_pure(pieces)) else repeated(make_graph, pieces, known)
-    nesting, results, calls = found
+    returned, results, calls = found
     interpreter = last.interpreter if last and graph is known else Interpreter(graph)
-    return _Traced(interpreter, nesting, results, calls, pieces if stays else [])
+    return _Traced(interpreter, returned, results, calls, pieces if stays else [])
 
 
 def _signature(leaf: Any, stays: bool) -> Any:

@@ -174,6 +174,9 @@ class TracingNamespace(Composites, AlongAxes):
 
     def full(self, shape: Any, fill_value: Any, dtype: Any = None, device: Any = None) -> Tracer:
         result = self.broadcast_to(self.asarray(fill_value, dtype), shape)
+        if result.dtype.kind == "f" and result.node.columns == BATCH:
+            # `derivative` may be taken for it, as at t = 0, and must then tell it from every equal array.
+            result.node = self.builder.mark("argument", result.node, attr=object())
         result.shares_memory, result.is_buffer = False, True
         return result
 

@@ -28,11 +28,11 @@ def trace(
     xp = TracingNamespace()
     node = xp.builder.node
     variables = {
-        group: {name: node("state", (), tuple(a.shape), a.dtype.name, (group, name)) for name, a in arrays.items()}
+        group: {name: node("state", (), tuple(a.shape), _dtype_name(a), (group, name)) for name, a in arrays.items()}
         for group, arrays in state.items()
     }
     batch = {
-        name: Tracer(xp, node("sparse" if is_sparse(a) else "data", (), (a.shape[1], BATCH), a.dtype.name, name))
+        name: Tracer(xp, node("sparse" if is_sparse(a) else "data", (), (a.shape[1], BATCH), _dtype_name(a), name))
         for name, a in data.items()
     }
     tracers = {group: {name: Tracer(xp, leaf) for name, leaf in leaves.items()} for group, leaves in variables.items()}
@@ -54,6 +54,11 @@ def trace(
     return xp.builder.finish(updates, outputs)
 
 
+def _dtype_name(array: Array) -> str:
+    """NumPy's name for the dtype. The standard gives dtypes no `name`."""
+    return str(array.dtype).rpartition(".")[2]
+
+
 def call(function: Callable[..., Any], xp: TracingNamespace, *args: Any) -> Any:
     """`function(xp, *args)`, which is refused if it asks of a tracer what only NumPy's arrays can do."""
     try:
@@ -61,7 +66,8 @@ def call(function: Callable[..., Any], xp: TracingNamespace, *args: Any) -> Any:
     except DefinitionError:
         raise
     except (AttributeError, OverflowError, TypeError) as error:
-        raise refuse(str(error)) from error
+        is_numpy = "does not support ufuncs" in str(error)
+        raise refuse("it calls NumPy on an array. Write xp in place of np" if is_numpy else str(error)) from error
 
 
 def trace_twice(

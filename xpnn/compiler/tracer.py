@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xpnn.backend import Namespace
-from xpnn.compiler.builder import refuse
+from xpnn.compiler.builder import PICKS_EXAMPLES, refuse
 from xpnn.compiler.graph import BATCH, Node
 
 Method = Callable[..., Any]
@@ -61,6 +61,11 @@ class Tracer:
         self.shares_memory = node.is_leaf and node.operation.in_memory
         self.is_buffer = False
         """Whether it was made as by `xp.zeros`, which gives an array that can change even if it has no axes."""
+
+    def __repr__(self) -> str:
+        if self.node.op == "count":
+            return "examples"
+        return f"Tracer({self.node.dtype}, shape={self.shape})"
 
     @property
     def dtype(self) -> np.dtype:
@@ -130,7 +135,7 @@ class Tracer:
         if is_slice and part.start is None and part.stop is None and part.step is None:
             return self.view(self.node, self.ndim, self.flipped)
         if isinstance(self.shape[axis], Tracer):
-            raise refuse("it picks examples out of the batch")
+            raise refuse(PICKS_EXAMPLES)
         picked = range(self.shape[axis])[part]
         picked = picked if is_slice else range(picked, picked + 1)
         if self.ndim == 2 and axis == int(self.flipped) and picked.step == 1:

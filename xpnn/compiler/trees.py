@@ -5,22 +5,22 @@ from typing import Any
 
 
 def flatten(tree: Any) -> tuple[list[Any], Hashable]:
-    """The leaves in order, and the form that they were nested in."""
+    """The leaves in order, and the structure that they were nested in."""
     leaves = []
 
-    def form(part: Any) -> Any:
+    def structure_of(part: Any) -> Any:
         if isinstance(part, Mapping):
-            return dict, tuple(part), tuple(map(form, part.values()))
+            return dict, tuple(part), tuple(map(structure_of, part.values()))
         if type(part) in (tuple, list):
-            return type(part), None, tuple(map(form, part))
+            return type(part), None, tuple(map(structure_of, part))
         leaves.append(part)
         return None
 
-    return leaves, form(tree)
+    return leaves, structure_of(tree)
 
 
-def unflatten(form: Any, leaves: Iterable[Any]) -> Any:
-    """The leaves, nested in that form."""
+def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
+    """The leaves, nested in that structure."""
     waiting = iter(leaves)
 
     def build(part: Any) -> Any:
@@ -29,14 +29,14 @@ def unflatten(form: Any, leaves: Iterable[Any]) -> Any:
         kind, keys, inner = part
         return kind(map(build, inner) if keys is None else zip(keys, map(build, inner), strict=True))
 
-    return build(form)
+    return build(structure)
 
 
-def leaves_for(form: Any, tree: Any) -> list[Any]:
-    """What `tree` holds for each leaf of `form`. One value may stand for a whole branch."""
-    if form is None:
+def leaves_for(structure: Any, tree: Any) -> list[Any]:
+    """What `tree` holds for each leaf of `structure`. One value may stand for a whole branch."""
+    if structure is None:
         return [tree]
-    _, keys, inner = form
+    _, keys, inner = structure
     if isinstance(tree, Mapping):
         parts = [tree[key] for key in keys]
     else:

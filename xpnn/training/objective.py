@@ -48,7 +48,8 @@ class ObjectiveTerm(Term):
 
         arguments = {name: batch[engine_name(name)] for name in self.loss.array_names()}
         losses = self.loss.function(xp, net, batch["X"], **arguments, **{name: weights[name] for name in unknowns})
-        check_losses(f"The objective {self.loss.name}", losses, batch["X"])
+        losses = losses[None, :] if isinstance(losses, Tracer) and losses.ndim == 1 else losses
+        check_losses(f"The objective {self.loss.name}, whose result is {losses!r},", losses, batch["X"])
         if not isinstance(losses, Tracer) or losses.dtype.kind != "f":
             raise ValueError(f"The objective {self.loss.name} must give floats, but it gives {losses.dtype}.")
         outputs, calls = {"loss": weighted(losses, batch)}, itertools.count()
@@ -68,6 +69,7 @@ class ObjectiveTerm(Term):
         if all(grads[name] is None for name in trainable.keys() - self.unknowns().keys()):
             raise ValueError(
                 f"The objective {self.loss.name} does not depend on the network's weights, so nothing could be "
-                "learned. Compute it from net(X), outside of any stop_gradient."
+                "learned. Compute it from net(X), outside of any stop_gradient. For second derivatives the network "
+                'needs a smooth activation, such as "tanh": those of "relu" are 0.'
             )
         return outputs, {name: xp.zeros_like(weights[name]) if dW is None else dW for name, dW in grads.items()}
