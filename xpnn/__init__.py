@@ -23,6 +23,7 @@ from xpnn.nn.normalization import BatchNorm, LayerNorm
 from xpnn.nn.objective import Objective
 from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOptimizer
 from xpnn.nn.parallel import Parallel
+from xpnn.nn.quasi_newton import BFGS, LBFGS
 from xpnn.nn.sequential import Container, Residual, Sequential
 from xpnn.storage import FileFormatError
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
@@ -49,6 +50,8 @@ _LAZY = {
 }
 
 __all__ = [
+    "BFGS",
+    "LBFGS",
     "MLP",
     "SGD",
     "Activation",

@@ -262,11 +262,3 @@ class RMSprop(StandardOptimizer):
 def one_minus_power(xp: Namespace, beta: float, t: Array) -> Array:
     """1 − βᵗ, without the cancellation that costs float32 half of its digits when β is near 1."""
     return -xp.expm1(t * (math.log(beta) if beta else -math.inf))
-
-
-OPTIMIZERS: dict[str, Optimizer] = {"sgd": SGD(), "adam": Adam(), "adamw": AdamW(), "rmsprop": RMSprop()}
-
-
-def as_optimizer(optimizer: str | Optimizer) -> Optimizer:
-    """An optimizer, from its name or itself."""
-    return checks.named_or_own("optimizer", optimizer, Optimizer, OPTIMIZERS)

@@ -10,6 +10,7 @@ import numpy as np
 from xpnn import checks
 from xpnn.nn.sequential import grouped, prefixed
 from xpnn.training.epochs import Logs
+from xpnn.training.searching import require_rate
 
 Trainer: TypeAlias = Any
 """An `xpnn.Trainer`. Its module imports this one."""
@@ -143,6 +144,10 @@ class ReduceOnPlateau(Watcher):
         super().__post_init__()
         self.factor = checks.number("factor", self.factor, "(0, 1)")
         self.min_factor = checks.number("min_factor", self.min_factor, "[0, 1]")
+
+    def begin(self, trainer: Trainer) -> None:
+        require_rate("ReduceOnPlateau", trainer.optimizer)
+        super().begin(trainer)
 
     def end_epoch(self, trainer: Trainer, logs: Logs) -> None:
         if self._has_stalled(logs) and trainer.lr_factor > self.min_factor:

@@ -108,7 +108,7 @@ class Checkpoint:
     def _load(self, groups: dict[str, Arrays], document: dict[str, Any]) -> bool:
         learner, state = self._learner, self._learner.state
         history = {name: groups["history"][name].tolist() for name in self._history}
-        if groups["learner"].keys() != state.export().keys():  # `load` would skip a group that does not match
+        if not state.matches(groups["learner"]):
             raise ValueError("It holds other weights, or another optimizer's state, than this fit has.")
         state.load(groups["learner"])
         state.seed, state.epoch, learner.net.origin = document["seed"], document["epoch"], Origin(trained=True)

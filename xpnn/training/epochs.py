@@ -44,18 +44,20 @@ class Epochs:
         self._largest = max(sources, key=lambda term: sources[term].examples or 0)
         self.examples = sources[self._largest].examples
         """Those of the largest term, unless only reading can tell."""
+        self.stalled = False
+        """Whether the latest epoch was a line search that found no lower loss."""
         weights = net.variables.nbytes / np.dtype(net.dtype).itemsize
         self._examples_per_run = WORK_PER_RUN.get(net.backend, WORK_PER_CPU_RUN) / weights
 
     def batch_size(self, asked: int | None) -> int:
         """How many rows of the largest term a step takes. None asks for all."""
-        if asked is None and self.examples is None:
+        if asked is None and self.examples is None and not self._learner.searches:
             raise ValueError("batch_size=None takes all rows at once, which a series of chunks cannot give. Set one.")
         return asked or self.examples or 1
 
     def announce(self, epochs: int, batch_size: int) -> None:
         """Tell the learner of the work to come."""
-        if self.examples:
+        if self.examples and not self._learner.searches:
             source, examples = self._sources[self._largest], sum(s.examples or 0 for s in self._sources.values())
             rows_per_step = math.ceil(min(batch_size, self.examples) * examples / self.examples)
             self._learner.announce(
@@ -65,6 +67,8 @@ class Epochs:
     def train(self, batch_size: int, shuffle: bool, on_progress: Callable[[int], None]) -> Logs:
         """Train on every example once. `on_progress` is told of the largest term's examples as they are done."""
         learner, state = self._learner, self._learner.state
+        if learner.searches:
+            return self._search(on_progress)
         totals = {term: Totals(learner, term, self._metrics[term]) for term in self._sources}
         steps = math.ceil((self.examples or 0) / batch_size)
         steps = max(1, *learner.ranks.gather(steps)) if len(totals) > 1 else steps
@@ -96,6 +100,17 @@ class Epochs:
             learner.epoch(streams)
         state.epoch += 1
         return _logs(learner, totals)
+
+    def _search(self, on_progress: Callable[[int], None]) -> Logs:
+        """One iteration of a quasi-Newton optimizer. Its logs are those of the weights that it ends with."""
+        learner = self._learner
+        before, point = learner.search(self._sources)
+        self.stalled = point is before
+        learner.state.epoch += 1
+        on_progress(self.examples or 0)
+        measured = {term: source for term, source in self._sources.items() if self._metrics[term]}
+        logs = evaluate(learner, measured, self._metrics) if measured else {}
+        return logs | point.by_term | {"loss": point.loss}
 
     def at_once(self, batch_size: int) -> int:
         """How many epochs `train_several` may take. To start a run can cost more than the one small step in it."""

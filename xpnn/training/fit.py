@@ -16,6 +16,7 @@ from xpnn.training.epochs import Epochs, Logs, evaluate
 from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metric
 from xpnn.training.progress import Progress
+from xpnn.training.searching import warn_of_stall
 
 
 def checked_batch_size(batch_size: Any) -> int | None:
@@ -39,7 +40,7 @@ class Fit:
     """The names of the data's columns, which the network takes over once it has trained on them."""
 
     def run(self, epochs: int, checkpoint: Checkpoint | None, show: bool | None) -> None:
-        """Train until the history holds `epochs` epochs, or a callback says to stop."""
+        """Train until the history holds `epochs` epochs, a callback says to stop, or no step lowers the loss."""
         ranks = self.learner.ranks
         with contextlib.ExitStack() as endings:
             if checkpoint is not None:
@@ -67,9 +68,11 @@ class Fit:
                     for name, value in logs.items():
                         self.history[name].append(value)
                     bar.end_epoch(logs)
-                stopped, done = self._call_back(logs), done + count
+                stopped, done = self._call_back(logs) or self.data.stalled, done + count
                 if checkpoint is not None:
                     checkpoint.end_epoch(stopped, is_last=stopped or done == epochs)
+        if self.data.stalled:
+            warn_of_stall(self.learner.state, self.learner.optimizer)
 
     def _batch_size(self) -> int:
         return self.data.batch_size(checked_batch_size(self.trainer.batch_size))

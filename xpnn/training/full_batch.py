@@ -3,18 +3,21 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace, to_numpy
 from xpnn.compiler.purity import pure
+from xpnn.data.sources import Source
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Groups
 from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables, uninterrupted
 from xpnn.network.network import Network
 from xpnn.nn.context import Context
+from xpnn.training.data import placed
 from xpnn.training.reduction import total
 from xpnn.training.step import SumGradients
 from xpnn.training.terms import Term
@@ -32,39 +35,77 @@ class AddGradients:
         return {"sums": {name: state["sums"][name] + dW for name, dW in sums["sums"].items()}}, outputs
 
 
+class Sum(NamedTuple):
+    """The losses and the gradients of so many examples, added up."""
+
+    loss: float
+    gradient: np.ndarray
+    examples: int
+
+
 class FullBatch:
-    """A term's sums over all rows of `data`. Its vectors are float64, on the host. The caller holds the network."""
+    """The terms' sums over all rows, with the network as it predicts. The caller holds the network.
 
-    def __init__(self, net: Network, term: Term, data: Arrays) -> None:
-        self._net, self._data = net, data
-        self._shapes = {name: tuple(W.shape) for name, W in net.variables.items()}
-        self._sums = Variables(net.options.backend, dict(net.variables))
-        state = {"weights": net.variables, "sums": self._sums}
-        policy = CompilePolicy(net.options, state, trains=True)
-        self._runner = Runner(AddGradients(term), state, net.options, policy=policy)
+    A vector has all of `parameters` but the layers' statistics. It is float64, on the host.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        terms: dict[str, Term],
+        parameters: dict[str, Variables],
+        policy: type[CompilePolicy] = CompilePolicy,
+    ) -> None:
+        self._net, self._parameters, statistics = net, list(parameters.values()), net.model.statistics()
+        self._matrices = {name: W for group in self._parameters for name, W in group.items() if name not in statistics}
+        self._sums = Variables(net.options.backend, self._matrices)
+        state = parameters | {"sums": self._sums}
+        shared = policy(net.options, state, trains=True)
+        self.runners = {
+            name: Runner(AddGradients(term), state, net.options, policy=shared, interprets=term.needs_graph)
+            for name, term in terms.items()
+        }
+
+    def sum(self, term: str, source: Source) -> Sum | None:
+        """A term's sums at the present weights, or None if they are not finite."""
+        net, loss, examples = self._net, 0.0, 0
+        with net.options.backend.active():
+            for block in self._sums.blocks:
+                block[...] = 0
+        with source.parts() as parts:
+            for data, order in parts:
+                outputs, finite = self.runners[term].run(placed(net, data), self._batch_size(data), order)
+                if not finite:
+                    return None
+                loss += total(outputs["loss"], net.options.backend)
+                examples += outputs["loss"].shape[0]
+        return Sum(loss, self._flat(self._sums), examples)
+
+    def _batch_size(self, data: Arrays) -> int:
         # Dense batches stay in the cache. Sparse ones would each add to every weight, which costs more than it saves.
-        examples = data["X"].shape[0]
-        self._batch_size = examples if checks.is_sparse(data["X"]) else min(net.predictor.batch_size, examples)
-
-    def sums_at(self, vector: np.ndarray) -> tuple[float, np.ndarray] | None:
-        """Set the weights, and give the sums of the examples' losses and gradients, or None if they are not finite."""
-        self.set_weights(vector)
-        for block in self._sums.blocks:
-            block[...] = 0
-        outputs, finite = self._runner.run(self._data, self._batch_size)
-        return (total(outputs["loss"], self._net.options.backend), self._flat(self._sums)) if finite else None
+        rows: int = data["X"].shape[0]
+        return rows if checks.is_sparse(data["X"]) else min(self._net.predictor.batch_size, rows)
 
     def weights(self) -> np.ndarray:
-        return self._flat(self._net.variables)
+        return self._flat(self._matrices)
 
     def set_weights(self, vector: np.ndarray) -> None:
+        matrices = self.matrices(vector)
+
+        def assign() -> None:
+            for group in self._parameters:
+                group.assign({name: matrices[name] for name in group if name in matrices})
+
+        uninterrupted(assign)
+
+    def matrices(self, vector: np.ndarray) -> dict[str, np.ndarray]:
+        """A vector in the shapes and the dtype of the weights, by their names."""
         start, matrices = 0, {}
         with np.errstate(over="ignore"):
             vector = vector.astype(self._net.dtype, copy=False)
-        for name, shape in self._shapes.items():
-            matrices[name] = vector[start : start + math.prod(shape)].reshape(shape, order="F")
-            start += math.prod(shape)
-        uninterrupted(lambda: self._net.variables.assign(matrices))
+        for name, W in self._matrices.items():
+            matrices[name] = vector[start : (start := start + math.prod(W.shape))].reshape(W.shape, order="F")
+        return matrices
 
     def _flat(self, matrices: Mapping[str, Array]) -> np.ndarray:
-        return np.concatenate([to_numpy(matrices[name]).ravel("F") for name in self._shapes], dtype=np.float64)
+        return np.concatenate([to_numpy(W).ravel("F") for W in matrices.values()], dtype=np.float64)

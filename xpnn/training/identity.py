@@ -6,6 +6,7 @@ from typing import Any
 from xpnn.backend import Arrays, to_numpy
 from xpnn.checks import is_sparse
 from xpnn.data.sources import Part, Source
+from xpnn.engines.protocol import Function, State
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Container
 from xpnn.training.fingerprint import digest, fingerprint, graph_hash, hashed
@@ -21,15 +22,18 @@ def data_and_math(
     with learner.ranks.together():
         training = {term: _read_through(source) for term, source in data.items()}
         held_out = [_read_through(source)[0] for source in validation.values()]
-        graphs = [
-            graph_hash(Step(learner.terms.by_name[term], learner.optimizer), learner.state.groups, sample)
-            for term, (_, sample) in training.items()
-            if sample
-        ]
+        graphs = [graph_hash(*_step(learner, term), sample) for term, (_, sample) in training.items() if sample]
     own = " ".join(contents for contents, _ in training.values()), " ".join(held_out) or None
     of_training, of_validation = map(list, zip(*learner.ranks.gather(own), strict=True))
     hashes = {"number of ranks": learner.ranks.size, "training data": of_training, "validation data": of_validation}
     return hashes, hashed(graphs) if graphs and all(graphs) else None
+
+
+def _step(learner: Learner, term: str) -> tuple[Function, State]:
+    if learner.searches:
+        runner = learner.searcher().problem.runners[term]
+        return runner.function, runner.state
+    return Step(learner.terms.by_name[term], learner.optimizer), learner.state.groups
 
 
 def _read_through(source: Source) -> tuple[str, Arrays]:

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend import Arrays
+from xpnn.data.sources import InMemory, Source
 from xpnn.engines.runner import Runner
 from xpnn.network.network import Network
 from xpnn.nn.optimizers import Optimizer
+from xpnn.nn.quasi_newton import QuasiNewton
+from xpnn.training.line_search import Point
 from xpnn.training.reduction import total
+from xpnn.training.searching import SearchingStepper, check_searchable, warn_of_stall
 from xpnn.training.state import TrainingState
 from xpnn.training.step import Evaluate, Step
 from xpnn.training.strategy import Strategy
@@ -25,6 +29,7 @@ class Learner:
 
     def __init__(self, net: Network, terms: Terms, optimizer: Optimizer, seed: int, strategy: Strategy = ALONE) -> None:
         self.terms, self.optimizer, self.strategy, self.ranks = terms, optimizer, strategy, strategy.ranks
+        check_searchable(net, optimizer, self.ranks)
         with self.ranks.together():
             self.state = TrainingState(net, optimizer, terms.unknowns(), seed, self.ranks.rank)
         self.compiled = False
@@ -32,6 +37,7 @@ class Learner:
         self._groups: object = None
         self._scaling: object = None
         self._summing: SummingStepper | None = None
+        self._searcher: SearchingStepper | None = None
         self.synchronize({})
 
     @property
@@ -41,18 +47,24 @@ class Learner:
     def configure(self, terms: Terms, optimizer: Optimizer) -> None:
         """Go on with other settings. Code is compiled again only if a graph differs in more than its numbers."""
         self._bind()
+        if optimizer is not self.optimizer:
+            check_searchable(self.net, optimizer, self.ranks)
         self.state.reconfigure(self.optimizer, optimizer, terms.unknowns())
-        summing = self._summing if terms.by_name is self.terms.by_name and self._groups is self.state.groups else None
+        steppers, has_same_terms = (self._summing, self._searcher), terms.by_name is self.terms.by_name
         self.terms, self.optimizer = terms, optimizer
         self._forget_runners()
-        if summing is not None:  # loss weights may change in every epoch
-            summing.set_update(terms.factors, optimizer)
-            self._summing = summing
+        if has_same_terms and self._groups is self.state.groups:  # loss weights may change in every epoch
+            self._summing, self._searcher = steppers
+            for stepper in steppers:
+                if stepper is not None:
+                    stepper.set_update(terms.factors, optimizer)
 
     def _forget_runners(self) -> None:
         self._runners: dict[tuple[Any, ...], Runner] = {}
-        self._summing = None
-        self.is_fused = SOLE in self.terms.by_name and not self.strategy.always_sums
+        self._summing = self._searcher = None
+        self.searches = isinstance(self.optimizer, QuasiNewton)
+        """Whether each step is a line search on all rows."""
+        self.is_fused = SOLE in self.terms.by_name and not (self.strategy.always_sums or self.searches)
 
     def _bind(self) -> None:
         """Runners hold the state's addresses, so they are made anew once it has moved."""
@@ -93,6 +105,8 @@ class Learner:
     def step_runners(self, predicts: dict[str, bool]) -> dict[str, Runner]:
         """That of each term, and under "" that of the update if it has one of its own."""
         self._bind()
+        if self.searches:
+            return self.searcher().problem.runners
         return {SOLE: self._fused(predicts[SOLE])} if self.is_fused else self._summing_stepper().runners(predicts)
 
     def _fused(self, predicts: bool) -> Runner:
@@ -114,6 +128,18 @@ class Learner:
             sums = self.strategy.sums(self.state, self.terms)
             self._summing = SummingStepper(self.state, self.terms, self.optimizer, sums, self._policies["training"])
         return self._summing
+
+    def searcher(self) -> SearchingStepper:
+        self._bind()
+        self._searcher = self._searcher or SearchingStepper(self.state, self.terms, self.optimizer)
+        return self._searcher
+
+    def search(self, sources: dict[str, Source]) -> tuple[Point, Point]:
+        """The points before and after a quasi-Newton optimizer's step, which are one if it finds no lower loss."""
+        with self.net.lock.held():
+            before, after = (searcher := self.searcher()).step(sources)
+        self.compiled = searcher.compiled
+        return before, after
 
     def train(self, data: Arrays, batch_size: int, order: np.ndarray | None = None, predicts: bool = False) -> Arrays:
         """Take a step of the sole term for each batch of the rows in `order`, and give the term's outputs for them."""
@@ -139,6 +165,11 @@ class Learner:
 
     def step(self, batches: dict[str, Arrays]) -> float:
         """Take one step with all of each term's data as its batch, and give the loss before it."""
+        if self.searches:
+            before, after = self.search({term: InMemory(data) for term, data in batches.items()})
+            if after is before:
+                warn_of_stall(self.state, self.optimizer)
+            return before.loss
         if self.is_fused:
             examples = int(batches[SOLE]["X"].shape[0])
             return self.total(self.train(batches[SOLE], examples)) / examples
@@ -151,6 +182,8 @@ class Learner:
 
     def loss_and_gradients(self, batches: dict[str, Arrays]) -> tuple[float, Arrays]:
         """The loss that `step` would give, and the gradients that it would apply."""
+        if self.searches:
+            return self.searcher().loss_and_gradients({term: InMemory(data) for term, data in batches.items()})
         self.synchronize({})
         summed, grads = self._summing_stepper().gradients(batches)
         return self._mean_loss(summed), grads

@@ -62,6 +62,8 @@ class TrainingState:
         self.net, self._rank, self._seed = net, rank, seed
         self.epoch = 0
         """How many epochs have been completed."""
+        self.curvature: dict[str, np.ndarray] = {}
+        """A quasi-Newton optimizer's memory, on the host. It is too large to copy, so it is replaced, never changed."""
         matrices = 1 + len(optimizer.initialize(np.zeros((1, 1), net.dtype)))
         require_memory("Training, which keeps a copy of its state to go back to,", 2 * matrices * net.variables.nbytes)
         self._starts = unknowns
@@ -117,7 +119,7 @@ class TrainingState:
             if has_same_unknowns and start.keys() == memory.keys():
                 return
             start |= {key: memory[key] for key in start.keys() & memory.keys() if key.rpartition("/")[0] not in anew}
-        self._starts = unknowns
+        self._starts, self.curvature = unknowns, {}
         self._allocate(unknowns | kept, start)
 
     @property
@@ -152,18 +154,23 @@ class TrainingState:
         return Snapshot(self.net, [self.net.variables] if weights_only else self._changing)
 
     def export(self) -> dict[str, np.ndarray]:
-        """Copies on the host, named as "weights.0.W" and "optimizer.step" are."""
+        """Arrays on the host that training leaves alone, named as "weights.0.W" and "optimizer.step" are."""
         self.follow_network()
-        arrays: dict[str, np.ndarray] = {}
+        arrays = prefixed("curvature", self.curvature)
         for group, variables in self.groups.items():
             arrays |= {} if group == "random" else prefixed(group, variables.to_numpy())
         return arrays
+
+    def matches(self, exported: dict[str, np.ndarray]) -> bool:
+        """Whether `load` would take all of it, and leave nothing as it is."""
+        return all(name.startswith("curvature.") for name in exported.keys() ^ self.export().keys())
 
     def load(self, exported: dict[str, np.ndarray]) -> None:
         """Go back to what `export` gave. An optimizer of another kind than it was then keeps its own state."""
 
         def assign() -> None:
-            for group, arrays in grouped(exported).items():
+            self.curvature = (groups := grouped(exported)).get("curvature", {})
+            for group, arrays in groups.items():
                 if group in self.groups and arrays.keys() == self.groups[group].keys():
                     self.groups[group].assign(arrays)
 

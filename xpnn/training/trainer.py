@@ -14,7 +14,8 @@ from xpnn.data.sources import Source
 from xpnn.network.network import Network
 from xpnn.network.pickling import Picklable
 from xpnn.nn.losses import Loss
-from xpnn.nn.optimizers import Optimizer, as_optimizer
+from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from xpnn.nn.quasi_newton import BFGS, LBFGS
 from xpnn.storage import FilePath
 from xpnn.training.by_term import Examples, as_terms, examples_by_term, metrics_by_term, reweighted, validation_by_term
 from xpnn.training.callbacks import Callback, CallbackLike, as_callbacks, settings_of
@@ -25,11 +26,14 @@ from xpnn.training.epochs import Epochs, evaluate, log_names
 from xpnn.training.fit import Fit, checked_batch_size
 from xpnn.training.learner import ALONE, Learner
 from xpnn.training.metrics import Metric, Metrics
+from xpnn.training.searching import require_rate
 from xpnn.training.terms import SOLE
+
+OPTIMIZERS = {kind.__name__.lower(): kind() for kind in (SGD, Adam, AdamW, RMSprop, BFGS, LBFGS)}
 
 
 class Trainer(Picklable):
-    """Trains a network by minibatch gradient descent.
+    """Trains a network by minibatch gradient descent, or on all rows at once by `BFGS` or `LBFGS`.
 
     `loss` is a name, a `Loss`, an `Objective`, or a dict of those. The terms of a dict are summed, each times its entry
     in `loss_weights`, and the data then comes in dicts by term too. `batch_size` counts the rows of the largest term,
@@ -64,7 +68,7 @@ class Trainer(Picklable):
         self.given_seed = net.seed if seed is None else checks.integer("seed", seed, at_least=0)
         self.history: dict[str, list[float]] = {}
         """The history of the latest `fit`, as far as it has come."""
-        terms, optimizer, strategy = as_terms(net, loss, loss_weights), as_optimizer(optimizer), ALONE
+        terms, optimizer, strategy = as_terms(net, loss, loss_weights), _as_optimizer(optimizer), ALONE
         metrics_by_term(terms, metrics)  # to refuse a wrong one now
         if comm is not None:
             from xpnn.training.mpi.strategy import DataParallel
@@ -80,6 +84,7 @@ class Trainer(Picklable):
         groups = self.learner.state.groups.items()  # the network has the weights, and the seed gives the random state
         state = {group: variables.to_numpy() for group, variables in groups if group not in ("weights", "random")}
         contents = {name: getattr(self, name) for name in (*names, "loss_weights")} | {"state": state}
+        contents["curvature"] = self.learner.state.curvature
         return {name: dict(value) if isinstance(value, MappingProxyType) else value for name, value in contents.items()}
 
     def _restore_contents(self, contents: dict[str, Any]) -> None:
@@ -88,7 +93,7 @@ class Trainer(Picklable):
             self.loss_weights = loss_weights
         self.batch_size, self.shuffle = contents["batch_size"], contents["shuffle"]
         self.given_seed, self.history = contents["given_seed"], contents["history"]
-        self.learner.state.epoch = contents["epoch"]
+        self.learner.state.epoch, self.learner.state.curvature = contents["epoch"], contents.get("curvature", {})
         for group, arrays in contents["state"].items():
             self.learner.state.groups[group].assign(arrays)
 
@@ -135,7 +140,7 @@ class Trainer(Picklable):
 
     @optimizer.setter
     def optimizer(self, optimizer: str | Optimizer) -> None:
-        old, new = self.optimizer, as_optimizer(optimizer)
+        old, new = self.optimizer, _as_optimizer(optimizer)
         self.learner.configure(self.learner.terms, new)
         if not new.continues_schedule_of(old):
             self.learner.state.restart_schedule()
@@ -147,6 +152,7 @@ class Trainer(Picklable):
 
     @lr_factor.setter
     def lr_factor(self, factor: float) -> None:
+        require_rate("lr_factor", self.optimizer)
         self.learner.state.lr_factor = checks.number("lr_factor", factor)
 
     @property
@@ -272,6 +278,10 @@ class Trainer(Picklable):
         data = {term: prepare(self.net, terms.by_name[term].loss, *each, _suffix(term)) for term, each in given.items()}
         predicts = {term: bool(own) for term, own in metrics_by_term(terms, self.metrics).items()}
         return describe(self.learner.step_runners(predicts), data, checked_batch_size(self.batch_size))
+
+
+def _as_optimizer(optimizer: str | Optimizer) -> Optimizer:
+    return checks.named_or_own("optimizer", optimizer, Optimizer, OPTIMIZERS)
 
 
 def _suffix(term: str) -> str:

@@ -8,13 +8,14 @@ import numpy as np
 import scipy.optimize
 
 from xpnn.backend import Arrays
+from xpnn.data.sources import InMemory
 from xpnn.engines.blas import ONE_BLAS_THREAD
 from xpnn.estimators.mlp.rules import PenalizedTerm
 from xpnn.network.network import Network
 from xpnn.training.full_batch import FullBatch
 from xpnn.training.reduction import total
 from xpnn.training.state import TRAINED
-from xpnn.training.terms import Term
+from xpnn.training.terms import SOLE, Term
 
 ONE_BLAS_THREAD.rescan()  # SciPy brings its own
 
@@ -25,7 +26,8 @@ class ScipyLBFGS:
     def __init__(self, net: Network, term: Term, data: Arrays, alpha: float) -> None:
         examples = float(data["X"].shape[0])
         penalized = PenalizedTerm(term.model, term.loss, alpha, examples=examples, absorbed=term.absorbed)
-        self._net, self._problem = net, FullBatch(net, penalized, data)
+        self._net, self._source = net, InMemory(data)
+        self._problem = FullBatch(net, {SOLE: penalized}, {"weights": net.variables})
         self._total_weight = total(data["weight"], net.options.backend) if "weight" in data else examples
         self._accepted = self._problem.weights()
         self.iterations = 0
@@ -51,12 +53,13 @@ class ScipyLBFGS:
             self._problem.set_weights(self._accepted)
 
     def _evaluate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
-        if (sums := self._problem.sums_at(vector)) is None:
+        self._problem.set_weights(vector)
+        if (sums := self._problem.sum(SOLE, self._source)) is None:
             if math.isnan(self.loss):
                 raise FloatingPointError("The loss or a gradient is not finite at the starting weights.")
             # A trial step went too far. The line search shortens it on a higher loss, but is lost on an infinite one.
             return self.loss + abs(self.loss) + 1.0, np.zeros_like(vector)
-        loss, gradient = sums[0] / self._total_weight, sums[1] / self._total_weight
+        loss, gradient = sums.loss / self._total_weight, sums.gradient / self._total_weight
         if math.isnan(self.loss):
             self.loss = loss
         return loss, gradient
