@@ -8,6 +8,7 @@ from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
 from xpnn.compiler.derivatives import derivative, stop_gradient
 from xpnn.compiler.purity import pure
+from xpnn.export.c import to_c
 from xpnn.export.onnx import to_onnx
 from xpnn.loading import load
 from xpnn.network.network import MLP, Network
@@ -97,6 +98,7 @@ __all__ = [
     "scatter_add",
     "schedules",
     "stop_gradient",
+    "to_c",
     "to_onnx",
 ]
 

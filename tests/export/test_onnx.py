@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import xpnn
+from tests.export.formulas import FORMULAS, Formula, every_layer
 from xpnn.nn.activations import ACTIVATIONS
 
 onnx = pytest.importorskip("onnx")
@@ -22,7 +23,7 @@ def export(tmp_path):
         xpnn.to_onnx(net, path, **options)
         onnx.checker.check_model(path, full_check=True)
         session = onnxruntime.InferenceSession(path)
-        return lambda rows: session.run(["output"], {"X": rows})[0]
+        return lambda rows, name="output": session.run([name], {"X": rows})[0]
 
     return exported
 
@@ -30,17 +31,6 @@ def export(tmp_path):
 def assert_agrees(run, net, rows):
     for batch in (rows, rows[:1]):
         np.testing.assert_allclose(run(batch), net.predict(batch), rtol=1e-5, atol=1e-5)
-
-
-class Formula(xpnn.Layer):
-    def __init__(self, formula):
-        self.formula = formula
-
-    def input_width(self):
-        return 6
-
-    def forward(self, xp, params, X, context):
-        return xp.astype(self.formula(xp, X), X.dtype), None
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -64,37 +54,44 @@ def test_every_layer_agrees_after_training(export, on_backend, outputs):
     assert_agrees(export(net), net, rows)
 
 
-def whole(xp, X):
-    return xp.astype(xp.floor(X * 4), xp.int32)
-
-
-def unsigned(xp, X):
-    return xp.astype(xp.abs(whole(xp, X)), xp.uint32)
-
-
-FORMULAS = {
-    "functions": lambda xp, X: xp.sin(X) + xp.cos(X) * xp.sqrt(xp.abs(X)) - xp.log(X * X + 1),
-    "small values": lambda xp, X: xp.concat([xp.expm1(X * 1e-9), xp.log1p(X * 1e-9)]) * 1e9,
-    "powers": lambda xp, X: xp.abs(X) ** 1.7 + X**3 + xp.logaddexp(X, -X),
-    "logic": lambda xp, X: ((X > 0) & (X <= 2)) | ~(X[:1, :] != X) ^ xp.where(X > 1, X < 3, X < -3),
-    "remainders": lambda xp, X: xp.concat([X % 1.5, X % -1.5, xp.astype(whole(xp, X) % -3, X.dtype)]),
-    "signed bits": lambda xp, X: ((whole(xp, X) >> 1) ^ (whole(xp, X) << 2)) & ~whole(xp, X) | 1,
-    "unsigned bits": lambda xp, X: ((unsigned(xp, X) * 0x85EBCA6B + 7) >> 20) << 1,
-    "reductions": lambda xp, X: X / xp.std(X, axis=0, keepdims=True) - xp.min(X, axis=0, keepdims=True),
-    "the batch": lambda xp, X: X - xp.mean(X, axis=1, keepdims=True) + xp.arange(X.shape[1], dtype=X.dtype)[None, :],
-    "rows": lambda xp, X: xp.concat([X[::-2, :], xp.ones_like(X[1:3, :]), xp.arange(6, dtype=X.dtype)[:, None] * X]),
-    "a row by value": lambda xp, X: xp.take_along_axis(X, xp.argmax(X, axis=0, keepdims=True), axis=0),
-    "transposes": lambda xp, X: xp.astype(xp.asarray(np.arange(12.0).reshape(6, 2)), X.dtype).mT @ X / 10,
-    "group sums": lambda xp, X: xp.take(
-        xpnn.scatter_add(xp, X, whole(xp, X)[0, :] % 3, 3), whole(xp, X)[1, :] % 3, axis=1
-    ),
-}
-
-
 @pytest.mark.parametrize("name", FORMULAS)
 def test_a_layer_of_ones_own_agrees(export, name):
     net = xpnn.Network([Formula(FORMULAS[name])], compile=False)
     assert_agrees(export(net), net, X.astype("float32"))
+
+
+def assert_jacobian_agrees(export, net, rows):
+    run = export(net, jacobian=True)
+    assert_agrees(run, net, rows)
+    for batch in (rows, rows[:1]):
+        np.testing.assert_allclose(run(batch, "jacobian"), net.jacobian(batch), rtol=1e-4, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("outputs", [2, 8])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_the_jacobian_agrees_in_both_modes(export, activation, outputs):
+    net = xpnn.MLP([6, 9, outputs], "tanh", activation, compile=False, seed=0)
+    assert_jacobian_agrees(export, net, X.astype("float32"))
+
+
+@pytest.mark.parametrize("outputs", [1, 8])
+def test_the_jacobian_agrees_through_every_layer(export, outputs):
+    assert_jacobian_agrees(export, *every_layer(outputs, "float64"))
+
+
+@pytest.mark.parametrize("targets", [1, 4])
+def test_a_gaussians_deviations_are_scaled_and_not_shifted(export, targets):
+    rows, y = X * 10 + 100, X[:, :targets] * 7 + 1000
+    net = xpnn.MLP([6, 8, 2 * targets], "tanh", "gaussian", seed=0, compile=False).standardize(rows, y)
+    means, deviations = np.split(export(net)(rows), 2, axis=1)
+    assert means.min() > 900
+    assert 0 < deviations.min() < deviations.max() < 500
+    assert_jacobian_agrees(export, net, rows)
+
+
+def test_the_jacobian_of_a_layer_that_mixes_examples_is_refused(export):
+    with pytest.raises(ValueError, match="mixes the examples"):
+        export(xpnn.Network([Formula(FORMULAS["the batch"])]), jacobian=True)
 
 
 def test_scaling_is_exported_in_the_precision_of_the_data(export):
@@ -125,4 +122,4 @@ def test_a_layer_that_cannot_be_traced_is_refused_and_nothing_is_written(tmp_pat
 def test_without_onnx_the_error_says_what_to_install(tmp_path):
     code = "import sys; sys.modules['onnx'] = None; import xpnn; xpnn.to_onnx(xpnn.MLP([1, 1]), sys.argv[1])"
     result = subprocess.run([sys.executable, "-c", code, tmp_path / "a"], capture_output=True, text=True, check=False)
-    assert "Install xpnn[onnx]" in result.stderr
+    assert "xpnn[onnx]" in result.stderr

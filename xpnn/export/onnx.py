@@ -1,56 +1,48 @@
 """Export to ONNX. It starts from the traced graph, so it knows no layer and works for a user's own."""
 
-import math
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from xpnn import checks, optional, storage
-from xpnn.backend import Arrays, Namespace
-from xpnn.compiler.trace import trace_twice
-from xpnn.data.scaling import Scaling
-from xpnn.network.forward import Predict
+from xpnn import optional, storage
+from xpnn.export.traced import require_network, traced
 from xpnn.network.network import Network
-from xpnn.nn.sequential import Sequential
+
+if TYPE_CHECKING:
+    import onnx
 
 LARGEST_FILE = 2**31 - 1  # Protocol Buffers' limit, in bytes
 
 
-def to_onnx(net: Network, path: storage.FilePath, *, dtype: Any = None) -> None:
+@runtime_checkable
+class Exportable(Protocol):
+    """An estimator, which builds its model around that of its network."""
+
+    def __xpnn_onnx__(self) -> "onnx.ModelProto": ...
+
+
+def to_onnx(net: Network | Exportable, path: storage.FilePath, *, jacobian: bool = False, dtype: Any = None) -> None:
     """Write `net.predict`, with its scaling, as an ONNX model from "X" to "output" for any number of rows.
 
-    `dtype` is that of both. By default it is the network's, or float64 if it was standardized on float64 data.
+    With `jacobian`, a second output of that name is `net.jacobian`. `dtype` is that of them all. By default it is the
+    network's, or float64 if it was standardized on float64 data.
     """
     optional.require("to_onnx", "onnx")
+    if not isinstance(net, Exportable):
+        model = onnx_model(net, dtype, jacobian=jacobian)
+    elif jacobian or dtype is not None:
+        raise ValueError(f"jacobian and dtype are options for a Network, but net is a {type(net).__name__}.")
+    else:
+        model = net.__xpnn_onnx__()
+    storage.replace_file(path, model.SerializeToString())
+
+
+def onnx_model(net: Network, dtype: Any = None, *, jacobian: bool = False) -> "onnx.ModelProto":
+    """What `to_onnx` writes."""
     from xpnn.export.onnx_graph import translate
 
-    if not isinstance(net, Network):
-        raise TypeError(f"net must be a Network or an MLP, but it is {type(net).__name__}.")
+    require_network(net)
     if net.variables.nbytes > LARGEST_FILE:
         raise ValueError(f"The weights take {net.variables.nbytes / 1e9:.1f} GB, but an ONNX file holds 2.1 at most.")
-    dtype = np.result_type(net.dtype, *net.scaling.arrays().values()) if dtype is None else np.dtype(dtype)
-    checks.choice("dtype", dtype.name, dict.fromkeys(("float32", "float64")))
-
-    state = {"weights": net.variables.to_numpy()}
-    graph = trace_twice(Exported(net.model, net.scaling, net.dtype), state, {"X": np.empty((1, net.widths[0]), dtype)})
-    storage.replace_file(path, translate(graph, state).SerializeToString())
-
-
-@dataclass(frozen=True)
-class Exported:
-    """`predict`, with the checks of its indices that ONNX would not make."""
-
-    model: Sequential
-    scaling: Scaling
-    dtype: str
-
-    def __call__(self, xp: Namespace, state: dict[str, Arrays], batch: Arrays) -> tuple[dict[str, Arrays], Arrays]:
-        given = batch["X"]
-        _, outputs = Predict(self.model, self.scaling, self.dtype)(xp, state, batch)
-        A = xp.astype(outputs["output"], given.dtype)
-        if columns := self.model.index_columns():
-            # ONNX refuses an index that is too large, but would take −1 for the last and 1.5 for 1.
-            indices = xp.take(given, np.array(columns), axis=0)
-            A = xp.where(xp.any(indices != xp.floor(xp.abs(indices)), axis=0, keepdims=True), math.nan, A)
-        return {}, {"output": A}
+    dtype = np.result_type(net.dtype, *net.scaling.arrays().values()) if dtype is None else dtype
+    return translate(traced(net, dtype, jacobian=jacobian))

@@ -11,6 +11,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from xpnn.compiler.graph import BATCH, Graph, Node, Shape
+from xpnn.export.traced import Traced
+from xpnn.network.jacobian import Jacobian
 
 # The oldest that have all the operators used here, since runtimes lag behind the onnx package.
 OPSET, IR_VERSION = 18, 8
@@ -26,23 +28,23 @@ LOGICAL_OPERATORS = {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "X
 REDUCTIONS = {"add": "ReduceSum", "maximum": "ReduceMax", "minimum": "ReduceMin"}
 
 
-def translate(graph: Graph, state: Mapping[str, Mapping[str, np.ndarray]]) -> onnx.ModelProto:
+def translate(traced: Traced) -> onnx.ModelProto:
     """The model of a graph that updates nothing. Its state becomes constants, under their own names."""
-    inputs = graph.leaves("data")
-    if not inputs:
+    graph, output = traced.graph, traced.graph.outputs["output"]
+    if output not in traced.depending_on("X"):
         raise ValueError("The network's output does not depend on its inputs, so there is nothing to export.")
-    writer, names = Writer(graph, state, inputs[0].name), dict[Node, str]()
+    (X,) = (node for node in graph.leaves("data") if node.name == "X")
+    writer, names, per_direction = Writer(graph, traced.state, "X"), dict[Node, str](), traced.depending_on("direction")
     for node in graph.nodes:
-        names[node] = writer.write(node, *(names[arg] for arg in node.args))
-    for name, node in graph.outputs.items():
-        writer.nodes.append(helper.make_node("Identity", [names[node]], [name]))
-    body = helper.make_graph(
-        writer.nodes,
-        "network",
-        [_declaration(node.name, node) for node in inputs],
-        [_declaration(name, node) for name, node in graph.outputs.items()],
-        writer.used_constants(),
-    )
+        if node not in per_direction:
+            names[node] = writer.write(node, *(names[arg] for arg in node.args))
+    writer.rename(names[output], "output")
+    outputs = [_declaration("output", X.dtype, output.rows)]
+    if traced.jacobian:
+        _write_jacobian(writer, traced.jacobian, names)
+        outputs.append(_declaration("jacobian", X.dtype, output.rows, X.rows))
+    inputs = [_declaration("X", X.dtype, X.rows)]
+    body = helper.make_graph(writer.nodes, "network", inputs, outputs, writer.used_constants())
     return helper.make_model(
         body,
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -51,8 +53,34 @@ def translate(graph: Graph, state: Mapping[str, Mapping[str, np.ndarray]]) -> on
     )
 
 
-def _declaration(name: str, node: Node) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, _type(node.dtype), ["batch", node.rows])
+def _write_jacobian(writer: "Writer", jacobian: Jacobian, shared: dict[Node, str]) -> None:
+    """The rest of the graph has a row for each pair of an example and a direction, and repeats what is `shared`."""
+    directions = writer.constant(jacobian.directions)
+    count = writer.op("Mul", writer.op("Squeeze", writer.examples()), directions)
+    pairs = writer.op("Range", writer.constant(0), count, writer.constant(1))
+    examples = writer.op("Div", pairs, directions)
+    writer.rename(writer.cast(writer.reshape(writer.op("Mod", pairs, directions), -1, 1), "int32"), "direction")
+    writer.data = "direction"
+    names = {node: name for node, name in shared.items() if node.columns != BATCH}
+
+    def name_of(node: Node) -> str:
+        if node not in names:
+            names[node] = writer.op("Gather", shared[node], examples, axis=0)
+        return names[node]
+
+    for node in writer.graph.nodes:
+        if node in shared:
+            continue
+        if node.columns != BATCH:
+            raise ValueError("A layer mixes the examples of a batch, so they have no Jacobians of their own.")
+        names[node] = writer.write(node, *map(name_of, node.args))
+    result = writer.graph.outputs["jacobian"]
+    J = writer.reshape(name_of(result), -1, jacobian.directions, result.rows)
+    writer.rename(writer.op("Transpose", J, perm=[0, 2, 1]) if jacobian.is_forward else J, "jacobian")
+
+
+def _declaration(name: str, dtype: str, *extents: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, _type(dtype), ["batch", *extents])
 
 
 def _type(dtype: str) -> int:
@@ -71,6 +99,9 @@ class Writer:
         name = f"{operator}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
+
+    def rename(self, x: str, name: str) -> None:
+        self.nodes.append(helper.make_node("Identity", [x], [name]))
 
     def constant(self, value: Any, dtype: Any = "int64", name: str | None = None) -> str:
         name = name or f"constant_{len(self.constants)}"

@@ -1,0 +1,26 @@
+"""Fit a surrogate of a pendulum's period, and write it to period.c and period.h for the two programs beside this file.
+
+python export.py
+cc -O2 -I. solve.c period.c -o solve -lm && ./solve
+cc -O2 -c period.c && gfortran -O2 solve.f90 period.o -o solve && ./solve
+"""
+
+import numpy as np
+
+import xpnn
+
+
+def period(length, angle):
+    """In seconds, of a pendulum that is released from `angle`, by the arithmetic-geometric mean."""
+    a, b = 1.0, np.cos(angle / 2)
+    for _ in range(6):
+        a, b = (a + b) / 2, np.sqrt(a * b)
+    return 2 * np.pi * np.sqrt(length / 9.81) / a
+
+
+X = np.random.default_rng(0).uniform([0.5, 0.0], [2.0, 2.0], size=(500, 2))
+y = period(*X.T)
+net = xpnn.MLP([2, 16, 16, 1], "tanh", dtype="float64", seed=0).standardize(X, y)
+xpnn.Trainer(net, "squared_error", xpnn.Adam(0.003), batch_size=32).fit(X, y, epochs=300)
+xpnn.to_c(net, "period.c", jacobian=True)
+print(f"Wrote period.c and period.h. The largest error is {np.abs(net.predict(X)[:, 0] - y).max():.1g} s.")
