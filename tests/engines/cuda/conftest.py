@@ -50,6 +50,14 @@ def real_gpu(gpu):
 
 
 @pytest.fixture
+def precision(gpu, request):
+    """The parameter of this name, if the GPU has that precision."""
+    if request.param != "full" and int(gpu.cuda.Device().compute_capability) < 80:
+        pytest.skip("needs an Ampere GPU or a later one")
+    return request.param
+
+
+@pytest.fixture
 def force(gpu, monkeypatch):
     """`force(way, **tuning)` gives new engines another `Tuning`. `way` plans small graphs as large ones would be."""
     from xpnn.engines.cuda import verify

@@ -152,7 +152,9 @@ def test_what_is_not_finite_is_reported_for_its_run_alone(cuda):
 
 
 @pytest.mark.parametrize(
-    ("precision", "least", "most"), [("full", 0, 1e-6), ("tf32", 1e-4, 1e-3), ("bf16", 1e-3, 5e-3)]
+    ("precision", "least", "most"),
+    [("full", 0, 1e-6), ("tf32", 1e-4, 1e-3), ("bf16", 1e-3, 5e-3)],
+    indirect=["precision"],
 )
 def test_precision_sets_the_rounding_of_large_products(cuda, force, precision, least, most):
     force("cublas")

@@ -59,7 +59,7 @@ def test_real_sizes_agree_with_numpy_and_repeat_bit_for_bit(gpu, widths, batch_s
         np.testing.assert_allclose(first[name], W, atol=1e-5 if dtype == "float32" else 1e-13)
 
 
-@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize("precision", ["tf32", "bf16"], indirect=True)
 def test_tensor_cores_train_almost_as_full_precision_does(real_gpu, precision):
     widths = [1000, 1030, 1030, 3]
     X, y = examples(4096, widths)
