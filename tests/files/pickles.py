@@ -233,8 +233,7 @@ def tabular_use(model):
         "predictions": getattr(model, "predict_proba", model.predict)(rows),
         "answers": model.predict(rows),
         "columns": [*model.column_kinds_, *model.column_kinds_.values(), *model.feature_names_in_],
-        "errors": [*model.validation_errors_["stepped"], *model.ensemble_.factors],
-        "widths": [net.widths[0] for net in model.ensemble_.networks],
+        "errors": model.validation_errors_["stepped"],
     }
 
 

@@ -53,12 +53,12 @@ class Saveable(Picklable):
         raise NotImplementedError
 
     @staticmethod
-    def _label_to_json(label: Any) -> Any:
-        raise TypeError(f"{label!r} is a {type(label).__name__}, which a file cannot hold.")
+    def _label_to_json(value: Any) -> Any:
+        raise TypeError(f"{value!r} is a {type(value).__name__}, which a file cannot hold.")
 
     @staticmethod
-    def _label_from_json(label: Any) -> Any:
-        raise ValueError(f"{str(label)[:80]} describes nothing.")
+    def _label_from_json(value: Any) -> Any:
+        raise ValueError(f"{str(value)[:80]} describes nothing.")
 
 
 def estimator_from(arrays: Arrays, document: Any, classes: Mapping[str, type], options: dict[str, Any]) -> Saveable:

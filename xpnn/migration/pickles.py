@@ -18,7 +18,11 @@ OLD_NAMES: dict[str, dict[str, str | None]] = {
     "xpnn.estimators.mlp_classifier": {"MLPClassifier": "xpnn:MLPClassifier"},
     "xpnn.estimators.mlp_regressor": {"MLPRegressor": "xpnn:MLPRegressor"},
     "xpnn.estimators.mlp_weights": dict.fromkeys(["Design", "Link"]),
-    "xpnn.estimators.tabular.regressor": {"Units": "xpnn.estimators.tabular.regressor:TargetScale"},
+    "xpnn.estimators.tabular.encoding": dict.fromkeys(["Encoder", "Gaps", "Indicators", "Scaled"]),
+    "xpnn.estimators.tabular.ensemble": {"Ensemble": None},
+    "xpnn.estimators.tabular.regressor": {"Units": None},
+    "xpnn.estimators.tabular.schema": dict.fromkeys(["Field", "Schema"]),
+    "xpnn.estimators.tabular.target_means": {"TargetMeans": None},
     "xpnn.inference": {"Inference": None},
     "xpnn.network": {"MLP": "xpnn:MLP", "Network": "xpnn:Network"},
     "xpnn.nn.inference": dict.fromkeys(["Activations", "Jacobian", "Predict"]),
@@ -93,8 +97,6 @@ def take_contents(state: dict[str, Any]) -> dict[str, Any] | None:
         return _trainer(state)
     if isinstance(state.get("_link"), Relic):
         return _mlp(state)
-    if {"_schema", "_units"} <= state.keys():  # the tabular estimators' other parts are as they were
-        state["_target_scale"] = state.pop("_units")
     return None
 
 

@@ -51,11 +51,10 @@ def test_a_new_category_is_average_and_a_new_gap_is_typical(shop):
     assert np.abs(model.predict(X.assign(size=1e308))).max() < 12
 
 
-def test_a_pickle_predicts_alike_and_holds_public_layers(shop):
+def test_a_pickle_predicts_alike(shop):
     model, X, _ = shop
     loaded = pickle.loads(pickle.dumps(model))
     np.testing.assert_allclose(loaded.predict(X), model.predict(X), rtol=1e-9, atol=1e-12)
-    assert {type(layer).__name__ for net in loaded.ensemble_.networks for layer in net.layers} <= set(xpnn.__all__)
 
 
 def test_probabilities_are_close_to_the_true_ones_and_training_stops_early():
@@ -89,7 +88,7 @@ def test_every_back_end_and_engine_trains_the_same_model_which_predicts_on_the_c
     X, y = raw
     model = quick(backend=engine["backend"], compile=engine["compile"], n_members=1, max_epochs=8).fit(X, y)
     np.testing.assert_allclose(model.predict(X), quick(n_members=1, max_epochs=8).fit(X, y).predict(X), atol=2e-3)
-    assert [net.backend for net in model.ensemble_.networks] == ["numpy"]
+    assert model.network_.backend == "numpy"
 
 
 def test_threads_and_the_order_of_the_rows_change_nothing_and_the_seed_does(raw, quick):

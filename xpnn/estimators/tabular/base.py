@@ -1,154 +1,216 @@
-"""What the classifier and the regressor share: their parameters, and the way from a table to an ensemble."""
+"""What the classifier and the regressor share: the way from a table to a schema and a network, and their use."""
 
+import contextlib
 import math
 import time
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
 
-import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
 from xpnn.backend import Backend
-from xpnn.estimators.tabular.columns import Column, Table, as_array, read_array, read_series
-from xpnn.estimators.tabular.contents import contents_of, from_contents
-from xpnn.estimators.tabular.encoding import Encoder
-from xpnn.estimators.tabular.ensemble import Training
+from xpnn.estimators.files import Saveable
+from xpnn.estimators.tabular import old_pickles, parts
+from xpnn.estimators.tabular.ensemble import Settings, Trained, Training
+from xpnn.estimators.tabular.reading import Schema, Table, read_groups
+from xpnn.estimators.tabular.reading.contents import from_json, to_json
 from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.schema import Schema
+from xpnn.estimators.tabular.serving import Server
+from xpnn.estimators.tabular.shapley import Shapley
 from xpnn.estimators.tabular.tasks import Task
-from xpnn.network.pickling import Picklable
-
-PARAMETERS = """
-    n_members : int, default=10
-        How many networks the ensemble has. Time grows in proportion, and accuracy more and more slowly.
-    time_limit : float, default=None
-        Seconds for `fit`. If they would not suffice, training is compressed to end on time, and so does not repeat
-        exactly. Reading the table and compiling cannot be cut short.
-    max_epochs : int, default=None
-        A limit on the passes over the rows. Without it, their number follows from the size of the table.
-    categorical_features : list of names, positions or booleans, default=None
-        Columns whose values are categories although they look like numbers or dates.
-    random_state : int, Generator or RandomState, default=None
-        Fixes the folds, the starting weights, the shuffles and the dropout masks.
-    backend : "numpy", "cupy" or "auto", default="numpy"
-        Where to train. The fitted estimator predicts on the CPU.
-    compile : "auto", True or False, default="auto"
-        As for a `Network`.
-    progress : bool, default=None
-        Whether to show a progress bar. By default it shows if a person is watching.
-
-    Attributes
-    ----------
-    column_kinds_ : dict
-        What each column was taken for: "number", "date", "category" or "empty".
-    ensemble_ : Ensemble
-        Its `networks`, and the `factors` on their outputs.
-    validation_errors_ : dict
-        For each recipe, the mean squared error on the held-out rows after each round of training.
-    n_features_in_ : int
-    feature_names_in_ : ndarray
-        Only if all columns had names that are text.
-"""
+from xpnn.network.network import Network
 
 
-class TabularEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
-    """The base of `TabularClassifier` and `TabularRegressor`."""
+class Examples(NamedTuple):
+    """A table, its targets as a matrix, and a weight for each row."""
 
-    _internal_attributes: ClassVar[tuple[str, ...]] = ("ensemble_", "_schema")
+    table: Table
+    y: np.ndarray
+    weights: np.ndarray
+    factors: np.ndarray | float = 1.0
+    """On the weights, for the rows' classes. They have no say in a column's median."""
 
-    def __init__(
-        self,
-        n_members: int = 10,
-        *,
-        time_limit: float | None = None,
-        max_epochs: int | None = None,
-        categorical_features: Any = None,
-        random_state: Any = None,
-        backend: str = "numpy",
-        compile: bool | Literal["auto"] = "auto",
-        progress: bool | None = None,
-    ) -> None:
-        self.n_members = n_members
-        self.time_limit = time_limit
-        self.max_epochs = max_epochs
-        self.categorical_features = categorical_features
-        self.random_state = random_state
-        self.backend = backend
-        self.compile = compile
-        self.progress = progress
+
+class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
+    """The base of `TabularClassifier` and `TabularRegressor`, which list the parameters."""
+
+    _internal_attributes: ClassVar[tuple[str, ...]] = ("network_", "oof_prediction_", "_schema", "_server")
+
+    n_members: int
+    metric: str
+    time_limit: float | None
+    max_epochs: int | None
+    categorical_features: Any
+    random_state: Any
+    backend: str
+    compile: Any
+    progress: bool | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _portable_contents(self) -> dict[str, Any]:
-        return contents_of(self._schema, self.ensemble_) if hasattr(self, "ensemble_") else {}
+    def explain(self, X: Any, n_permutations: int | None = None) -> np.ndarray:
+        """Shapley values: how much each column moves a row's prediction away from `baseline_`.
 
-    def _restore_contents(self, contents: dict[str, Any]) -> None:
-        if contents:
-            self._schema, self.ensemble_ = from_contents(contents)
+        Parameters
+        ----------
+        X : DataFrame, array, dict or list of dicts
+            The rows to explain.
+        n_permutations : int, default=None
+            How many orders of the columns to average over. By default the values are exact for up to 8 columns, and
+            are the mean of 16 orders for more.
 
-    def _deadline(self) -> float:
+        Returns
+        -------
+        ndarray of shape (rows, columns)
+            The columns are those of `column_kinds_`. `baseline_` plus the sum of a row is its prediction, or its
+            probability of `classes_[1]`. Several targets, or more than two classes, add a last axis.
+        """
+        permutations = None if n_permutations is None else checks.integer("n_permutations", n_permutations)
+        matrix = self._matrix(X)
+        values = self._shapley().values(matrix, permutations)
+        return values[..., 0] if values.shape[2] == 1 else values
+
+    @property
+    def baseline_(self) -> Any:
+        """The prediction for one made-up row of medians and modes, which `explain` compares each row with."""
+        check_is_fitted(self)
+        shapley = self._shapley()
+        return np.squeeze(shapley.function(shapley.baseline[None, :]))[()]
+
+    @property
+    def _explained(self) -> slice:
+        """The outputs of the network that `explain` is about."""
+        raise NotImplementedError
+
+    def _shapley(self) -> Shapley:
+        schema, outputs = self._schema, self._explained
+        used, owners = np.unique(np.array([feature.column for feature in schema.features], int), return_inverse=True)
+        count, baseline = len(range(self.network_.widths[-1])[outputs]), _not_empty(schema.baseline[None, :])[0]
+        return Shapley(lambda X: self._run(X)[:, outputs], count, baseline, owners, used, len(schema.names))
+
+    def _matrix(self, X: Any) -> np.ndarray:
+        if "_schema" not in self.__dict__:  # scikit-learn's check takes as long as a record's prediction
+            check_is_fitted(self)
+        return _not_empty(self._schema.matrix(X, type(self).__name__))
+
+    def _run(self, matrix: np.ndarray) -> np.ndarray:
+        server = self.__dict__.get("_server")
+        if server is None or server.variables is not self.network_.variables:  # as after network_.to("cupy")
+            server = self._server = Server(self.network_, self.compile)
+        return server(matrix)
+
+    def _settings(self) -> Settings:
         limit = math.inf if self.time_limit is None else checks.number("time_limit", self.time_limit, "(0, inf]")
-        return time.monotonic() + limit
+        return Settings(
+            members=checks.integer("n_members", self.n_members),
+            max_epochs=None if self.max_epochs is None else checks.integer("max_epochs", self.max_epochs),
+            deadline=time.monotonic() + limit,
+            blends_by_metric=self.metric != "auto",
+            progress=self.progress,
+            options={"backend": self.backend, "compile": self.compile},
+        )
 
-    def _fit(self, schema: Schema, sample: Sample, task: Task, deadline: float) -> None:
-        """Train on checked rows. Nothing of the estimator changes unless all goes well."""
-        members = checks.integer("n_members", self.n_members)
-        max_epochs = None if self.max_epochs is None else checks.integer("max_epochs", self.max_epochs)
+    def _samples(self, training: Examples, validation: Examples | None, groups: Any) -> tuple[Schema, Sample, Any]:
+        """The schema, which knows the training rows alone, and both sets of rows as it reads them."""
+        table, y, weights, factors = training
+        if table.rows < 2:
+            raise ValueError("X has 1 sample, but it takes two rows to learn anything.")
+        codes = None if groups is None else read_groups(groups, table.rows)
+        if codes is not None and validation is None and len(np.unique(codes[weights * factors > 0])) < 2:
+            raise ValueError("groups has only one group, so none can be held out. Leave it out, or pass X_val.")
+        schema, matrix = Schema.learn(table, self.categorical_features, weights)
+        sample = Sample.of(_not_empty(matrix), y, weights * factors, codes)
+        if validation is None:
+            return schema, sample, None
+        matrix = _not_empty(schema.matrix(validation.table, type(self).__name__))
+        return schema, sample, Sample.of(matrix, validation.y, validation.weights)
+
+    def _train(self, task: Task, schema: Schema, sample: Sample, validation: Any, settings: Settings) -> Trained:
+        """Train, and become the model. `fit` has set what `_explained` needs."""
         random = self.random_state
         rng = np.random.default_rng(random.randint(2**31) if isinstance(random, np.random.RandomState) else random)
-        encoder = Encoder.of(schema)
-        options = {"backend": self.backend, "compile": self.compile}
-        training = Training(task, sample, encoder, members, max_epochs, rng, options)
-        self.ensemble_, self._schema = training.run(deadline, self.progress), schema
-        self.validation_errors_ = {group.name: group.errors for group in training.groups}
-        self.column_kinds_ = {field.name: field.kind for field in schema.fields}
-        self.n_features_in_ = len(schema.fields)
+        ensemble = Training(task, schema.features, sample, validation, settings, rng).run()
+        self._schema, self.network_ = schema, parts.network(ensemble.parts, self.compile)
+        self.validation_errors_, self.column_kinds_ = ensemble.errors, dict(schema.kinds)
+        self.n_features_in_ = len(schema.names)
         self.__dict__.pop("feature_names_in_", None)
-        if all(isinstance(name, str) for name in self.column_kinds_):
-            self.feature_names_in_ = np.array(list(self.column_kinds_), dtype=object)
+        if all(isinstance(name, str) for name in schema.names):
+            self.feature_names_in_ = np.array(schema.names, dtype=object)
+        self.feature_importances_ = self._shapley().importances(sample.X, sample.weights, task.units, rng)
 
-    def _outputs(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self.ensemble_.predict(self._schema.matrix(Table(X), type(self).__name__))
+        answers, held_out = ensemble.answers[:, : task.predicted], np.full(len(sample) + 1, -1)
+        if validation is None:
+            held_out[ensemble.rows] = np.arange(len(answers))
+        places = held_out[sample.places]
+        self.oof_prediction_ = answers[places]
+        self.oof_prediction_[places < 0] = np.nan
+        return ensemble
 
-    def _target_columns(self, y: Any, rows: int, as_labels: bool) -> list[Column]:
-        """The columns of y, none of which has a gap."""
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        source = nw.from_native(y, pass_through=True, allow_series=True)
-        if isinstance(source, nw.Series):
-            columns = [read_series("y", source, as_labels)]
-        elif isinstance(source, nw.DataFrame):
-            columns = [read_series(f"y[{series.name!r}]", series, as_labels) for series in source.iter_columns()]
-        else:
-            array = as_array(y)
-            if array.ndim not in (1, 2) or not array.size:
-                raise ValueError(f"y has the shape {array.shape}, but it needs a value or a row for each row of X.")
-            parts = array.reshape(len(array), -1).T
-            columns = [read_array(f"y[:, {i}]" if len(parts) > 1 else "y", p, as_labels) for i, p in enumerate(parts)]
-        for column in columns:
-            if len(column.values) != rows:
-                raise ValueError(f"X has {rows} rows, but y has {len(column.values)}. They must be as many.")
-            if (gaps := column.gaps).any():
-                raise ValueError(
-                    f"{column.name} has a gap (NaN, None or blank) in row {np.argmax(gaps)}, and {gaps.sum()} in all. "
-                    "A row without a target teaches nothing, so drop those rows from X and y."
-                )
-        return columns
+    @contextlib.contextmanager
+    def _undone_on_error(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _portable_contents(self) -> dict[str, Any]:
+        return {"schema": self._schema.contents(), "network": self.network_} if "_schema" in vars(self) else {}
+
+    def _local_contents(self) -> dict[str, Any]:
+        return {"out of fold": self.oof_prediction_.copy()} if "oof_prediction_" in vars(self) else {}
+
+    def _restore_contents(self, contents: dict[str, Any]) -> None:
+        if "schema" in contents:
+            self._schema, self.network_ = Schema.from_contents(*contents["schema"]), contents["network"]
+        if "out of fold" in contents:
+            self.oof_prediction_ = contents["out of fold"]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "ensemble_" in state:
+            state = old_pickles.upgraded(state)
+        for name, default in type(self)._added_parameters.items():
+            self.__dict__.setdefault(name, default)
+        super().__setstate__(state)
+
+    _added_parameters: ClassVar[dict[str, Any]] = {"metric": "auto"}
+    """Those that an old pickle lacks."""
+
+    _label_to_json, _label_from_json = staticmethod(to_json), staticmethod(from_json)
+
+    def _restore_from_file(self, contents: dict[str, Any]) -> None:
+        self._restore_contents(contents)
+        net, features = self.network_, self._schema.features
+        if not isinstance(net, Network) or net.widths[0] != max(1, len(features)):
+            raise ValueError(f"Its schema gives {len(features)} features, which its network does not take.")
+        highest = [feature.count - 1 if feature.kind == "category" else 0 for feature in features]
+        net.model.check_inputs("Its schema", _not_empty(np.array([highest], np.float64)))
 
 
-def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
-    """Checked weights, for a table that has enough rows to learn from."""
-    if rows < 2:
-        raise ValueError("X has 1 sample, but it takes two rows to learn anything.")
+def _not_empty(matrix: np.ndarray) -> np.ndarray:
+    """A network needs an input, even where no column is of any use."""
+    return matrix if matrix.shape[1] else np.zeros((len(matrix), 1), np.float32)
+
+
+def has_validation(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:
+    """Whether rows to validate on were given."""
+    if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+        raise ValueError(f"{'X_val' if X_val is None else 'y_val'} is missing. Pass both X_val and y_val, or neither.")
+    return X_val is not None
+
+
+def row_weights(name: str, sample_weight: Any, rows: int) -> np.ndarray:
+    """Checked weights, of which the largest is near 1."""
     if sample_weight is None:
         return np.ones(rows)
-    weights: np.ndarray = checks.sample_weights("sample_weight", sample_weight, Backend(), rows)[:, 0]
+    weights: np.ndarray = checks.sample_weights(name, sample_weight, Backend(), rows)[:, 0]
     if not weights.any():
-        raise ValueError("sample_weight is zero for every row, but at least one weight must be above zero.")
+        raise ValueError(f"{name} is zero for every row, but at least one weight must be above zero.")
     return np.asarray(np.ldexp(weights, -np.frexp(weights.max())[1]))  # exact, and their sum cannot overflow

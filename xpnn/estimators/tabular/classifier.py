@@ -1,40 +1,77 @@
 """The classifier for raw tables."""
 
-import warnings
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
 
+from xpnn import checks
 from xpnn.estimators.mlp.labels import class_factors
-from xpnn.estimators.tabular.base import PARAMETERS, TabularEstimator, row_weights
-from xpnn.estimators.tabular.columns import Column, Table
-from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.schema import Schema
-from xpnn.estimators.tabular.tasks import Task
+from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
+from xpnn.estimators.tabular.metrics import OF_CLASSES
+from xpnn.estimators.tabular.reading import Table, read_class_indices, read_classes
+from xpnn.estimators.tabular.tasks import Classification
+
+METRICS = {"auto": "brier"} | {name: name for name in OF_CLASSES}  # log loss would stop at a few bold mistakes
 
 
-class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc]  # noqa: D101
-    __doc__ = f"""An ensemble of networks that predicts classes from a table as it was read, with no tuning.
-
-    X is a pandas or Polars DataFrame or an array, of numbers, text, categories, booleans and dates, with any gaps.
+class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc]
+    """An ensemble of networks that predicts classes from a table as it was read, with no tuning.
 
     Parameters
     ----------
+    n_members : int, default=10
+        How many networks the ensemble has. Time grows in proportion, and accuracy more and more slowly.
+    metric : str, default="auto"
+        What stopping and blending aim at: "brier", "log_loss", "accuracy", "balanced_accuracy", "roc_auc" or
+        "average_precision". "auto" stops on the Brier score and blends on the log loss.
+    time_limit : float, default=None
+        Seconds for `fit`. If they would not suffice, training is compressed to end on time, and so does not repeat
+        exactly. Reading the table and compiling cannot be cut short.
+    max_epochs : int, default=None
+        A limit on the passes over the rows. Without it, their number follows from the size of the table.
+    categorical_features : list of names, positions or booleans, default=None
+        Columns whose values are categories although they look like numbers or dates.
     class_weight : "balanced" or dict, default=None
-        A factor on the weight of each class's rows. The probabilities are then those of the weighted rows.\
-{PARAMETERS}\
+        A factor on the weight of each class's rows. The probabilities are then those of the weighted rows.
+    random_state : int, Generator or RandomState, default=None
+        Fixes the folds, the starting weights, the shuffles and the dropout masks.
+    backend : "numpy", "cupy" or "auto", default="numpy"
+        Where to train. The fitted estimator predicts on the CPU.
+    compile : "auto", True or False, default="auto"
+        Whether to compile. Under "auto", training is compiled if that repays the time, and prediction always is.
+    progress : bool, default=None
+        Whether to show a progress bar. By default it shows if a person is watching.
+
+    Attributes
+    ----------
     classes_ : ndarray
         The sorted labels, in the order of the columns of `predict_proba`.
+    network_ : Network
+        The encodings, the members and their blend. It gives the probabilities.
+    oof_prediction_ : ndarray of shape (rows, classes)
+        Each training row's probabilities from the members that held it out, or NaN if none did. It is left out of
+        files and pickles.
+    column_kinds_ : dict
+        What each column was taken for: "number", "date", "category", "text" or "ignored".
+    feature_importances_ : ndarray of shape (columns,)
+        The mean size of each column's Shapley values on a sample of the training rows, as shares that sum to 1.
+    baseline_ : float or ndarray
+        The prediction for a made-up row of medians and modes, from which `explain` starts.
+    validation_errors_ : dict
+        For each recipe, the metric on the held-out rows after each round of training. Lower is better.
+    n_features_in_ : int
+    feature_names_in_ : ndarray
+        Only if all columns had names that are text.
     """
 
     def __init__(
         self,
         n_members: int = 10,
         *,
+        metric: str = "auto",
         time_limit: float | None = None,
         max_epochs: int | None = None,
         categorical_features: Any = None,
@@ -44,88 +81,102 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         compile: bool | Literal["auto"] = "auto",
         progress: bool | None = None,
     ) -> None:
-        super().__init__(
-            n_members,
-            time_limit=time_limit,
-            max_epochs=max_epochs,
-            categorical_features=categorical_features,
-            random_state=random_state,
-            backend=backend,
-            compile=compile,
-            progress=progress,
-        )
+        self.n_members = n_members
+        self.metric = metric
+        self.time_limit = time_limit
+        self.max_epochs = max_epochs
+        self.categorical_features = categorical_features
         self.class_weight = class_weight
+        self.random_state = random_state
+        self.backend = backend
+        self.compile = compile
+        self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the labels y, of any type, from the rows of X."""
-        deadline, table = self._deadline(), Table(X)
-        column = self._labels(y, table.rows)
-        if len(getattr(y, "shape", None) or np.asarray(y, dtype=object).shape) == 2:
-            message = "A column-vector y was passed when a 1d array was expected. Pass its only column."
-            warnings.warn(message, DataConversionWarning, stacklevel=2)
-        classes, indices = _classes(column)
-        weights = row_weights(sample_weight, table.rows)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Learn the labels y from the rows of X. If that fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : DataFrame, array or list of dicts
+            Numbers, text, categories, booleans and dates, with any gaps.
+        y : array of shape (rows,)
+            Labels of any type.
+        sample_weight : array of shape (rows,), default=None
+        groups : array of shape (rows,), default=None
+            Rows with the same value, such as those of one customer, are held out together.
+        X_val, y_val, sample_weight_val : default=None
+            Rows to stop, blend and calibrate on in place of held-out ones, as for a split by time.
+        """
+        settings, metric, table = self._settings(), checks.choice("metric", self.metric, METRICS), Table(X)
+        classes, indices = read_classes(y, table.rows, type(self).__name__)
+        weights, factors = row_weights("sample_weight", sample_weight, table.rows), np.ones(len(classes))
         if self.class_weight is not None:
-            weights = weights * class_factors(self.class_weight, classes, indices, weights[:, None])[indices]
-        if len(np.unique(indices[weights > 0])) < 2:
-            among = "" if weights.all() else " among the rows whose weight is above zero"
+            factors = class_factors(self.class_weight, classes, indices, weights[:, None])
+        training = Examples(table, indices[:, None], weights, factors[indices])
+        if len(np.unique(indices[counts := weights * training.factors > 0])) < 2:
+            among = "" if counts.all() else " among the rows whose weight is above zero"
             raise ValueError(f"y has only one class{among}, but a classifier needs two or more to tell apart.")
-        schema, matrix = Schema.learn(table, self.categorical_features)
-        self._fit(schema, Sample.of(matrix, indices[:, None], weights), Task(len(classes), has_classes=True), deadline)
-        self.classes_ = classes
+        given = X_val, y_val, sample_weight_val
+        validation = _validation(*given, classes, factors) if has_validation(*given) else None
+        schema, sample, held_out = self._samples(training, validation, groups)
+        with self._undone_on_error():
+            self.classes_ = classes
+            task = Classification.of(sample.y, sample.weights, len(classes), metric)
+            self._train(task, schema, sample, held_out, settings)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row."""
-        indices = np.argmax(self._outputs(X), axis=1)
+        """The most probable label of each row of a table, or of one dict or a list of them."""
+        indices = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[indices])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        return np.asarray(softmax(self._outputs(X), axis=1))
+        return self._run(self._matrix(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithms of `predict_proba`, which stay finite where it rounds to 0."""
-        return np.asarray(log_softmax(self._outputs(X), axis=1))
+        return np.asarray(np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted, also for types of label that scikit-learn's metrics refuse."""
-        predicted = np.argmax(self._outputs(X), axis=1)
-        column = self._labels(y, len(predicted))
-        labels, places = column.labels or (), {label: place for place, label in enumerate(self.classes_.tolist())}
-        if {isinstance(label, str) for label in labels}.isdisjoint(isinstance(label, str) for label in places):
-            raise ValueError(f"y holds {column.example(0)}, but the classes are {list(places)[:5]}. Convert it.")
-        truth = column.spread((places.get(label, -1) for label in labels), -1)
+        """The share of rows whose label is predicted. y is read as `fit` reads it."""
+        predicted = self.predict_proba(X).argmax(axis=1)
+        truth = read_class_indices(y, len(predicted), self.classes_)
         return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 
-    def _labels(self, y: Any, rows: int) -> Column:
-        column, *others = self._target_columns(y, rows, as_labels=True)
-        if others:
+    def __xpnn_onnx__(self) -> Any:
+        from xpnn.estimators.tabular.onnx import classifier_model
+
+        check_is_fitted(self)
+        return classifier_model(self._schema, self.network_, self.classes_)
+
+    @property
+    def _explained(self) -> slice:
+        return slice(1 if len(self.classes_) == 2 else 0, None)
+
+    def _restore_from_file(self, contents: dict[str, Any]) -> None:
+        super()._restore_from_file(contents)
+        if self.classes_.shape != self.network_.widths[-1:]:
             raise ValueError(
-                f"y has {1 + len(others)} columns, but it should be a 1d array of labels. "
-                "For a class per column, use sklearn.multioutput.MultiOutputClassifier."
+                f"It has {self.classes_.size} classes, but its network {self.network_.widths[-1]} outputs."
             )
-        return column
 
 
-def _classes(column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted labels, and where each row's stands among them."""
-    labels = column.labels or ()
-    for index, label in enumerate(labels):
-        if isinstance(label, float) and np.isinf(label):
-            raise ValueError(f"y holds {column.example(index)}, but infinity is no class. Drop or relabel that row.")
-        if isinstance(label, float) and not label.is_integer() and not column.is_category:
-            raise ValueError(
-                f"Unknown label type: continuous. y holds {column.example(index)}. Use TabularRegressor for a "
-                "quantity, or y.astype(str) if these numbers name classes."
-            )
-    kinds = {float if type(label) is int else type(label) for label in labels}
-    key = (lambda label: (type(label).__name__, str(label))) if len(kinds) > 1 else None
-    try:
-        ordered = sorted(labels, key=key)
-    except TypeError:  # such as the members of an Enum
-        ordered = sorted(labels, key=str)
-    is_plain = kinds in ({float}, {bool})
-    classes = np.array(ordered) if is_plain else np.fromiter(ordered, dtype=object)
-    places = {label: place for place, label in enumerate(ordered)}
-    return classes, column.spread(map(places.get, labels), -1)
+def _validation(X: Any, y: Any, sample_weight: Any, classes: np.ndarray, factors: np.ndarray) -> Examples:
+    """Rows of a class that training lacks count for nothing, since every model gets them equally wrong."""
+    table = Table(X)
+    indices = read_class_indices(y, table.rows, classes, name="y_val")
+    weights = row_weights("sample_weight_val", sample_weight, table.rows) * factors[indices] * (indices >= 0)
+    if not weights.any():
+        raise ValueError(f"No row of y_val with any weight has one of the classes of y, {classes[:5].tolist()}.")
+    return Examples(table, indices[:, None], weights)

@@ -1,150 +1,121 @@
-"""From a schema's matrix to a network's inputs, by what the training rows show."""
+"""From a schema's matrix to the members' inputs, as layers whose weights come from the training rows."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
+from xpnn import migration
+from xpnn.estimators.tabular import parts
+from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.schema import Schema
-from xpnn.estimators.tabular.target_means import TargetMeans, quantile_edges
+from xpnn.estimators.tabular.target_means import FEWEST_GROUPS, TargetEncoder
+from xpnn.nn.embedding import Embedding
+from xpnn.nn.encodings import Interpolation, SoftClip
+from xpnn.nn.layers import Activation
 
-DAY = 86_400.0
-YEAR = 365.2425 * DAY
 SOFT_LIMIT = 3.0  # in interquartile ranges from the median
-FEWEST_OF_A_CATEGORY = 3  # rarer ones, identifiers among them, have nothing to teach
+LONG_TAIL = 6.0  # likewise. Beyond this, the soft limit leaves too little of a number's size
 FEWEST_RARE_ROWS = 20  # to learn what a rare category means
 MOST_INDICATORS = 48  # for one column. Its other categories are told apart by their mean target
 ROWS_PER_REPEATED_VALUE = 5  # from here on a column of numbers may hold values with a meaning of their own
+NUMBERS_PER_CHUNK = 1 << 20
+RARE = 0  # the schema's code for a category that is rare or new
 
 
-@dataclass(frozen=True)
-class Scaled:
-    """z = (x − median) / spread, bent into (−3, 3) by z / √(1 + (z/3)²), so that no outlier dominates. A gap is 0."""
+@dataclass
+class Encoding:
+    """What becomes of the `width` columns of a matrix, each by its position. The results stand in this order."""
 
-    median: float
-    spread: float
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> Self:
-        """The spread is the interquartile range, or where most values are one, the others' usual distance from it."""
-        low, median, high = np.quantile(values / 2, [0.25, 0.5, 0.75], method="nearest")  # halves cannot overflow
-        distances = np.abs(values / 2 - median)
-        return cls(median, high - low or np.median(distances[distances > 0]))
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            z = np.clip((values / 2 - self.median) / self.spread, -1e9, 1e9)
-        return np.asarray(np.where(np.isnan(z), 0.0, z / np.hypot(1.0, z / SOFT_LIMIT))[:, None])
-
-
-@dataclass(frozen=True)
-class Gaps:
-    """1 for a gap, since being missing often means something."""
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        result: np.ndarray = np.isnan(values)[:, None]
-        return result
-
-
-@dataclass(frozen=True)
-class Indicators:
-    """For each common category, 1 or 0 less its share of the rows.
-
-    One that was never seen counts as a rare one, or where there were too few of those, as the average: all 0.
-    """
-
-    codes: np.ndarray
-    shares: np.ndarray
-    is_known: np.ndarray
-    """By code, and last for −1."""
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        indicators: np.ndarray = ((values[:, None] == self.codes) - self.shares) * self.is_known[
-            values.astype(int), None
-        ]
-        return indicators
-
-
-Feature = Scaled | Gaps | Indicators | TargetMeans
-
-
-class Encoder:
-    """Turns each column into features. The scaled numbers come first, and `numbers` counts them."""
-
-    def __init__(self, kinds: Sequence[str], categories: Sequence[int]) -> None:
-        self.kinds, self.categories = kinds, categories
-        self.features: list[tuple[int, Feature]] = []
+    width: int
+    numbers: list[int] = field(default_factory=list)
+    """Bent into (−3, 3), so that no outlier dominates."""
+    tails: dict[int, tuple[float, float, float]] = field(default_factory=dict)
+    """Once more without bending: kept between a low and a high, and multiplied by a factor."""
+    unchanged: list[int] = field(default_factory=list)
+    tables: dict[int, np.ndarray] = field(default_factory=dict)
+    """A row for each category: its indicators, and then its mean targets."""
+    curves: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    """The knots of a number, and a row of mean targets for each."""
 
     @classmethod
-    def of(cls, schema: Schema) -> Self:
-        return cls([field.kind for field in schema.fields], [len(field.categories or ()) for field in schema.fields])
+    def learn(cls, features: Sequence[Feature], sample: Sample, means: TargetEncoder) -> tuple[Self, np.ndarray]:
+        """The encoding, and the sample's inputs. No row's own target is in its inputs, nor one of its group."""
+        encoding, out_of_fold = cls(sample.X.shape[1]), {}
+        for position, feature in enumerate(features):
+            values = sample.X[:, position].astype(np.float64)
+            if feature.kind == "category":
+                codes = values.astype(int)
+                table = _indicators(codes, feature.count)
+                if feature.count > MOST_INDICATORS and (found := means.of_categories(codes, feature.count)):
+                    table, out_of_fold[position] = np.hstack([table, found.table]), found.out_of_fold
+                encoding.tables |= {position: table} if table.size else {}
+            elif feature.kind == "number":
+                encoding.numbers.append(position)
+                if np.abs(values).max() > LONG_TAIL and np.ptp(values):
+                    encoding.tails[position] = values.min(), values.max(), 1 / np.sqrt(np.mean(np.square(values)))
+                repeats = len(np.unique(values)) * ROWS_PER_REPEATED_VALUE < len(values)
+                if repeats and (curve := means.of_numbers(values)):
+                    encoding.curves[position], out_of_fold[position] = (curve[0], curve[1].table), curve[1].out_of_fold
+            else:
+                encoding.unchanged.append(position)
+        inputs, ends = encoding.apply(sample.X), encoding.ends()
+        for position, block in out_of_fold.items():
+            inputs[:, ends[position] - block.shape[1] : ends[position]] = block
+        return encoding, inputs
 
-    @property
-    def numbers(self) -> int:
-        return sum(isinstance(feature, Scaled) for _, feature in self.features)
+    def ends(self) -> dict[int, int]:
+        """Where the results of each table and curve end."""
+        blocks = self.tables | {position: table for position, (_, table) in self.curves.items()}
+        start = len(self.numbers) + len(self.tails) + len(self.unchanged)
+        return dict(zip(blocks, start + np.cumsum([table.shape[1] for table in blocks.values()]), strict=True))
 
-    def fit_transform(self, sample: Sample, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Learn the features, and give those of the sample. No row's own entry of `targets` is in its features."""
-        columns, shuffle = list(self._columns(sample.X)), rng.permutation(len(sample))
-        found = []
-        for index, (values, categories) in enumerate(columns):
-            features = _of_categories(values, categories) if categories else _of_numbers(values)
-            found += [(index, feature, feature(values).astype(np.float32)) for feature in features]
-            if _has_telling_values(values, categories):
-                means = TargetMeans.of(values, targets, sample.weights, shuffle, are_numbers=not categories)
-                found += [] if means is None else [(index, *means)]
-        found.sort(key=lambda entry: not isinstance(entry[1], Scaled))
-        self.features = [(index, feature) for index, feature, _ in found]
-        return _side_by_side([block for _, _, block in found], len(sample))
+    def part(self) -> Part:
+        """The encoding as one layer."""
+        branches = list(self._branches())
+        # A layer takes as many inputs as it reads, and the members need one input to learn even an average from.
+        if not any(self.width - 1 in positions for _, positions in branches):
+            branches.append((parts.scaled([0.0]), [self.width - 1]))
+        return parts.side_by_side(*zip(*branches, strict=True))
 
-    def transform(self, X: np.ndarray) -> np.ndarray:
-        """The features of new rows."""
-        columns = [values for values, _ in self._columns(X)]
-        return _side_by_side([feature(columns[index]) for index, feature in self.features], len(X))
+    def _branches(self) -> Iterator[tuple[Part, list[int]]]:
+        if self.numbers:
+            yield Part(SoftClip(SOFT_LIMIT), {}), self.numbers
+        if self.tails:
+            low, high, factors = zip(*self.tails.values(), strict=True)
+            yield parts.in_series([parts.clipped(low, high), parts.scaled(factors)]), list(self.tails)
+        if self.unchanged:
+            yield Part(Activation("identity"), {}), self.unchanged
+        if self.tables:
+            yield _lookup(dict(enumerate(self.tables.values()))), list(self.tables)
+        for position, (knots, table) in self.curves.items():
+            yield Part(Interpolation(*table.shape), {"x": knots[None, :], "y": table.T}), [position]
 
-    def edges(self, inputs: np.ndarray, bins: int) -> dict[int, list[float]]:
-        """The edges of up to `bins` bins for each scaled number that has more than two values."""
-        edges = {index: quantile_edges(inputs[:, index], bins) for index in range(self.numbers)}
-        return {index: column.tolist() for index, column in edges.items() if len(column) > 2}
-
-    def _columns(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-        """Each column and its number of categories. A date adds its weekday, and its place in the day and the year."""
-        for values, kind, categories in zip(X.T, self.kinds, self.categories, strict=True):
-            yield values, categories
-            if kind == "date":
-                yield np.nan_to_num(np.floor(values / DAY) % 7 + 1), 7
-                yield values % DAY, 0
-                for period in (DAY, YEAR):
-                    angle = 2 * np.pi * (values % period) / period
-                    yield from ((np.round(wave(angle), 9), 0) for wave in (np.sin, np.cos))
-
-
-def _side_by_side(blocks: list[np.ndarray], rows: int) -> np.ndarray:
-    """A table without any feature gets a constant one, from which a network learns the average."""
-    return np.ascontiguousarray(np.concatenate(blocks or [np.zeros((rows, 1))], axis=1, dtype=np.float32))
-
-
-def _of_numbers(values: np.ndarray) -> Iterator[Feature]:
-    present = values[~np.isnan(values)]
-    if len(present) and present.min() / 2 < present.max() / 2:
-        yield Scaled.of(present)
-    if 0 < len(present) < len(values):
-        yield Gaps()
-
-
-def _of_categories(codes: np.ndarray, categories: int) -> Iterator[Feature]:
-    counts = np.bincount(codes.astype(int), minlength=categories + 2)
-    fewest = FEWEST_OF_A_CATEGORY if counts.max() > 2 * FEWEST_OF_A_CATEGORY else 2
-    common = np.argsort(-counts, kind="stable")[:MOST_INDICATORS]
-    common = common[(counts[common] >= fewest) & (counts[common] < len(codes))]
-    if len(common):
-        knows_rare_ones = len(codes) - counts[common].sum() >= FEWEST_RARE_ROWS
-        yield Indicators(common, counts[common] / len(codes), (counts > 0) | knows_rare_ones)
+    def apply(self, X: np.ndarray) -> np.ndarray:
+        """The inputs for new rows, in float32."""
+        net = parts.network([self.part()], compile=False)
+        inputs, step = np.empty((len(X), net.widths[-1]), np.float32), NUMBERS_PER_CHUNK // sum(net.widths) + 1
+        for start in range(0, len(X), step):
+            inputs[start : start + step] = net.predict(X[start : start + step])
+        return inputs
 
 
-def _has_telling_values(values: np.ndarray, categories: int) -> bool:
-    """Whether to try the mean target of each value: for categories beyond the indicators, and numbers that repeat."""
-    distinct = len(np.unique(values))
-    return MOST_INDICATORS < distinct < len(values) if categories else distinct * ROWS_PER_REPEATED_VALUE < len(values)
+def _lookup(tables: Mapping[int, np.ndarray]) -> Part:
+    counts, sizes = ({column: table.shape[axis] for column, table in tables.items()} for axis in (0, 1))
+    return Part(Embedding(len(tables), counts, sizes), {f"E{column}": table.T for column, table in tables.items()})
+
+
+def _indicators(codes: np.ndarray, count: int) -> np.ndarray:
+    """For each common category, 1 or 0 less its share of the rows. What was seen too seldom is the average: all 0."""
+    counts = np.bincount(codes, minlength=count)
+    is_known = counts > 0
+    is_known[RARE] = counts[RARE] >= FEWEST_RARE_ROWS
+    common = np.argsort(-counts * is_known, kind="stable")[:MOST_INDICATORS]
+    common = common[is_known[common] & (counts[common] >= FEWEST_GROUPS) & (counts[common] < len(codes))]
+    table: np.ndarray = ((np.arange(count)[:, None] == common) - counts[common] / len(codes)) * is_known[:, None]
+    return table
+
+
+migration.serve_old_names(__name__)

@@ -1,76 +1,100 @@
-"""Trains the members side by side, stops each recipe at its best round, and blends what they predict."""
+"""Trains the members side by side, stops each recipe at its best round, and joins them into one network."""
 
 import contextlib
 import math
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpnn import migration
 from xpnn.backend import Arrays
-from xpnn.estimators.tabular import recipes
-from xpnn.estimators.tabular.encoding import Encoder
+from xpnn.estimators.tabular.blending import best_blend
+from xpnn.estimators.tabular.encoding import Encoding
+from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.member import Member
+from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK, SCORES
+from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.reading import Feature
+from xpnn.estimators.tabular.recipes import RECIPES
 from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.tasks import Task
-from xpnn.network.network import Network
+from xpnn.estimators.tabular.target_means import TargetEncoder
+from xpnn.estimators.tabular.tasks import Classification, Task
 from xpnn.system import limit_this_thread, thread_limit
 from xpnn.training.data import prepare
 from xpnn.training.progress import progress_bar
 
 PATIENCE = 10  # rounds without a new best
 # Of rounds this close to the best, the last is kept: averaging members takes back some of what each has overfitted.
-TOLERANCE = 0.005
-NUMBERS_PER_CHUNK = 1 << 22  # prediction encodes this many at a time
+# It is a share of the error, but at most a share of what has been gained over a constant, which may be little.
+TOLERANCE, TOLERANCE_OF_GAIN = 0.005, 0.02
 
 
-@dataclass(frozen=True)
-class Ensemble:
-    """A fitted model: the sum of its networks' outputs, each times a factor."""
+class HeldOut(NamedTuple):
+    """Rows that some members do not learn from: their positions in a sample, their targets and their weights."""
 
-    encoder: Encoder
-    networks: list[Network]
-    factors: np.ndarray
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        """Logits or standardized quantities, for the rows of a schema's matrix."""
-        inputs, *_, outputs = self.networks[0].widths
-        total, step = np.zeros((len(X), outputs)), max(1, NUMBERS_PER_CHUNK // max(inputs, outputs))
-        for start in range(0, len(X), step):
-            chunk = self.encoder.transform(X[start : start + step]).astype(np.float64)
-            for factor, net in zip(self.factors, self.networks, strict=True):
-                total[start : start + step] += factor * net.predict(chunk)
-        return total
+    rows: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
 
 
-@dataclass
-class Group:
+class Trained(NamedTuple):
+    """The layers of a fitted model, and what it answers for the held-out rows when only their members are asked."""
+
+    parts: list[Part]
+    rows: np.ndarray
+    answers: np.ndarray
+    errors: dict[str, list[float]]
+
+
+class Team:
     """The members of one recipe. They stop together, since all their held-out rows say more than those of each."""
 
-    name: str
-    members: list[Member]
-    errors: list[float] = field(default_factory=list)
-    best_outputs: list[np.ndarray] = field(default_factory=list)
+    def __init__(self, name: str, members: list[Member], task: Task, y: np.ndarray, weights: np.ndarray) -> None:
+        self.name, self.members, self.task = name, members, task
+        rows, self._repeats = np.unique(np.concatenate([member.held_out for member in members]), return_counts=True)
+        self.held_out = HeldOut(rows, y[rows], weights[rows])
+        self.errors: list[float] = []
+        self.best_outputs = np.broadcast_to(task.start.astype(np.float32), (len(rows), len(task.start)))
+        self._error_of_start = self._error(self.best_outputs)
+
+    def _error(self, outputs: np.ndarray) -> float:
+        return self.task.error(outputs.__getitem__, self.held_out.y, self.held_out.weights)
 
     @property
     def is_done(self) -> bool:
-        rounds = len(self.errors)
-        return rounds == self.members[0].config.rounds or (
-            rounds > 0 and rounds - int(np.argmin(self.errors)) > PATIENCE
-        )
+        rounds, planned = len(self.errors), self.members[0].config.rounds
+        # Of equal errors the last counts, as accuracy may stand still while a rare class is being learned.
+        return rounds == planned or (rounds > 0 and int(np.argmin(self.errors[::-1])) >= PATIENCE)
 
-    def end_round(self, outputs: list[np.ndarray], task: Task, sample: Sample) -> None:
-        rows = np.concatenate([member.held_out for member in self.members])
-        error = task.error(np.concatenate(outputs), sample.y[rows], sample.weights[rows])
-        if error < (1 + TOLERANCE) * min(self.errors, default=math.inf):
+    def end_round(self, jobs: list[Future[np.ndarray]]) -> None:
+        """Judge what each member has predicted. A row that several hold out gets their mean."""
+        outputs = np.zeros(self.best_outputs.shape, np.float32)
+        for member in self.members:
+            outputs[np.searchsorted(self.held_out.rows, member.held_out)] += jobs.pop(0).result()
+        outputs /= self._repeats[:, None]
+        self.errors.append(self._error(outputs))
+        best = min(self.errors)
+        if self.errors[-1] <= best + min(TOLERANCE * best, TOLERANCE_OF_GAIN * max(0, self._error_of_start - best)):
             self.best_outputs = outputs
             for member in self.members:
                 member.best = member.average
-        self.errors.append(error)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The checked parameters of a fit. `options` are a network's."""
+
+    members: int
+    max_epochs: int | None
+    deadline: float
+    blends_by_metric: bool
+    progress: bool | None
+    options: dict[str, Any]
 
 
 class Training:
@@ -79,63 +103,90 @@ class Training:
     def __init__(
         self,
         task: Task,
+        features: Sequence[Feature],
         sample: Sample,
-        encoder: Encoder,
-        members: int,
-        max_epochs: int | None,
+        validation: Sample | None,
+        settings: Settings,
         rng: np.random.Generator,
-        options: dict[str, Any],
     ) -> None:
-        self.task, self.sample, self.encoder = task, sample, encoder
-        self.inputs = encoder.fit_transform(sample, task.targets(sample), rng)
-        chosen = list(recipes.RECIPES.items())[:members]
-        folds = sample.folds(math.ceil(members / len(chosen)), rng, task.has_classes)
-        self.groups = []
-        for index, (name, recipe) in enumerate(chosen):
-            own = folds[: len(range(index, members, len(chosen)))]
-            config = recipe.configure(task, encoder, self.inputs, len(folds[0][0]), max_epochs)
-            group = [Member(config, *fold, task.baseline(sample), int(rng.integers(2**63)), options) for fold in own]
-            self.groups.append(Group(name, group))
+        self.task, self.settings = task, settings
+        y = task.targets(sample.y)
+        self.encoding, inputs = Encoding.learn(features, sample, TargetEncoder(sample, task.summary(y, rng), rng))
+        self._training = inputs, y, None if np.ptp(sample.weights) == 0 else sample.weights
+        recipes = list(RECIPES.items())[: settings.members]
+        count = math.ceil(settings.members / len(recipes))
+        if validation is None:
+            self._judged_inputs, judged = inputs, (y, sample.weights)
+            folds = sample.folds(count, rng, isinstance(task, Classification))
+        else:
+            self._judged_inputs = self.encoding.apply(validation.X)
+            judged = task.targets(validation.y), validation.weights
+            folds = [(np.arange(len(sample)), np.arange(len(validation)))] * count
+        self.teams = []
+        for index, (name, recipe) in enumerate(recipes):
+            config = recipe.configure(task, inputs, len(self.encoding.numbers), len(folds[0][0]), settings.max_epochs)
+            own = folds[: len(range(index, settings.members, len(recipes)))]
+            members = [Member(config, *fold, task.start, int(rng.integers(2**63)), settings.options) for fold in own]
+            self.teams.append(Team(name, members, task, *judged))
 
-    def run(self, deadline: float, show: bool | None) -> Ensemble:
-        """Train until every recipe has stopped. As `deadline` nears, rounds get shorter so that all still happen."""
-        first = self.groups[0].members[0]
-        weights = None if np.ptp(self.sample.weights) == 0 else self.sample.weights
-        data = prepare(first.net, first.config.loss, self.inputs, self.sample.y, weights)
-        for group in self.groups:
-            for member in group.members:
-                member.announce(data, len(group.members))
-        members, stop = sum(len(group.members) for group in self.groups), threading.Event()
+    def run(self) -> Trained:
+        """Train until every recipe has stopped. As the deadline nears, rounds get shorter so that all still happen."""
+        first, stop = self.teams[0].members[0], threading.Event()
+        data = prepare(first.net, first.config.loss, *self._training)
+        for team in self.teams:
+            for member in team.members:
+                member.announce(data, len(team.members))
         cores = thread_limit() if first.net.backend == "numpy" else 1
-        threads, rounds = min(cores, members), max(group.members[0].config.rounds for group in self.groups)
+        threads, rounds = min(cores, self.settings.members), max(team.members[0].config.rounds for team in self.teams)
         with contextlib.ExitStack() as endings:
-            bar = endings.enter_context(progress_bar(show, total=rounds, unit=" rounds"))
+            bar = endings.enter_context(progress_bar(self.settings.progress, total=rounds, unit=" rounds"))
             pool = ThreadPoolExecutor(threads, initializer=limit_this_thread, initargs=(cores // threads,))
             endings.callback(pool.shutdown, cancel_futures=True)
             endings.callback(stop.set)
             for round in range(rounds):
-                groups = [group for group in self.groups if not group.is_done]
-                seconds = (deadline - time.monotonic()) / (rounds - round)
-                if not groups or (round and seconds <= 0):
+                teams = [team for team in self.teams if not team.is_done]
+                seconds = (self.settings.deadline - time.monotonic()) / (rounds - round)
+                if not teams or (round and seconds <= 0):
                     break
-                seconds /= math.ceil(sum(len(group.members) for group in groups) / threads)
-                jobs = [[pool.submit(self._round, m, data, round, seconds, stop) for m in g.members] for g in groups]
-                for group, own in zip(groups, jobs, strict=True):
-                    group.end_round([job.result() for job in own], self.task, self.sample)
-                bar.set_postfix({group.name: min(group.errors) for group in self.groups}, refresh=False)
+                seconds /= math.ceil(sum(len(team.members) for team in teams) / threads)
+                jobs = [[pool.submit(self._round, m, data, round, seconds, stop) for m in t.members] for t in teams]
+                for team, own in zip(teams, jobs, strict=True):
+                    team.end_round(own)
+                best, metric = min(min(team.errors) for team in self.teams), self.task.metric
+                bar.set_postfix({f"held-out {metric}": 1 - best if metric in SCORES else best}, refresh=False)
                 bar.update()
             bar.total = bar.n  # stopping early is finishing
-        return self._blended(self.groups)
+        return self._blended()
 
     def _round(self, member: Member, data: Arrays, round: int, seconds: float, stop: threading.Event) -> np.ndarray:
         member.train(data, round, seconds, stop)
-        return member.predict(self.inputs)
+        return member.predict(self._judged_inputs)
 
-    def _blended(self, groups: Sequence[Group]) -> Ensemble:
-        shared = groups[-1].members  # the folds that every recipe has
-        rows = np.concatenate([member.held_out for member in shared])
-        outputs = np.stack([np.concatenate(group.best_outputs[: len(shared)]) for group in groups])
-        shares = self.task.blend(outputs, self.sample.y[rows], self.sample.weights[rows])
-        sizes = [len(group.members) for group in groups]
-        networks = [member.finished() for group in groups for member in group.members]
-        return Ensemble(self.encoder, networks, np.repeat(shares / sizes, sizes))
+    def _blended(self) -> Trained:
+        first, *others = self.teams
+        outputs, held_out = [first.best_outputs, *(_filled(team, first) for team in others)], first.held_out
+        blend = best_blend(self.task, outputs, held_out.y, held_out.weights, self.settings.blends_by_metric)
+        members = [
+            (member.config.layers, member.best, share / len(team.members))
+            for team, share in zip(self.teams, blend.shares, strict=True)
+            for member in team.members
+        ]
+        bodies, W, b = joined(members)
+        ending = self.task.ending(blend.gain[:, None] * W, blend.gain * b + blend.offset)
+        answers, step = np.empty(outputs[0].shape), NUMBERS_PER_CHUNK // len(b) + 1
+        for rows in (slice(start, start + step) for start in range(0, len(answers), step)):
+            answers[rows] = self.task.answers(blend.of(outputs)(rows))
+        errors = {team.name: team.errors for team in self.teams}
+        return Trained([self.encoding.part(), bodies, *ending], held_out.rows, answers, errors)
+
+
+def _filled(team: Team, first: Team) -> np.ndarray:
+    """The team's best outputs. If it has one member fewer than the first team, that one's stand in for the fold."""
+    if len(team.held_out.rows) == len(first.held_out.rows):
+        return team.best_outputs
+    outputs = first.best_outputs.copy()
+    outputs[np.searchsorted(first.held_out.rows, team.held_out.rows)] = team.best_outputs
+    return outputs
+
+
+migration.serve_old_names(__name__)

@@ -28,13 +28,13 @@ class Member:
         config: MemberConfig,
         rows: np.ndarray,
         held_out: np.ndarray,
-        baseline: np.ndarray,
+        start: np.ndarray,
         seed: int,
         options: dict[str, Any],
     ) -> None:
         self.config, self.rows, self.held_out = config, rows, held_out
         self.net = Network(config.layers, seed=seed, **options)
-        self.net.set_weights({f"{len(config.layers) - 1}.b": baseline})
+        self.net.set_weights({f"{len(config.layers) - 1}.b": start})
         self.learner = Learner(self.net, Terms.sole(Term.of(self.net.model, config.loss)), config.optimizer, seed)
         self.average = self.best = self._weights()
         self._options, self._rng = options, np.random.default_rng([seed, 1])
@@ -78,8 +78,4 @@ class Member:
             options: dict[str, Any] = self._options | {"compile": self.learner.compiled}
             self._judge = Network(self.config.layers, _weights=self.average, **options)
         self._judge.set_weights(self.average)
-        return np.asarray(to_numpy(self._judge.predict(inputs[self.held_out])), np.float64)
-
-    def finished(self) -> Network:
-        """The best weights, on the CPU. In float64 a row's prediction does not depend on its batch or the engine."""
-        return Network(self.config.layers, dtype="float64", compile=self._options["compile"], _weights=self.best)
+        return to_numpy(self._judge.predict(inputs[self.held_out]))

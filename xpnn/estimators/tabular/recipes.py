@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpnn.estimators.tabular.encoding import Encoder
+from xpnn.estimators.tabular.target_means import quantile_edges
 from xpnn.estimators.tabular.tasks import Task
 from xpnn.nn.features import PiecewiseLinear, Scale
 from xpnn.nn.layers import Dense, Dropout, Layer
-from xpnn.nn.losses import CrossEntropy, Loss, SquaredError
+from xpnn.nn.losses import Loss
 from xpnn.nn.optimizers import AdamW, Optimizer
 from xpnn.nn.schedules import Warmup
 
@@ -61,9 +61,9 @@ class Recipe:
     batch_size: int = 128
 
     def configure(
-        self, task: Task, encoder: Encoder, inputs: np.ndarray, rows: int, max_epochs: int | None
+        self, task: Task, inputs: np.ndarray, numbers: int, rows: int, max_epochs: int | None
     ) -> MemberConfig:
-        """The settings of members that learn from `rows` of the `inputs`."""
+        """The settings of members that learn from `rows` of the `inputs`, of which the first are `numbers`."""
         growth = math.sqrt(max(1.0, rows / LARGE_TABLE))
         batch_size = min(self.batch_size // 2 if rows < 1000 else self.batch_size << round(math.log2(growth)), rows)
         epochs = max(self.epochs / growth, min(self.fewest_steps * batch_size / rows, MOST_EPOCHS))
@@ -73,8 +73,9 @@ class Recipe:
         lr = self.lr / math.sqrt(self.width)
         layers: list[Layer] = []
         width = inputs.shape[1]
-        bins = min(self.bins, MOST_RAMPS // max(1, encoder.numbers), rows // ROWS_PER_BIN)
-        if bins > 1 and (edges := encoder.edges(inputs, bins)):
+        bins = min(self.bins, MOST_RAMPS // max(1, numbers), rows // ROWS_PER_BIN)
+        found = {index: quantile_edges(inputs[:, index], bins) for index in range(numbers if bins > 1 else 0)}
+        if edges := {index: column.tolist() for index, column in found.items() if len(column) > 2}:
             layers.append(ramps := PiecewiseLinear(width, edges, self.ramp_height))
             width = ramps.outputs
         layers.append(Scale(width, gain=self.scale_lr / lr))
@@ -85,9 +86,8 @@ class Recipe:
                 Dropout(self.dropout),
             ]
             width = self.width
-        layers.append(Dense(width, task.outputs, init="zeros"))
+        layers.append(Dense(width, len(task.start), init="zeros"))
 
-        loss = CrossEntropy(self.label_smoothing) if task.has_classes else SquaredError()
         optimizer = AdamW(
             Warmup(lr, min(steps // rounds, LONGEST_WARMUP)),
             betas=(0.9, 0.95),
@@ -95,7 +95,9 @@ class Recipe:
             no_decay="*.b",
             lr_factors=lr_factors,
         )
-        return MemberConfig(tuple(layers), loss, optimizer, batch_size, rounds, steps // rounds)
+        return MemberConfig(
+            tuple(layers), task.loss(self.label_smoothing), optimizer, batch_size, rounds, steps // rounds
+        )
 
 
 RECIPES = {

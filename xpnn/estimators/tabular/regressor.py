@@ -1,93 +1,220 @@
 """The regressor for raw tables."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
-from xpnn import migration
-from xpnn.estimators.tabular import text
-from xpnn.estimators.tabular.base import PARAMETERS, TabularEstimator, row_weights
-from xpnn.estimators.tabular.columns import Column, Table
-from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.schema import Schema, without_infinity
-from xpnn.estimators.tabular.tasks import Task
+from xpnn import checks, migration
+from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
+from xpnn.estimators.tabular.intervals import Intervals
+from xpnn.estimators.tabular.metrics import OF_QUANTITIES
+from xpnn.estimators.tabular.reading import Table, read_quantities
+from xpnn.estimators.tabular.tasks import LOSSES, Regression
+
+METRICS = {name: name for name in OF_QUANTITIES} | dict.fromkeys(("rmse", "r2"), "squared_error")
 
 
-class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]  # noqa: D101
-    __doc__ = f"""An ensemble of networks that predicts quantities from a table as it was read, with no tuning.
-
-    X is a pandas or Polars DataFrame or an array, of numbers, text, categories, booleans and dates, with any gaps.
-    It minimizes the squared error, of several targets each in units of its own deviation.
+class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
+    """An ensemble of networks that predicts quantities from a table as it was read, with no tuning.
 
     Parameters
-    ----------{PARAMETERS}"""
+    ----------
+    n_members : int, default=10
+        How many networks the ensemble has. Time grows in proportion, and accuracy more and more slowly.
+    loss : "squared_error", "absolute_error", "huber" or "poisson", default="squared_error"
+        What the members minimize. "absolute_error" predicts the median, "huber" also resists outliers in y, and
+        "poisson" is for counts. Several targets count alike, each in units of its own spread.
+    metric : str, default="auto"
+        What stopping and blending aim at: the name of any loss, or "rmse" or "r2" for the squared error. "auto" is
+        the loss.
+    time_limit : float, default=None
+        Seconds for `fit`. If they would not suffice, training is compressed to end on time, and so does not repeat
+        exactly. Reading the table and compiling cannot be cut short.
+    max_epochs : int, default=None
+        A limit on the passes over the rows. Without it, their number follows from the size of the table.
+    categorical_features : list of names, positions or booleans, default=None
+        Columns whose values are categories although they look like numbers or dates.
+    random_state : int, Generator or RandomState, default=None
+        Fixes the folds, the starting weights, the shuffles and the dropout masks.
+    backend : "numpy", "cupy" or "auto", default="numpy"
+        Where to train. The fitted estimator predicts on the CPU.
+    compile : "auto", True or False, default="auto"
+        Whether to compile. Under "auto", training is compiled if that repays the time, and prediction always is.
+    progress : bool, default=None
+        Whether to show a progress bar. By default it shows if a person is watching.
 
-    _internal_attributes = (*TabularEstimator._internal_attributes, "_target_scale")
+    Attributes
+    ----------
+    n_outputs_ : int
+        The number of targets.
+    network_ : Network
+        The encodings, the members and their blend. It gives the predictions, and then how far below and above
+        them the quantiles 0.05 and 0.95 lie, from which `predict_interval` starts.
+    oof_prediction_ : ndarray of shape (rows,) or (rows, targets)
+        Each training row's prediction by the members that held it out, or NaN if none did. It is left out of files
+        and pickles.
+    column_kinds_ : dict
+        What each column was taken for: "number", "date", "category", "text" or "ignored".
+    feature_importances_ : ndarray of shape (columns,)
+        The mean size of each column's Shapley values on a sample of the training rows, as shares that sum to 1.
+    baseline_ : float or ndarray
+        The prediction for a made-up row of medians and modes, from which `explain` starts.
+    validation_errors_ : dict
+        For each recipe, the metric on the held-out rows after each round of training. Lower is better.
+    n_features_in_ : int
+    feature_names_in_ : ndarray
+        Only if all columns had names that are text.
+    """
 
-    def _portable_contents(self) -> dict[str, Any]:
-        contents = super()._portable_contents()
-        return contents and contents | {"target scale": dict(vars(self._target_scale))}
+    _internal_attributes = (*TabularEstimator._internal_attributes, "_intervals")
+    _added_parameters: ClassVar[dict[str, Any]] = {"loss": "squared_error", "metric": "auto"}
 
-    def _restore_contents(self, contents: dict[str, Any]) -> None:
-        super()._restore_contents(contents)
-        if contents:
-            self._target_scale = TargetScale(**contents["target scale"])
+    def __init__(
+        self,
+        n_members: int = 10,
+        *,
+        loss: str = "squared_error",
+        metric: str = "auto",
+        time_limit: float | None = None,
+        max_epochs: int | None = None,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        backend: str = "numpy",
+        compile: bool | Literal["auto"] = "auto",
+        progress: bool | None = None,
+    ) -> None:
+        self.n_members = n_members
+        self.loss = loss
+        self.metric = metric
+        self.time_limit = time_limit
+        self.max_epochs = max_epochs
+        self.categorical_features = categorical_features
+        self.random_state = random_state
+        self.backend = backend
+        self.compile = compile
+        self.progress = progress
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output, tags.target_tags.positive_only = True, self.loss == "poisson"
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn y, which is one column of numbers or several, from the rows of X."""
-        deadline, table = self._deadline(), Table(X)
-        Y = np.column_stack([_quantities(column) for column in self._target_columns(y, table.rows, as_labels=False)])
-        weights = row_weights(sample_weight, table.rows)
-        schema, matrix = Schema.learn(table, self.categorical_features)
-        sample = Sample.of(matrix, Y, weights)
-        scale = TargetScale.of(sample)
-        self._fit(schema, replace(sample, y=scale.standardize(sample.y)), Task(Y.shape[1], has_classes=False), deadline)
-        self._target_scale = scale
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Learn the quantities y from the rows of X. If that fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : DataFrame, array or list of dicts
+            Numbers, text, categories, booleans and dates, with any gaps.
+        y : array of shape (rows,) or (rows, targets)
+            Numbers, or durations, which are predicted in seconds.
+        sample_weight : array of shape (rows,), default=None
+        groups : array of shape (rows,), default=None
+            Rows with the same value, such as those of one customer, are held out together.
+        X_val, y_val, sample_weight_val : default=None
+            Rows to stop, blend and calibrate on in place of held-out ones, as for a split by time.
+        """
+        settings = self._settings()
+        checks.choice("loss", self.loss, LOSSES)
+        metric = checks.choice("metric", self.metric, {"auto": self.loss} | METRICS)
+        if metric == "poisson" and self.loss != "poisson":
+            raise ValueError('metric="poisson" needs predictions above zero. Pass loss="poisson" too.')
+        training, given = self._examples(X, y, sample_weight, ""), (X_val, y_val, sample_weight_val)
+        validation = self._examples(*given, "_val") if has_validation(*given) else None
+        if validation and validation.y.shape[1] != training.y.shape[1]:
+            raise ValueError(f"y_val has {validation.y.shape[1]} columns, but y has {training.y.shape[1]}.")
+        schema, sample, held_out = self._samples(training, validation, groups)
+        with self._undone_on_error():
+            self.n_outputs_ = sample.y.shape[1]
+            task = Regression.of(sample.y, sample.weights, self.loss, metric)
+            ensemble, judged = self._train(task, schema, sample, held_out, settings), held_out or sample
+            rows = ensemble.rows
+            self._intervals = Intervals.of(ensemble.answers, judged.y[rows], judged.weights[rows], sample.y)
+            self.oof_prediction_ = self._predictions(self.oof_prediction_)
         return self
 
+    def _examples(self, X: Any, y: Any, sample_weight: Any, suffix: str) -> Examples:
+        table = Table(X)
+        Y = read_quantities(y, table.rows, type(self).__name__, name=f"y{suffix}")
+        if self.loss == "poisson" and (Y < 0).any():
+            row = int(np.argmax(Y.min(axis=1) < 0))
+            raise ValueError(
+                f'y{suffix} holds {Y[row].min():g} (row {row}), but loss="poisson" is for counts, which are never '
+                "negative. Choose another loss."
+            )
+        return Examples(table, Y, row_weights(f"sample_weight{suffix}", sample_weight, table.rows))
+
     def predict(self, X: Any) -> np.ndarray:
-        """A number for each row, or for several targets a row of them. Each lies in the range that y had."""
-        A = self._outputs(X)
-        Y = self._target_scale.restore(A)
-        return Y[:, 0] if Y.shape[1] == 1 else Y
+        """A number for each row of a table, or of one dict or a list of them. Each lies in the range that y had.
 
+        Several targets have a column each.
+        """
+        return self._predictions(self._run(self._matrix(X)))
 
-@dataclass(frozen=True)
-class TargetScale:
-    """Each target's range, and its mean and deviation as multiples of its largest size, whose square may overflow."""
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """For each row, an interval that holds y with the probability `coverage`. It is wider where y is noisier.
 
-    low: np.ndarray
-    high: np.ndarray
-    size: np.ndarray
-    mean: np.ndarray
-    deviation: np.ndarray
+        The result has the shape (rows, 2), with the lower ends first, and a last axis for several targets. The coverage
+        holds on average over new rows that are like the held-out ones.
+        """
+        coverage = checks.number("coverage", coverage, "(0, 1)")
+        answers = self._run(self._matrix(X))
+        if "_intervals" not in vars(self):
+            raise ValueError("This model comes from an xpnn that learned no quantiles. Fit it again.")
+        ends = self._intervals.around(answers, coverage)
+        return ends[..., 0] if self.n_outputs_ == 1 else ends
 
-    @classmethod
-    def of(cls, sample: Sample) -> Self:
-        size = np.maximum(np.abs(sample.y).max(axis=0), np.finfo(float).tiny)
-        mean = np.average(sample.y / size, axis=0, weights=sample.weights)
-        deviation = np.sqrt(np.average(np.square(sample.y / size - mean), axis=0, weights=sample.weights))
-        return cls(sample.y.min(axis=0), sample.y.max(axis=0), size, mean, np.maximum(deviation, np.finfo(float).eps))
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets. y is read as `fit` reads it."""
+        predicted = self._run(self._matrix(X))[:, self._explained]
+        truth = read_quantities(y, len(predicted), type(self).__name__)
+        if truth.shape != predicted.shape:
+            raise ValueError(f"y has {truth.shape[1]} columns, but in fit it had {self.n_outputs_}.")
+        size = np.ldexp(1.0, np.frexp(np.abs(truth).max(axis=0))[1] - 1)  # squares may overflow or vanish
+        return float(r2_score(truth / size, predicted / size, sample_weight=sample_weight))
 
-    def standardize(self, Y: np.ndarray) -> np.ndarray:
-        return np.asarray((Y / self.size - self.mean) / self.deviation)
+    def _predictions(self, answers: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(answers[:, 0] if self.n_outputs_ == 1 else answers[:, : self.n_outputs_])
 
-    def restore(self, A: np.ndarray) -> np.ndarray:
-        return np.asarray(np.clip(np.clip(A * self.deviation + self.mean, -1, 1) * self.size, self.low, self.high))
+    def __xpnn_onnx__(self) -> Any:
+        from xpnn.estimators.tabular.onnx import regressor_model
 
+        check_is_fitted(self)
+        return regressor_model(self._schema, self.network_, self.n_outputs_)
 
-def _quantities(column: Column) -> np.ndarray:
-    if column.is_time:
-        raise ValueError(f"{column.name} holds dates. Subtract a date from them, and predict the days between.")
-    values = column.values if column.labels is None else text.numbers(column, "For labels, use TabularClassifier.")
-    return without_infinity(str(column.name), values, "Drop that row, or replace the value by a number.")
+    @property
+    def _explained(self) -> slice:
+        return slice(0, self.n_outputs_)
+
+    def _portable_contents(self) -> dict[str, Any]:
+        intervals = {"intervals": self._intervals._asdict()} if "_intervals" in vars(self) else {}
+        return super()._portable_contents() | intervals
+
+    def _restore_contents(self, contents: dict[str, Any]) -> None:
+        super()._restore_contents(contents)
+        if "intervals" in contents:
+            self._intervals = Intervals(**contents["intervals"])
+
+    def _restore_from_file(self, contents: dict[str, Any]) -> None:
+        super()._restore_from_file(contents)
+        targets, outputs = checks.integer("Its n_outputs_", self.n_outputs_), self.network_.widths[-1]
+        if "_intervals" in vars(self):
+            self._intervals.check(targets, outputs)
+        elif targets != outputs:
+            raise ValueError(f"It has {targets} targets, but its network {outputs} outputs.")
 
 
 migration.serve_old_names(__name__)

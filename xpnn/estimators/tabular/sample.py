@@ -21,46 +21,62 @@ class Sample:
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray
+    """Numbers from 0 on, which are equal for rows that must be held out together."""
+    places: np.ndarray
+    """For each row as it was given, its position here, or −1 if it had no weight."""
 
     @classmethod
-    def of(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
+    def of(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None) -> Self:
         """The same for rows in any order. Copies of a row become one, or some would be held out and others learned."""
-        X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-        inputs = _ranks(X)
-        rows = _ranks(np.column_stack([inputs, y]))
+        given, places = np.flatnonzero(weights > 0), np.full(len(y), -1)
+        inputs = _ranks(X[given])
+        if groups is not None:
+            inputs = _ranks(np.column_stack([inputs, groups[given]]))
+        rows = _ranks(np.column_stack([inputs, y[given]]))
         _, first = np.unique(rows, return_index=True)
         copies, conflicts = len(rows) - len(first), rows.max() - inputs.max()
         # Where equal inputs often differ in target, or few inputs are possible, equal rows are separate observations.
-        if copies > COPIES_PER_CONFLICT * conflicts and _chance_of_a_twin(X[first]) < CHANCE_OF_A_TWIN:
-            kept, weights = first, np.bincount(rows, weights)
+        if copies > COPIES_PER_CONFLICT * conflicts and _chance_of_a_twin(X[given[first]]) < CHANCE_OF_A_TWIN:
+            kept, weights, places[given] = given[first], np.bincount(rows, weights[given]), rows
         else:
-            kept = np.lexsort([weights, rows])
-            weights = weights[kept]
-        return cls(X[kept], y[kept], weights / weights.mean())
+            kept = given[np.lexsort([weights[given], rows])]
+            weights, places[kept] = weights[kept], np.arange(len(kept))
+        groups = np.arange(len(kept)) if groups is None else np.unique(groups[kept], return_inverse=True)[1]
+        return cls(X[kept], y[kept], weights / weights.mean(), groups, places)
 
     def __len__(self) -> int:
         return len(self.weights)
 
+    def groups_with(self, codes: np.ndarray, count: int) -> np.ndarray:
+        """In how many groups each of `count` codes occurs, given the code of each row."""
+        return np.bincount(np.unique(self.groups * count + codes) % count, minlength=count)
+
     def folds(self, count: int, rng: np.random.Generator, are_classes: bool) -> list[tuple[np.ndarray, np.ndarray]]:
         """Pairs of rows to learn from and rows to hold out. Each part has its share of every kind of target."""
-        order = np.lexsort([rng.random(len(self)), self.y[:, 0]])
-        if are_classes:  # the only member of a class is always learned
-            order = order[np.bincount(self.y[:, 0])[self.y[order, 0]] > 1]
-        parts = int(np.clip(len(self) * count // ENOUGH_HELD_OUT, FEWEST_PARTS, MOST_PARTS))
-        parts = min(max(parts, count, len(self) // LARGEST_PART), len(order))
+        sizes, y = np.bincount(self.groups), self.y[:, 0]
+        order = np.lexsort([rng.random(len(sizes)), np.bincount(self.groups, y) / sizes])
+        if are_classes:  # the only group that has a class is always learned, if others are left to hold out
+            is_needed = np.bincount(self.groups, self.groups_with(y, y.max() + 1)[y] == 1) > 0
+            order = order[~is_needed[order]] if np.sum(~is_needed) > 1 or len(sizes) == len(self) else order
+        # Rows of one group tell little more than one of them, so it is groups that must be enough.
+        parts = int(np.clip(len(sizes) * count // ENOUGH_HELD_OUT, FEWEST_PARTS, MOST_PARTS))
+        parts = min(max(parts, count, len(sizes) // LARGEST_PART), len(order))
         everything = np.arange(len(self))
         if parts < 2:
             return [(everything, everything)] * count
         # Neighbours in `order` go to different parts, and which one gets the largest targets is left to chance.
-        part_of = rng.permuted(np.tile(np.arange(parts), (-(-len(order) // parts), 1)), axis=1).ravel()[: len(order)]
-        held_out = [np.sort(order[part_of == fold % parts]) for fold in range(count)]
+        dealt = rng.permuted(np.tile(np.arange(parts), (-(-len(order) // parts), 1)), axis=1).ravel()
+        part_of = np.full(len(sizes), -1)
+        part_of[order] = dealt[: len(order)]
+        held_out = [np.flatnonzero(part_of[self.groups] == fold % parts) for fold in range(count)]
         return [(np.delete(everything, rows), rows) for rows in held_out]
 
 
 def _ranks(matrix: np.ndarray) -> np.ndarray:
     """A number for each row, from 0 on, which is the same for equal rows and does not depend on their order."""
     # Big-endian bytes sort by size, so that another reader's rounding of a last digit reorders nothing.
-    rows = np.ascontiguousarray(np.where(np.isnan(matrix), np.inf, matrix) + 0.0, ">f8")  # one NaN, and one zero
+    rows = np.ascontiguousarray(matrix + 0.0, ">f8")  # one zero, and not two
     return np.unique(rows.view(f"V{rows.shape[1] * 8}").ravel(), return_inverse=True)[1]
 
 

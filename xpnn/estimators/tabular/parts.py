@@ -1,0 +1,64 @@
+"""Layers together with their weights, and the ways to join them into one network."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnn.backend import Arrays
+from xpnn.network.network import Network, Origin
+from xpnn.nn.activations import ActivationFunction
+from xpnn.nn.encodings import Clip
+from xpnn.nn.features import Scale
+from xpnn.nn.layers import Dense, Layer
+from xpnn.nn.parallel import Parallel
+from xpnn.nn.sequential import Sequential, prefixed
+
+
+class Part(NamedTuple):
+    """A layer and its weights."""
+
+    layer: Layer
+    weights: Arrays
+
+
+def in_series(parts: Sequence[Part]) -> Part:
+    """Each feeds the next."""
+    return parts[0] if len(parts) == 1 else Part(Sequential(part.layer for part in parts), _numbered(parts))
+
+
+def side_by_side(parts: Sequence[Part], inputs: Iterable[Iterable[int]] | None = None) -> Part:
+    """Their outputs are stacked."""
+    if len(parts) == 1 and inputs is None:
+        return parts[0]
+    return Part(Parallel([part.layer for part in parts], inputs), _numbered(parts))
+
+
+def network(parts: Sequence[Part], compile: Any) -> Network:
+    """The parts in a row. In float64, a row's prediction does not depend on its batch or the engine."""
+    net = Network([part.layer for part in parts], dtype="float64", compile=compile, _weights=_numbered(parts))
+    net.origin = Origin(trained=True)
+    return net
+
+
+def dense(W: np.ndarray, b: np.ndarray, activation: str | ActivationFunction = "identity") -> Part:
+    """f(W X + b)."""
+    return Part(Dense(W.shape[1], len(W), activation), {"W": W, "b": _column(b)})
+
+
+def scaled(factors: Any) -> Part:
+    """Each input times its factor."""
+    return Part(Scale(len(factors)), {"s": _column(factors)})
+
+
+def clipped(low: Any, high: Any) -> Part:
+    """Each input within its bounds, which may be infinite."""
+    return Part(Clip(len(low)), {"low": np.nan_to_num(_column(low)), "high": np.nan_to_num(_column(high))})
+
+
+def _column(values: Any) -> np.ndarray:
+    return np.array(values, np.float64).reshape(-1, 1)
+
+
+def _numbered(parts: Sequence[Part]) -> Arrays:
+    return {name: W for index, part in enumerate(parts) for name, W in prefixed(index, part.weights).items()}

@@ -1,0 +1,38 @@
+"""Runs a fitted network on a schema's matrices, so that no call after the first has to wait for the compiler."""
+
+from typing import Any
+
+import numpy as np
+
+from xpnn.backend import to_numpy
+from xpnn.engines.options import Options
+from xpnn.engines.policy import CompileAtOnce
+from xpnn.engines.runner import Runner
+from xpnn.network.forward import Predict
+from xpnn.network.network import Network
+
+BATCH_SIZE = 128  # the code for this many rows takes any smaller batch too
+
+
+class Server:
+    """A `Network` compiles anew for each size of batch, once that repays it. This compiles for one row and for many."""
+
+    def __init__(self, net: Network, compile: Any) -> None:
+        self.variables = net.variables
+        state, rows = {"weights": net.variables}, np.zeros((BATCH_SIZE, net.widths[0]), np.float32)
+        function = Predict(net.model, net.scaling, net.dtype)
+        options = Options.checked(net.options.backend, compile, net.options.precision, net.dtype)
+        self._runner = Runner(function, state, options, policy=CompileAtOnce(options, state))
+        self._engine = self._runner.engine({"X": rows}, BATCH_SIZE)
+        self(rows[:1])
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        """The network's outputs. The schema has seen to it that X is finite and that its codes are in range."""
+        if len(X) == 1:
+            outputs, finite = self._runner.run({"X": np.ascontiguousarray(X)}, 1)
+        else:
+            outputs, finite = self._engine.run({"X": X}, BATCH_SIZE, None)
+        if not finite:
+            raise FloatingPointError("The output of network_ is not finite. If its weights were changed, fit again.")
+        A = outputs["output"]
+        return A if type(A) is np.ndarray else to_numpy(A)
