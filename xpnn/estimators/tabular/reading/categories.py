@@ -3,6 +3,7 @@
 import contextlib
 import decimal
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -157,4 +158,4 @@ def _meanings(name: str) -> list[tuple[str, Hashable]]:
         return [("zoned dates" if moment.tzinfo else "dates", dates.seconds(moment))]
     if ends := INTERVAL.fullmatch(name):
         return [("words", (ends[1], _meanings(ends[2])[-1], _meanings(ends[3])[-1], ends[4]))]
-    return [("words", name.casefold())]
+    return [("words", " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".\0"))]

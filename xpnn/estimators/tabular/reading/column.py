@@ -82,7 +82,8 @@ def read_column(name: Hashable, source: Any, as_labels: bool) -> Column:
     if kind == "c":
         raise ValueError("Complex data not supported. Pass the real and the imaginary parts as columns of their own.")
     if as_labels or kind not in "biufmM":
-        return _factorized(name, source.array if is_series else source)
+        values = source.array if is_series else source
+        return _factorized(name, np.asarray(values) if type(values) is pd.arrays.NumpyExtensionArray else values)
     if kind == "M":
         times = pd.DatetimeIndex(source) if is_series else source
         if getattr(times, "tz", None) is not None:
@@ -122,7 +123,7 @@ def _factorized(name: Hashable, values: Any, is_category: bool = False) -> Colum
             f"Column {name!r} holds a {type(value).__name__} (row {row}), but each entry of the argument must be "
             "a string, a number or a date. Spread its parts over columns of their own, or drop the column."
         ) from None
-    if distinct.dtype.kind == "f":  # in their own precision, so that 0.1 is 0.1
+    if distinct.dtype.kind == "f":  # iterating over a pandas array would widen them
         distinct = np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))
     labels = [plain(value) for value in (distinct if distinct.dtype.kind in "fmM" else distinct.tolist())]
     is_gap = np.array([*(label is None for label in labels), True])
@@ -136,7 +137,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.kind}8[us]")
-        value = float(str(value)) if isinstance(value, np.floating) else value.item()
+        if isinstance(value, np.floating):
+            value = float(str(value) if isinstance(value, np.float32) else value)  # so that 0.1 stays 0.1
+        else:
+            value = value.item()
     if isinstance(value, (str, bytes)):
         return value if value.strip() else None
     return value if (value == value) is True else None  # NaN and NaT say no, and pandas' NA says neither

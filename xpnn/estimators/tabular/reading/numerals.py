@@ -6,6 +6,7 @@ import math
 import numbers
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -27,6 +28,7 @@ DIGITS = {
 SEPARATORS = re.compile(r"[^-+\deE.]")
 # A few measurements, such as "36 months" and "60 months", lose nothing as categories. Seat numbers have more "units".
 FEWEST_MEASUREMENTS, MOST_UNITS = 16, 3
+LETTERED_CODE, FEWEST_CODES = re.compile(r"[A-Z]{1,2}\d[\d.]*"), 5  # diagnoses such as V45 beside 250.1 and 428
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,13 @@ class NumberFormat:
             return cls("durations")
         texts = {i: x for i, label in enumerate(column.labels) if isinstance(x := tidy(label), str)}
         parts = {i: found for i, text in texts.items() if (found := PARTS.fullmatch(text))}
-        units = {_unit(found): i for i, found in parts.items()}
+        units = Counter(map(_unit, parts.values()))
         if len(units) > 1:
-            stray = min(units, key=lambda unit: (not unit, column.counts[units[unit]]))
+            rarest = min(filter(None, units), key=units.__getitem__)
+            stray = column.example(next(i for i, found in parts.items() if _unit(found) == rarest))
             raise ValueError(
-                f"Column {column.name!r} holds numbers, but only some are written as {column.example(units[stray])} "
-                f"is. {HOW_TO_CONVERT} {otherwise}"
+                f"Column {column.name!r} holds numbers, but only some are written like {stray}. "
+                f"{HOW_TO_CONVERT} {otherwise}"
             )
         digits = {i: found[4] for i, found in parts.items()}
         return cls("numbers", _decimal_mark(column, digits, otherwise), next(iter(units), ""))
@@ -120,10 +123,18 @@ def holds_numbers(column: Column) -> bool:
     """Whether the labels are nearly all numbers or durations, however they are written."""
     if column.sample and all(isinstance(x, str) and x.lower() in TRUTH_VALUES for x in map(tidy, column.labels or ())):
         return True
-    parts = [found for x, _ in column.sample if isinstance(x, str) and (found := PARTS.fullmatch(x))]
+    texts = [x for x, _ in column.sample if isinstance(x, str)]
+    if column.nearly_all(_is_duration):
+        return True
+    if sum(bool(LETTERED_CODE.fullmatch(text)) for text in texts) >= FEWEST_CODES:
+        return False
+    parts = [found for text in texts if (found := PARTS.fullmatch(text))]
+    if len(parts) < FEWEST_MEASUREMENTS and len(set(map(_unit, parts))) > 1:  # bands, such as "1", "2" and "3+"
+        with_units = {found[0] for found in parts if _unit(found)}
+        return column.nearly_all(lambda label: label not in with_units and _is_number(label, are_measurements=False))
     units = {found[5].strip() for found in parts if any(map(str.isalpha, found[5]))}
     are_measurements = len(parts) >= FEWEST_MEASUREMENTS and len(units) <= MOST_UNITS
-    return column.nearly_all(_is_duration) or column.nearly_all(lambda label: _is_number(label, are_measurements))
+    return column.nearly_all(lambda label: _is_number(label, are_measurements))
 
 
 def refuse_codes(column: Column, otherwise: str) -> None:

@@ -62,8 +62,8 @@ class Table:
             return [[record[name] for name in self.names] for record in self._records]
         if isinstance(source, nw.DataFrame):
             return source.rows()
-        rows: list[list[Any]] = source.to_numpy(object).tolist() if self.has_names else list(map(list, source))
-        return rows
+        # Without astype, a gap would turn a categorical column of integers into floats.
+        return list(map(list, source.astype(object).to_numpy() if self.has_names else source))
 
 
 def records_in(X: Any) -> Sequence[Mapping[Any, Any]]:
