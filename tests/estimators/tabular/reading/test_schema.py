@@ -125,6 +125,7 @@ def test_what_is_no_table_is_refused(raw, learn):
         (in_polars(X).with_columns(tags=["a"]), "'tags' holds a list"),
         (X.assign(z=1j), "Complex data"),
         (scipy.sparse.eye_array(len(X)), "toarray"),
+        (scipy.sparse.dok_array((3, 3)), "toarray"),
         (X[[]], "0 columns"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

@@ -18,7 +18,7 @@ class Table:
     """The columns of X. Those of an array are named by their positions."""
 
     def __init__(self, X: Any) -> None:
-        if isinstance(X, Mapping) and X and all(map(pd.api.types.is_list_like, X.values())):
+        if _is_mapping(X) and X and all(map(pd.api.types.is_list_like, X.values())):
             X = {name: as_array(values) if isinstance(values, list | tuple) else values for name, values in X.items()}
             X = pd.DataFrame({name: getattr(values, "array", values) for name, values in X.items()})
         self._records = records_in(X)
@@ -68,9 +68,14 @@ class Table:
 
 def records_in(X: Any) -> Sequence[Mapping[Any, Any]]:
     """X as a list of records if it is one record or a list of them, and otherwise an empty list."""
-    if isinstance(X, (dict, Mapping)):  # asking for a dict first is several times as quick
+    if _is_mapping(X):
         return [X]
-    return X if isinstance(X, (list, tuple)) and all(isinstance(each, (dict, Mapping)) for each in X) else []
+    return X if isinstance(X, (list, tuple)) and all(map(_is_mapping, X)) else []
+
+
+def _is_mapping(X: Any) -> bool:
+    """One of SciPy's sparse formats is a dict too."""
+    return type(X) is dict or (isinstance(X, Mapping) and not checks.is_sparse(X))
 
 
 def as_array(values: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ WORD = rf"[{UNSPACED}]|[^\W{UNSPACED}]{{2,}}"
 SPACED_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")  # an e-mail address or a URL is one of these
 # A column is free text if this share of its rows is too rare to be a category, and those have so many words.
 RARE_SHARE, FEWEST_WORDS = 0.2, 2.5
-COMMON_WORDS, DIRECTIONS = 96, 32  # features. Each costs four bytes a row, and a column of the first layer
+COMMON_WORDS, DIRECTIONS = 64, 64  # features. Each costs four bytes a row, and a column of the first layer
 MOST_WORDS = 4096
 MOST_TEXTS = 30_000  # from which the words are learned
 CHUNK = 20_000  # texts that are vectorized at once
