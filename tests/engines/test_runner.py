@@ -1,12 +1,14 @@
 """When the math is compiled, when it is compiled again, and what happens where it cannot be."""
 
+import contextlib
+import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import xpnn
 
@@ -132,3 +134,24 @@ def test_a_short_eager_product_keeps_blas_to_one_thread_and_leaves_it_as_it_was(
         list(pool.map(lambda trainer: trainer.fit(rows, rows, 3), trainers))
     assert all(1 in counts or not counts for counts in seen)
     assert threads() == before
+
+
+def test_ctrl_c_at_any_call_of_a_short_eager_run_leaves_blas_its_threads():
+    net, rows = xpnn.MLP([64, 64], compile=False), np.ones((128, 64), np.float32)
+    net.predict(rows)
+
+    def interrupt(frame, event, argument):
+        if event == "call" and frame.f_back.f_code.co_filename.endswith("blas.py") and next(calls) == moment:
+            raise KeyboardInterrupt
+
+    with threadpool_limits(2, user_api="blas"):
+        before = threadpool_info()
+        for moment in itertools.count():
+            calls = itertools.count()
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                net.predict(rows)
+            sys.setprofile(None)
+            assert threadpool_info() == before
+            if next(calls) <= moment:
+                break

@@ -1,16 +1,19 @@
 """Holds BLAS to one thread where more would cost more than they gain."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 
 class OneBlasThread:
-    """A context that several threads may enter, and leave in any order. The last to leave lifts the limit."""
+    """A limit that several threads may hold, and let go of in any order. The last to do so lifts it."""
 
     def __init__(self) -> None:
-        self._lock, self._inside = threading.Lock(), 0
+        self._lock = threading.RLock()  # the garbage collector may end an interrupted context at any time
+        self._claims: set[object] = set()
         self._libraries: list[Any] | None = None
         self._before: list[tuple[Any, int]] = []
 
@@ -18,21 +21,42 @@ class OneBlasThread:
         """Look for libraries again, because another has been loaded. That takes some milliseconds."""
         self._libraries = None
 
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Ctrl-C can strike after any call, so a claim is made inside `try`, and to undo it twice does no harm."""
+        claim = object()
+        try:
+            self._enter(claim)
+            yield
+        finally:
+            try:
+                self._leave(claim)
+            except BaseException:
+                self._leave(claim)
+                raise
+
     def __enter__(self) -> None:
+        self._enter(threading.get_ident())
+
+    def __exit__(self, *exception: object) -> None:
+        self._leave(threading.get_ident())
+
+    def _enter(self, claim: object) -> None:
         with self._lock:
             if self._libraries is None:  # our own engine answers to user_api="blas" too, and has to keep its threads
                 found = ThreadpoolController().select(internal_api=["openblas", "flexiblas", "blis", "mkl"])
                 self._libraries = found.lib_controllers
-            if not self._inside:
+            self._claims.add(claim)
+            if not self._before:
                 self._before = [(library, library.num_threads) for library in self._libraries]
                 _set_threads([(library, 1) for library in self._libraries])
-            self._inside += 1
 
-    def __exit__(self, *exception: object) -> None:
+    def _leave(self, claim: object) -> None:
         with self._lock:
-            self._inside -= 1
-            if not self._inside:
+            self._claims.discard(claim)
+            if not self._claims:
                 _set_threads(self._before)
+                self._before = []
 
 
 def _set_threads(counts: list[tuple[Any, int]]) -> None:

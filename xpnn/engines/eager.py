@@ -92,7 +92,7 @@ class EagerEngine:
 
     def _blas_threads(self, batch_size: int) -> contextlib.AbstractContextManager[None]:
         is_short = SMALLEST_THREADED_PRODUCT <= self._largest * batch_size < PRODUCT_THAT_REPAYS_THREADS
-        return ONE_BLAS_THREAD if is_short and self.backend.xp is np else contextlib.nullcontext()
+        return ONE_BLAS_THREAD.held() if is_short and self.backend.xp is np else contextlib.nullcontext()
 
     def _first_state(self, data: Arrays, steps: int) -> Groups:
         """NumPy's dense products are row-major and variables are not, and updates that mix the two are far slower."""
