@@ -168,3 +168,15 @@ def test_a_copy_of_a_trainer_goes_on_as_the_original_does_and_apart_from_it(engi
     np.testing.assert_array_equal(trainer.net.predict(X), before)
     assert trainer.fit(X, y, 2, validation=(X_val, y_val)) == history
     assert_same_weights_and_optimizer(trainer, twin)
+
+
+def test_a_schedule_assigned_after_the_best_epoch_starts_anew_from_that_epoch():
+    def switch(trainer, logs):
+        if trainer.epoch == 2:
+            trainer.optimizer = xpnn.Adam(xpnn.schedules.Cosine(0.02, steps=5))
+
+    trainer = new_trainer(scores=[1, 2, 3, 4])
+    trainer.fit(X, y, 3, callbacks=[xpnn.EarlyStopping("score", mode="min"), switch])
+    best = trainer.net.predict(X)
+    trainer.fit(X, y)
+    assert np.abs(trainer.net.predict(X) - best).max() > 0.01

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from xpnn import checks
+from xpnn.nn.optimizers import Optimizer
 from xpnn.nn.sequential import grouped, prefixed
 from xpnn.training.epochs import Logs
 from xpnn.training.searching import require_rate
@@ -105,6 +106,7 @@ class EarlyStopping(Watcher):
         super()._forget()
         self.best_epoch: int | None = None
         self._kept: dict[str, np.ndarray] = {}
+        self._optimizer: Optimizer | None = None
 
     def end_epoch(self, trainer: Trainer, logs: Logs) -> bool:
         has_stalled = self._has_stalled(logs)
@@ -113,12 +115,15 @@ class EarlyStopping(Watcher):
         record = math.inf if self.best_epoch is None else self._sign * values[self.best_epoch]
         if self._sign * values[-1] < record:
             self._kept, self.best_epoch = trainer.learner.state.export(), len(values) - 1
+            self._optimizer = trainer.optimizer
         return has_stalled
 
     def end(self, trainer: Trainer) -> None:
         if self.best_epoch is not None:
             trainer.learner.state.load(self._kept)
-            self.best, self._kept = trainer.history[self.monitor][self.best_epoch], {}
+            if self._optimizer is not None and not trainer.optimizer.continues_schedule_of(self._optimizer):
+                trainer.learner.state.restart_schedule()  # a callback has assigned it since the best epoch
+            self.best, self._kept, self._optimizer = trainer.history[self.monitor][self.best_epoch], {}, None
 
     def state(self) -> dict[str, np.ndarray]:
         best_epoch = np.array([] if self.best_epoch is None else [self.best_epoch], np.int64)
