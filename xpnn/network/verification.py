@@ -38,10 +38,9 @@ def matched_weights(layer: Layer, stored: Arrays, prefix: str = "") -> Arrays:
     for name in sorted(shapes.keys() | stored.keys()):
         shape = stored[name].shape if name in stored else None
         if shape != shapes.get(name):
-            raise ValueError(
-                f"Its layers call for {prefix}{name} in the shape {shapes.get(name)}, but it holds {shape}. "
-                + CLASS_CHANGED
-            )
+            wanted = f"{prefix}{name} in the shape {shapes[name]}" if name in shapes else f"no {prefix}{name}"
+            held = f"one in the shape {shape}" if name in stored else "none"
+            raise ValueError(f"Its layers call for {wanted}, but it holds {held}. {CLASS_CHANGED}")
     return {name: stored[name] for name in shapes}
 
 
