@@ -106,6 +106,17 @@ def test_batch_size_shuffle_and_where_the_rows_lie_make_no_difference(tmp_path):
         np.testing.assert_allclose(new_trainer(batch_size=None).fit(*data, epochs=10)["loss"], expected, rtol=1e-8)
 
 
+def test_an_objective_that_takes_a_mean_over_the_examples_sees_them_all(engine):
+    @xpnn.pure
+    def spread(xp, net, X):
+        return (net(X) - xp.mean(net(X), axis=1, keepdims=True)) ** 2
+
+    trainer = new_trainer("lbfgs", xpnn.Objective(spread), engine, (1, 300, 1))
+    points = np.linspace(0, 1, 1100)[:, None]  # more than fit in the cache together
+    expected = np.var(to_numpy(trainer.net.predict(points)))
+    assert trainer.step(points) == pytest.approx(expected)
+
+
 @both
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_fit_in_pieces_pickled_or_resumed_repeats_bit_for_bit(engine, optimizer, dtype, tmp_path):

@@ -16,6 +16,9 @@ from xpnn.nn.optimizers import Optimizer
 
 # Rewriting a dense matrix takes several times as long as reading it, so this many updates wait beside it as vectors.
 UPDATES_PER_REWRITE = 32
+# Self-scaling keeps H on the large side. A search that starts at the running mean of the best lengths, in which the
+# latest has this weight, takes one trial where one that starts at 1 takes 1.6.
+WEIGHT_OF_LATEST_LENGTH = 0.2
 
 
 class Move(NamedTuple):
@@ -30,7 +33,7 @@ class Move(NamedTuple):
 class QuasiNewton(Optimizer):
     """The base of optimizers that take all rows at once, and find the length of each step by a line search."""
 
-    lr = 1.0  # the length that the search tries first
+    lr = 1.0  # unused, but for the comparison with another optimizer's
 
     def memory_bytes(self, size: int) -> int:
         """The most that training takes for so many weights, while early stopping holds on to an older memory."""
@@ -43,6 +46,10 @@ class QuasiNewton(Optimizer):
     def times(self, memory: Arrays, vector: np.ndarray) -> np.ndarray:
         """H times the vector."""
         raise NotImplementedError
+
+    def first_length(self, memory: Arrays) -> float:
+        """The length that a line search along −H g tries first."""
+        return 1.0
 
     def after(self, memory: Arrays, move: Move) -> tuple[Arrays, np.ndarray]:
         """The memory whose H takes the change y of the gradient to the step s, and the next direction. sᵀy is > 0."""
@@ -64,7 +71,10 @@ class BFGS(QuasiNewton):
         return 4 * 8 * size**2
 
     def identity(self, size: int, scale: float) -> Arrays:
-        return _without_updates(np.eye(size), scale)
+        return _without_updates(np.eye(size), scale) | {"length": np.ones(1)}
+
+    def first_length(self, memory: Arrays) -> float:
+        return float(memory["length"][0])
 
     def times(self, memory: Arrays, vector: np.ndarray) -> np.ndarray:
         # H = scale · (matrix + leftᵀ right), where each waiting update is two rows of `left` and of `right`.
@@ -83,15 +93,16 @@ class BFGS(QuasiNewton):
         right = np.array([[(tau + phi * yHy / sy) / sy, mixed], [mixed, (phi - 1) / yHy]]) @ left
         direction = (Hg + right @ gradient @ left) / -tau
 
-        scale = memory["scale"]
+        scale, tried = memory["scale"], memory["length"]
+        best = {"length": np.minimum(1.0, tried * (sy / sBs / tried) ** WEIGHT_OF_LATEST_LENGTH)}
         left, right = np.concatenate([memory["left"], left]), np.concatenate([memory["right"], right / scale])
         if len(left) < 2 * UPDATES_PER_REWRITE:
-            return {"matrix": memory["matrix"], "scale": scale / tau, "left": left, "right": right}, direction
+            return memory | best | {"scale": scale / tau, "left": left, "right": right}, direction
         matrix = left.T @ right
         matrix += memory["matrix"]
         matrix *= scale / tau / 2
         # No update corrects an error of rounding that is not symmetric, and each τ magnifies it.
-        return _without_updates(matrix + matrix.T, 1.0), direction
+        return _without_updates(matrix + matrix.T, 1.0) | best, direction
 
 
 def _without_updates(matrix: np.ndarray, scale: float) -> Arrays:

@@ -1,5 +1,6 @@
 """The loss and its gradient over all of the data, as a function of one vector of weights."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,8 +10,11 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace, to_numpy
+from xpnn.compiler import CompileError
+from xpnn.compiler.graph import BATCH
 from xpnn.compiler.purity import pure
 from xpnn.data.sources import Source
+from xpnn.engines.compiling import graph_of
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Groups
 from xpnn.engines.runner import Runner
@@ -19,7 +23,7 @@ from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.training.data import placed
 from xpnn.training.reduction import total
-from xpnn.training.step import SumGradients
+from xpnn.training.step import Evaluate, SumGradients
 from xpnn.training.terms import Term
 
 
@@ -56,8 +60,13 @@ class FullBatch:
         parameters: dict[str, Variables],
         policy: type[CompilePolicy] = CompilePolicy,
     ) -> None:
-        self._net, self._parameters, statistics = net, list(parameters.values()), net.model.statistics()
-        self._matrices = {name: W for group in self._parameters for name, W in group.items() if name not in statistics}
+        self._net, self._parameters, statistics = net, parameters, net.model.statistics()
+        self._matrices = {
+            name: W for group in parameters.values() for name, W in group.items() if name not in statistics
+        }
+        ends = itertools.accumulate((math.prod(W.shape) for W in self._matrices.values()), initial=0)
+        self._places = {name: slice(*span) for name, span in zip(self._matrices, itertools.pairwise(ends), strict=True)}
+        self._terms, self._are_separable = terms, dict[str, bool]()
         self._sums = Variables(net.options.backend, self._matrices)
         state = parameters | {"sums": self._sums}
         shared = policy(net.options, state, trains=True)
@@ -74,17 +83,21 @@ class FullBatch:
                 block[...] = 0
         with source.parts() as parts:
             for data, order in parts:
-                outputs, finite = self.runners[term].run(placed(net, data), self._batch_size(data), order)
+                outputs, finite = self.runners[term].run(placed(net, data), self._batch_size(term, data), order)
                 if not finite:
                     return None
                 loss += total(outputs["loss"], net.options.backend)
                 examples += outputs["loss"].shape[0]
         return Sum(loss, self._flat(self._sums), examples)
 
-    def _batch_size(self, data: Arrays) -> int:
+    def _batch_size(self, term: str, data: Arrays) -> int:
         # Dense batches stay in the cache. Sparse ones would each add to every weight, which costs more than it saves.
         rows: int = data["X"].shape[0]
-        return rows if checks.is_sparse(data["X"]) else min(self._net.predictor.batch_size, rows)
+        if rows <= (cached := self._net.predictor.batch_size) or checks.is_sparse(data["X"]):
+            return rows
+        if term not in self._are_separable:
+            self._are_separable[term] = _is_separable(self._terms[term], self._parameters, data)
+        return cached if self._are_separable[term] else rows
 
     def weights(self) -> np.ndarray:
         return self._flat(self._matrices)
@@ -93,19 +106,25 @@ class FullBatch:
         matrices = self.matrices(vector)
 
         def assign() -> None:
-            for group in self._parameters:
+            for group in self._parameters.values():
                 group.assign({name: matrices[name] for name in group if name in matrices})
 
         uninterrupted(assign)
 
     def matrices(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         """A vector in the shapes and the dtype of the weights, by their names."""
-        start, matrices = 0, {}
         with np.errstate(over="ignore"):
             vector = vector.astype(self._net.dtype, copy=False)
-        for name, W in self._matrices.items():
-            matrices[name] = vector[start : (start := start + math.prod(W.shape))].reshape(W.shape, order="F")
-        return matrices
+        return {name: vector[self._places[name]].reshape(W.shape, order="F") for name, W in self._matrices.items()}
 
     def _flat(self, matrices: Mapping[str, Array]) -> np.ndarray:
         return np.concatenate([to_numpy(W).ravel("F") for W in matrices.values()], dtype=np.float64)
+
+
+def _is_separable(term: Term, parameters: dict[str, Variables], data: Arrays) -> bool:
+    """Whether each example's loss is its own. One that takes a mean over the examples needs them all in one batch."""
+    try:
+        graph = graph_of(Evaluate(term), parameters, data)
+    except CompileError:
+        return False
+    return all(node.columns == BATCH for node in graph.nodes if any(arg.columns == BATCH for arg in node.args))

@@ -33,15 +33,15 @@ class _Trial(NamedTuple):
     slope: float
 
 
-def line_search(at: LossAt, start: Point, direction: np.ndarray) -> tuple[float, Point] | None:
+def line_search(at: LossAt, start: Point, direction: np.ndarray, length: float = 1.0) -> tuple[float, Point] | None:
     """A length that meets the strong Wolfe conditions, or else the best one tried, and the point that it leads to.
 
-    It gives None if no length lowers the loss.
+    It tries `length` first, and gives None if no length lowers the loss.
     """
     first = low = _Trial(0.0, start.loss, float(start.gradient @ direction))
     if not -math.inf < first.slope < 0:
         return None
-    best, high, length = None, None, 1.0
+    best = high = None
     for _ in range(MOST_TRIALS):
         point = at(start.weights + length * direction)
         trial = _Trial(length, *((point.loss, float(point.gradient @ direction)) if point else (math.inf, math.nan)))

@@ -82,14 +82,19 @@ class SearchingStepper:
         state, steps = self._state, self._state.steps
 
         def at(weights: np.ndarray) -> Point | None:
+            nonlocal latest
+            latest = None
             self.problem.set_weights(weights)
-            return self._point(sources, weights)
+            latest = self._point(sources, weights)
+            return latest
 
         def commit() -> None:
-            self.problem.set_weights(end.weights)
+            if latest is not end:
+                self.problem.set_weights(end.weights)
             state.curvature = curvature
             state.groups["optimizer"].assign({"step": np.full((1, 1), steps + (end is not start))})
 
+        latest: Point | None = start
         end, curvature = start, state.curvature
         try:
             # Where the optimizer's direction fails, the steepest one gets its turn.
@@ -105,7 +110,7 @@ class SearchingStepper:
             return None
         is_same_loss = np.array_equal(memory["gradient"], start.gradient)
         direction = memory["direction"] if is_same_loss else -self._optimizer.times(memory, start.gradient)
-        if not (found := line_search(at, start, direction)):
+        if not (found := line_search(at, start, direction, self._optimizer.first_length(memory))):
             return None
         length, end = found
         return end, self._learned(memory, Move(direction, length, start.gradient, end.gradient), end)
