@@ -4,6 +4,7 @@ For example: python examples/csv_table.py titanic.csv Survived
 """
 
 import argparse
+import csv
 
 import command_line
 import matplotlib.pyplot as plt
@@ -13,26 +14,77 @@ from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay
 from sklearn.model_selection import train_test_split
 
 import xpnn
+from xpnn.estimators.tabular.reading import read_quantities
+
+NUMBER, MEASUREMENT = r"\W*\d[\d\W]*([eE][-+]?\d+)?", r"\W*([A-Z]{1,3}\W+)?\d.*"
+MOST_CLASSES = 20  # a target such as "12 kg" with more values than this is a quantity
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("csv")
 parser.add_argument("target", help="the column to predict. Text, or only two values, means classes")
-parser.add_argument("--separator", default=",")
+parser.add_argument("--separator", help="between the fields. By default the first line shows it")
+parser.add_argument("--decimal", choices=[".", ","], help="the decimal mark, for a file in which it is ambiguous")
+parser.add_argument("--encoding", default="utf-8-sig")
+parser.add_argument("--skip", type=int, default=0, metavar="LINES", help="how many lines stand above the header")
+parser.add_argument("--missing", nargs="*", metavar="TEXT", help="what marks a gap, in place of NA, null and the like")
 parser.add_argument("--categorical", nargs="+", metavar="COLUMN", help="columns whose numbers name categories")
 parser.add_argument("--save", metavar="FILE", help="write the picture to a file instead of a window")
 args = parser.parse_args()
 
-X = pd.read_csv(args.csv, sep=args.separator)
-if args.target not in X:
-    parser.error(f"{args.target!r} is not among the columns {list(X)}. Check its spelling, and --separator.")
-X = X.dropna(subset=args.target)
-y = X.pop(args.target)
-X, X_test, y, y_test = train_test_split(X, y, random_state=0)
 
-has_classes = not pd.api.types.is_numeric_dtype(y) or y.nunique() == 2
-estimator = xpnn.TabularClassifier if has_classes else xpnn.TabularRegressor
-model = estimator(categorical_features=args.categorical, random_state=0).fit(X, y)
-score, measure = model.score(X_test, y_test), "accuracy" if has_classes else "R²"
+def read_file(**options):
+    """Unless the decimal mark is given, the values stay text, which xpnn reads in the one way possible or refuses."""
+    options |= (
+        {"decimal": args.decimal, "thousands": ".,".replace(args.decimal, "")} if args.decimal else {"dtype": str}
+    )
+    layout = {"sep": args.separator, "encoding": args.encoding, "skiprows": args.skip, "engine": "python"}
+    try:
+        table = pd.read_csv(args.csv, na_values=["", *(args.missing or [])], **layout, **options)
+    except UnicodeError:
+        raise ValueError(f"The file is not in {args.encoding}. Try --encoding cp1252, or utf-16.") from None
+    except (pd.errors.ParserError, csv.Error) as error:
+        raise ValueError(f"{error}. Check that the file holds a table, and see --separator and --skip.") from None
+    if not isinstance(table.index, pd.RangeIndex):
+        raise ValueError("The rows have more fields than the header has names. Name every column, or see --skip.")
+    if table.empty:
+        raise ValueError("The file has no rows below its header.")
+    return table.rename(columns=str.strip)
+
+
+def read_table():
+    """X, and y as floats for a quantity or as text for classes. Rows without a target are left out."""
+    X = read_file(keep_default_na=args.missing is None)
+    target = {name.lower(): name for name in X}.get(args.target.lower()) if args.target not in X else args.target
+    if target is None:
+        raise ValueError(f"{args.target!r} is not among the columns {list(X)}. Check it, --separator and --skip.")
+    # pandas takes "None" and "NA" for gaps, but they may be classes.
+    text = read_file(keep_default_na=False)[target].dropna().astype(str).str.strip().loc[lambda text: text != ""]
+    values = X.pop(target)[text.index].dropna()
+    shape = MEASUREMENT if values.nunique() > MOST_CLASSES else NUMBER
+    if text[values.index].str.fullmatch(shape).mean() > 0.5:
+        y = pd.Series(read_quantities(values, len(values), "The example", target)[:, 0], values.index)
+        y = y.map("{:.15g}".format) if y.nunique() == 2 else y
+    elif unclear := set(text.drop(values.index)) - {"None"}:
+        raise ValueError(
+            f"{target} holds {min(unclear)!r}, which may be a class or a gap. "
+            f"Pass --missing {min(unclear)} if it is a gap, or --missing alone if it is a class."
+        )
+    else:
+        y = text
+    if left_out := len(X.drop(y.index).dropna(how="all")):
+        print(f"Rows left out, since they have no {target}: {left_out:,}")
+    return X.loc[y.index], y
+
+
+try:
+    X, y = read_table()
+    has_classes = not pd.api.types.is_numeric_dtype(y)
+    X, X_test, y, y_test = train_test_split(X, y, random_state=0)
+    estimator = xpnn.TabularClassifier if has_classes else xpnn.TabularRegressor
+    model = estimator(categorical_features=args.categorical, random_state=0).fit(X, y)
+    score, measure = model.score(X_test, y_test), "accuracy" if has_classes else "R²"
+except (OSError, ValueError) as error:
+    parser.exit(1, f"{args.csv}: {error}\nThe options --decimal, --missing and --categorical say how to read it.\n")
 print(f"Predicting {args.target} for {len(X_test):,} unseen rows: {measure} {score:.3f}")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
