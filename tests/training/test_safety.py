@@ -127,6 +127,26 @@ def test_ctrl_c_at_any_call_of_a_step_leaves_a_network_that_trains(compile):
     assert call > 20
 
 
+def test_epochs_of_one_batch_count_up_to_a_divergence_or_ctrl_c(on_backend):
+    def rate(xp, steps):
+        if float(steps[0, 0]) == 5:
+            raise KeyboardInterrupt
+        return 0.01
+
+    options = {**on_backend, "compile": False}
+    interrupted = new_trainer(options, optimizer=xpnn.SGD(rate))
+    interrupted.batch_size = None
+    with pytest.raises(KeyboardInterrupt):
+        interrupted.fit(X, Y, 20)
+    assert interrupted.epoch == 5
+
+    diverging = new_trainer(options, optimizer=xpnn.SGD(lambda xp, t: xp.where(t < 5, 0 * t + 0.01, xp.nan)))
+    diverging.batch_size = None
+    with pytest.raises(xpnn.DivergenceError):
+        diverging.fit(X, Y, 20)
+    assert diverging.epoch == len(diverging.history["loss"]) == 5
+
+
 def test_ctrl_c_in_a_run_that_has_diverged_leaves_finite_weights(on_backend):
     def rate(xp, steps):
         if float(steps[0, 0]) == 3:

@@ -35,12 +35,6 @@ class OneBlasThread:
                 self._leave(claim)
                 raise
 
-    def __enter__(self) -> None:
-        self._enter(threading.get_ident())
-
-    def __exit__(self, *exception: object) -> None:
-        self._leave(threading.get_ident())
-
     def _enter(self, claim: object) -> None:
         with self._lock:
             if self._libraries is None:  # our own engine answers to user_api="blas" too, and has to keep its threads

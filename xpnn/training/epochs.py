@@ -125,8 +125,11 @@ class Epochs:
         learner, source = self._learner, self._sources[SOLE]
         assert isinstance(source, InMemory)
         order = np.tile(np.arange(source.examples, dtype=np.int64), epochs)
-        losses = learner.train(placed(learner.net, source.data), source.examples, order)["loss"]
-        learner.state.epoch += epochs
+        first_step = learner.state.steps
+        try:
+            losses = learner.train(placed(learner.net, source.data), source.examples, order)["loss"]
+        finally:  # Ctrl-C leaves whole steps, and each is an epoch
+            learner.state.epoch += learner.state.steps - first_step
         on_progress(len(order))
         return [{"loss": loss} for loss in means_of_pieces(losses, source.examples, learner.net.options.backend)]
 

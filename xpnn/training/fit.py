@@ -17,6 +17,7 @@ from xpnn.training.learner import Learner
 from xpnn.training.metrics import Metric
 from xpnn.training.progress import Progress
 from xpnn.training.searching import warn_of_stall
+from xpnn.training.state import DivergenceError
 
 
 def checked_batch_size(batch_size: Any) -> int | None:
@@ -64,7 +65,15 @@ class Fit:
             is_watched = self.validation or self.callbacks or checkpoint
             while done < epochs and not stopped:
                 count = 1 if is_watched else min(epochs - done, self.data.at_once(self._batch_size()))
-                for logs in [self._epoch(bar)] if count == 1 else self.data.train_several(count, bar.advance):
+                first_step = self.learner.state.steps if count > 1 else None
+                try:
+                    all_logs = [self._epoch(bar)] if count == 1 else self.data.train_several(count, bar.advance)
+                except DivergenceError:
+                    if self.learner.state.steps != first_step:
+                        raise
+                    is_watched = True  # go through these epochs one by one, to keep those before the divergence
+                    continue
+                for logs in all_logs:
                     for name, value in logs.items():
                         self.history[name].append(value)
                     bar.end_epoch(logs)

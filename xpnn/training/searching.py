@@ -61,7 +61,7 @@ class SearchingStepper:
 
         def run() -> Result:
             # BLAS's threads would round differently, and go on spinning on the cores that the gradient needs.
-            with tracing_once(), ONE_BLAS_THREAD, np.errstate(all="ignore"):
+            with tracing_once(), ONE_BLAS_THREAD.held(), np.errstate(all="ignore"):
                 points.append(start or self._present(sources))
                 points.append(self._step(sources, points[0]))
             return Result({}, True)

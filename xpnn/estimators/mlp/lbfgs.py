@@ -45,7 +45,7 @@ class ScipyLBFGS:
         options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol}
         try:
             # SciPy's BLAS threads go on spinning after each of its short calls, on the cores that the gradient needs.
-            with ONE_BLAS_THREAD:
+            with ONE_BLAS_THREAD.held():
                 return scipy.optimize.minimize(
                     self._evaluate, self._accepted, method="L-BFGS-B", jac=True, callback=accept, options=options
                 )
