@@ -49,7 +49,7 @@ def test_sparse_rows_give_the_same():
 def test_any_number_of_rows_agrees_with_the_chain_rule_in_the_users_units(engine, inputs, outputs):
     rng = np.random.default_rng(0)
     X, y = (rng.normal(size=(40, n)) * rng.uniform(0.1, 10, n) + 5 for n in (inputs, outputs))
-    net = xpnn.MLP([inputs, 5, outputs], "tanh", dtype="float64", seed=0, **engine).standardize(X, y)
+    net = xpnn.MLP([inputs, 100, outputs], "tanh", dtype="float64", seed=0, **engine).standardize(X, y)
     W0, W1 = (to_numpy(net.weights()[name]) for name in ("0.W", "1.W"))
     slopes = 1 - np.tanh((X - X.mean(axis=0)) / X.std(axis=0) @ W0.T) ** 2
     expected = (W1 * slopes[:, None, :]) @ W0 * y.std(axis=0)[:, None] / X.std(axis=0)
@@ -79,7 +79,7 @@ def test_a_written_backward_is_used_for_any_number_of_outputs(engine, outputs):
     np.testing.assert_allclose(net.jacobian(np.ones((1, 2)))[0], to_numpy(net.weights()["0.W"]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("widths", [[2, 4, 3], [7, 4, 6]])
+@pytest.mark.parametrize("widths", [[2, 4, 3], [70, 200, 6]])
 def test_a_repeated_call_is_prepared_and_still_sees_new_weights_and_bad_values(monkeypatch, widths):
     X = np.random.default_rng(0).normal(size=(5, widths[0]))
     net = xpnn.MLP(widths, "tanh", compile=True, seed=0).standardize(X)

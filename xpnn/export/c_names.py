@@ -17,32 +17,34 @@ NAN INFINITY NULL EOF HUGE MAXFLOAT DOMAIN SING OVERFLOW UNDERFLOW TLOSS PLOSS m
 """
 # Each also comes for other types, as expf and cexpl do.
 MATH = """
-abs acos acosh arg asin asinh atan atan2 atanh canonicalize cbrt ceil conj copysign cos cosh cospi drem erf erfc exp
-exp10 exp2 expm1 fabs fadd dadd fdim fdiv ddiv ffma dfma finite floor fma fmax fmaximum fmaxmag fmin fminimum fminmag
-fmod fmul dmul fpclassify frexp fromfp fsqrt dsqrt fsub dsub gamma hypot ilogb imag j0 j1 jn ldexp lgamma llogb llrint
-llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter nextdown nexttoward nextup pow pow10 proj
-remainder remquo rint round roundeven rsqrt scalb scalbln scalbn signbit significand sin sincos sinh sinpi sqrt tan tanh
-tanpi tgamma totalorder trunc y0 y1 yn isfinite isgreater isgreaterequal isinf isless islessequal islessgreater isnan
-isnormal issignaling issubnormal isunordered iszero
+abs acos acosh arg asin asinh atan atan2 atanh canonicalize cbrt ceil conj copysign cos cosh cospi dadd ddiv dfma dmul
+drem dsqrt dsub erf erfc exp exp10 exp2 expm1 fabs fadd fdim fdiv ffma finite floor fma fmax fmaximum fmaxmag fmin
+fminimum fminmag fmod fmul fpclassify frexp fromfp fsqrt fsub gamma hypot ilogb imag isfinite isgreater isgreaterequal
+isinf isless islessequal islessgreater isnan isnormal issignaling issubnormal isunordered iszero j0 j1 jn ldexp lgamma
+llogb llrint llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter nextdown nexttoward nextup pow
+pow10 proj real remainder remquo rint round roundeven rsqrt scalb scalbln scalbn signbit significand sin sincos sinh
+sinpi sqrt tan tanh tanpi tgamma totalorder trunc y0 y1 yn
 """
 # A function of such a name would silently take the place of the C library's in the whole program.
 LIBRARY = """
-abort accept access alarm alloca aligned_alloc asctime assert atexit atof atoi atol atoll basename bcmp bcopy bind brk
-bsearch bzero calloc chdir chmod chown clearerr clock clone close connect creal creat ctime daemon difftime dirname div
-dup dup2 encrypt environ err errno error execl execle execlp execv execve execvp exit fclose fcntl feof ferror fflush
-ffs fgetc fgets flock fopen fork fputc fputs fread free freopen fseek fstat fsync ftell fwrite getc getchar getcwd
-getenv getline getopt getpid gets gettext glob gmtime index ioctl isalnum isalpha isascii isblank iscntrl isdigit
-isgraph islower isprint ispunct isspace isupper isxdigit kill labs ldiv link listen llabs localtime longjmp lseek malloc
-mblen memchr memcmp memcpy memmove mempcpy memset mkdir mktime mmap mount munmap nice offsetof open pause perror pipe
-poll putc putchar puts qsort raise rand random read realloc recv remove rename rewind rindex rmdir select send setbuf
-setjmp setlocale shutdown signal sleep socket splice srand stat stderr stdin stdout stpcpy strcat strchr strcmp strcpy
-strcspn strdup strerror strftime strlen strncat strncmp strncpy strndup strnlen strpbrk strrchr strspn strstr strtod
-strtof strtok strtol strtoul swab sync system tee time times timezone tmpfile toascii tolower toupper truncate umask
-uname ungetc unlink wait warn write
+abort accept access alarm aligned_alloc alloca asctime assert atexit atof atoi atol atoll basename bcmp bcopy bind brk
+bsearch bzero calloc chdir chmod chown clearerr clock clone close connect creat ctime daemon dcgettext dgettext difftime
+dirname div dlopen dlsym dup dup2 encrypt environ err errno error execl execle execlp execv execve execvp exit fclose
+fcntl feof ferror fflush ffs ffsimax ffsl ffsll fgetc fgets flock fopen fork fputc fputs fread free freopen fseek fstat
+fsync ftell fwrite getc getchar getcwd getenv getline getopt getpid gets gettext glob gmtime imaxabs index ioctl isalnum
+isalpha isascii isblank iscntrl isdigit isgraph islower isprint ispunct isspace isupper isxdigit kill labs ldiv link
+listen llabs localtime login longjmp lseek malloc mblen memchr memcmp memcpy memmove mempcpy memset mkdir mktime mmap
+mount munmap nice offsetof open pause perror pipe poll popen posix_memalign putc putchar puts qsort raise rand random
+read realloc recv remove rename rewind rindex rmdir select send setbuf setenv setjmp setlocale shutdown signal sleep
+socket splice srand stat stderr stdin stdout stpcpy stpncpy strcasecmp strcat strchr strcmp strcpy strcspn strdup
+strerror strfmon strftime strlen strncasecmp strncat strncmp strncpy strndup strnlen strpbrk strrchr strspn strstr
+strtod strtof strtok strtol strtoul swab sync syslog system tee time times timezone tmpfile toascii tolower toupper
+towlower towupper truncate umask uname ungetc unlink usleep va_copy va_end va_start wait warn write
 """
 RESERVED = re.compile(
     "|".join([*KEYWORDS.split(), *LIBRARY.split(), f"c?({'|'.join(MATH.split())})(f|l|[fd](16|32|64|128)x?)?(_r)?"])
     + r"|v?(f|s|sn|d|as)?w?(print|scan)f|(M|FP|MATH|HUGE)_[A-Z0-9_]+"
+    + r"|fe[a-z]+(except|exceptflag|env|round)|isw[a-z]{5,6}|wcs[a-z]+|[a-z]+_unlocked"
     + r"|(float|double|size|ssize|ptrdiff|time|clock|off|wchar|char\d+|u?int(\d+|ptr|max))_t"
 )
 # Where the folder is on the compiler's path, a header of such a name would hide the system's.

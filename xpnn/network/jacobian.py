@@ -29,8 +29,9 @@ from xpnn.system import require_memory
 
 # More directions in a column share more of the forward pass, but leave each product fewer columns to repay fetching
 # its weights. So a call takes the first of these numbers for which it has enough directions in all its examples.
-DIRECTIONS_PER_COLUMN = {16: 512, 4: 48, 1: 0}
-FEW_DIRECTIONS = 4  # so many always take one column, since repeating an example costs more than they do
+MOST_PER_COLUMN = 16
+DIRECTIONS_PER_COLUMN = {MOST_PER_COLUMN: 512, 4: 48, 1: 0}
+LITTLE_WORK = 1 << 16  # multiply-adds in an example's Jacobian, below which it costs more to repeat the example
 MOST_NODES = 2000  # bounds the time to compile, which a deep network would multiply by its directions
 SMALLEST_BATCH = 128
 
@@ -127,20 +128,21 @@ class JacobianRunner:
     def __init__(self, function: Jacobian, state: State, options: Options, batch_size: int) -> None:
         self._function, self._state, self._options, self._batch_size = function, state, options, batch_size
         self._bytes_per_example = function.outputs * function.inputs * function.precision.itemsize
-        self._policy = CompilePolicy(options, state)
+        self._is_small = function.directions * sum(math.prod(W.shape) for W in state["weights"].values()) < LITTLE_WORK
         self._runners: dict[int, tuple[Jacobian, Runner, int]] = {}
 
     def run(self, X: Array) -> Array | None:
         """The derivatives in the shape (examples, outputs, inputs), or None if they are not finite."""
         first, examples = self._function, X.shape[0]
         require_memory("The Jacobian of this many rows", examples * self._bytes_per_example)
-        most = FEW_DIRECTIONS
-        if first.directions > most:
+        most = MOST_PER_COLUMN
+        if not self._is_small:
             most = next(n for n, enough in DIRECTIONS_PER_COLUMN.items() if examples * first.directions >= enough)
         if most not in self._runners:
             function = replace(first, most_per_column=self._affordable(min(most, first.directions)))
             batch_size = max(SMALLEST_BATCH, self._batch_size >> (function.per_column - 1).bit_length())
-            runner = Runner(function, self._state, self._options, policy=self._policy)
+            policy = _Policy(self._options, self._state, function.per_column)
+            runner = Runner(function, self._state, self._options, policy=policy)
             self._runners[most] = function, runner, batch_size
         function, runner, batch_size = self._runners[most]
         if function.columns == 1 and type(X) is np.ndarray and (result := runner.repeat(X, batch_size)) is not None:
@@ -159,6 +161,17 @@ class JacobianRunner:
         except CompileError:
             return 1
         return max(1, min(directions, MOST_NODES // len(graph.nodes)))
+
+
+class _Policy(CompilePolicy):
+    """Counts a pass through the network for each direction of a column."""
+
+    def __init__(self, options: Options, state: State, passes: int) -> None:
+        super().__init__(options, state)
+        self._passes = passes
+
+    def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
+        return self._passes * super()._saving(data, examples, batch_size)
 
 
 @pure
