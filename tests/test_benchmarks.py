@@ -49,9 +49,10 @@ def test_the_ratio_is_the_peers_time_over_ours_and_can_be_drawn(tmp_path):
         (("files.py", "--cases", "tiny", *SKLEARN), "Call", ["save tiny", "load tiny"]),
         (("cold_start.py", "--case", "tiny", *SKLEARN), "Library", ["scikit-learn"] * 2 + ["xpnn"] * 2),
         (("pieces.py", "--pieces", "huber", "--case", "tiny", "--alone"), "Kind", ["loss"]),
+        (("equations.py", "--cases", "--epoch-cases", "burgers-small"), "Terms", ["1", "3"]),
         (("peak.py", "--cases", "tiny"), "Precision", ["full"]),
     ],
-    ids=["predict", "evaluate", "files", "cold_start", "pieces", "peak"],
+    ids=["predict", "evaluate", "files", "cold_start", "pieces", "equations", "peak"],
 )
 def test_a_script_prints_a_row_for_each_job(command, column, expected):
     assert [row[column] for row in table(*command)][: len(expected)] == expected
