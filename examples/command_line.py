@@ -5,10 +5,12 @@ import argparse
 import matplotlib.pyplot as plt
 
 
-def parse(description):
+def parse(description, epochs=None):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--backend", choices=["numpy", "cupy", "auto"], default="numpy")
     parser.add_argument("--save", metavar="FILE", help="write the picture to a file instead of a window")
+    if epochs:
+        parser.add_argument("--epochs", type=int, default=epochs, help=f"default: {epochs}")
     return parser.parse_args()
 
 

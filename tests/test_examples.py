@@ -9,7 +9,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
+from tests.engines.cuda import simulator
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
+many_steps = pytest.mark.skipif(simulator.is_attached(), reason="too much work for the simulated GPU")
 
 
 @pytest.fixture
@@ -20,9 +23,10 @@ def run(backend_name, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(EXAMPLES)
     plt.switch_backend("agg")
 
-    def run(name, draws=True):
+    def run(name, *options, draws=True):
         script, picture = str(EXAMPLES / f"{name}.py"), str(tmp_path / "picture.png")
-        monkeypatch.setattr(sys, "argv", [script, "--backend", backend_name, *(["--save", picture] if draws else [])])
+        options += ("--save", picture) if draws else ()
+        monkeypatch.setattr(sys, "argv", [script, "--backend", backend_name, *options])
         example = SimpleNamespace(**runpy.run_path(script, run_name="__main__"))
         assert example.net.backend == backend_name
         if draws:
@@ -59,6 +63,33 @@ def test_the_quantiles_have_their_share_of_unseen_points_below_them(run):
 
 def test_the_custom_layer_fits_the_chirp_compiled(run):
     assert run("custom_layer").errors["64 waves"] < 0.02
+
+
+@many_steps
+def test_burgers_equation_comes_near_its_exact_solution(run):
+    example = run("burgers", "--epochs", "600")
+    assert example.error < 0.05
+    assert example.solution[:, 0] == pytest.approx(-np.sin(np.pi * example.x[:, 0]))
+
+
+@many_steps
+def test_the_oscillators_damping_and_stiffness_are_recovered(run):
+    example = run("inverse_problem", "--epochs", "3000")
+    assert dict(example.trainer.learned) == pytest.approx(example.TRUTH, rel=0.1)
+
+
+@many_steps
+def test_slopes_more_than_halve_the_error_of_a_fit_to_ten_samples(run):
+    errors = run("values_and_slopes").errors
+    assert errors["Values and slopes"] < errors["Values"] / 2
+
+
+@pytest.mark.usefixtures("mnist")
+def test_the_vae_explains_digits_better_than_independent_pixels_do(run):
+    example = run("vae", "--epochs", "1")
+    p = np.clip(example.X.mean(axis=0), 1e-6, 1)
+    entropy = -np.sum(p * np.log(p) + (1 - p) * np.log1p(-p))
+    assert example.history["loss"][-1] < 0.95 * entropy
 
 
 def test_the_small_digits_are_learned(run):

@@ -1,0 +1,51 @@
+"""Recover an oscillator's damping and stiffness, x″ + c x′ + k x = 0, from noisy measurements of its first swings."""
+
+import command_line
+import matplotlib.pyplot as plt
+import numpy as np
+
+import xpnn
+
+args = command_line.parse(__doc__, epochs=4000)
+TRUTH = {"c": 0.6, "k": 9.0}
+
+
+@xpnn.pure
+def oscillator(xp, net, t, c, k):
+    x = net(t)
+    velocity = xpnn.derivative(x, t, 0)
+    return (xpnn.derivative(velocity, t, 0) + c * velocity + k * x) ** 2
+
+
+def exact(t, c, k):
+    return np.exp(-c * t / 2) * np.cos(np.sqrt(k - c**2 / 4) * t)
+
+
+times, measured_at = np.linspace(0, 8, 200)[:, None], np.linspace(0, 4, 30)[:, None]
+measured = exact(measured_at, **TRUTH) + np.random.default_rng(0).normal(0, 0.03, measured_at.shape)
+
+net = xpnn.MLP([1, 32, 32, 1], xpnn.activations.Sine(6.0), backend=args.backend, seed=0).standardize(times)
+losses = {"equation": xpnn.Objective(oscillator, learn={"c": 0.0, "k": 1.0}), "measured": "squared_error"}
+optimizer = xpnn.Adam(xpnn.schedules.Cosine(1e-2, steps=args.epochs))
+trainer = xpnn.Trainer(net, losses, optimizer, batch_size=None, loss_weights={"equation": 0.01})
+estimates = []
+trainer.fit(
+    {"equation": times, "measured": (measured_at, measured)},
+    epochs=args.epochs,
+    callbacks=lambda trainer, logs: estimates.append(trainer.learned),
+)
+for name, value in TRUTH.items():
+    print(f"{name} is {value}, and was learned as {trainer.learned[name]:.3f}.")
+
+figure, (motion, unknowns) = plt.subplots(1, 2, figsize=(10, 3.3), width_ratios=[3, 2], layout="constrained")
+motion.plot(times, net.predict(times), linewidth=2.5, label="network")
+motion.plot(times, exact(times, **TRUTH), "k--", linewidth=0.8, label="exact")
+motion.plot(measured_at, measured, ".", color="tab:red", label="measured")
+motion.set(xlabel="t", ylabel="x", title="The equation carries the fit beyond the data")
+motion.legend()
+for name, value in TRUTH.items():
+    unknowns.plot([each[name] / value for each in estimates], label=f"{name} = {trainer.learned[name]:.2f}")
+unknowns.axhline(1, color="k", linestyle="--", linewidth=0.8)
+unknowns.set(xlabel="epoch", title="Each unknown over its true value")
+unknowns.legend()
+command_line.show(figure, args)
