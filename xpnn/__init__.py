@@ -17,6 +17,7 @@ from xpnn.nn import activations, initializers, losses, schedules
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
 from xpnn.nn.embedding import Embedding
+from xpnn.nn.encodings import Clip, Interpolation, SoftClip
 from xpnn.nn.features import PiecewiseLinear, Scale
 from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
@@ -62,6 +63,7 @@ __all__ = [
     "BatchNorm",
     "Callback",
     "CheckpointError",
+    "Clip",
     "CompileError",
     "Container",
     "Context",
@@ -71,6 +73,7 @@ __all__ = [
     "EarlyStopping",
     "Embedding",
     "FileFormatError",
+    "Interpolation",
     "Layer",
     "LayerNorm",
     "Loss",
@@ -85,6 +88,7 @@ __all__ = [
     "Residual",
     "Scale",
     "Sequential",
+    "SoftClip",
     "StandardOptimizer",
     "Trainer",
     "activations",

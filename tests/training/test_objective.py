@@ -183,6 +183,31 @@ def test_epochs_that_share_a_run_equal_those_that_do_not(engine):
     assert history()["loss"] == pytest.approx(history(callbacks=lambda *_: None)["loss"], rel=1e-12)
 
 
+def test_a_callback_changes_the_loss_weights_without_a_new_trace(engine):
+    traces = []
+
+    @xpnn.pure
+    def constant(xp, steps):
+        traces.append(steps)
+        return 0.01 + 0.0 * steps
+
+    def double(trainer, logs):
+        trainer.loss_weights = {"edge": 2 * trainer.loss_weights["edge"]}
+
+    trainer, expected = two_terms(engine, xpnn.SGD(constant), batch_size=None), new_net()
+    trainer.fit(DATA, callbacks=double)
+    before = len(traces)
+    trainer.fit(DATA, epochs=2, callbacks=double)
+    assert len(traces) == before or not trainer.compiled
+    nu = 0.05
+    for factor in (10.0, 20.0, 40.0):
+        losses = {"equation": xpnn.Objective(burgers, learn={"nu": nu}), "edge": "squared_error"}
+        fresh = xpnn.Trainer(expected, losses, xpnn.SGD(0.01), loss_weights={"edge": factor})
+        fresh.step(DATA)
+        nu = fresh.learned["nu"]
+    assert_close(trainer.net.weights(), expected.weights())
+
+
 def test_files_on_disk_train_as_arrays_do(tmp_path, monkeypatch):
     monkeypatch.setattr("xpnn.data.windows.VALUES_PER_WINDOW", 16)
     np.save(tmp_path / "points.npy", POINTS)

@@ -69,6 +69,11 @@ class Epochs:
         learner, state = self._learner, self._learner.state
         if learner.searches:
             return self._search(on_progress)
+        if batches := self._one_batch(batch_size):  # to set up streams and totals takes longer than a small step
+            losses = learner.step_by_term(batches)
+            state.epoch += 1
+            on_progress(self.examples or 0)
+            return {"loss": learner.terms.total(losses)} | losses
         totals = {term: Totals(learner, term, self._metrics[term]) for term in self._sources}
         steps = math.ceil((self.examples or 0) / batch_size)
         steps = max(1, *learner.ranks.gather(steps)) if len(totals) > 1 else steps
@@ -112,13 +117,20 @@ class Epochs:
         logs = evaluate(learner, measured, self._metrics) if measured else {}
         return logs | point.by_term | {"loss": point.loss}
 
+    def _one_batch(self, batch_size: int) -> dict[str, Arrays]:
+        """Each term's data, if an epoch is one step of one process that logs only its losses. Otherwise nothing."""
+        learner, sources = self._learner, self._sources
+        if learner.ranks.size > 1 or (self.examples or 0) > batch_size or any(self._metrics.values()):
+            return {}
+        data = {term: placed(learner.net, each.data) for term, each in sources.items() if isinstance(each, InMemory)}
+        return data if len(data) == len(sources) else {}
+
     def at_once(self, batch_size: int) -> int:
         """How many epochs `train_several` may take. To start a run can cost more than the one small step in it."""
-        source = self._sources[self._largest]
-        if not (self._learner.is_fused and isinstance(source, InMemory) and source.examples <= batch_size):
+        if not (self._learner.is_fused and self.examples and self._one_batch(batch_size)):
             return 1
         examples = min(EXAMPLES_PER_SHARED_RUN, SHARE_OF_A_RUN * self._examples_per_run)
-        return 1 if self._metrics[SOLE] else max(1, int(examples // source.examples))
+        return max(1, int(examples // self.examples))
 
     def train_several(self, epochs: int, on_progress: Callable[[int], None]) -> list[Logs]:
         """Epochs of one batch each, in one run."""

@@ -51,10 +51,11 @@ class Learner:
             check_searchable(self.net, optimizer, self.ranks)
         self.state.reconfigure(self.optimizer, optimizer, terms.unknowns())
         steppers, has_same_terms = (self._summing, self._searcher), terms.by_name is self.terms.by_name
+        evaluating = {key: runner for key, runner in self._runners.items() if key[0] is Evaluate}
         self.terms, self.optimizer = terms, optimizer
         self._forget_runners()
         if has_same_terms and self._groups is self.state.groups:  # loss weights may change in every epoch
-            self._summing, self._searcher = steppers
+            self._runners, (self._summing, self._searcher) = evaluating, steppers
             for stepper in steppers:
                 if stepper is not None:
                     stepper.set_update(terms.factors, optimizer)
@@ -170,15 +171,20 @@ class Learner:
             if after is before:
                 warn_of_stall(self.state, self.optimizer)
             return before.loss
+        shares = self.step_by_term(batches)
+        return shares[SOLE] if self.is_fused else self._mean_loss(shares)
+
+    def step_by_term(self, batches: dict[str, Arrays]) -> dict[str, float]:
+        """`step` for an optimizer that does not search. It gives this rank's share of each term's mean loss."""
         if self.is_fused:
             examples = int(batches[SOLE]["X"].shape[0])
-            return self.total(self.train(batches[SOLE], examples)) / examples
+            return {SOLE: self.total(self.train(batches[SOLE], examples)) / examples}
         self.synchronize({})
         stepper = self._summing_stepper()
         with self.net.lock.held():
             summed = stepper.step(batches)
         self.compiled = stepper.compiled
-        return self._mean_loss(summed)
+        return self._shares(summed)
 
     def loss_and_gradients(self, batches: dict[str, Arrays]) -> tuple[float, Arrays]:
         """The loss that `step` would give, and the gradients that it would apply."""
@@ -186,10 +192,12 @@ class Learner:
             return self.searcher().loss_and_gradients({term: InMemory(data) for term, data in batches.items()})
         self.synchronize({})
         summed, grads = self._summing_stepper().gradients(batches)
-        return self._mean_loss(summed), grads
+        return self._mean_loss(self._shares(summed)), grads
 
-    def _mean_loss(self, summed: Summed) -> float:
-        shares = {term: self.total(outputs) / summed.examples[term] for term, outputs in summed.outputs.items()}
+    def _shares(self, summed: Summed) -> dict[str, float]:
+        return {term: self.total(outputs) / summed.examples[term] for term, outputs in summed.outputs.items()}
+
+    def _mean_loss(self, shares: dict[str, float]) -> float:
         return sum(self.ranks.gather(self.terms.total(shares)))
 
     def evaluate(

@@ -15,6 +15,8 @@ from xpnn.training.terms import Term
 
 HEADER = "the header"  # which no weight or unknown can be called
 """A column beside the sums of gradients, whose first entry counts their examples."""
+FACTORS = "loss weights"
+"""The group of state that holds the factor on each group of sums. As state, they change without a new trace."""
 
 
 def training_context(xp: Namespace, state: Groups) -> Context:
@@ -75,14 +77,14 @@ class SumGradients:
 @pure
 @dataclass(frozen=True)
 class Apply:
-    """Let the optimizer apply the gradients that the groups in `factors` hold. It needs no batch."""
+    """Let the optimizer apply the gradients that the `groups` of sums hold. It needs no batch."""
 
     optimizer: Optimizer
-    factors: dict[str, float]
+    groups: tuple[str, ...]
     statistics: tuple[str, ...]
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
-        groups = [state[group] for group in self.factors]
+        groups = [state[group] for group in self.groups]
         examples = sum(map(examples_of, groups))
         statistics = {
             name: state["weights"][name] + sum(sums[name] for sums in groups) / examples for name in self.statistics
@@ -92,8 +94,8 @@ class Apply:
     def gradients(self, xp: Namespace, state: Groups) -> Arrays:
         """Those of the whole loss: for each term its factor times its mean. A term without examples adds nothing."""
         grads: Arrays = {}
-        for group, factor in self.factors.items():
-            scale = factor / xp.maximum(examples_of(state[group]), 1.0)
+        for group in self.groups:
+            scale = state[FACTORS][group] / xp.maximum(examples_of(state[group]), 1.0)
             for name, total in state[group].items():
                 if name != HEADER and name not in self.statistics:
                     grads[name] = grads[name] + scale * total if name in grads else scale * total

@@ -14,8 +14,8 @@ from xpnn.engines.protocol import Engine, Result
 from xpnn.engines.runner import Runner
 from xpnn.nn.optimizers import Optimizer
 from xpnn.training.state import TrainingState
-from xpnn.training.step import Apply, SumGradients
-from xpnn.training.sums import Batch, Summed, Sums, group_of
+from xpnn.training.step import FACTORS, Apply, SumGradients
+from xpnn.training.sums import Batch, Summed, Sums, factor_group, group_of
 from xpnn.training.terms import Terms
 
 NO_ROWS = Part({}, np.empty(0, np.int64))
@@ -43,13 +43,20 @@ class SummingStepper:
         self._state, self._terms, self._sums, self._policy, net = state, terms, sums, policy, state.net
         self._no_batch = {"X": net.options.backend.asarray(np.zeros((1, 1), net.dtype))}
         self._runners: dict[tuple[str, bool], Runner] = {}
+        self._groups = sums.groups | factor_group(state, terms)
+        self._use(optimizer)
         self.set_update(terms.factors, optimizer)
 
     def set_update(self, factors: dict[str, float], optimizer: Optimizer) -> None:
         """Change how the sums are applied. The terms' own runners stay."""
-        net, by_group = self._state.net, {group_of(term): factor for term, factor in factors.items()}
-        self._apply = Apply(optimizer, by_group, net.model.statistics())
-        self._applying = Runner(self._apply, self._state.groups | self._sums.groups, net.options, policy=self._policy)
+        self._groups[FACTORS].assign({group_of(term): np.full((1, 1), factor) for term, factor in factors.items()})
+        if optimizer is not self._apply.optimizer:
+            self._use(optimizer)
+
+    def _use(self, optimizer: Optimizer) -> None:
+        net = self._state.net
+        self._apply = Apply(optimizer, tuple(self._sums.groups), net.model.statistics())
+        self._applying = Runner(self._apply, self._state.groups | self._groups, net.options, policy=self._policy)
 
     @property
     def compiled(self) -> bool:
@@ -89,7 +96,7 @@ class SummingStepper:
             raise FloatingPointError("The loss or a gradient is not finite. Scale the inputs and targets.")
         backend = self._state.net.options.backend
         with backend.active():
-            return summed, self._apply.gradients(backend.xp, {name: dict(g) for name, g in self._sums.groups.items()})
+            return summed, self._apply.gradients(backend.xp, {name: dict(g) for name, g in self._groups.items()})
 
     def _add_up(self, data: dict[str, Arrays]) -> Summed:
         batches = {term: _whole(self._runner(term, False), own) for term, own in data.items()}

@@ -12,7 +12,7 @@ from xpnn.engines.protocol import Engine, Result
 from xpnn.engines.runner import Runner
 from xpnn.engines.variables import Variables
 from xpnn.training.state import TrainingState
-from xpnn.training.step import HEADER, SumGradients
+from xpnn.training.step import FACTORS, HEADER, SumGradients
 from xpnn.training.terms import Terms
 
 
@@ -48,6 +48,12 @@ def blank_sums(state: TrainingState) -> Arrays:
     """A zero for every weight, statistic and unknown, and the header."""
     shapes = {name: W.shape for group in state.parameters().values() for name, W in group.items()} | {HEADER: (3, 1)}
     return {name: np.zeros(shape, state.net.dtype) for name, shape in shapes.items()}
+
+
+def factor_group(state: TrainingState, terms: Terms) -> dict[str, Variables]:
+    """The group from which `Apply` reads the loss weights. They start at 1."""
+    ones = {group_of(term): np.ones((1, 1), state.net.dtype) for term in terms.by_name}
+    return {FACTORS: Variables(state.net.options.backend, ones)}
 
 
 class Sums(Protocol):
@@ -90,6 +96,8 @@ class LocalSums:
         return contextlib.nullcontext()
 
     def add_up(self, batches: Batches) -> Summed:
+        if not any(batch.size for batch in batches.values()):  # the epoch is over, and nothing will read the sums
+            return Summed({}, dict.fromkeys(batches, 0), True)
         outputs, all_finite = {}, True
         for term, (engine, data, size, rows) in batches.items():
             if size != self._examples[term]:

@@ -16,7 +16,7 @@ from xpnn.training.ranks import MpiRanks
 from xpnn.training.state import TrainingState
 from xpnn.training.step import Apply
 from xpnn.training.strategy import Strategy
-from xpnn.training.sums import LocalSums, Sums, group_of
+from xpnn.training.sums import LocalSums, Sums, factor_group
 from xpnn.training.terms import Terms
 
 
@@ -74,5 +74,6 @@ def _update_hash(state: TrainingState, terms: Terms, optimizer: Optimizer) -> st
     if not callable(optimizer.lr):
         return None
     sums = LocalSums(state, terms).groups
-    update = Apply(optimizer, dict.fromkeys(map(group_of, terms.by_name), 1.0), state.net.model.statistics())
-    return graph_hash(update, state.groups | sums, {"X": np.zeros((1, 1), state.net.dtype)})
+    update = Apply(optimizer, tuple(sums), state.net.model.statistics())
+    groups = state.groups | sums | factor_group(state, terms)
+    return graph_hash(update, groups, {"X": np.zeros((1, 1), state.net.dtype)})
