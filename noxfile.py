@@ -56,7 +56,7 @@ def on_simulated_gpu(session, cuda, *paths):
     if cuda == "12":  # only the kernels are tested there
         install(session, "", "test", "simulated-cuda12")
     else:
-        install(session, TESTED_EXTRAS, "test", "interop", "simulated-cuda13")
+        install(session, TESTED_EXTRAS, "test", "interop", "cluster", "simulated-cuda13")
     session.run(
         *("python", "-m", "tests.engines.cuda.simulator"),
         *("-m", "pytest", "-n", "auto", "--backend", "cupy", *paths, *session.posargs),
