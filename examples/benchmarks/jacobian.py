@@ -33,13 +33,17 @@ def with_jax(net: xpnn.MLP, X: np.ndarray):
             x = jnp.tanh(W @ x + b)
         return layers[-1][0] @ x + layers[-1][1]
 
-    def way(mode):
-        function, rows = jax.jit(jax.vmap(mode(predict, argnums=1), in_axes=(None, 0))), jnp.asarray(X)
+    def way(derivatives):
+        function, rows = jax.jit(jax.vmap(derivatives, in_axes=(None, 0))), jnp.asarray(X)
         return lambda: function(layers, rows).block_until_ready()
 
     inputs, outputs = net.widths[0], net.widths[-1]
-    modes = {jax.jacfwd: inputs <= 4 * outputs, jax.jacrev: outputs <= 4 * inputs}
-    return {mode.__name__: way(mode) for mode, may_win in modes.items() if may_win}
+    forward, ways = jax.jacfwd(predict, argnums=1), {}
+    if inputs <= 4 * outputs:  # xpnn leaves forward mode's result transposed in memory, so JAX may do the same
+        ways |= {"jacfwd": way(forward), "transposed": way(lambda layers, x: forward(layers, x).T)}
+    if outputs <= 4 * inputs:
+        ways["jacrev"] = way(jax.jacrev(predict, argnums=1))
+    return ways
 
 
 def measure(name: str, rows: int, rounds: int) -> float:
@@ -48,7 +52,9 @@ def measure(name: str, rows: int, rounds: int) -> float:
     net = xpnn.MLP(widths, "tanh", compile=True, seed=0)
     X = np.random.default_rng(0).normal(size=(rows, widths[0])).astype(np.float32)
     timings = in_turns({"jax": with_jax(net, X), "xpnn": {"jacobian": lambda: net.jacobian(X)}}, rounds)
-    np.testing.assert_allclose(timings["xpnn"].result, timings["jax"].result, atol=TOLERANCE)
+    expected = np.asarray(timings["jax"].result)
+    expected = expected.mT if timings["jax"].way == "transposed" else expected
+    np.testing.assert_allclose(timings["xpnn"].result, expected, atol=TOLERANCE)
     ratio = report.speedup(timings)
     figures = f"{rows:,}", *report.times(["jax", "xpnn"], timings), f"{ratio:.2f}"
     print(report.line(name, "-".join(map(str, widths)), *figures), flush=True)
@@ -61,7 +67,7 @@ def main() -> None:
     args = parser.parse_args()
 
     print(*report.machine(["jax"]).values(), sep="\n")
-    print(f"µs per Jacobian, the median of {args.rounds} rounds. Ratio: the time of JAX's better mode over xpnn's.\n")
+    print(f"µs per Jacobian, the median of {args.rounds} rounds. Ratio: the time of JAX's best way over xpnn's.\n")
     print(report.heading("Case", "Widths", "Rows", "jax", "xpnn", "Ratio"), flush=True)
     ratios = [measure(name, rows, args.rounds) for name in args.cases for rows in (1, CASES[name][1])]
     print(f"\n{report.summary(ratios)} Both gave the same answers.")
