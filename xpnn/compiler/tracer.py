@@ -65,7 +65,7 @@ class Tracer:
     def __repr__(self) -> str:
         if self.node.op == "count":
             return "examples"
-        return f"Tracer({self.node.dtype}, shape={self.shape})"
+        return f"Tracer({'sparse ' * (self.node.op == 'sparse')}{self.node.dtype}, shape={self.shape})"
 
     @property
     def dtype(self) -> np.dtype:
