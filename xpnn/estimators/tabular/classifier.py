@@ -14,7 +14,7 @@ from xpnn.estimators.tabular.metrics import OF_CLASSES
 from xpnn.estimators.tabular.reading import Table, read_class_indices, read_classes
 from xpnn.estimators.tabular.tasks import Classification
 
-METRICS = {"auto": "brier"} | {name: name for name in OF_CLASSES}  # log loss would stop at a few bold mistakes
+METRICS = {name: name for name in ("auto", *OF_CLASSES)}
 
 
 class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc]
@@ -26,7 +26,8 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         How many networks the ensemble has. Time grows in proportion, and accuracy more and more slowly.
     metric : str, default="auto"
         What stopping and blending aim at: "brier", "log_loss", "accuracy", "balanced_accuracy", "roc_auc" or
-        "average_precision". "auto" stops on the Brier score and blends on the log loss.
+        "average_precision". "auto" is the log loss, but stops on the Brier score unless one class has over 95% of the
+        rows.
     time_limit : float, default=None
         Seconds for `fit`. If they would not suffice, training is compressed to end on time, and so does not repeat
         exactly. Reading the table and compiling cannot be cut short.

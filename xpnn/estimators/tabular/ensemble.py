@@ -13,7 +13,7 @@ import numpy as np
 
 from xpnn import migration
 from xpnn.backend import Arrays
-from xpnn.estimators.tabular.blending import best_blend
+from xpnn.estimators.tabular.blending import HeldOut, best_blend, with_doubt
 from xpnn.estimators.tabular.encoding import Encoding
 from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.member import Member
@@ -32,14 +32,6 @@ PATIENCE = 10  # rounds without a new best
 # Of rounds this close to the best, the last is kept: averaging members takes back some of what each has overfitted.
 # It is a share of the error, but at most a share of what has been gained over a constant, which may be little.
 TOLERANCE, TOLERANCE_OF_GAIN = 0.005, 0.02
-
-
-class HeldOut(NamedTuple):
-    """Rows that some members do not learn from: their positions in a sample, their targets and their weights."""
-
-    rows: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
 
 
 class Trained(NamedTuple):
@@ -115,6 +107,7 @@ class Training:
         self._training = inputs, y, None if np.ptp(sample.weights) == 0 else sample.weights
         recipes = list(RECIPES.items())[: settings.members]
         count = math.ceil(settings.members / len(recipes))
+        self._groups = sample.groups if validation is None and sample.groups.max() + 1 < len(sample) else None
         if validation is None:
             self._judged_inputs, judged = inputs, (y, sample.weights)
             folds = sample.folds(count, rng, isinstance(task, Classification))
@@ -165,7 +158,9 @@ class Training:
     def _blended(self) -> Trained:
         first, *others = self.teams
         outputs, held_out = [first.best_outputs, *(_filled(team, first) for team in others)], first.held_out
-        blend = best_blend(self.task, outputs, held_out.y, held_out.weights, self.settings.blends_by_metric)
+        blend = best_blend(self.task, outputs, held_out, self.settings.blends_by_metric)
+        if self._groups is not None:
+            blend = with_doubt(blend, self.task, outputs, held_out, self._groups[held_out.rows])
         members = [
             (member.config.layers, member.best, share / len(team.members))
             for team, share in zip(self.teams, blend.shares, strict=True)

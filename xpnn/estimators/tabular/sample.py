@@ -12,6 +12,7 @@ COPIES_PER_CONFLICT = 100  # among this many copies, equal inputs with another t
 ENOUGH_HELD_OUT = 2000
 FEWEST_PARTS, MOST_PARTS = 5, 20
 LARGEST_PART = 4000
+WORTH_OF_A_RARE_ROW = 5
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,10 @@ class Sample:
         if are_classes:  # the only group that has a class is always learned, if others are left to hold out
             is_needed = np.bincount(self.groups, self.groups_with(y, y.max() + 1)[y] == 1) > 0
             order = order[~is_needed[order]] if np.sum(~is_needed) > 1 or len(sizes) == len(self) else order
-        # Rows of one group tell little more than one of them, so it is groups that must be enough.
-        parts = int(np.clip(len(sizes) * count // ENOUGH_HELD_OUT, FEWEST_PARTS, MOST_PARTS))
-        parts = min(max(parts, count, len(sizes) // LARGEST_PART), len(order))
+        # A group tells little more than one of its rows, and where one class is nearly all, only the other rows tell.
+        telling = min(len(sizes), WORTH_OF_A_RARE_ROW * (len(y) - np.bincount(y).max()) if are_classes else len(y))
+        parts = int(np.clip(telling * count // ENOUGH_HELD_OUT, FEWEST_PARTS, MOST_PARTS))
+        parts = min(max(parts, count, telling // LARGEST_PART), len(order))
         everything = np.arange(len(self))
         if parts < 2:
             return [(everything, everything)] * count

@@ -14,6 +14,7 @@ from xpnn.nn.layers import Activation
 from xpnn.nn.losses import AbsoluteError, CrossEntropy, Loss, Poisson, SquaredError
 
 MOST_TARGET_MEANS = 16  # for one column. More classes or targets than this are mixed at random into as many
+NEARLY_ALL = 0.95
 LOWEST_LOG_RATE = -30.0
 NARROWEST = 1e-4  # in deviations of y, for a side of an interval. It has to be something, to be stretched
 FARTHEST_TARGET = 1e12  # in robust deviations. Further out, float32 would overflow, and a robust loss cannot tell
@@ -31,7 +32,9 @@ class Classification:
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray, classes: int, metric: str) -> Self:
         counts = np.bincount(y[:, 0], weights, classes) + 0.01
-        return cls(counts / counts.sum(), metric)
+        shares = counts / counts.sum()
+        # The log loss would stop at the first few bold mistakes, but the Brier score hardly sees a rare class.
+        return cls(shares, metric if metric != "auto" else "log_loss" if shares.max() > NEARLY_ALL else "brier")
 
     @property
     def start(self) -> np.ndarray:

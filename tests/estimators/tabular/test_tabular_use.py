@@ -1,0 +1,149 @@
+"""A fitted model in use: explanations, records, files and ONNX."""
+
+import copy
+import datetime as dt
+import itertools
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import xpnn
+from xpnn import storage
+from xpnn.engines import compiling
+
+
+@pytest.fixture(scope="module")
+def six(quick):
+    """A model of a table in which three columns interact, and that table."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(601, 5)), columns=list("abcde")).assign(f=rng.choice(list("xxyz"), 601))
+    y = 3 * X["a"] + X["b"] * X["c"] * (X["f"] == "x") + X["d"]
+    return quick(n_members=1, max_epochs=25).fit(X, y), X
+
+
+def exact_shapley_values(predict, row, baseline):
+    names = list(row)
+    subsets = [frozenset(some) for size in range(len(names) + 1) for some in itertools.combinations(names, size)]
+    worth = dict(zip(subsets, predict([baseline | {n: row[n] for n in some} for some in subsets]), strict=True))
+    return [
+        sum((worth[s | {n}] - worth[s]) / math.comb(len(names) - 1, len(s)) for s in subsets if n not in s) / len(names)
+        for n in names
+    ]
+
+
+def test_explanations_are_shapley_values_from_a_row_of_medians_and_modes(six):
+    model, X = six
+    baseline = X[list("abcde")].median().to_dict() | {"f": "x"}
+    exact = np.array([exact_shapley_values(model.predict, row, baseline) for row in X[:10].to_dict("records")])
+    assert model.baseline_ == pytest.approx(model.predict(baseline)[0])
+    np.testing.assert_allclose(model.explain(X[:10]), exact, atol=1e-9)
+    sampled = model.explain(X[:10], n_permutations=16)
+    assert np.abs(sampled - exact).sum() < 0.05 * np.abs(exact).sum()
+    np.testing.assert_allclose(model.baseline_ + sampled.sum(axis=1), model.predict(X[:10]))
+    np.testing.assert_allclose(model.explain(X[3:4], n_permutations=16), sampled[3:4])
+
+
+def test_importances_are_the_mean_sizes_of_the_explanations(six):
+    model, X = six
+    sizes = np.abs(model.explain(X[:200])).mean(axis=0)
+    np.testing.assert_allclose(model.feature_importances_, sizes / sizes.sum(), atol=0.03)
+    assert model.feature_importances_.argmax() == 0
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_explanations_of_classes_sum_to_probabilities_and_leave_out_ignored_columns(raw, quick, classes):
+    X, y = raw
+    model = quick("Classifier").fit(X, pd.qcut(y, classes, labels=False))
+    values, P = model.explain(X[:5]), model.predict_proba(X[:5])
+    np.testing.assert_allclose(model.baseline_ + values.sum(axis=1), P[:, 1] if classes == 2 else P)
+    assert values.shape[:2] == (5, 9)
+    assert not values[:, 6:].any()
+
+
+def test_no_call_after_the_first_compiles_and_a_record_is_predicted_as_in_its_table(raw, quick, monkeypatch):
+    X, y = raw
+    eager = quick().fit(X, y)
+    model = copy.deepcopy(eager).set_params(compile="auto")
+    model.predict(X[:3])
+    monkeypatch.setattr(compiling, "graph_of", None)
+    monkeypatch.setattr(xpnn.Dense, "forward", None)
+    records = X.to_dict("records")
+    found = [model.predict(rows) for rows in (records[0], records[:2], X[:33], pd.concat([X] * 10))]
+    monkeypatch.undo()
+    for predictions in found:
+        np.testing.assert_allclose(predictions, np.resize(eager.predict(X), len(predictions)), rtol=1e-9)
+
+
+def test_a_saved_regressor_comes_back_whole(raw, quick, tmp_path):
+    X, y = raw[0].rename(columns={"size": ("a", 1), "rooms": 7}), raw[1]
+    model = quick(loss="poisson", categorical_features=np.array([7])).fit(X, np.c_[np.exp(y), X[7]])
+    model.save(tmp_path / "model")
+    loaded = xpnn.load(tmp_path / "model")
+    for method in ("predict", "predict_interval", "explain"):
+        np.testing.assert_array_equal(getattr(loaded, method)(X[:3]), getattr(model, method)(X[:3]))
+    for name in ("column_kinds_", "feature_importances_", "validation_errors_", "baseline_"):
+        np.testing.assert_equal(getattr(loaded, name), getattr(model, name))
+    np.testing.assert_equal(loaded.get_params(), model.get_params())
+    assert not hasattr(loaded, "oof_prediction_")
+
+
+@pytest.mark.parametrize(
+    "labels", [[False, True], [2**70, 2**70 + 1], [dt.date(2024, 1, 1), dt.date(2025, 1, 1)], pd.interval_range(0, 2)]
+)
+def test_a_saved_classifier_keeps_its_labels(quick, tmp_path, labels):
+    X, y = np.arange(20.0)[:, None], pd.Series([labels[row // 10] for row in range(20)])
+    model = quick("Classifier", n_members=1, class_weight={labels[0]: 2}).fit(X, y)
+    model.save(tmp_path / "model")
+    loaded = xpnn.load(tmp_path / "model")
+    assert loaded.classes_.tolist() == list(labels)
+    assert loaded.class_weight == model.class_weight
+    assert loaded.predict(X).tolist() == model.predict(X).tolist()
+
+
+def more_categories(document):
+    def edit(value):
+        if isinstance(value, dict) and value.get("tuple", [0])[:1] == ["categories"]:
+            value["tuple"][1]["list"] *= 2
+        for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            edit(each)
+
+    edit(document["contents"])
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda document: document["attributes"].update(n_outputs_=2), "do not suit 2 targets"),
+        (lambda document: document["attributes"].update(_server=1), "replace the estimator's _server"),
+        (lambda document: document["contents"]["dict"].pop(1), "lacks 'network'"),
+        (more_categories, "valid estimator"),
+    ],
+)
+def test_a_file_whose_parts_do_not_fit_is_refused(six, tmp_path, edit, message):
+    six[0].save(path := tmp_path / "model")
+    arrays, document = storage.read(path, "estimator")
+    edit(document)
+    storage.write(path, "estimator", arrays, document)
+    with pytest.raises(xpnn.FileFormatError, match=message):
+        xpnn.load(path)
+
+
+@pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
+def test_onnx_runtime_predicts_what_the_model_does(quick, tmp_path, kind):
+    runtime = pytest.importorskip("onnxruntime")
+    rng = np.random.default_rng(0)
+    cell = rng.integers(60, size=900)
+    X = pd.DataFrame({"price": cell / 10, "town": [f"t{i % 7}" for i in cell], "size": rng.lognormal(0, 2, 900)})
+    y = rng.poisson(3, 60)[cell]
+    X.loc[::9, "size"] = np.nan
+    model = quick(kind, **{"loss": "poisson"} if kind == "Regressor" else {})
+    xpnn.to_onnx(model.fit(X, y if kind == "Regressor" else y.astype(str)), tmp_path / "model.onnx")
+    new = X[:50].assign(price=X["price"] + 0.03)
+    first, *others = runtime.InferenceSession(tmp_path / "model.onnx").run(None, {c: new[[c]].to_numpy() for c in X})
+    if kind == "Regressor":
+        np.testing.assert_allclose(first[:, 0], model.predict(new), rtol=1e-6)
+    else:
+        assert first.tolist() == model.predict(new).tolist()
+        np.testing.assert_allclose(others[0], model.predict_proba(new), rtol=1e-6)
