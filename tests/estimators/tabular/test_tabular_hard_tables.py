@@ -95,7 +95,7 @@ def test_counts_are_learned_as_rates(quick):
     X = rng.normal(size=(1500, 2))
     rate = np.exp(1.5 * X[:, 0] - 1)
     model = quick(loss="poisson", n_members=1, max_epochs=15).fit(X, y := rng.poisson(rate))
-    assert np.median(np.abs(np.log(model.predict(X) / rate))) < 0.2
+    assert np.average(np.abs(np.log(model.predict(X) / rate)), weights=rate) < 0.2
     assert model.predict_interval(X).min() == 0
     with pytest.raises(ValueError, match=r"y holds -1 \(row \d+\).*never negative"):
         model.fit(X, y - 1)

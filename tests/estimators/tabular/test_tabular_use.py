@@ -47,7 +47,7 @@ def test_explanations_are_shapley_values_from_a_row_of_medians_and_modes(six):
 
 def test_importances_are_the_mean_sizes_of_the_explanations(six):
     model, X = six
-    sizes = np.abs(model.explain(X[:200])).mean(axis=0)
+    sizes = np.abs(model.explain(X)).mean(axis=0)
     np.testing.assert_allclose(model.feature_importances_, sizes / sizes.sum(), atol=0.03)
     assert model.feature_importances_.argmax() == 0
 

@@ -55,9 +55,10 @@ class TargetEncoder:
         return knots, self._means(self.targets, left, len(knots), position - left)
 
     def _means(self, targets: np.ndarray, left: np.ndarray, count: int, share: np.ndarray) -> Means:
-        """Each row lies that `share` of the way from the entry `left` to the next, and counts for the nearer one."""
+        """Each row lies that `share` of the way from the entry `left` to the next. One between two counts for none."""
         nearest, right = left + (share > 0.5), np.minimum(left + 1, count - 1)
-        weights = self.sample.weights * (self.sample.groups_with(nearest, count) >= FEWEST_GROUPS)[nearest]
+        is_common = self.sample.groups_with(nearest, count) >= FEWEST_GROUPS
+        weights = self.sample.weights * is_common[nearest] * (share % 1 == 0)
         out_of_fold = np.empty(targets.shape, np.float32)
         for fold in range(FOLDS):
             own = self._folds == fold
