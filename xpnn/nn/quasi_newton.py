@@ -94,7 +94,7 @@ class BFGS(QuasiNewton):
         direction = (Hg + right @ gradient @ left) / -tau
 
         scale, tried = memory["scale"], memory["length"]
-        best = {"length": np.minimum(1.0, tried * (sy / sBs / tried) ** WEIGHT_OF_LATEST_LENGTH)}
+        best = {"length": np.minimum(1.0, tried * (sBs / sy / tried) ** WEIGHT_OF_LATEST_LENGTH)}
         left, right = np.concatenate([memory["left"], left]), np.concatenate([memory["right"], right / scale])
         if len(left) < 2 * UPDATES_PER_REWRITE:
             return memory | best | {"scale": scale / tau, "left": left, "right": right}, direction

@@ -171,6 +171,9 @@ def _log_name(term: str, name: str) -> str:
 
 
 def _logs(learner: Learner, totals: dict[str, Totals]) -> Logs:
-    means = {term: each.means() for term, each in totals.items()}
+    means = {}
+    for term, each in totals.items():
+        with learner.ranks.together():  # a user's metric may fail on one rank alone
+            means[term] = each.means()
     logs = {"loss": learner.terms.total({term: own["loss"] for term, own in means.items()})}
     return logs | {_log_name(term, name): value for term, own in means.items() for name, value in own.items()}

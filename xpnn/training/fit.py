@@ -88,6 +88,7 @@ class Fit:
 
     def _epoch(self, bar: Progress) -> Logs:
         logs = self.data.train(self._batch_size(), self.trainer.shuffle, bar.advance)
+        self.columns.share(self.learner.ranks.gather)  # a stream shows its names only once it is read
         self.learner.net.columns = dict(self.columns.names)
         held_out = evaluate(self.learner, self.validation, self.metrics) if self.validation else {}
         return logs | {f"val_{name}": value for name, value in held_out.items()}

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from mpi4py import MPI
 
@@ -222,6 +223,11 @@ def failures():
         new_trainer().fit(X, y, validation=X if IS_LAST else (X, y))
     with pytest.raises(RuntimeError, match="ranks are in different calls"):
         new_trainer().fit(X, y, callbacks=[lambda trainer, _: trainer.evaluate(X, y)] if RANK == 0 else [])
+    with pytest.raises(ZeroDivisionError, match=f"^{last}division"):
+        new_trainer(metrics={"score": lambda *_: 1 / (not IS_LAST)}).fit(X, y)
+    table = pd.DataFrame(X, columns=list("edcba" if IS_LAST else "abcde"))
+    with pytest.raises(ValueError, match="same columns in the same order"):
+        new_trainer().fit(iter([(table, y)]))
     with pytest.raises(ValueError, match="differ in their layers"):
         new_trainer(normalized if IS_LAST else plain)
 
