@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import xpnn
 from xpnn.backend import to_numpy
@@ -146,6 +147,25 @@ def test_early_stopping_goes_back_to_the_best_epoch_with_its_memory(optimizer, t
     assert_same_weights(stopped, plain)
 
 
+def test_early_stopping_after_a_change_of_optimizer_leaves_a_trainer_that_trains():
+    def switch(trainer, logs):
+        if trainer.epoch == 3:
+            trainer.optimizer = "lbfgs"
+
+    trainer = new_trainer()
+    history = trainer.fit(X, Y, 6, callbacks=[xpnn.EarlyStopping("loss", mode="max"), switch])
+    assert trainer.fit(X, Y, 2)["loss"][-1] < history["loss"][0]
+
+
+def test_the_number_of_threads_changes_no_bit():
+    histories = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            trainer = new_trainer(options={"compile": True}, widths=(2, 24, 24, 1))
+            histories.append(trainer.fit(np.tile(X, (20, 1)), np.tile(Y, 20), 40))
+    assert histories[0] == histories[1]
+
+
 @both
 def test_weights_that_are_set_start_the_memory_anew(optimizer):
     used, fresh = new_trainer(optimizer), new_trainer(optimizer)
@@ -238,13 +258,30 @@ def test_ctrl_c_in_a_line_search_leaves_the_last_iteration(passes):
     assert interrupted.fit(X, Y, 5) == plain.fit(X, Y, 5)
 
 
+def test_chunks_that_differ_from_pass_to_pass_are_not_taken_for_a_minimum():
+    class Augmented:
+        def __iter__(self):
+            yield X + rng.normal(0, 0.1, X.shape), Y
+
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="must be the same on each pass"):
+        new_trainer().fit(Augmented(), epochs=1000)
+
+
+def test_categories_are_learned(engine):
+    layers, codes = [xpnn.Embedding(1, {0: 4}, size=2), xpnn.Dense(2, 1)], np.arange(4.0)[:, None]
+    net = xpnn.Network(layers, dtype="float64", seed=0, **engine)
+    xpnn.Trainer(net, "squared_error", "lbfgs").fit(codes, [3.0, -1.0, 0.0, 2.0], 14)
+    np.testing.assert_allclose(to_numpy(net.predict(codes))[:, 0], [3, -1, 0, 2], atol=1e-3)
+
+
 def test_batch_norm_keeps_the_statistics_that_it_predicts_with(engine):
     layers = [xpnn.Dense(2, 5), xpnn.BatchNorm(5), xpnn.Activation("tanh"), xpnn.Dense(5, 1)]
     trainer = xpnn.Trainer(xpnn.Network(layers, dtype="float64", seed=0, **engine), "squared_error")
     trainer.fit(X, Y, 2)
-    mean, trainer.optimizer = trainer.net.weights()["1.mean"], xpnn.BFGS()
+    mean, trainer.optimizer = to_numpy(trainer.net.weights()["1.mean"]), xpnn.BFGS()
     assert trainer.fit(X, Y, 10)["loss"][-1] == pytest.approx(trainer.evaluate(X, Y)["loss"], rel=1e-10)
-    np.testing.assert_array_equal(trainer.net.weights()["1.mean"], mean)
+    np.testing.assert_array_equal(to_numpy(trainer.net.weights()["1.mean"]), mean)
 
 
 def test_what_cannot_work_is_refused_with_its_remedy():

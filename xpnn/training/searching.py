@@ -27,6 +27,7 @@ from xpnn.training.state import EXAMPLES_BETWEEN_SNAPSHOTS, TrainingState
 from xpnn.training.terms import Terms
 
 FIRST_STEP = 0.1  # how far the weights move in the first trial, when nothing is known of the curvature
+SAME_LOSS = 1e-4  # relative, which allows for the rounding of rows that come in another order
 
 
 class SearchingStepper:
@@ -45,7 +46,7 @@ class SearchingStepper:
     def set_update(self, factors: dict[str, float], optimizer: Optimizer) -> None:
         """Change the loss weights, or the optimizer's settings. The terms' runners stay."""
         assert isinstance(optimizer, QuasiNewton)
-        self._factors, self._optimizer = factors, optimizer
+        self._factors, self._optimizer, self._slots = factors, optimizer, optimizer.identity(0, 1.0).keys()
         self._latest: tuple[Point, int, list[weakref.ref[Source]]] | None = None
         """The point of the latest step, which the next need not compute again, with its number and its data."""
 
@@ -101,12 +102,18 @@ class SearchingStepper:
             end, curvature = self._go_on(at, start) or self._start_anew(at, start) or (end, curvature)
         finally:
             uninterrupted(commit)
+        if end is start and not math.isclose(again := self._present(sources).loss, start.loss, rel_tol=SAME_LOSS):
+            raise ValueError(
+                f"The loss at the same weights was {start.loss:.6g} and is now {again:.6g}, so no search can work. "
+                "The data must be the same on each pass of a fit. To go on with other data, call fit again."
+            )
         return end
 
     def _go_on(self, at: LossAt, start: Point) -> tuple[Point, Arrays] | None:
         """The next point and its curvature, by what the optimizer has learned."""
         memory = self._state.curvature
-        if not (memory and np.array_equal(memory["weights"], start.weights)):
+        # Early stopping may bring back the memory of another optimizer, if a callback has replaced that.
+        if not (memory.keys() >= self._slots and np.array_equal(memory["weights"], start.weights)):
             return None
         is_same_loss = np.array_equal(memory["gradient"], start.gradient)
         direction = memory["direction"] if is_same_loss else -self._optimizer.times(memory, start.gradient)

@@ -202,7 +202,7 @@ class Trainer(Picklable):
                 validating = validation_by_term(learner.terms, validation)
             learner.synchronize(plan | {"validation": list(validating), "checkpoint": path is not None})
             learner.state.accept_edits()
-            data = self._open(training, passes, columns=columns)
+            data = self._open(training, passes + learner.searches, columns=columns)  # a line search reads it twice
             held_out = self._open(validating, passes, "_val", columns=columns, trains=False)
             names = [f"val_{name}" for name in log_names({term: metrics[term] for term in held_out}) if held_out]
             history = self.history = {name: list[float]() for name in log_names(metrics) + names}
@@ -277,7 +277,8 @@ class Trainer(Picklable):
         terms, given = self.learner.terms, self._by_term(X, y, sample_weight)
         data = {term: prepare(self.net, terms.by_name[term].loss, *each, _suffix(term)) for term, each in given.items()}
         predicts = {term: bool(own) for term, own in metrics_by_term(terms, self.metrics).items()}
-        return describe(self.learner.step_runners(predicts), data, checked_batch_size(self.batch_size))
+        batch_size = self.net.predictor.batch_size if self.learner.searches else checked_batch_size(self.batch_size)
+        return describe(self.learner.step_runners(predicts), data, batch_size)
 
 
 def _as_optimizer(optimizer: str | Optimizer) -> Optimizer:

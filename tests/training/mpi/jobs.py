@@ -228,6 +228,8 @@ def failures():
     table = pd.DataFrame(X, columns=list("edcba" if IS_LAST else "abcde"))
     with pytest.raises(ValueError, match="same columns in the same order"):
         new_trainer().fit(iter([(table, y)]))
+    with pytest.raises(ValueError, match="BFGS does not train on MPI"):
+        new_trainer().optimizer = xpnn.BFGS()
     with pytest.raises(ValueError, match="differ in their layers"):
         new_trainer(normalized if IS_LAST else plain)
 
