@@ -8,7 +8,7 @@ from xpnn.network.network import Network
 from xpnn.nn.losses import as_loss
 from xpnn.nn.objective import Objective
 from xpnn.training.data import unpacked
-from xpnn.training.epochs import log_names
+from xpnn.training.logs import log_names
 from xpnn.training.metrics import Metric, Metrics, as_metrics
 from xpnn.training.objective import ObjectiveTerm
 from xpnn.training.terms import SOLE, Term, Terms

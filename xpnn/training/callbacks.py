@@ -10,7 +10,7 @@ import numpy as np
 from xpnn import checks
 from xpnn.nn.optimizers import Optimizer
 from xpnn.nn.sequential import grouped, prefixed
-from xpnn.training.epochs import Logs
+from xpnn.training.logs import Logs
 from xpnn.training.searching import require_rate
 
 Trainer: TypeAlias = Any

@@ -1,4 +1,4 @@
-"""One pass over the data of every term, to train or to evaluate, and the logs that it leaves."""
+"""One pass over the data of every term, to train or to evaluate."""
 
 import contextlib
 import functools
@@ -6,7 +6,6 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,15 +13,13 @@ from xpnn.backend import Arrays
 from xpnn.data.sources import InMemory, Part, Source
 from xpnn.training.data import placed
 from xpnn.training.learner import Learner
+from xpnn.training.logs import Logs, log_name
 from xpnn.training.metrics import Metric
 from xpnn.training.reduction import means_of_pieces
 from xpnn.training.state import EXAMPLES_BETWEEN_SNAPSHOTS
 from xpnn.training.summing import Stream
 from xpnn.training.terms import SOLE
 from xpnn.training.totals import Totals
-
-Logs: TypeAlias = dict[str, float]
-"""The loss and the metrics of one pass, named as in the history."""
 
 # An epoch is made of runs of about this many weights times examples, between which the progress bar moves.
 WORK_PER_RUN = {"cupy": 1e12}
@@ -160,20 +157,10 @@ def _runs(learner: Learner, parts: Iterable[Part], length: int) -> Iterator[Part
     return itertools.chain.from_iterable(Part(placed(learner.net, data), order).runs(length) for data, order in parts)
 
 
-def log_names(metrics: dict[str, dict[str, Metric]]) -> list[str]:
-    """The names in the logs of a pass over these terms."""
-    names = (_log_name(term, name) for term, own in metrics.items() for name in ("loss", *own))
-    return list(dict.fromkeys(["loss", *names]))
-
-
-def _log_name(term: str, name: str) -> str:
-    return name if term == SOLE else term if name == "loss" else f"{term}_{name}"
-
-
 def _logs(learner: Learner, totals: dict[str, Totals]) -> Logs:
     means = {}
     for term, each in totals.items():
         with learner.ranks.together():  # a user's metric may fail on one rank alone
             means[term] = each.means()
     logs = {"loss": learner.terms.total({term: own["loss"] for term, own in means.items()})}
-    return logs | {_log_name(term, name): value for term, own in means.items() for name, value in own.items()}
+    return logs | {log_name(term, name): value for term, own in means.items() for name, value in own.items()}

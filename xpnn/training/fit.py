@@ -12,8 +12,9 @@ from xpnn.data.sources import Source
 from xpnn.engines.compiling import tracing_once
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
 from xpnn.training.checkpoint import Checkpoint
-from xpnn.training.epochs import Epochs, Logs, evaluate
+from xpnn.training.epochs import Epochs, evaluate
 from xpnn.training.learner import Learner
+from xpnn.training.logs import Logs
 from xpnn.training.metrics import Metric
 from xpnn.training.progress import Progress
 from xpnn.training.searching import warn_of_stall

@@ -12,7 +12,7 @@ from xpnn.nn.sequential import Container
 from xpnn.training.fingerprint import digest, fingerprint, graph_hash, hashed
 from xpnn.training.learner import Learner
 from xpnn.training.state import TrainingState
-from xpnn.training.step import Step
+from xpnn.training.step import TrainStep
 
 
 def data_and_math(
@@ -33,7 +33,7 @@ def _step(learner: Learner, term: str) -> tuple[Function, State]:
     if learner.searches:
         runner = learner.searcher().problem.runners[term]
         return runner.function, runner.state
-    return Step(learner.terms.by_name[term], learner.optimizer), learner.state.groups
+    return TrainStep(learner.terms.by_name[term], learner.optimizer), learner.state.groups
 
 
 def _read_through(source: Source) -> tuple[str, Arrays]:

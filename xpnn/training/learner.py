@@ -15,7 +15,7 @@ from xpnn.training.line_search import Point
 from xpnn.training.reduction import total
 from xpnn.training.searching import SearchingStepper, check_searchable, warn_of_stall
 from xpnn.training.state import TrainingState
-from xpnn.training.step import Evaluate, Step
+from xpnn.training.step import Evaluate, TrainStep
 from xpnn.training.strategy import Strategy
 from xpnn.training.summing import Stream, SummingStepper
 from xpnn.training.sums import Summed
@@ -111,17 +111,17 @@ class Learner:
         return {SOLE: self._fused(predicts[SOLE])} if self.is_fused else self._summing_stepper().runners(predicts)
 
     def _fused(self, predicts: bool) -> Runner:
-        if (Step, predicts) not in self._runners:
+        if (TrainStep, predicts) not in self._runners:
             state, term = self.state, self.terms.by_name[SOLE]
-            self._runners[Step, predicts] = Runner(
-                Step(term, self.optimizer, predicts),
+            self._runners[TrainStep, predicts] = Runner(
+                TrainStep(term, self.optimizer, predicts),
                 state.groups,
                 self.net.options,
                 policy=self._policies["training"],
                 interprets=term.needs_graph,
                 steps_taken=lambda: state.steps,
             )
-        return self._runners[Step, predicts]
+        return self._runners[TrainStep, predicts]
 
     def _summing_stepper(self) -> SummingStepper:
         self._bind()

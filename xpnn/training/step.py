@@ -1,6 +1,6 @@
 """A step of training, as pure functions for an engine to run.
 
-`Step` does all of it. Where gradients come from several terms or ranks, `SumGradients` runs for each and then `Apply`.
+`TrainStep` does all of it. With several terms or ranks, `SumGradients` runs for each, and then `Apply`.
 """
 
 from collections.abc import Iterable
@@ -40,7 +40,7 @@ def updated(xp: Namespace, optimizer: Optimizer, state: Groups, grads: Arrays, s
 
 @pure
 @dataclass(frozen=True)
-class Step:
+class TrainStep:
     """Find the gradients of a batch, and let the optimizer apply them."""
 
     term: Term

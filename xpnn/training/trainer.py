@@ -22,9 +22,10 @@ from xpnn.training.callbacks import Callback, CallbackLike, as_callbacks, settin
 from xpnn.training.checkpoint import Checkpoint, checked_path
 from xpnn.training.data import columns_after, open_batch, open_data, prepare
 from xpnn.training.describe import describe
-from xpnn.training.epochs import Epochs, evaluate, log_names
+from xpnn.training.epochs import Epochs, evaluate
 from xpnn.training.fit import Fit, checked_batch_size
 from xpnn.training.learner import ALONE, Learner
+from xpnn.training.logs import log_names
 from xpnn.training.metrics import Metric, Metrics
 from xpnn.training.searching import require_rate
 from xpnn.training.terms import SOLE

@@ -7,7 +7,7 @@ import numpy as np
 from xpnn.backend import Array, Arrays, Backend, to_numpy
 from xpnn.engines.protocol import Engine, Groups, Result
 from xpnn.engines.variables import Variables
-from xpnn.training.ranks import StoppedByAnotherRank
+from xpnn.training.mpi.ranks import StoppedByAnotherRank
 from xpnn.training.step import HEADER
 
 

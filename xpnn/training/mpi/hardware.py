@@ -12,7 +12,7 @@ import threadpoolctl
 from xpnn.backend import Array, Backend
 from xpnn.network.network import Network
 from xpnn.system import thread_limit
-from xpnn.training.ranks import MpiRanks
+from xpnn.training.mpi.ranks import MpiRanks
 
 
 def _neighbours(ranks: MpiRanks, value: Any) -> dict[int, Any]:

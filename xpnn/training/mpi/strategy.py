@@ -11,8 +11,8 @@ from xpnn.network.network import Network
 from xpnn.nn.optimizers import Optimizer
 from xpnn.training.fingerprint import fingerprint, graph_hash
 from xpnn.training.mpi import hardware
+from xpnn.training.mpi.ranks import MpiRanks
 from xpnn.training.mpi.sums import AllReducedSums
-from xpnn.training.ranks import MpiRanks
 from xpnn.training.state import TrainingState
 from xpnn.training.step import Apply
 from xpnn.training.strategy import Strategy

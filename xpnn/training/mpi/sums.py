@@ -16,9 +16,9 @@ from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Engine, Result
 from xpnn.engines.runner import Runner
 from xpnn.training.mpi.exchange import Exchange
+from xpnn.training.mpi.ranks import MpiRanks
 from xpnn.training.mpi.stages import StagedEngine
 from xpnn.training.mpi.step import SumWithOthers, blank_messages
-from xpnn.training.ranks import MpiRanks
 from xpnn.training.state import TrainingState
 from xpnn.training.step import HEADER, SumGradients
 from xpnn.training.sums import Batches, Summed, group_of
