@@ -21,7 +21,7 @@ def pure(piece: T) -> T:
         raise TypeError(f"xpnn.pure marks a class or a function, but it was given {piece!r}. Put it on the definition.")
     # A function's mark is the function itself, because `functools.wraps` copies it to a wrapper that may not be pure.
     setattr(piece, MARK, True if isinstance(piece, type) else piece)
-    return piece  # type: ignore[return-value]
+    return piece
 
 
 def is_pure(piece: object) -> bool:
