@@ -98,3 +98,12 @@ def test_a_deep_network_with_many_inputs_and_outputs_compiles():
     X = np.random.default_rng(0).normal(size=(32, 16))
     reference = xpnn.Network(net.layers, compile=False, dtype="float64", seed=0)
     np.testing.assert_allclose(net.jacobian(X), reference.jacobian(X), rtol=1e-6, atol=1e-300)
+
+
+def test_a_layer_that_mixes_the_examples_is_refused(engine):
+    class Center(xpnn.Layer):
+        def forward(self, xp, params, X, context):
+            return X - xp.mean(X, axis=1, keepdims=True)
+
+    with pytest.raises(ValueError, match="mixes the examples"):
+        xpnn.Network([xpnn.Dense(2, 3), Center()], **engine).jacobian(np.eye(2))

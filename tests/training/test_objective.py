@@ -5,6 +5,7 @@ import functools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import xpnn
@@ -174,6 +175,13 @@ def test_terms_have_their_own_weights_validation_and_metrics(engine):
     assert found == pytest.approx({"loss": expected, "equation": expected}, rel=1e-4)
 
 
+@pytest.mark.parametrize("call", ["fit", "step", "evaluate"])
+def test_the_columns_of_each_terms_table_are_matched_by_name(call):
+    points, border = pd.DataFrame(POINTS, columns=["x", "t"]), pd.DataFrame(BORDER[:, ::-1], columns=["t", "x"])
+    found, expected = (getattr(two_terms(batch_size=None), call) for _ in range(2))
+    assert found({"equation": points, "edge": (border, VALUES)}) == expected(DATA)
+
+
 def test_epochs_that_share_a_run_equal_those_that_do_not(engine):
     def history(**arguments):
         return xpnn.Trainer(new_net(engine), xpnn.Objective(burgers), batch_size=None).fit(
@@ -306,6 +314,7 @@ def test_a_derivative_through_batch_norm_is_refused(engine):
         (lambda: xpnn.Trainer(new_net(), {"loss": "huber"}), ValueError, "cannot go by the name"),
         (lambda: xpnn.Trainer(new_net(), "huber", loss_weights={"a": 1}), ValueError, "a single one"),
         (lambda: xpnn.Trainer(new_net(), "huber", batch_size=None).fit([DATA["edge"]]), ValueError, "all rows"),
+        (lambda: xpnn.check_gradients(new_net(), xpnn.Objective(burgers), POINTS, None), TypeError, "is derived"),
         (lambda: two_terms(loss_weights={"egde": 2}), ValueError, "Did you mean 'edge'"),
         (lambda: two_terms().fit(POINTS), TypeError, "dict by term"),
         (lambda: two_terms().fit(DATA, 100), TypeError, "epochs by its name"),

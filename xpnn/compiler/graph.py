@@ -158,6 +158,11 @@ class Graph:
         """The nodes of some kinds, in order."""
         return [node for node in self.nodes if node.op in ops]
 
+    @property
+    def mixes_examples(self) -> bool:
+        """Whether some value is made of several examples, as a mean over the batch is."""
+        return any(node.columns != BATCH and any(arg.columns == BATCH for arg in node.args) for node in self.nodes)
+
     @cached_property
     def structure(self) -> Hashable:
         """All that code depends on: neither the names nor the values of constants. Equal structures share code."""

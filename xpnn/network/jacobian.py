@@ -5,6 +5,7 @@ inputs in reverse mode. So the mode is the one with fewer directions. A column o
 which share its forward pass. An example with more is repeated in further columns, so the graph stays small.
 """
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,6 +24,7 @@ from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Groups, State
 from xpnn.engines.runner import Runner
+from xpnn.network.forward import Activations
 from xpnn.nn.context import Context
 from xpnn.nn.sequential import Sequential, has_own_backward
 from xpnn.system import require_memory
@@ -130,6 +132,13 @@ class JacobianRunner:
         self._bytes_per_example = function.outputs * function.inputs * function.precision.itemsize
         self._is_small = function.directions * sum(math.prod(W.shape) for W in state["weights"].values()) < LITTLE_WORK
         self._runners: dict[int, tuple[Jacobian, Runner, int]] = {}
+        with contextlib.suppress(CompileError):  # what cannot be traced cannot be told
+            X = np.empty((1, function.inputs), function.dtype)
+            if graph_of(Activations(function.model), state, {"X": X}).mixes_examples:
+                raise ValueError(
+                    "jacobian gives the derivatives of each example by itself, but a layer mixes the examples when it "
+                    "predicts. Take means over the batch only under `if context.training:`, as BatchNorm does."
+                )
 
     def run(self, X: Array) -> Array | None:
         """The derivatives in the shape (examples, outputs, inputs), or None if they are not finite."""

@@ -16,9 +16,9 @@ from xpnn.nn.losses import Loss
 from xpnn.nn.objective import Objective
 
 
-def checker_for(net: Network, loss: Loss, suffix: str = "") -> Checker:
+def checker_for(net: Network, loss: Loss, suffix: str = "", columns: Columns | None = None) -> Checker:
     """The checks of one call. `suffix` follows the names of its arrays in messages."""
-    backend, columns = net.options.backend, Columns(net.columns)
+    backend, columns = net.options.backend, columns or Columns(net.columns)
     if not isinstance(loss, Objective):
         return Checker(partial(checked_inputs, net), _TargetsOfLoss(net, loss), backend, net.dtype, columns, suffix)
     dtype = np.result_type(net.dtype, *net.scaling.arrays().values()).name  # that in which `predict` answers

@@ -36,9 +36,8 @@ def open_data(
     if ranks.size == 1 and _are_plain(loss, X, y, sample_weight) and not (is_stored(X) or is_stored(y)):
         return InMemory(prepare(net, loss, X, y, None, suffix))
     has_no_rows = ranks.size > 1 and is_empty(X)
-    checker = checker_for(net, loss, suffix)
-    if columns is not None:
-        checker.columns, checker.trains = columns, trains
+    checker = checker_for(net, loss, suffix, columns)
+    checker.trains = trains
     checker.mean_weight = _mean_weight(checker.label("weight"), sample_weight, has_no_rows, ranks)
     if checker.mean_weight == 0:
         raise ValueError(
@@ -51,11 +50,20 @@ def open_data(
     return source
 
 
-def open_batch(net: Network, loss: Loss, ranks: Ranks, X: Any, y: Any, sample_weight: Any, suffix: str = "") -> Arrays:
-    """This rank's part of a single batch, which is empty if it has no rows."""
+def open_batch(
+    net: Network,
+    loss: Loss,
+    ranks: Ranks,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    suffix: str = "",
+    columns: Columns | None = None,
+) -> Arrays:
+    """This rank's part of a single batch, which is empty if it has no rows. The terms of a call share `columns`."""
     if ranks.size == 1:
-        return prepare(net, loss, X, y, sample_weight, suffix)
-    checker = checker_for(net, loss, suffix)
+        return prepare(net, loss, X, y, sample_weight, suffix, columns)
+    checker = checker_for(net, loss, suffix, columns)
     checker.mean_weight = _mean_weight("sample_weight", sample_weight, is_empty(X), ranks)
     with ranks.together():
         data = {} if is_empty(X) else placed(net, checker.checked(checker.named(X, y, sample_weight)))
@@ -63,13 +71,21 @@ def open_batch(net: Network, loss: Loss, ranks: Ranks, X: Any, y: Any, sample_we
     return data
 
 
-def prepare(net: Network, loss: Loss, X: Any, y: Any, sample_weight: Any = None, suffix: str = "") -> Arrays:
+def prepare(
+    net: Network,
+    loss: Loss,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    suffix: str = "",
+    columns: Columns | None = None,
+) -> Arrays:
     """A user's arrays in memory, checked and placed: "X", the targets, and "weight" if there are weights."""
     if _are_plain(loss, X, y, sample_weight):
         X, name = checked_inputs(net, "X" + suffix, X), "y" + suffix
         y = checks.per_example(name, y, net.options.backend, X.shape[0])
         return placed(net, {"X": X, "y": checked_y(net, loss, name, y)})
-    checker = checker_for(net, loss, suffix)
+    checker = checker_for(net, loss, suffix, columns)
     return placed(net, checker.checked(checker.named(X, y, sample_weight)))
 
 

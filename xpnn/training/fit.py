@@ -63,7 +63,7 @@ class Fit:
             if callbacks_are_ours and examples is not None:  # or else the user's code runs between runs
                 endings.enter_context(tracing_once())
             bar = endings.enter_context(Progress(done, epochs, examples, ranks.rank == 0 and show))
-            is_watched = self.validation or self.callbacks or checkpoint
+            is_watched = bool(self.validation or self.callbacks or checkpoint)
             while done < epochs and not stopped:
                 count = 1 if is_watched else min(epochs - done, self.data.at_once(self._batch_size()))
                 first_step = self.learner.state.steps if count > 1 else None

@@ -11,7 +11,6 @@ import numpy as np
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace, to_numpy
 from xpnn.compiler import CompileError
-from xpnn.compiler.graph import BATCH
 from xpnn.compiler.purity import pure
 from xpnn.data.sources import Source
 from xpnn.engines.compiling import graph_of
@@ -124,7 +123,6 @@ class FullBatch:
 def _is_separable(term: Term, parameters: dict[str, Variables], data: Arrays) -> bool:
     """Whether each example's loss is its own. One that takes a mean over the examples needs them all in one batch."""
     try:
-        graph = graph_of(Evaluate(term), parameters, data)
+        return not graph_of(Evaluate(term), parameters, data).mixes_examples
     except CompileError:
         return False
-    return all(node.columns == BATCH for node in graph.nodes if any(arg.columns == BATCH for arg in node.args))

@@ -8,6 +8,7 @@ from xpnn import checks
 from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss, as_loss
+from xpnn.nn.objective import Objective
 from xpnn.training.data import prepare
 from xpnn.training.terms import Term
 
@@ -31,6 +32,8 @@ def check_gradients(
     It works on a float64 copy of the network, in training mode, and tries up to `entries` entries of each weight.
     """
     tolerance, entries = checks.number("tolerance", tolerance), checks.integer("entries", entries)
+    if isinstance(loss, Objective):
+        raise TypeError('loss is an Objective, whose gradient is derived. To check the layers, pass "squared_error".')
     twin = Network(net.layers, dtype="float64", compile=False, seed=0)
     twin.scaling, twin.columns = net.scaling, net.columns
     term = Term.of(twin.model, as_loss(loss))

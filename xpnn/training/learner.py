@@ -36,6 +36,7 @@ class Learner:
         """Whether the latest steps were."""
         self._groups: object = None
         self._scaling: object = None
+        self._runners: dict[tuple[Any, ...], Runner] = {}
         self._summing: SummingStepper | None = None
         self._searcher: SearchingStepper | None = None
         self.synchronize({})
@@ -61,7 +62,7 @@ class Learner:
                     stepper.set_update(terms.factors, optimizer)
 
     def _forget_runners(self) -> None:
-        self._runners: dict[tuple[Any, ...], Runner] = {}
+        self._runners = {}
         self._summing = self._searcher = None
         self.searches = isinstance(self.optimizer, QuasiNewton)
         """Whether each step is a line search on all rows."""

@@ -118,8 +118,9 @@ class Terms:
         unknowns: Arrays = {}
         for term in self.by_name.values():
             for name, start in term.unknowns().items():
-                if not np.array_equal(unknowns.setdefault(name, start), start):
+                if name in unknowns and not np.array_equal(unknowns[name], start):
                     raise ValueError(f"Two terms learn {name!r}, but from different starting values. Give both one.")
+                unknowns[name] = start
         return unknowns
 
     def total(self, losses: dict[str, float]) -> float:

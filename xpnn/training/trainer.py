@@ -237,7 +237,8 @@ class Trainer(Picklable):
         learner = self.learner
         chosen = metrics_by_term(learner.terms, self.metrics if metrics is None else metrics)
         learner.synchronize({})
-        return evaluate(learner, self._open(self._by_term(X, y, sample_weight, needs_all=False), passes=1), chosen)
+        given = self._by_term(X, y, sample_weight, needs_all=False)
+        return evaluate(learner, self._open(given, passes=1, columns=Columns(self.net.columns), trains=False), chosen)
 
     def _by_term(self, X: Any, y: Any, sample_weight: Any, needs_all: bool = True) -> dict[str, Examples]:
         if SOLE in (terms := self.learner.terms).by_name:
@@ -254,7 +255,11 @@ class Trainer(Picklable):
 
     def _batches(self, given: dict[str, Examples]) -> dict[str, Arrays]:
         net, terms, ranks = self.net, self.learner.terms.by_name, self.learner.ranks
-        return {term: open_batch(net, terms[term].loss, ranks, *each, _suffix(term)) for term, each in given.items()}
+        columns = Columns(net.columns) if len(given) > 1 else None
+        return {
+            term: open_batch(net, terms[term].loss, ranks, *each, _suffix(term), columns)
+            for term, each in given.items()
+        }
 
     def step(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Make one update with all of X as the batch, and return the batch's loss before it."""
