@@ -56,3 +56,10 @@ def test_the_ratio_is_the_peers_time_over_ours_and_can_be_drawn(tmp_path):
 )
 def test_a_script_prints_a_row_for_each_job(command, column, expected):
     assert [row[column] for row in table(*command)][: len(expected)] == expected
+
+
+def test_the_surrogate_script_prints_an_error_for_each_method():
+    output = run("surrogates.py", "--cases", "piston", "--seeds", "0", "--epochs", "100")
+    errors = [float(cell) for cell in output.split() if cell[-4:-2] in ("e-", "e+")]
+    assert len(errors) == 8
+    assert min(errors) < 0.01

@@ -81,6 +81,7 @@ class SearchingStepper:
 
     def _step(self, sources: dict[str, Source], start: Point) -> Point:
         state, steps = self._state, self._state.steps
+        latest: Point | None = start  # whose weights the network holds
 
         def at(weights: np.ndarray) -> Point | None:
             nonlocal latest
@@ -95,7 +96,6 @@ class SearchingStepper:
             state.curvature = curvature
             state.groups["optimizer"].assign({"step": np.full((1, 1), steps + (end is not start))})
 
-        latest: Point | None = start
         end, curvature = start, state.curvature
         try:
             # Where the optimizer's direction fails, the steepest one gets its turn.
