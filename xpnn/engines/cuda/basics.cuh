@@ -55,6 +55,15 @@ DEVICE uint16 bfloat16(float x) {
 #ifdef __CUDACC__
 extern __shared__ __align__(64) char shared[];
 
+#if __CUDA_ARCH__ < 700  // a P100 or a GTX 1080 has only fences
+DEVICE void increment_and_release(uint32* counter) { __threadfence(), atomicAdd(counter, 1u); }
+
+DEVICE uint32 load_and_acquire(const uint32* counter) {
+    const uint32 value = *(const volatile uint32*)counter;
+    __threadfence();
+    return value;
+}
+#else
 DEVICE void increment_and_release(uint32* counter) {
     asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
@@ -64,6 +73,7 @@ DEVICE uint32 load_and_acquire(const uint32* counter) {
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
     return value;
 }
+#endif
 #endif
 
 // A barrier for blocks that are all on the GPU at once. The count of arrivals starts at 0, and only ever grows.
