@@ -1,5 +1,7 @@
 """What an MPI rank asks of its GPU."""
 
+import socket
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,9 @@ from xpnn.compiler.trace import trace
 from xpnn.training.mpi import hardware
 from xpnn.training.mpi.exchange import Exchange
 from xpnn.training.mpi.step import HEADER
+from xpnn.training.ranks import Ranks
+
+HERE = socket.gethostname()
 
 
 @pytest.fixture
@@ -47,6 +52,32 @@ def test_a_rank_uses_its_own_gpu_from_the_start(gpu, machine, monkeypatch, envir
 def test_outside_a_job_the_current_gpu_stays_as_it_is(gpu):
     xpnn.MLP([2, 1], backend="cupy", device=1)
     assert gpu.cuda.Device().id == 0
+
+
+def claim(gpu, places, rank):
+    """Where a rank's weights end up, and its current GPU, when the ranks start on these (machine, GPU)."""
+    net, ranks = xpnn.MLP([2, 1], backend="cupy", device=places[rank][1]), Ranks()
+    others = [(host, gpu.cuda.Device(number).pci_bus_id) for host, number in places]
+    ranks.rank, ranks.gather = rank, lambda own: [*others[:rank], own, *others[rank + 1 :]]
+    hardware.claim_gpu(net, ranks)
+    return net.weights()["0.W"].device.id, gpu.cuda.Device().id
+
+
+@pytest.mark.usefixtures("two_gpus")
+@pytest.mark.parametrize(("rank", "own"), [(1, 0), (3, 1)])
+def test_ranks_on_the_same_gpu_move_to_that_of_their_local_rank(gpu, rank, own):
+    assert claim(gpu, [("elsewhere", 0), (HERE, 0)] * 2, rank) == (own, own)
+
+
+@pytest.mark.usefixtures("two_gpus")
+def test_ranks_that_were_given_a_gpu_each_stay_there(gpu):
+    assert claim(gpu, [(HERE, 1), (HERE, 0), ("elsewhere", 0)], rank=1) == (0, 0)
+
+
+@pytest.mark.usefixtures("two_gpus")
+def test_more_ranks_than_gpus_are_refused(gpu):
+    with pytest.raises(RuntimeError, match="3 ranks on this machine share 2 GPUs"):
+        claim(gpu, [(HERE, 0)] * 3, rank=0)
 
 
 def test_a_step_waits_for_the_gpu_once_and_still_hears_of_a_divergence(cuda, machine):
