@@ -14,6 +14,7 @@ from xpnn.engines.cuda.stages import Distribution
 from xpnn.engines.cuda.tiling import makespan
 
 H100 = Machine(processors=132, shared_bytes=227 << 10, float64_slowdown=2, capacity=1)
+T4 = Machine(processors=40, shared_bytes=64 << 10, float64_slowdown=32, capacity=1)
 
 
 def planned(function, state, data, machine):
@@ -83,6 +84,16 @@ def test_a_sum_over_a_long_batch_keeps_most_blocks_busy(name, batch_size):
     assert with_sums
     for grids in with_sums:
         assert sum(grid.tiles * grid.cycles for grid in grids) > 0.5 * 132 * makespan(grids, 132)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("batch_size", [64, 1 << 14])
+def test_a_plan_fits_the_shared_memory_and_the_multiprocessors_of_a_t4(batch_size, dtype):
+    machine = replace(T4, capacity=batch_size, tuning=Tuning(resident_cycles=np.inf))
+    for widths in WIDTHS[:6]:
+        plan = planned(*descent(widths, dtype), machine)
+        assert max(launch.shared_bytes for launch in plan.launches) <= 64 << 10
+        assert plan.blocks <= 40
 
 
 def test_sharing_the_sums_makes_a_narrow_network_several_times_faster():
