@@ -108,7 +108,7 @@ def test_further_arrays_come_by_name_and_slopes_are_learned(engine):
         u = net(X)
         return (u - y) ** 2 + (xpnn.derivative(u, X, 0) - slope) ** 2
 
-    X = np.linspace(-2, 2, 6)[:, None]
+    X = np.linspace(-1.5, 2, 6)[:, None]  # on symmetric points, only rounding would move the biases
     net = xpnn.MLP([1, 16, 1], "tanh", seed=0, **engine)
     trainer = xpnn.Trainer(net, xpnn.Objective(with_slope), xpnn.Adam(0.01), batch_size=None)
     assert len(trainer.fit(X, {"slope": np.cos(X), "y": np.sin(X[:, 0])}, epochs=800)["loss"]) == trainer.epoch == 800
