@@ -34,7 +34,7 @@ _ANYWHERE = contextlib.nullcontext()
 
 @dataclass(frozen=True)
 class Backend:
-    """An array library and one of its devices. It holds the library's name, because a module cannot be pickled."""
+    """An array library, by its name, and one of its devices."""
 
     name: str = "numpy"
     device: Any = None
@@ -43,13 +43,6 @@ class Backend:
     def xp(self) -> Namespace:
         """The Array API namespace. NumPy is its own, and CuPy needs array-api-compat to fill the gaps."""
         return importlib.import_module("array_api_compat.cupy" if self.name == "cupy" else self.name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # What was pickled on a GPU has to open on a machine that has none.
-        return (choose_backend, ("auto",)) if self.name == "cupy" else (Backend, (self.name, self.device))
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Backend":
-        return self
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which the library computes on our device. CuPy uses the current GPU, not the array's."""
