@@ -105,6 +105,15 @@ def test_scaling_is_exported_in_the_precision_of_the_data(export):
         assert_agrees(export(net, **options), net, rows)
 
 
+@pytest.mark.parametrize("spread", [1e-50, 1 + 2e-8])
+def test_a_scaling_that_would_do_nothing_in_float32_is_kept(export, spread):
+    y = (X[:, 0] / X[:, 0].std() + 5) * spread
+    net = xpnn.MLP([6, 8, 1], "tanh", dtype="float64", seed=0, compile=False).standardize(X, y)
+    run = export(net, jacobian=True)
+    np.testing.assert_allclose(run(X), net.predict(X), rtol=1e-10)
+    np.testing.assert_allclose(run(X, "jacobian"), net.jacobian(X), rtol=1e-10)
+
+
 def test_what_is_no_category_gives_no_answer(export):
     run = export(xpnn.Network([xpnn.Embedding(1, {0: 3}, size=2)], seed=0))
     assert np.isnan(run(np.float32([[2], [-1], [1.5], [0]]))).all(axis=1).tolist() == [False, True, True, False]

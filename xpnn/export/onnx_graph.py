@@ -159,6 +159,8 @@ class Writer:
 
     def elementwise(self, node: Node, *args: str) -> str:
         """One operator where ONNX has it, and otherwise a few that are as exact."""
+        if node.op in ("add", "subtract", "multiply", "divide") and node.columns == BATCH:
+            args = tuple(map(self.kept, args))
         x, dtype = args[0], node.args[-1].dtype
 
         def number(value: float) -> str:
@@ -189,6 +191,14 @@ class Writer:
             case operation if dtype == "bool" and operation in LOGICAL_OPERATORS:
                 return self.op(LOGICAL_OPERATORS[operation], *args)
         return self.op(OPERATORS[node.op], *args)
+
+    def kept(self, x: str) -> str:
+        """ONNX Runtime drops arithmetic with a lone constant that rounds to 0 or 1 in float32, but not a column."""
+        value = self.constants.get(x)
+        if value is None or value.size > 1 or value.item() in (0, 1):
+            return x
+        with np.errstate(all="ignore"):
+            return self.expand(x, (1, BATCH)) if value.astype(np.float32).item() in (0, 1) else x
 
     def shift(self, node: Node, x: str, bits: str) -> str:
         """ONNX shifts unsigned integers alone. A negative one goes right by way of its complement."""
