@@ -170,6 +170,16 @@ def test_what_is_no_category_gives_nan_and_reads_nothing_outside_the_weights(tmp
             assert np.isnan(result[2:]).all()
 
 
+def test_an_input_that_is_not_finite_gives_nan(tmp_path):
+    rows = np.float32([[3e38, -3e38], [np.nan, 0], [0, np.inf], [-np.inf, 0]])
+    nets = [xpnn.Network([xpnn.Activation(name), xpnn.Dense(2, 1)], seed=0) for name in ("relu", "tanh")]
+    nets[0].set_weights({"1.W": [[0.5, 0.5]]})
+    for results in answers([Case(net, rows) for net in nets], tmp_path):
+        for result in results:
+            assert np.isfinite(result[0]).all()
+            assert np.isnan(result[1:]).all()
+
+
 def test_a_written_backward_gives_the_derivatives(tmp_path):
     class Round(xpnn.Layer):
         def forward(self, xp, params, X, context):
@@ -232,7 +242,7 @@ def test_the_stack_does_not_grow_with_depth_and_has_a_limit(tmp_path):
         xpnn.to_c(xpnn.MLP(widths), tmp_path / "model.c")
         return re.search(r"([\d,]+) bytes of stack", (tmp_path / "model.h").read_text())[1]
 
-    assert stack([8] * 3) == stack([8] * 30) == "64"
+    assert stack([8] * 3) == stack([8] * 30) == "68"
     with pytest.raises(ValueError, match="only 512 are safe"):
         stack([2, 140_000, 2])
     with pytest.raises(ValueError, match="Use to_onnx"):
@@ -255,10 +265,13 @@ def test_a_failed_export_leaves_both_old_files(tmp_path, monkeypatch):
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
-def test_the_header_of_other_code_is_not_overwritten(tmp_path):
-    (tmp_path / "model.h").write_text("class Model;")
+@pytest.mark.parametrize("names", [["solver.h"], ["solver.c"], ["solver.h", "solver.c"]])
+def test_other_code_is_not_overwritten(tmp_path, names):
+    for name in names:
+        (tmp_path / name).write_text("int solve(void);")
     with pytest.raises(FileExistsError, match="other code"):
-        xpnn.to_c(xpnn.MLP([1, 1]), tmp_path / "model.c")
+        xpnn.to_c(xpnn.MLP([1, 1]), tmp_path / "solver.c")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == dict.fromkeys(names, "int solve(void);")
 
 
 @pytest.fixture(scope="module")

@@ -31,13 +31,14 @@ def to_c(net: Network, path: storage.FilePath, *, jacobian: bool = False, dtype:
     require_network(net)
     source = Path(path).expanduser()
     name, header = function_name(source), source.with_suffix(".h")
-    if header.is_file() and not source.exists() and SIGNATURE.encode() not in header.read_bytes():
-        raise FileExistsError(f"{header} belongs to other code, and would be overwritten. Choose another path.")
+    for file in (source, header):
+        if file.is_file() and (text := file.read_bytes()) and SIGNATURE.encode() not in text:
+            raise FileExistsError(f"{file} belongs to other code, and would be overwritten. Choose another path.")
     if (weights := sum(W.shape[0] * W.shape[1] for W in net.variables.values())) > MOST_WEIGHTS:
         raise ValueError(f"The network has {weights:,} weights, but a C file holds {MOST_WEIGHTS:,}. Use to_onnx.")
 
     dtype = np.dtype(_default_dtype(net) if dtype is None else dtype)
-    graphs = [traced(net, dtype, jacobian=each, flags_indices=True) for each in (False, True)[: 1 + bool(jacobian)]]
+    graphs = [traced(net, dtype, jacobian=each, is_strict=True) for each in (False, True)[: 1 + bool(jacobian)]]
     T, operations, constants = TYPES[dtype.name], Operations(name), Constants(name)
     prototypes = [f"void {name}(const {T} *x, {T} *y)", f"void {name}_jacobian(const {T} *x, {T} *y, {T} *J)"]
     functions = {head: Function(each, operations, constants) for head, each in zip(prototypes, graphs, strict=False)}

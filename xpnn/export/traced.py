@@ -34,14 +34,14 @@ class Traced(NamedTuple):
         return found
 
 
-def traced(net: Network, dtype: Any, *, jacobian: bool, flags_indices: bool = False) -> Traced:
-    """The graph for inputs and outputs of `dtype`. With `flags_indices`, an index that is out of range gives NaN."""
+def traced(net: Network, dtype: Any, *, jacobian: bool, is_strict: bool = False) -> Traced:
+    """The graph for data of `dtype`. If it `is_strict`, an index out of range or an input not finite gives NaN."""
     checks.choice("dtype", np.dtype(dtype).name, dict.fromkeys(("float32", "float64")))
     state, data = {"weights": net.variables.to_numpy()}, {"X": np.empty((1, net.widths[0]), dtype)}
     derivatives = Jacobian(net.model, net.scaling, net.dtype, net.widths[0], net.widths[-1]) if jacobian else None
     if jacobian:
         data["direction"] = np.empty((1, 1), np.int32)
-    function = Exported(Predict(net.model, net.scaling, net.dtype), derivatives, flags_indices)
+    function = Exported(Predict(net.model, net.scaling, net.dtype), derivatives, is_strict)
     return Traced(trace_twice(function, state, data), state, derivatives)
 
 
@@ -52,11 +52,11 @@ def require_network(net: object) -> None:
 
 @dataclass(frozen=True)
 class Exported:
-    """Exported code cannot raise, so where `predict` would refuse an index, the example's results are NaN."""
+    """Exported code cannot raise, so where `predict` would refuse an input, the example's results are NaN."""
 
     predict: Predict
     jacobian: Jacobian | None
-    flags_indices: bool
+    is_strict: bool
 
     def __call__(self, xp: TracingNamespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
         outputs = {}
@@ -69,6 +69,9 @@ class Exported:
         if columns := self.predict.model.index_columns():  # a lookup would take −1 for the last, and 1.5 for 1
             indices = xp.take(X, np.array(columns), axis=0)
             A = xp.where(xp.any(indices != xp.floor(xp.abs(indices)), axis=0, keepdims=True), math.nan, A)
-        if self.flags_indices and (flags := xp.builder.out_of_range()):
+        if not self.is_strict:
+            return A
+        A = A + xp.sum(X - X, axis=0, keepdims=True)  # a tanh hides an infinity, and a ReLU's slope even a NaN
+        if flags := xp.builder.out_of_range():
             A = xp.where(Tracer(xp, flags) != 0, math.nan, A)
         return A
