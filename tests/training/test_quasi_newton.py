@@ -190,6 +190,22 @@ def test_other_data_another_loss_and_other_loss_weights_count_from_the_next_step
         assert trainer.history["loss"][-1] < before
 
 
+def test_the_memory_serves_new_points_of_the_same_function_and_not_another_function():
+    rng, used = np.random.default_rng(1), new_trainer()
+    first, second = rng.uniform(-1, 1, (2, 300, 2))
+    used.fit(first, np.sin(first[:, 0]), 200)
+
+    def losses_with_and_without_memory(y):
+        twin = copy.deepcopy(used)
+        without = xpnn.Trainer(copy.deepcopy(used.net), "squared_error", "bfgs")
+        return [trainer.fit(second, y, 30)["loss"][-1] for trainer in (twin, without)]
+
+    kept, anew = losses_with_and_without_memory(np.sin(second[:, 0]))
+    assert kept < anew
+    kept, anew = losses_with_and_without_memory(np.cos(second[:, 1]))
+    assert kept == anew
+
+
 def test_an_objective_that_a_callback_changes_is_computed_again():
     settings = {"offset": 0.0}
 
@@ -237,6 +253,13 @@ def test_the_units_of_the_loss_make_no_difference(optimizer):
         for factor in (2.0**-80, 1.0, 2.0**80)
     ]
     assert histories[0] == histories[1] == histories[2]
+
+
+def test_a_loss_so_huge_that_a_short_step_changes_no_bit_of_it_still_falls():
+    trainer, pascals = new_trainer(widths=(2, 1), dtype="float32"), 1e9 * (3 + X[:, 0])
+    with stalls():
+        trainer.fit(X, pascals, 100)
+    np.testing.assert_allclose(trainer.net.predict(X)[:, 0], pascals, rtol=1e-5)
 
 
 @pytest.mark.parametrize("passes", [3, 8, 9, 10])

@@ -27,6 +27,10 @@ from xpnn.training.state import EXAMPLES_BETWEEN_SNAPSHOTS, TrainingState
 from xpnn.training.terms import Terms
 
 FIRST_STEP = 0.1  # how far the weights move in the first trial, when nothing is known of the curvature
+FIRST_GAIN = 1e-3  # the share of the loss that a longer first trial promises, if that one finds nothing
+# New data or another loss may multiply the slope along −H g by this much. Fresh points of the same problem stay well
+# below it, and gain from the old H. Above it, H takes far longer to unlearn than to learn anew.
+LARGEST_CHANGE_OF_SLOPE = 1e6
 SAME_LOSS = 1e-4  # relative, which allows for the rounding of rows that come in another order
 
 
@@ -34,7 +38,7 @@ class SearchingStepper:
     """Moves the state from one accepted point to the next. The weights of a trial never outlast a call.
 
     Besides the optimizer's memory, the state's `curvature` holds the "weights" that it belongs to, their "gradient" and
-    the next "direction". Other weights start it anew. Another gradient, as of new data, only changes the direction.
+    the next "direction". Other weights start it anew, and so does a gradient that has changed beyond recognition.
     """
 
     def __init__(self, state: TrainingState, terms: Terms, optimizer: Optimizer) -> None:
@@ -117,6 +121,8 @@ class SearchingStepper:
             return None
         is_same_loss = np.array_equal(memory["gradient"], start.gradient)
         direction = memory["direction"] if is_same_loss else -self._optimizer.times(memory, start.gradient)
+        if direction @ start.gradient < LARGEST_CHANGE_OF_SLOPE * (memory["direction"] @ memory["gradient"]):
+            return None
         if not (found := line_search(at, start, direction, self._optimizer.first_length(memory))):
             return None
         length, end = found
@@ -124,8 +130,12 @@ class SearchingStepper:
 
     def _start_anew(self, at: LossAt, start: Point) -> tuple[Point, Arrays] | None:
         """The same by a step against the gradient. H starts with the scale that fits it, so units do not matter."""
-        rate = FIRST_STEP / np.linalg.norm(start.gradient)
-        if not (found := line_search(at, start, -rate * start.gradient)):
+        norm = np.linalg.norm(start.gradient)
+        rate, longer = FIRST_STEP / norm, FIRST_GAIN * abs(start.loss) / norm**2
+        found = line_search(at, start, -rate * start.gradient)
+        if not found and longer > rate:  # where the loss is huge, what the usual step gains is lost in rounding
+            rate, found = longer, line_search(at, start, -longer * start.gradient)
+        if not found:
             return None
         length, end = found
         s, y = -length * rate * start.gradient, end.gradient - start.gradient
@@ -216,6 +226,7 @@ def warn_of_stall(state: TrainingState, optimizer: Optimizer) -> None:
     """Say why a call ends. The warning points to whoever called the trainer, which called the caller."""
     cause = 'The rounding errors of float32 may hide what is left, so a network with dtype="float64" goes further.'
     if state.net.dtype == "float64":
-        cause = "The weights are at a minimum as far as float64 can tell, or at a kink such as a ReLU makes."
+        cause = "The weights may be at a minimum as far as float64 can tell, or at a kink such as a ReLU makes."
     stop = f"{type(optimizer).__name__} stopped after {state.steps:,} steps, because no step lowers the loss."
-    warnings.warn(f"{stop} {cause}", RuntimeWarning, stacklevel=4)
+    doubt = "If the loss is still high, standardize the data, and keep stop_gradient out of the loss."
+    warnings.warn(f"{stop} {cause} {doubt}", RuntimeWarning, stacklevel=4)
