@@ -69,19 +69,21 @@ def record_event() -> Callable[[], None]:
 
 
 @functools.lru_cache(maxsize=128)
-def _module(source: str, cooperative: bool) -> Any:
+def _module(source: str) -> Any:
     """CuPy also keeps the machine code on disk, under a hash of the source."""
-    return cupy.RawModule(code=source, options=NVRTC_OPTIONS, enable_cooperative_groups=cooperative)
+    return cupy.RawModule(code=source, options=NVRTC_OPTIONS)
 
 
 def kernel(source: str, name: str, blocks: int, shared_bytes: int, *, cooperative: bool = False) -> Kernel:
     """A function that queues a kernel. The blocks of a cooperative one are all on the GPU at once."""
     try:
-        function = _module(source, cooperative).get_function(name)
+        function = _module(source).get_function(name)
     except (cupy.cuda.compiler.CompileException, RuntimeError, OSError) as error:
         raise CompileError(f"NVRTC could not compile the kernels: {error}") from error
     function.max_dynamic_shared_size_bytes = shared_bytes
-    return lambda *arguments: function((blocks,), (THREADS,), arguments, shared_mem=shared_bytes)
+    # Only the launch is cooperative. For such a module CuPy 14.0 needs cudadevrt, which it may not find.
+    launch = functools.partial(function.kernel, shared_mem=shared_bytes, enable_cooperative_groups=cooperative)
+    return lambda *arguments: launch((blocks,), (THREADS,), arguments)
 
 
 def capture(queue: Callable[[], None]) -> Callable[[], None]:
