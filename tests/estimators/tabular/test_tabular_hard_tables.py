@@ -43,6 +43,12 @@ def test_a_long_tail_keeps_its_size():
     assert model.predict([[far, 0.0]])[0] == pytest.approx(far, rel=0.15)
 
 
+def test_classes_are_told_apart_far_out_in_a_tail(quick):
+    X = np.random.default_rng(0).lognormal(0, 3, (2000, 1))
+    model = quick("Classifier", max_epochs=20).fit(X, X[:, 0] > 300)
+    assert model.predict([[100], [1000]]).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("classes", [5, 200])
 def test_a_class_that_is_looked_up_among_200_categories_is_learned(quick, classes):
     rng, codes = np.random.default_rng(0), np.repeat(np.arange(200), 10)

@@ -46,7 +46,7 @@ def test_validation_rows_decide_stopping_and_calibration_and_are_not_learned(qui
 @pytest.mark.parametrize(
     ("metric", "error"),
     [
-        ("log_loss", lambda y, P: metrics.log_loss(y, P)),
+        ("log_loss", metrics.log_loss),
         ("brier", lambda y, P: 2 * metrics.brier_score_loss(y, P[:, 1])),
         ("roc_auc", lambda y, P: 1 - metrics.roc_auc_score(y, P[:, 1])),
         ("average_precision", lambda y, P: 1 - metrics.average_precision_score(y, P[:, 1])),

@@ -11,7 +11,7 @@ from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.parts import Part
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.target_means import FEWEST_GROUPS, TargetEncoder
+from xpnn.estimators.tabular.target_means import FEWEST_GROUPS, SIGNIFICANT, TargetEncoder
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.encodings import Interpolation, SoftClip
 from xpnn.nn.layers import Activation
@@ -41,7 +41,9 @@ class Encoding:
     """The knots of a number, and a row of mean targets for each."""
 
     @classmethod
-    def learn(cls, features: Sequence[Feature], sample: Sample, means: TargetEncoder) -> tuple[Self, np.ndarray]:
+    def learn(
+        cls, features: Sequence[Feature], sample: Sample, means: TargetEncoder, has_classes: bool
+    ) -> tuple[Self, np.ndarray]:
         """The encoding, and the sample's inputs. No row's own target is in its inputs, nor one of its group."""
         encoding, out_of_fold = cls(sample.X.shape[1]), {}
         for position, feature in enumerate(features):
@@ -54,7 +56,7 @@ class Encoding:
                 encoding.tables |= {position: table} if table.size else {}
             elif feature.kind == "number":
                 encoding.numbers.append(position)
-                if np.abs(values).max() > LONG_TAIL and np.ptp(values):
+                if np.abs(values).max() > LONG_TAIL and (not has_classes or _tail_tells(values, means.targets)):
                     encoding.tails[position] = values.min(), values.max(), 1 / np.sqrt(np.mean(np.square(values)))
                 repeats = len(np.unique(values)) * ROWS_PER_REPEATED_VALUE < len(values)
                 if repeats and (curve := means.of_numbers(values)):
@@ -100,6 +102,18 @@ class Encoding:
         for start in range(0, len(X), step):
             inputs[start : start + step] = net.predict(X[start : start + step])
         return inputs
+
+
+def _tail_tells(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the classes still change with a number's size beyond the soft limit. Otherwise its tail is only noise."""
+    for tail in (values > SOFT_LIMIT, values < -SOFT_LIMIT):
+        if (count := tail.sum()) > 2:
+            sizes, news = np.log(np.abs(values[tail])), targets[tail] - targets[tail].mean(axis=0, dtype=float)
+            sizes -= sizes.mean()
+            # The squared correlation times the rows, which by chance alone is about 1.
+            if np.any(count * (sizes @ news) ** 2 > SIGNIFICANT**2 * (sizes @ sizes) * np.sum(news**2, axis=0) + 1e-9):
+                return True
+    return False
 
 
 def _lookup(tables: Mapping[int, np.ndarray]) -> Part:

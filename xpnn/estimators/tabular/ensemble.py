@@ -102,15 +102,16 @@ class Training:
         rng: np.random.Generator,
     ) -> None:
         self.task, self.settings = task, settings
-        y = task.targets(sample.y)
-        self.encoding, inputs = Encoding.learn(features, sample, TargetEncoder(sample, task.summary(y, rng), rng))
+        y, has_classes = task.targets(sample.y), isinstance(task, Classification)
+        means = TargetEncoder(sample, task.summary(y, rng), rng)
+        self.encoding, inputs = Encoding.learn(features, sample, means, has_classes)
         self._training = inputs, y, None if np.ptp(sample.weights) == 0 else sample.weights
         recipes = list(RECIPES.items())[: settings.members]
         count = math.ceil(settings.members / len(recipes))
         self._groups = sample.groups if validation is None and sample.groups.max() + 1 < len(sample) else None
         if validation is None:
             self._judged_inputs, judged = inputs, (y, sample.weights)
-            folds = sample.folds(count, rng, isinstance(task, Classification))
+            folds = sample.folds(count, rng, has_classes)
         else:
             self._judged_inputs = self.encoding.apply(validation.X)
             judged = task.targets(validation.y), validation.weights
