@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xpnn
+from tests.export.formulas import every_layer
 from xpnn.backend import to_numpy
 from xpnn.engines.runner import Runner
 from xpnn.nn.activations import ACTIVATIONS
@@ -88,9 +89,18 @@ def test_a_repeated_call_is_prepared_and_still_sees_new_weights_and_bad_values(m
         patch.delattr(Runner, "engine")
         net.set_weights({"1.W": 2 * net.weights()["1.W"]})
         np.testing.assert_array_equal(net.jacobian(X[:1]), 2 * before)
-    X[0, 1] = np.inf  # for which tanh has the slope 0
-    with pytest.raises(ValueError, match="row 0"):
-        net.jacobian(X[:1])
+    for X[0, 1] in (np.inf, -np.inf, np.nan):  # tanh has the slope 0 at the first two
+        with pytest.raises(ValueError, match="row 0"):
+            net.jacobian(X[:1])
+
+
+@pytest.mark.parametrize("outputs", [5, 700])
+def test_a_lone_example_shares_its_forward_pass_through_every_layer(outputs):
+    body, X = every_layer(3, "float64", standardized=False)
+    layers = [*body.layers, xpnn.Dense(3, 3000, "tanh"), xpnn.Dense(3000, 4), xpnn.Dense(4, outputs, "softmax")]
+    net, reference = (xpnn.Network(layers, dtype="float64", seed=0, compile=each) for each in (True, False))
+    J = [net.jacobian(row[None])[0] for row in X]
+    np.testing.assert_allclose(J, reference.jacobian(X), atol=1e-12)
 
 
 def test_a_deep_network_with_many_inputs_and_outputs_compiles():

@@ -232,12 +232,17 @@ class Builder:
             return self.elementwise(node.op, *args)
         return self.node(node.op, args, node.shape, node.dtype, node.attr)
 
-    def finish(self, updates: dict[Node, Node], outputs: dict[str, Node]) -> Graph:
-        """The graph of what the updates and outputs need."""
-        needed = {*updates, *updates.values(), *outputs.values()}
+    def ancestors(self, *results: Node) -> list[Node]:
+        """The results and all that their values need, with each node after its operands."""
+        needed = set(results)
         for node in reversed(self._nodes.values()):
             if node in needed:
                 needed.update(node.args[:1] if node.is_mark else node.args)
+        return [node for node in self._nodes.values() if node in needed]
+
+    def finish(self, updates: dict[Node, Node], outputs: dict[str, Node]) -> Graph:
+        """The graph of what the updates and outputs need."""
+        needed = set(self.ancestors(*updates, *updates.values(), *outputs.values()))
         if any(node.is_mark for node in needed):  # what only marks have kept apart is made once in a new builder
             builder, bare = Builder(), dict[Node, Node]()
             for node in filter(needed.__contains__, self._nodes.values()):

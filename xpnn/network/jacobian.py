@@ -3,6 +3,7 @@
 One pass gives the derivatives in one direction: of all outputs for one input in forward mode, or of one output for all
 inputs in reverse mode. So the mode is the one with fewer directions. A column of the batch takes a few directions,
 which share its forward pass. An example with more is repeated in further columns, so the graph stays small.
+A lone example takes a column for each direction, and all of them share one forward pass.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler import CompileError
 from xpnn.compiler.derivatives import jvp
+from xpnn.compiler.equal_columns import given_equal_columns
 from xpnn.compiler.interpreted import on_tracers
 from xpnn.compiler.purity import is_pure, pure
 from xpnn.data.scaling import Scaling
@@ -34,6 +36,7 @@ from xpnn.system import require_memory
 MOST_PER_COLUMN = 16
 DIRECTIONS_PER_COLUMN = {MOST_PER_COLUMN: 512, 4: 48, 1: 0}
 LITTLE_WORK = 1 << 16  # multiply-adds in an example's Jacobian, below which it costs more to repeat the example
+FEW_DIRECTIONS = 4  # up to which a forward pass for each takes no longer than fetching the weights
 MOST_NODES = 2000  # bounds the time to compile, which a deep network would multiply by its directions
 SMALLEST_BATCH = 128
 
@@ -56,6 +59,8 @@ class Jacobian:
     """Whether X is in the network's units already."""
     is_unchecked: bool = False
     """Whether X may hold NaN or infinity. Such an example then gets NaN, which the engines report."""
+    is_lone: bool = False
+    """Whether all columns hold the same example."""
 
     @cached_property
     def is_forward(self) -> bool:
@@ -92,7 +97,8 @@ class Jacobian:
         blocks = [self._in_users_units(xp, *each) for each in zip(changes, seeds, strict=True)]
         if self.is_unchecked:
             blocks[0] = blocks[0] + xp.sum(X - X, axis=0, keepdims=True)
-        return {}, {"jacobian": xp.concat(blocks)}
+        J = xp.concat(blocks)
+        return {}, {"jacobian": given_equal_columns(xp, J, batch["X"]) if self.is_lone else J}
 
     def _in_users_units(self, xp: Namespace, change: Array, seed: Array) -> Array:
         """Times the spread of the output, over that of the input."""
@@ -111,10 +117,13 @@ class Jacobian:
         """The data for an engine, in which each example has its `columns`."""
         if self.columns == 1:
             return {"X": X}
-        starts = np.empty((X.shape[0], self.columns), np.int32)
-        starts[:] = np.arange(0, self.directions, self.per_column)
+        starts = self._starts if X.shape[0] == 1 else self._starts.T.repeat(X.shape[0], 0).reshape(-1, 1)
         rows = X.repeat(self.columns, 0) if type(X) is np.ndarray else _repeated(X, self.columns)
-        return {"X": rows, "direction": starts.reshape(-1, 1)}
+        return {"X": rows, "direction": starts}
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.arange(0, self.directions, self.per_column, dtype=np.int32).reshape(-1, 1)
 
     def arranged(self, result: Array) -> Array:
         """An engine's result in the shape (examples, outputs, inputs), without a copy."""
@@ -131,7 +140,9 @@ class JacobianRunner:
         self._function, self._state, self._options, self._batch_size = function, state, options, batch_size
         self._bytes_per_example = function.outputs * function.inputs * function.precision.itemsize
         self._is_small = function.directions * sum(math.prod(W.shape) for W in state["weights"].values()) < LITTLE_WORK
-        self._runners: dict[int, tuple[Jacobian, Runner, int]] = {}
+        # To a GPU, a few more columns cost less than the launch that would make one of them.
+        self._shares_forward_pass = function.directions > FEW_DIRECTIONS and options.backend.name == "numpy"
+        self._runners: dict[tuple[int, bool], tuple[Jacobian, Runner, int]] = {}
         with contextlib.suppress(CompileError):  # what cannot be traced cannot be told
             X = np.empty((1, function.inputs), function.dtype)
             if graph_of(Activations(function.model), state, {"X": X}).mixes_examples:
@@ -144,16 +155,19 @@ class JacobianRunner:
         """The derivatives in the shape (examples, outputs, inputs), or None if they are not finite."""
         first, examples = self._function, X.shape[0]
         require_memory("The Jacobian of this many rows", examples * self._bytes_per_example)
-        most = MOST_PER_COLUMN
-        if not self._is_small:
+        if self._is_small:
+            most, is_lone = MOST_PER_COLUMN, False
+        elif is_lone := examples == 1 and self._shares_forward_pass:
+            most = 1
+        else:
             most = next(n for n, enough in DIRECTIONS_PER_COLUMN.items() if examples * first.directions >= enough)
-        if most not in self._runners:
-            function = replace(first, most_per_column=self._affordable(min(most, first.directions)))
+        if (most, is_lone) not in self._runners:
+            function = replace(first, most_per_column=self._affordable(min(most, first.directions)), is_lone=is_lone)
             batch_size = max(SMALLEST_BATCH, self._batch_size >> (function.per_column - 1).bit_length())
             policy = _Policy(self._options, self._state, function.per_column)
             runner = Runner(function, self._state, self._options, policy=policy)
-            self._runners[most] = function, runner, batch_size
-        function, runner, batch_size = self._runners[most]
+            self._runners[most, is_lone] = function, runner, batch_size
+        function, runner, batch_size = self._runners[most, is_lone]
         if function.columns == 1 and type(X) is np.ndarray and (result := runner.repeat(X, batch_size)) is not None:
             return function.arranged(result)
         with self._options.backend.active():
