@@ -13,7 +13,7 @@ import xpnn
 POINTS, HELD_OUT, UNSEEN = 2048, 256, 8192  # early stopping holds out some of the points
 HIDDEN = (16, 16)
 ADAM_RATE, ADAM_BATCH = 1e-2, 64
-PATIENCES = (10, 500)  # EarlyStopping's default, and one that suits iterations
+PATIENCES = (10, 500)  # EarlyStopping's default under Adam, and under BFGS
 
 
 def borehole(U: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -35,6 +35,19 @@ def test_a_checkpoint_resumes_and_so_does_the_file_that_replaces_it(kept, name):
             np.testing.assert_allclose(found[key], value, rtol=1e-4 if name == "seeded" else 1e-8, err_msg=key)
 
 
+def test_the_old_default_of_patience_is_that_of_today(kept):
+    path, (trainer, arguments) = kept("watched"), FITS["watched"]()
+    arrays, document = storage.read(path, "checkpoint")
+    for _, settings in document["fit"]["callbacks"]:
+        assert settings["patience"] in ("2", "5")
+        settings["patience"] = "10"
+    storage.write(path, "checkpoint", arrays, document)
+    callbacks = [xpnn.ReduceOnPlateau(factor=0.5), xpnn.EarlyStopping()]
+    history = trainer.fit(epochs=EPOCHS, checkpoint=path, **arguments | {"callbacks": callbacks})
+    assert history["loss"][:CRASH] == arrays["history.loss"].tolist()
+    assert len(history["loss"]) == EPOCHS
+
+
 def other_rate(trainer, arguments):
     trainer.optimizer = xpnn.Adam(0.5)
 

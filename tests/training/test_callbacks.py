@@ -72,6 +72,19 @@ def test_a_gain_below_min_delta_is_kept_but_extends_no_patience():
     assert trainer.fit(X, y, 9, callbacks=[stopping])["score"] == [0, 9, 9], "each fit starts to count anew"
 
 
+@pytest.mark.parametrize(("optimizer", "patience"), [("adam", 10), ("bfgs", 500), ("lbfgs", 500)])
+def test_the_default_patience_suits_the_present_optimizer(optimizer, patience):
+    def switch(trainer, logs):
+        trainer.optimizer = optimizer
+
+    net = xpnn.MLP([4, 3, 1], "tanh", dtype="float64", compile=False, seed=0)
+    trainer = xpnn.Trainer(net, "squared_error", metrics={"score": lambda y, predictions: 0})
+    stopping, many = xpnn.EarlyStopping("score", mode="min"), np.random.default_rng(0).normal(size=(100, 4))
+    history = trainer.fit(many, np.sin(many[:, 0]), 600, callbacks=[stopping, switch])
+    assert len(history["score"]) == 1 + patience
+    assert stopping.patience is None
+
+
 def test_the_learning_rate_falls_on_each_plateau_down_to_its_floor():
     trainer, factors = new_trainer([5, 5, 5, 4, 4, 4, 4, 4, 4, 4]), []
     plateau = xpnn.ReduceOnPlateau("score", mode="min", patience=2, factor=0.5, min_factor=0.2)

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.nn.optimizers import Optimizer
+from xpnn.nn.quasi_newton import QuasiNewton
 from xpnn.nn.sequential import grouped, prefixed
 from xpnn.training.logs import Logs
 from xpnn.training.searching import require_rate
@@ -17,6 +18,8 @@ Trainer: TypeAlias = Any
 """An `xpnn.Trainer`. Its module imports this one."""
 
 KNOWN_MODES = {"loss": "min", "accuracy": "max", "r2": "max"}
+# A quasi-Newton optimizer's epoch is one iteration, and the held-out loss may rise for hundreds before it falls again.
+PATIENCE, SEARCHING_PATIENCE = 10, 500
 
 
 class Callback:
@@ -49,14 +52,16 @@ class Watcher(Callback):
 
     monitor: str = "val_loss"
     _: KW_ONLY
-    patience: int = 10
+    patience: int | None = None
+    """None means 10, or 500 under `BFGS` and `LBFGS`."""
     min_delta: float = 0.0
     mode: Literal["min", "max"] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.monitor, str):
             raise TypeError(f'monitor must name a loss or metric, such as "val_loss", but it is {self.monitor!r}.')
-        self.patience = checks.integer("patience", self.patience, at_least=0)
+        if self.patience is not None:
+            self.patience = checks.integer("patience", self.patience, at_least=0)
         self.min_delta = checks.number("min_delta", self.min_delta)
         mode = self.mode or KNOWN_MODES.get(self.monitor.removeprefix("val_"))
         if mode is None:
@@ -79,13 +84,22 @@ class Watcher(Callback):
             )
         self._forget()
 
-    def _has_stalled(self, logs: Logs) -> bool:
+    def _patience_under(self, optimizer: Optimizer) -> int:
+        if self.patience is not None:
+            return self.patience
+        return SEARCHING_PATIENCE if isinstance(optimizer, QuasiNewton) else PATIENCE
+
+    def _settings_under(self, optimizer: Optimizer) -> dict[str, Any]:
+        """A default patience counts as its number, which is also what the checkpoints of 0.1.0 hold."""
+        return asdict(self) | {"patience": self._patience_under(optimizer)}
+
+    def _has_stalled(self, trainer: Trainer, logs: Logs) -> bool:
         """Count an epoch, and say whether it is the `patience`-th in a row that did not improve by `min_delta`."""
         if self._sign * logs[self.monitor] < self._sign * self.best - self.min_delta:
             self.best, self._waited = logs[self.monitor], 0
             return False
         self._waited += 1
-        return self._waited >= self.patience
+        return self._waited >= self._patience_under(trainer.optimizer)
 
     def state(self) -> dict[str, np.ndarray]:
         return {"best": np.array([self.best]), "waited": np.array([self._waited])}
@@ -96,7 +110,7 @@ class Watcher(Callback):
 
 @dataclass
 class EarlyStopping(Watcher):
-    """Stops once `monitor` has not improved by `min_delta` for `patience` epochs.
+    """Stops once `monitor` has not improved by `min_delta` for `patience` epochs: by default 10, or 500 under (L)BFGS.
 
     However the fit ends, it leaves the weights and the optimizer's state of the best epoch. `best` is then that epoch's
     value, and `best_epoch` its index in the history.
@@ -109,7 +123,7 @@ class EarlyStopping(Watcher):
         self._optimizer: Optimizer | None = None
 
     def end_epoch(self, trainer: Trainer, logs: Logs) -> bool:
-        has_stalled = self._has_stalled(logs)
+        has_stalled = self._has_stalled(trainer, logs)
         # A gain too small to extend the patience is a gain all the same.
         values = trainer.history[self.monitor]
         record = math.inf if self.best_epoch is None else self._sign * values[self.best_epoch]
@@ -155,7 +169,7 @@ class ReduceOnPlateau(Watcher):
         super().begin(trainer)
 
     def end_epoch(self, trainer: Trainer, logs: Logs) -> None:
-        if self._has_stalled(logs) and trainer.lr_factor > self.min_factor:
+        if self._has_stalled(trainer, logs) and trainer.lr_factor > self.min_factor:
             trainer.lr_factor = max(trainer.lr_factor * self.factor, self.min_factor)
             self._waited = 0
 
@@ -173,9 +187,12 @@ def with_state(callbacks: Iterable[Callback]) -> list[Callback]:
     return [callback for callback in callbacks if type(callback).state is not Callback.state]
 
 
-def settings_of(callbacks: Iterable[Callback]) -> list[Any]:
+def settings_of(callbacks: Iterable[Callback], optimizer: Optimizer) -> list[Any]:
     """What tells these callbacks from others. Of a user's class that is its name, since its attributes may change."""
-    return [(type(each).__name__, isinstance(each, Watcher) and asdict(each)) for each in with_state(callbacks)]
+    return [
+        (type(each).__name__, isinstance(each, Watcher) and each._settings_under(optimizer))
+        for each in with_state(callbacks)
+    ]
 
 
 def as_callbacks(given: CallbackLike | Iterable[CallbackLike]) -> list[Callback]:

@@ -196,7 +196,8 @@ class Trainer(Picklable):
         epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
         net, learner, columns = self.net, self.learner, Columns(self.net.columns)
         metrics, passes = metrics_by_term(learner.terms, self.metrics), epochs + (path is not None)
-        plan = {"epochs": (self.epoch, epochs), "metrics": log_names(metrics), "callbacks": settings_of(callbacks)}
+        watching = settings_of(callbacks, self.optimizer)
+        plan = {"epochs": (self.epoch, epochs), "metrics": log_names(metrics), "callbacks": watching}
         with net.lock.held(may_nest=False), learner.ranks.deferring_interrupts():
             training = self._by_term(X, y, sample_weight)
             with learner.ranks.together():
@@ -227,7 +228,7 @@ class Trainer(Picklable):
             "shuffle": bool(self.shuffle),
             "seed": [self.net.seed, self.given_seed],
             "metrics": log_names(metrics)[1:],
-            "callbacks": settings_of(callbacks),
+            "callbacks": settings_of(callbacks, self.optimizer),
         }
 
     def evaluate(
