@@ -319,5 +319,7 @@ def test_what_cannot_work_is_refused_with_its_remedy():
         new_trainer().fit(X, Y, callbacks=xpnn.ReduceOnPlateau("loss"))
     with pytest.raises(ValueError, match="lr_factor changes the learning rate, but LBFGS has none"):
         new_trainer("lbfgs").lr_factor = 0.5
+    with pytest.raises(ValueError, match=r"reads the data more than once\. Pass a list"):
+        new_trainer().fit(iter([(X, Y)]))
     with pytest.raises(ValueError, match="history"):
         xpnn.LBFGS(history=0)

@@ -69,8 +69,8 @@ def _check_chunks(name: str, chunks: Any, sample_weight: Any, passes: int) -> No
         raise TypeError("Chunks take no sample_weight. Pass arrays, which may be memory maps, or weigh the classes.")
     if passes > 1 and isinstance(chunks, Iterator):
         raise ValueError(
-            f"{name} is an iterator, which can be read only once, but this call needs {passes} passes: one for each "
-            "epoch, and one to recognize a checkpoint. Pass a list, or an object whose __iter__ starts anew."
+            f"{name} is an iterator, which can be read only once, but this call reads the data more than once. "
+            "Pass a list, or an object whose __iter__ starts anew."
         )
 
 
