@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xpnn
-from tests.export.formulas import every_layer
+from tests.export.formulas import Formula, every_layer
 from xpnn.backend import to_numpy
 from xpnn.engines.runner import Runner
 from xpnn.nn.activations import ACTIVATIONS
@@ -110,10 +110,15 @@ def test_a_deep_network_with_many_inputs_and_outputs_compiles():
     np.testing.assert_allclose(net.jacobian(X), reference.jacobian(X), rtol=1e-6, atol=1e-300)
 
 
-def test_a_layer_that_mixes_the_examples_is_refused(engine):
-    class Center(xpnn.Layer):
-        def forward(self, xp, params, X, context):
-            return X - xp.mean(X, axis=1, keepdims=True)
-
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda xp, X: X - xp.mean(X, axis=1, keepdims=True),
+        lambda xp, X: X / X.shape[1],
+        lambda xp, X: X * xp.arange(X.shape[1], dtype=X.dtype, device=X.device)[None, :],
+    ],
+    ids=["their mean", "their number", "their order"],
+)
+def test_a_layer_that_depends_on_the_other_examples_is_refused(engine, formula):
     with pytest.raises(ValueError, match="mixes the examples"):
-        xpnn.Network([xpnn.Dense(2, 3), Center()], **engine).jacobian(np.eye(2))
+        xpnn.Network([xpnn.Dense(2, 6), Formula(formula)], **engine).jacobian(np.eye(2))

@@ -118,6 +118,17 @@ def test_an_objective_that_takes_a_mean_over_the_examples_sees_them_all(engine):
     assert trainer.step(points) == pytest.approx(expected)
 
 
+def test_an_objective_that_divides_by_the_number_of_examples_counts_them_all(engine):
+    @xpnn.pure
+    def share(xp, net, X):
+        return net(X) ** 2 / X.shape[1]
+
+    trainer = new_trainer("lbfgs", xpnn.Objective(share), engine, (1, 300, 1))
+    points = np.linspace(0, 1, 1100)[:, None]
+    expected = np.mean(to_numpy(trainer.net.predict(points)) ** 2) / len(points)
+    assert trainer.step(points) == pytest.approx(expected)
+
+
 @both
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_fit_in_pieces_pickled_or_resumed_repeats_bit_for_bit(engine, optimizer, dtype, tmp_path):

@@ -160,8 +160,13 @@ class Graph:
 
     @property
     def mixes_examples(self) -> bool:
-        """Whether some value is made of several examples, as a mean over the batch is."""
-        return any(node.columns != BATCH and any(arg.columns == BATCH for arg in node.args) for node in self.nodes)
+        """Whether an example's results depend on the others: on their values, their number or its place among them."""
+        return any(
+            node.op == "count"
+            or (node.op == "iota" and node.columns == BATCH)
+            or (node.columns != BATCH and any(arg.columns == BATCH for arg in node.args))
+            for node in self.nodes
+        )
 
     @cached_property
     def structure(self) -> Hashable:

@@ -148,7 +148,7 @@ class JacobianRunner:
             if graph_of(Activations(function.model), state, {"X": X}).mixes_examples:
                 raise ValueError(
                     "jacobian gives the derivatives of each example by itself, but a layer mixes the examples when it "
-                    "predicts. Take means over the batch only under `if context.training:`, as BatchNorm does."
+                    "predicts, or uses their number. Do that only under `if context.training:`, as BatchNorm does."
                 )
 
     def run(self, X: Array) -> Array | None:
