@@ -154,7 +154,7 @@ def test_weights_that_have_learned_keep_their_units(train, tmp_path):
 
 def test_a_fit_that_was_undone_may_be_tried_again_standardized():
     trainer = xpnn.Trainer(xpnn.MLP([3, 2], seed=0), "squared_error")
-    with pytest.raises(xpnn.DivergenceError, match="after step 0"):
+    with pytest.raises(xpnn.DivergenceError, match="no step was taken"):
         trainer.fit(X, Y * 1e30)
     trainer.net.standardize(X, Y * 1e30)
     assert trainer.fit(X, Y * 1e30)["loss"][0] < 10

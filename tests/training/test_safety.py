@@ -54,9 +54,21 @@ def test_divergence_raises_and_the_whole_state_goes_back(engine, optimizer, scal
     assert trainer.fit(X, Y, 2) == twin.fit(X, Y, 2)
 
 
+@pytest.mark.parametrize("has_terms", [False, True])
+@pytest.mark.parametrize("batch_size", [4, None])
+def test_a_loss_that_is_not_finite_at_the_start_is_not_blamed_on_the_rate(engine, has_terms, batch_size):
+    loss = xpnn.Objective(xpnn.pure(lambda xp, net, X: xp.log(-1 - net(X) ** 2)))
+    net = xpnn.MLP([64, 1], seed=0, **engine)
+    trainer = xpnn.Trainer(net, {"a": loss} if has_terms else loss, batch_size=batch_size)
+    data = {"a": X[:16]} if has_terms else X[:16]
+    for call in (lambda: trainer.fit(data, epochs=3), lambda: trainer.step(data)):
+        with pytest.raises(xpnn.DivergenceError, match="at the starting weights, so no step was taken"):
+            call()
+
+
 def test_a_rate_that_is_too_high_leaves_finite_weights(engine):
     trainer = new_trainer(engine, optimizer=xpnn.SGD(5.0))
-    with pytest.raises(xpnn.DivergenceError):
+    with pytest.raises(xpnn.DivergenceError, match="Lower the learning rate"):
         trainer.fit(X, Y, 100)
     assert all(np.isfinite(W).all() for W in weights_of(trainer.net).values())
 

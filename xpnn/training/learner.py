@@ -148,7 +148,7 @@ class Learner:
         with self.net.lock.held():
             self._bind()
             runner, examples = self._fused(predicts), data["X"].shape[0] if order is None else len(order)
-            outputs = self.state.update(functools.partial(runner.run, data, batch_size, order), examples)
+            outputs = self.state.update(functools.partial(runner.run, data, batch_size, order), examples, batch_size)
         self.compiled = runner.compiled
         return outputs
 

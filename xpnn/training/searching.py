@@ -23,7 +23,7 @@ from xpnn.system import require_memory
 from xpnn.training.full_batch import FullBatch
 from xpnn.training.line_search import LossAt, Point, line_search
 from xpnn.training.ranks import Ranks
-from xpnn.training.state import EXAMPLES_BETWEEN_SNAPSHOTS, TrainingState
+from xpnn.training.state import EXAMPLES_BETWEEN_SNAPSHOTS, NOT_FINITE_AT_THE_START, TrainingState
 from xpnn.training.terms import Terms
 
 FIRST_STEP = 0.1  # how far the weights move in the first trial, when nothing is known of the curvature
@@ -158,10 +158,7 @@ class SearchingStepper:
         if known is not None and np.array_equal(known.astype(self._state.net.dtype), weights):
             weights = known
         if (point := self._point(sources, weights)) is None:
-            raise FloatingPointError(
-                "The loss or a gradient is not finite at the starting weights, so no step was taken. Scale the inputs "
-                "and targets, and look for a division by zero or a root or logarithm of a negative number."
-            )
+            raise FloatingPointError(NOT_FINITE_AT_THE_START)
         return point
 
     def _point(self, sources: dict[str, Source], weights: np.ndarray) -> Point | None:

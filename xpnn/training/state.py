@@ -18,6 +18,10 @@ EXAMPLES_BETWEEN_SNAPSHOTS = 4096
 BYTES_COPIED_FREELY = 1 << 16
 
 TRAINED = Origin(trained=True)
+NOT_FINITE_AT_THE_START = (
+    "The loss or a gradient is not finite at the starting weights, so no step was taken. Scale the inputs and targets, "
+    "and look for a division by zero or a root or logarithm of a negative number."
+)
 
 
 class DivergenceError(FloatingPointError):
@@ -195,10 +199,11 @@ class TrainingState:
         for variables in self._changing:
             variables.writer = self
 
-    def update(self, run: Callable[[], Result], examples: int) -> Arrays:
+    def update(self, run: Callable[[], Result], examples: int, batch_size: int = 0) -> Arrays:
         """The outputs of a run that takes steps on so many examples. The state is finite afterwards, come what may.
 
-        Whatever trains a network does it through here. The caller holds the network's lock.
+        Whatever trains a network does it through here. The caller holds the network's lock, and passes `batch_size` if
+        the outputs have a "loss".
         """
         self._renew_backup()
         first_step = None if self.net.origin is TRAINED else self.steps
@@ -214,7 +219,8 @@ class TrainingState:
         finally:
             self._sign()
         if not finite:
-            raise self.diverged()
+            is_at_backup = batch_size > 0 and self._examples_since_backup == 0
+            raise self.diverged(at_once=is_at_backup and not np.isfinite(to_numpy(outputs["loss"])[:batch_size]).all())
         self.net.origin = TRAINED
         self._examples_since_backup += examples
         return outputs
@@ -238,11 +244,17 @@ class TrainingState:
             self._backup.restore()
             self._sign()
 
-    def diverged(self) -> DivergenceError:
-        """Roll back, unless the state has been edited since the latest run, and give the error to raise."""
+    def diverged(self, *, at_once: bool) -> DivergenceError:
+        """Roll back, unless the state has been edited since the latest run, and give the error to raise.
+
+        `at_once` says that it happened at the very weights that the state goes back to.
+        """
         if not self.was_edited():
             self.roll_back()
+        if at_once and self.steps == 0:
+            return DivergenceError(NOT_FINITE_AT_THE_START)
         return DivergenceError(
             "Training diverged: the loss, a weight or the optimizer's state is no longer finite. All are back as "
-            f"they were after step {self.steps}. Lower the learning rate, or scale the inputs and targets."
+            f"they were after step {self.steps}. Lower the learning rate, or scale the inputs and targets. If that "
+            "does not help, look for a division by zero, or a root or logarithm of 0 or less."
         )

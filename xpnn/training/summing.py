@@ -133,7 +133,7 @@ class SummingStepper:
     def _require(self, is_finite: bool) -> None:
         if not is_finite:
             self._sums.stop()
-            raise self._state.diverged()
+            raise self._state.diverged(at_once=self._state.steps == 0)
 
 
 def _whole(runner: Runner, data: Arrays) -> Batch:
