@@ -1,5 +1,6 @@
 """A standardized network learns the same in any units, and answers in the user's."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -150,6 +151,16 @@ def test_weights_that_have_learned_keep_their_units(train, tmp_path):
         with pytest.raises(ValueError, match="trained or loaded without this scaling"):
             each.standardize(X, Y)
         np.testing.assert_array_equal(each.standardize(X).predict(X), expected)
+
+
+def test_a_shallow_copy_does_not_learn_in_units_that_it_lacks(on_backend):
+    net = xpnn.MLP([3, 2], seed=0, **on_backend)
+    twin, before = copy.copy(net), net.predict(X)
+    xpnn.Trainer(net.standardize(X, Y), "squared_error").fit(X, Y)
+    np.testing.assert_array_equal(twin.predict(X), before)
+    xpnn.Trainer(twin.standardize(X, Y), "squared_error").fit(X, Y)
+    np.testing.assert_array_equal(twin.predict(X), net.predict(X))
+    np.testing.assert_array_equal(copy.copy(net).predict(X), net.predict(X))
 
 
 def test_a_fit_that_was_undone_may_be_tried_again_standardized():

@@ -113,6 +113,13 @@ class Network(Picklable):
         options = Options(backend, contents["compile"], contents["precision"]).on(backend)
         self._bind(Variables(backend, weights), options, scaling)
 
+    def __copy__(self) -> Self:
+        """It gets its own weights, as an array's copy does. Shared ones would outrun its scaling and its `origin`."""
+        twin = super().__copy__()
+        twin.columns, twin.lock = dict(self.columns), Lock()
+        twin._bind(Variables(self.options.backend, self.variables.to_numpy()), self.options, self.scaling)
+        return twin
+
     def __repr__(self) -> str:
         scaled = " and ".join(side for side, units in vars(self.scaling).items() if units is not None)
         title = f"{type(self).__name__} of {self.widths[0]} inputs, {self.dtype} on {self.backend}"
