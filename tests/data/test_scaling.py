@@ -103,8 +103,8 @@ def test_a_gaussians_deviations_are_scaled_and_not_shifted(engine, tmp_path):
     slopes = [(plain.predict(X + step) - plain.predict(X - step)) / 0.02 for step in 0.01 * np.eye(3)]
     np.testing.assert_allclose(plain.jacobian(X), np.stack(slopes, axis=2), atol=2e-3)
     net.save(tmp_path / "net")
-    for copy in (xpnn.load(tmp_path / "net"), pickle.loads(pickle.dumps(net))):
-        np.testing.assert_allclose(copy.predict(rows) / scale, net.predict(rows) / scale, rtol=0, atol=1e-5)
+    for twin in (xpnn.load(tmp_path / "net"), pickle.loads(pickle.dumps(net))):
+        np.testing.assert_allclose(twin.predict(rows) / scale, net.predict(rows) / scale, rtol=0, atol=1e-5)
 
 
 def test_a_loss_with_outputs_in_unknown_units_is_refused():
