@@ -21,6 +21,7 @@ from xpnn.nn.encodings import Clip, Interpolation, SoftClip
 from xpnn.nn.features import PiecewiseLinear, Scale
 from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
+from xpnn.nn.muon import Muon
 from xpnn.nn.normalization import BatchNorm, LayerNorm
 from xpnn.nn.objective import Objective
 from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOptimizer
@@ -78,6 +79,7 @@ __all__ = [
     "LayerNorm",
     "Loss",
     "Metric",
+    "Muon",
     "Network",
     "Objective",
     "Optimizer",

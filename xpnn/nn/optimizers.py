@@ -114,8 +114,11 @@ class StandardOptimizer(Optimizer):
             lr_factors=tuple((key, checks.number("lr_factors", value)) for key, value in dict(self.lr_factors).items()),
         )
 
+    def _patterns(self) -> tuple[str, ...]:
+        return *self.no_decay, *dict(self.lr_factors)
+
     def initial_state(self, weights: Arrays) -> Arrays:
-        for pattern in (*self.no_decay, *dict(self.lr_factors)):
+        for pattern in self._patterns():
             if not any(fnmatchcase(name, pattern) for name in weights):
                 raise ValueError(f"The optimizer's pattern {pattern!r} fits none of the weights {', '.join(weights)}.")
         return super().initial_state(weights)

@@ -14,6 +14,7 @@ from xpnn.data.sources import Source
 from xpnn.network.network import Network
 from xpnn.network.pickling import Picklable
 from xpnn.nn.losses import Loss
+from xpnn.nn.muon import Muon
 from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from xpnn.nn.quasi_newton import BFGS, LBFGS
 from xpnn.storage import FilePath
@@ -30,7 +31,7 @@ from xpnn.training.metrics import Metric, Metrics
 from xpnn.training.searching import require_rate
 from xpnn.training.terms import SOLE
 
-OPTIMIZERS = {kind.__name__.lower(): kind() for kind in (SGD, Adam, AdamW, RMSprop, BFGS, LBFGS)}
+OPTIMIZERS = {kind.__name__.lower(): kind() for kind in (SGD, Adam, AdamW, RMSprop, Muon, BFGS, LBFGS)}
 
 
 class Trainer(Picklable):
