@@ -17,8 +17,8 @@ from xpnn.nn import activations, initializers, losses, schedules
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
 from xpnn.nn.embedding import Embedding
-from xpnn.nn.encodings import Clip, Interpolation, SoftClip
-from xpnn.nn.features import PiecewiseLinear, Scale
+from xpnn.nn.encodings import Clip, Interpolation, Lookup, Ratio, SoftClip
+from xpnn.nn.features import Periodic, PiecewiseLinear, Scale
 from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
 from xpnn.nn.muon import Muon
@@ -77,6 +77,7 @@ __all__ = [
     "Interpolation",
     "Layer",
     "LayerNorm",
+    "Lookup",
     "Loss",
     "Metric",
     "Muon",
@@ -84,8 +85,10 @@ __all__ = [
     "Objective",
     "Optimizer",
     "Parallel",
+    "Periodic",
     "PiecewiseLinear",
     "RMSprop",
+    "Ratio",
     "ReduceOnPlateau",
     "Residual",
     "Scale",

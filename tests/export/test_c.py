@@ -96,8 +96,9 @@ def test_every_activation_agrees(tmp_path, dtype):
 def test_every_layer_agrees_in_both_modes(tmp_path):
     kinds = [(1, "float32", True), (8, "float64", True), (3, "float64", False), (7, "float32", False)]
     cases = {kind: Case(*every_layer(*kind[:2], standardized=kind[2])) for kind in kinds}
-    curve = xpnn.Network([xpnn.Dense(6, 1), SoftClip(0.5), Interpolation(7, 2), Clip(2)], seed=0, compile=False)
-    curve.set_weights({"2.y": np.sin(np.arange(14)).reshape(2, 7) * 2})
+    layers = [xpnn.Dense(6, 4), xpnn.Ratio(2), SoftClip(0.5), Interpolation([7, 3], 2), Clip(4), xpnn.Periodic(4, 2)]
+    curve = xpnn.Network(layers, seed=0, compile=False)
+    curve.set_weights({"3.y0": 2 * np.sin(np.arange(10)), "3.y1": 2 * np.cos(np.arange(10))})
     cases["encodings"] = Case(curve, X.astype("float32"))
     for targets in (1, 4):
         net = xpnn.MLP([6, 8, 2 * targets], "tanh", "gaussian", seed=0, compile=False)

@@ -1,4 +1,4 @@
-"""The learned scale and the ramps, against hand calculations and finite differences."""
+"""The learned scale, the ramps and the waves, against hand calculations and finite differences."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,8 @@ X, Y = RNG.normal(size=(13, 3)), RNG.normal(size=(13, 2))
 
 def network(**options):
     ramps = xpnn.PiecewiseLinear(3, {0: [-2, -0.5, 0.3, 2], 2: [0.1, 1]}, height=0.5)
-    layers = [xpnn.Scale(3), ramps, xpnn.Scale(ramps.outputs, gain=4), xpnn.Dense(ramps.outputs, 2, "tanh")]
+    waves = xpnn.Periodic(ramps.outputs, frequencies=2, scale=0.3)
+    layers = [xpnn.Scale(3), ramps, xpnn.Scale(ramps.outputs, gain=4), waves, xpnn.Dense(waves.outputs, 2, "tanh")]
     return xpnn.Network(layers, seed=0, **options)
 
 
@@ -23,8 +24,22 @@ def test_ramps_rise_by_their_height_across_their_bins_and_vanish_at_zero(engine)
     np.testing.assert_allclose(net.predict(np.array(expected)[:, :2]), expected)
 
 
-def test_both_layers_pass_the_gradient_check():
-    assert {"0.s", "2.s"} <= set(xpnn.check_gradients(network(), "squared_error", X, Y))
+def test_waves_follow_the_inputs_with_one_for_each_input_in_turn(engine):
+    net = xpnn.Network([xpnn.Periodic(2, frequencies=2, height=3)], **engine)
+    net.set_weights({"0.w": [1, 1, 2, 0], "0.b": [0, 0.25, 0, 0.5]})
+    expected = [[0.5, 0.25, -3, -3, 3, -3], [0.25, 0, 0, 0, -3, -3]]
+    np.testing.assert_allclose(to_numpy(net.predict(np.array(expected)[:, :2])), expected, atol=1e-5)
+
+
+def test_waves_let_a_linear_layer_learn_a_frequency_that_none_starts_at():
+    x = np.linspace(-1, 1, 256)[:, None]
+    net = xpnn.Network([waves := xpnn.Periodic(1, 16, scale=2), xpnn.Dense(waves.outputs, 1)], seed=0)
+    xpnn.Trainer(net, "squared_error", xpnn.Adam(0.02), batch_size=None).fit(x, np.sin(9 * x), epochs=300)
+    np.testing.assert_allclose(net.predict(x), np.sin(9 * x), atol=0.1)
+
+
+def test_all_pass_the_gradient_check():
+    assert {"0.s", "2.s", "3.w", "3.b"} <= set(xpnn.check_gradients(network(), "squared_error", X, Y))
 
 
 def test_a_factor_moves_by_its_gain_times_the_learning_rate_in_adams_first_step():

@@ -142,6 +142,8 @@ class Writer:
                 return self.op("Gather", args[0], self.reshape(self.index(args[1]), -1), axis=0)
             case "take_rows" if node.args[1].columns == 1:
                 return self.op("Gather", args[0], self.reshape(self.index(args[1]), -1), axis=1)
+            case "take_rows" if node.args[0].columns == 1:  # a table that all examples look into, which may be long
+                return self.op("Gather", self.reshape(args[0], -1), self.index(args[1]), axis=0)
             case "take_rows":
                 return self.op("GatherElements", self.expand(args[0], (1, node.columns)), self.index(args[1]), axis=1)
             case "scatter":

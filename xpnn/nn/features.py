@@ -1,6 +1,7 @@
 """Layers that prepare the columns of a table for a dense layer."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -90,3 +91,47 @@ class PiecewiseLinear(Layer):
         R = xp.take(X, sources, axis=0)
         ramps = slope * (xp.minimum(xp.maximum(R, left), right) - xp.minimum(xp.maximum(left, 0.0), right))
         return xp.concat([X, ramps])
+
+
+@pure
+@dataclass(frozen=True)
+class Periodic(Layer):
+    """Passes its inputs on, and adds `frequencies` waves height · cos 2π(w x + b) for each input x.
+
+    With them the next layer can follow fine detail in a number. Each wave learns its own w, which starts normal with
+    the deviation `scale`, and its own phase b. Y holds the inputs, then a first wave for each, then a second, ...
+    """
+
+    inputs: int
+    frequencies: int = 8
+    scale: float = 1.0
+    height: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.set_frozen(
+            self,
+            inputs=checks.integer("inputs", self.inputs),
+            frequencies=checks.integer("frequencies", self.frequencies),
+            scale=checks.number("scale", self.scale, "(0, inf)"),
+            height=checks.number("height", self.height, "(0, inf)"),
+        )
+
+    @property
+    def outputs(self) -> int:
+        """How many inputs the next layer takes."""
+        return self.inputs * (1 + self.frequencies)
+
+    def input_width(self) -> int:
+        return self.inputs
+
+    def shapes(self) -> Shapes:
+        return dict.fromkeys(("w", "b"), (self.inputs * self.frequencies, 1))
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        shape = self.inputs * self.frequencies, 1
+        return {"w": self.scale * rng.standard_normal(shape), "b": rng.uniform(-0.5, 0.5, shape)}
+
+    def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> Array:
+        sources = xp.asarray([*range(self.inputs)] * self.frequencies, dtype=xp.int32, device=X.device)
+        angles = 2 * math.pi * (params["w"] * xp.take(X, sources, axis=0) + params["b"])
+        return xp.concat([X, self.height * xp.cos(angles)])

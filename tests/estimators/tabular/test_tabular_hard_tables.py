@@ -70,9 +70,11 @@ def test_a_lone_persons_target_cannot_be_read_back(quick):
 
     rich, poor = fitted(3.0), fitted(-3.0)
     encodings = [model.network_[:1].weights() for model in (rich, poor)]
-    assert [layer.knots for layer in rich.network_.layers[0].branches if hasattr(layer, "knots")] == [80]
-    for name, W in encodings[0].items():
+    assert [layer.points for layer in rich.network_.layers[0].branches if hasattr(layer, "points")][-1] == (80,)
+    *shared, (_, vectors) = encodings[0].items()
+    for name, W in shared:
         np.testing.assert_allclose(W, encodings[1][name], atol=0.02)
+    assert vectors.any(axis=0).tolist() == [False, False] + [True] * 80  # the first is that of Ann's town
     assert b"Annsville" not in pickle.dumps(rich)
     assert not hasattr(pickle.loads(pickle.dumps(rich)), "oof_prediction_")
 
@@ -100,7 +102,7 @@ def test_counts_are_learned_as_rates(quick):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1500, 2))
     rate = np.exp(1.5 * X[:, 0] - 1)
-    model = quick(loss="poisson", n_members=1, max_epochs=15).fit(X, y := rng.poisson(rate))
+    model = quick(loss="poisson", max_epochs=15).fit(X, y := rng.poisson(rate))
     assert np.average(np.abs(np.log(model.predict(X) / rate)), weights=rate) < 0.2
     assert model.predict_interval(X).min() == 0
     with pytest.raises(ValueError, match=r"y holds -1 \(row \d+\).*never negative"):
@@ -112,4 +114,4 @@ def test_a_robust_loss_ignores_outliers(quick, loss):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1000, 2))
     y = np.where(rng.random(1000) < 0.05, 1e6, X[:, 0] + 0.1 * rng.normal(size=1000))
-    assert quick(loss=loss, n_members=1, max_epochs=20).fit(X, y).score(X, X[:, 0]) > 0.97
+    assert quick(loss=loss, max_epochs=20).fit(X, y).score(X, X[:, 0]) > 0.97

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -73,14 +73,14 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
         """
         permutations = None if n_permutations is None else checks.integer("n_permutations", n_permutations)
         matrix = self._matrix(X)
-        values = self._shapley().values(matrix, permutations)
+        values = self._shapley(self._run).values(matrix, permutations)
         return values[..., 0] if values.shape[2] == 1 else values
 
     @property
     def baseline_(self) -> Any:
         """The prediction for one made-up row of medians and modes, which `explain` compares each row with."""
         check_is_fitted(self)
-        shapley = self._shapley()
+        shapley = self._shapley(self._run)
         return np.squeeze(shapley.function(shapley.baseline[None, :]))[()]
 
     @property
@@ -88,11 +88,11 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
         """The outputs of the network that `explain` is about."""
         raise NotImplementedError
 
-    def _shapley(self) -> Shapley:
+    def _shapley(self, run: Callable[[np.ndarray], np.ndarray]) -> Shapley:
         schema, outputs = self._schema, self._explained
         used, owners = np.unique(np.array([feature.column for feature in schema.features], int), return_inverse=True)
         count, baseline = len(range(self.network_.widths[-1])[outputs]), _not_empty(schema.baseline[None, :])[0]
-        return Shapley(lambda X: self._run(X)[:, outputs], count, baseline, owners, used, len(schema.names))
+        return Shapley(lambda X: run(X)[:, outputs], count, baseline, owners, used, len(schema.names))
 
     def _matrix(self, X: Any) -> np.ndarray:
         if "_schema" not in self.__dict__:  # scikit-learn's check takes as long as a record's prediction
@@ -142,7 +142,9 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
-        self.feature_importances_ = self._shapley().importances(sample.X, sample.weights, task.units, rng)
+        self._server = Server(self.network_, self.compile)
+        shapley = self._shapley(self._server.in_batches)
+        self.feature_importances_ = shapley.importances(sample.X, sample.weights, task.units, rng)
 
         answers, held_out = ensemble.answers[:, : task.predicted], np.full(len(sample) + 1, -1)
         if validation is None:

@@ -1,22 +1,21 @@
-"""From the recipes' predictions for held-out rows to each one's share, and to the calibration of their blend."""
+"""From the checkpoints' predictions for held-out rows to each one's share, and to the calibration of their blend."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import softmax, stdtrit
+from scipy.special import stdtrit
 
 from xpnn.estimators.tabular.metrics import Outputs, by_chunks
 from xpnn.estimators.tabular.tasks import Classification, Task
 
-# Until the held-out rows say otherwise, the blend is even and needs no calibration. These are the priors' deviations.
-LOG_SHARE_DEVIATION = 0.7
+# Until the held-out rows say otherwise, the blend is even and needs no calibration.
+VOTES_FOR_EVEN = 1.5
 LOG_GAIN_DEVIATION = 0.3
-GREEDY_STEPS = 8
+GREEDY_STEPS, CALIBRATED_STEPS = 14, (0, 4)
 CONFIDENCE = 0.99  # high, since the best of many rounds has been picked
 LEAST_TRUST = 0.05  # a little, which keeps the rows in their order
-MOST_NUMBERS = 1 << 21  # more outputs than this say no more about a handful of factors
 
 
 class HeldOut(NamedTuple):
@@ -28,7 +27,7 @@ class HeldOut(NamedTuple):
 
 
 class Blend(NamedTuple):
-    """offset + gain · Σ share · A, with a share for each recipe, and a gain and an offset for each output."""
+    """offset + gain · Σ share · A, with a share for each checkpoint, and a gain and an offset for each output."""
 
     shares: np.ndarray
     gain: np.ndarray
@@ -36,43 +35,59 @@ class Blend(NamedTuple):
 
     def of(self, outputs: Sequence[np.ndarray]) -> Outputs:
         """The blend of these."""
-        pairs = list(zip(self.shares, outputs, strict=True))
+        pairs = [(share, A) for share, A in zip(self.shares, outputs, strict=True) if share]
         return lambda rows: self.offset + self.gain * sum(share * A[rows] for share, A in pairs)
 
 
-def best_blend(task: Task, outputs: Sequence[np.ndarray], held_out: HeldOut, by_metric: bool) -> Blend:
-    """The most probable blend, or `by_metric` the most probable calibration of the shares that the metric likes best.
+def best_blend(
+    task: Task, outputs: Sequence[np.ndarray], bests: list[int], held_out: HeldOut, by_metric: bool
+) -> Blend:
+    """Greedy selection with replacement (Caruana and others, 2004), from an even blend of each recipe's best outputs.
 
-    Calibration scales how far the outputs depart from the ones that ignore the inputs, and for classes those too.
+    It aims at the likelihood, or `by_metric` at the metric. Only the largest shares are kept, so that prediction stays
+    quick: about half as many as there are recipes.
     """
-    every = slice(None, None, outputs[0].size // MOST_NUMBERS + 1)
-    outputs, y, weights = [A[every] for A in outputs], held_out.y[every], held_out.weights[every]
-    weights = weights / weights.max()
+    error, votes = task.error if by_metric else task.surprise, np.zeros(len(outputs))
+    votes[bests] = VOTES_FOR_EVEN / len(bests)
+    total = _plain(votes).of(outputs)(slice(None))
+
+    def error_with(index: int) -> float:
+        both = blend._replace(shares=np.ones(2) / (votes.sum() + 1))
+        return error(both.of([total, outputs[index]]), held_out.y, held_out.weights)
+
+    for step in range(max(GREEDY_STEPS, len(bests)) if len(outputs) > 1 else 0):
+        if step in CALIBRATED_STEPS:
+            blend = _calibrated(task, total / votes.sum(), held_out)
+        chosen = min(range(len(outputs)), key=error_with)
+        votes[chosen] += 1
+        total = total + outputs[chosen]
+    # Of the recipes that no step has chosen, two stay in for variety's sake.
+    kept = min(len(bests) // 2 + 2, np.sum(votes >= 1) + 2)
+    votes[np.argsort(-votes, kind="stable")[kept:]] = 0
+    shares = votes / votes.sum()
+    return _calibrated(task, _plain(shares).of(outputs)(slice(None)), held_out)._replace(shares=shares)
+
+
+def _plain(shares: np.ndarray) -> Blend:
+    return Blend(shares, np.ones(1), np.zeros(1))
+
+
+def _calibrated(task: Task, outputs: np.ndarray, held_out: HeldOut) -> Blend:
+    """The most probable factors on how far the outputs depart from those that ignore the inputs, and on the latter."""
+    weights = held_out.weights / held_out.weights.max()
     rows = weights.sum() ** 2 / (weights @ weights)  # their effective number
     start, is_judged = task.start, np.arange(len(task.start)) < task.predicted
 
-    def blend(logs: np.ndarray, shares: np.ndarray | None = None) -> Blend:
+    def blend(logs: np.ndarray) -> Blend:
         gain = np.where(is_judged, np.exp(logs[0]), 1.0)
         of_start = np.exp(logs[1]) if isinstance(task, Classification) else 1.0
-        return Blend(softmax(logs[2:]) if shares is None else shares, gain, (of_start - gain) * start)
+        return Blend(np.ones(1), gain, (of_start - gain) * start)
 
-    def most_probable(shares: np.ndarray | None) -> Blend:
-        def surprise(logs: np.ndarray) -> float:
-            prior = np.sum((logs[:2] / LOG_GAIN_DEVIATION) ** 2) + np.sum((logs[2:] / LOG_SHARE_DEVIATION) ** 2)
-            return float(task.surprise(blend(logs, shares).of(outputs), y, weights) + prior / 2 / rows)
+    def surprise(logs: np.ndarray) -> float:
+        prior = np.sum((logs / LOG_GAIN_DEVIATION) ** 2) / 2 / rows
+        return float(task.surprise(blend(logs).of([outputs]), held_out.y, weights) + prior)
 
-        logs = np.zeros(2 + len(outputs))
-        return blend(minimize(surprise, logs, method="L-BFGS-B", bounds=[(-5, 5)] * len(logs)).x, shares)
-
-    best = most_probable(None)
-    if not by_metric:
-        return best
-    # Greedy selection with replacement (Caruana and others, 2004), which needs no smooth metric.
-    votes = best.shares * len(outputs)
-    for _ in range(GREEDY_STEPS):
-        candidates = [votes, *(votes + np.eye(len(outputs)))]
-        votes = min(candidates, key=lambda v: task.error(best._replace(shares=v / v.sum()).of(outputs), y, weights))
-    return most_probable(votes / votes.sum())
+    return blend(minimize(surprise, np.zeros(2), method="L-BFGS-B", bounds=[(-5, 5)] * 2).x)
 
 
 def with_doubt(blend: Blend, task: Task, outputs: Sequence[np.ndarray], held_out: HeldOut, groups: np.ndarray) -> Blend:

@@ -22,7 +22,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
 
     Parameters
     ----------
-    n_members : int, default=10
+    n_members : int, default=40
         How many networks the ensemble has. Time grows in proportion, and accuracy more and more slowly.
     metric : str, default="auto"
         What stopping and blending aim at: "brier", "log_loss", "accuracy", "balanced_accuracy", "roc_auc" or
@@ -70,7 +70,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
 
     def __init__(
         self,
-        n_members: int = 10,
+        n_members: int = 40,
         *,
         metric: str = "auto",
         time_limit: float | None = None,

@@ -1,99 +1,182 @@
 """From a schema's matrix to the members' inputs, as layers whose weights come from the training rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from xpnn import migration
 from xpnn.estimators.tabular import parts
+from xpnn.estimators.tabular.generated import MOST_KEPT, Cross, Quotient, Search
 from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.quantiles import normalizing_curve
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.target_means import FEWEST_GROUPS, SIGNIFICANT, TargetEncoder
-from xpnn.nn.embedding import Embedding
-from xpnn.nn.encodings import Interpolation, SoftClip
-from xpnn.nn.layers import Activation
+from xpnn.estimators.tabular.target_means import CLOSEST_KNOTS, FEWEST_GROUPS, SIGNIFICANT, TargetEncoder
+from xpnn.nn.encodings import Interpolation, Lookup, Ratio, SoftClip
 
 SOFT_LIMIT = 3.0  # in interquartile ranges from the median
 LONG_TAIL = 6.0  # likewise. Beyond this, the soft limit leaves too little of a number's size
 FEWEST_RARE_ROWS = 20  # to learn what a rare category means
-MOST_INDICATORS = 48  # for one column. Its other categories are told apart by their mean target
+# A column with more categories than the first gets indicators for the second, and mean targets to tell the rest apart.
+MOST_INDICATORS, INDICATORS_AMONG_MANY = 48, 16
 ROWS_PER_REPEATED_VALUE = 5  # from here on a column of numbers may hold values with a meaning of their own
-NUMBERS_PER_CHUNK = 1 << 20
+MOST_INPUTS_FROM_CROSSES = 64
+NUMBERS_PER_CHUNK = 1 << 18
 RARE = 0  # the schema's code for a category that is rare or new
+
+Points = tuple[np.ndarray, np.ndarray]
+"""Rising positions, and a row of values for each."""
+
+
+class Branch(NamedTuple):
+    """A layer that makes `outputs` inputs of one kind from the matrix's columns at `positions`."""
+
+    kind: str
+    part: Part
+    positions: list[int]
+    outputs: int
 
 
 @dataclass
 class Encoding:
-    """What becomes of the `width` columns of a matrix, each by its position. The results stand in this order."""
+    """What becomes of the `width` columns of a matrix, each by its position. The results stand in this order.
+
+    Every member takes the last four kinds, and its recipe chooses among the others.
+    """
 
     width: int
+    codes: dict[int, np.ndarray] = field(default_factory=dict)
+    """Columns of many categories pass unchanged, for a member to embed. Only the categories marked keep a vector."""
+    crosses: dict[Cross, Points] = field(default_factory=dict)
+    """The keys of the common combinations, and for each its mean targets and how common it is."""
+    quotients: dict[Quotient, Points] = field(default_factory=dict)
+    """Each with the curve that gives its normal scores."""
+    quantiles: dict[int, Points] = field(default_factory=dict)
+    """The same curve for each number."""
     numbers: list[int] = field(default_factory=list)
     """Bent into (−3, 3), so that no outlier dominates."""
     tails: dict[int, tuple[float, float, float]] = field(default_factory=dict)
     """Once more without bending: kept between a low and a high, and multiplied by a factor."""
     unchanged: list[int] = field(default_factory=list)
     tables: dict[int, np.ndarray] = field(default_factory=dict)
-    """A row for each category: its indicators, and then its mean targets."""
-    curves: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
-    """The knots of a number, and a row of mean targets for each."""
+    """A row for each category: its indicators, and then its mean targets and how common it is."""
+    curves: dict[int, Points] = field(default_factory=dict)
+    """The knots of a number, and its mean targets."""
 
     @classmethod
     def learn(
-        cls, features: Sequence[Feature], sample: Sample, means: TargetEncoder, has_classes: bool
+        cls,
+        features: Sequence[Feature],
+        sample: Sample,
+        targets: np.ndarray,
+        has_classes: bool,
+        rng: np.random.Generator,
     ) -> tuple[Self, np.ndarray]:
         """The encoding, and the sample's inputs. No row's own target is in its inputs, nor one of its group."""
-        encoding, out_of_fold = cls(sample.X.shape[1]), {}
+        encoding, means = cls(sample.X.shape[1]), TargetEncoder(sample, targets, rng)
+        out_of_fold = {}
         for position, feature in enumerate(features):
             values = sample.X[:, position].astype(np.float64)
             if feature.kind == "category":
-                codes = values.astype(int)
-                table = _indicators(codes, feature.count)
-                if feature.count > MOST_INDICATORS and (found := means.of_categories(codes, feature.count)):
-                    table, out_of_fold[position] = np.hstack([table, found.table]), found.out_of_fold
-                encoding.tables |= {position: table} if table.size else {}
+                out_of_fold[position] = encoding._add_category(position, values.astype(int), feature.count, means)
             elif feature.kind == "number":
-                encoding.numbers.append(position)
-                if np.abs(values).max() > LONG_TAIL and (not has_classes or _tail_tells(values, means.targets)):
-                    encoding.tails[position] = values.min(), values.max(), 1 / np.sqrt(np.mean(np.square(values)))
-                repeats = len(np.unique(values)) * ROWS_PER_REPEATED_VALUE < len(values)
-                if repeats and (curve := means.of_numbers(values)):
-                    encoding.curves[position], out_of_fold[position] = (curve[0], curve[1].table), curve[1].out_of_fold
+                out_of_fold[position] = encoding._add_number(position, values, means, has_classes)
             else:
                 encoding.unchanged.append(position)
-        inputs, ends = encoding.apply(sample.X), encoding.ends()
-        for position, block in out_of_fold.items():
-            inputs[:, ends[position] - block.shape[1] : ends[position]] = block
+
+        search = Search(features, sample, targets, rng)
+        crosses = search.crosses(min(MOST_KEPT, MOST_INPUTS_FROM_CROSSES // (targets.shape[1] + 1)))
+        of_crosses = [encoding._add_cross(cross, means) for cross in crosses]
+        for quotient in search.quotients():
+            encoding.quotients[quotient] = normalizing_curve(quotient.values(sample.X), quotient.resolution)
+
+        inputs, columns = encoding.apply(sample.X), encoding.columns()
+        for kind, blocks in (("crosses", of_crosses), ("curves", [out_of_fold[each] for each in encoding.curves])):
+            for index, block in enumerate(blocks):
+                inputs[:, columns[kind][index :: len(blocks)]] = block
+        ends = np.cumsum([table.shape[1] for table in encoding.tables.values()])
+        for position, end in zip(encoding.tables, ends, strict=True):
+            inputs[:, columns["tables"][end - out_of_fold[position].shape[1] : end]] = out_of_fold[position]
         return encoding, inputs
 
-    def ends(self) -> dict[int, int]:
-        """Where the results of each table and curve end."""
-        blocks = self.tables | {position: table for position, (_, table) in self.curves.items()}
-        start = len(self.numbers) + len(self.tails) + len(self.unchanged)
-        return dict(zip(blocks, start + np.cumsum([table.shape[1] for table in blocks.values()]), strict=True))
+    def _add_category(self, position: int, codes: np.ndarray, count: int, means: TargetEncoder) -> np.ndarray:
+        """Like the next two, it gives what the training rows get in place of the means."""
+        table, out_of_fold = _indicators(codes, count), np.empty((len(codes), 0))
+        if count > MOST_INDICATORS:
+            found, sizes = means.of_categories(codes, count), means.sample.groups_with(codes, count)
+            self.codes[position] = sizes >= np.where(np.arange(count) == RARE, FEWEST_RARE_ROWS, FEWEST_GROUPS)
+            kept = slice(0 if means.holds_up(means.targets, found.out_of_fold[:, :-1]) else -1, None)
+            table, out_of_fold = np.hstack([table, found.table[:, kept]]), found.out_of_fold[:, kept]
+        self.tables |= {position: table} if table.size else {}
+        return out_of_fold
 
-    def part(self) -> Part:
-        """The encoding as one layer."""
-        branches = list(self._branches())
-        # A layer takes as many inputs as it reads, and the members need one input to learn even an average from.
-        if not any(self.width - 1 in positions for _, positions in branches):
-            branches.append((parts.scaled([0.0]), [self.width - 1]))
-        return parts.side_by_side(*zip(*branches, strict=True))
+    def _add_number(self, position: int, values: np.ndarray, means: TargetEncoder, has_classes: bool) -> np.ndarray:
+        self.numbers.append(position)
+        self.quantiles[position] = normalizing_curve(values, CLOSEST_KNOTS)
+        if np.abs(values).max() > LONG_TAIL and (not has_classes or _tail_tells(values, means.targets)):
+            self.tails[position] = values.min(), values.max(), 1 / np.sqrt(np.mean(np.square(values)))
+        repeats = len(np.unique(values)) * ROWS_PER_REPEATED_VALUE < len(values)
+        if repeats and (curve := means.of_numbers(values)):
+            self.curves[position] = curve[0], curve[1].table
+            return curve[1].out_of_fold
+        return np.empty((len(values), 0))
 
-    def _branches(self) -> Iterator[tuple[Part, list[int]]]:
+    def _add_cross(self, cross: Cross, means: TargetEncoder) -> np.ndarray:
+        keys, codes = cross.codes(means.sample.X)
+        found = means.of_categories(codes, len(keys))
+        is_common = means.sample.groups_with(codes, len(keys)) >= FEWEST_GROUPS
+        # No key is negative, and a table needs two.
+        self.crosses[cross] = np.r_[-1, keys[is_common]], np.pad(found.table[is_common], ((1, 0), (0, 0)))
+        return found.out_of_fold
+
+    def columns(self) -> dict[str, list[int]]:
+        """Where the inputs of each kind stand."""
+        columns: dict[str, list[int]] = {kind: [] for kind in vars(self)}
+        start = 0
+        for branch in self._branches():
+            columns[branch.kind] += range(start, start := start + branch.outputs)
+        return columns
+
+    def part(self, extras: Sequence[Part] = ()) -> Part:
+        """The encoding as one layer. Each of the `extras` takes the codes, and adds its outputs at the end."""
+        branches = [(branch.part, branch.positions) for branch in self._branches()]
+        return parts.side_by_side(*zip(*branches, *((extra, list(self.codes)) for extra in extras), strict=True))
+
+    def _branches(self) -> Iterator[Branch]:
+        def branch(kind: str, part: Part, outputs_each: int = 1) -> Branch:
+            return Branch(kind, part, list(getattr(self, kind)), outputs_each * len(getattr(self, kind)))
+
+        if self.codes:
+            yield branch("codes", parts.unchanged())
+        if self.crosses:
+            keys, positions = _sums([(cross.positions, (*cross.strides, 0)) for cross in self.crosses])
+            part = parts.in_series([keys, parts.through_points(Lookup, self.crosses.values())])
+            yield Branch("crosses", part, positions, sum(values.shape[1] for _, values in self.crosses.values()))
+        if quotients := self.quotients:
+            above = [(each.positions, each.above) for each in quotients]
+            sums, positions = _sums(above + [(each.positions, each.below) for each in quotients])
+            scores = parts.through_points(Interpolation, quotients.values())
+            part = parts.in_series([sums, Part(Ratio(len(quotients)), {}), scores])
+            yield Branch("quotients", part, positions, len(quotients))
+        if self.quantiles:
+            yield branch("quantiles", parts.through_points(Interpolation, self.quantiles.values()))
         if self.numbers:
-            yield Part(SoftClip(SOFT_LIMIT), {}), self.numbers
+            yield branch("numbers", Part(SoftClip(SOFT_LIMIT), {}))
         if self.tails:
             low, high, factors = zip(*self.tails.values(), strict=True)
-            yield parts.in_series([parts.clipped(low, high), parts.scaled(factors)]), list(self.tails)
+            yield branch("tails", parts.in_series([parts.clipped(low, high), parts.scaled(factors)]))
         if self.unchanged:
-            yield Part(Activation("identity"), {}), self.unchanged
+            yield branch("unchanged", parts.unchanged())
         if self.tables:
-            yield _lookup(dict(enumerate(self.tables.values()))), list(self.tables)
-        for position, (knots, table) in self.curves.items():
-            yield Part(Interpolation(*table.shape), {"x": knots[None, :], "y": table.T}), [position]
+            outputs = sum(table.shape[1] for table in self.tables.values())
+            yield Branch("tables", parts.tables(list(self.tables.values())), list(self.tables), outputs)
+        if self.curves:
+            curves = list(self.curves.values())
+            yield branch("curves", parts.through_points(Interpolation, curves), curves[0][1].shape[1])
+        # A layer must read its last input. So this one reads the matrix's, and gives one that every member takes.
+        yield Branch("unchanged", parts.scaled([0.0]), [self.width - 1], 1)
 
     def apply(self, X: np.ndarray) -> np.ndarray:
         """The inputs for new rows, in float32."""
@@ -102,6 +185,15 @@ class Encoding:
         for start in range(0, len(X), step):
             inputs[start : start + step] = net.predict(X[start : start + step])
         return inputs
+
+
+def _sums(terms: Sequence[tuple[Sequence[int], Sequence[float]]]) -> tuple[Part, list[int]]:
+    """A layer for some sums, and the columns that it takes. Each sum has a factor for its columns, and a constant."""
+    used = sorted({position for positions, _ in terms for position in positions})
+    W = np.zeros((len(terms), len(used)))
+    for row, (positions, factors) in zip(W, terms, strict=True):
+        row[np.searchsorted(used, positions)] = factors[:-1]
+    return parts.dense(W, np.array([factors[-1] for _, factors in terms])), used
 
 
 def _tail_tells(values: np.ndarray, targets: np.ndarray) -> bool:
@@ -116,17 +208,12 @@ def _tail_tells(values: np.ndarray, targets: np.ndarray) -> bool:
     return False
 
 
-def _lookup(tables: Mapping[int, np.ndarray]) -> Part:
-    counts, sizes = ({column: table.shape[axis] for column, table in tables.items()} for axis in (0, 1))
-    return Part(Embedding(len(tables), counts, sizes), {f"E{column}": table.T for column, table in tables.items()})
-
-
 def _indicators(codes: np.ndarray, count: int) -> np.ndarray:
     """For each common category, 1 or 0 less its share of the rows. What was seen too seldom is the average: all 0."""
     counts = np.bincount(codes, minlength=count)
     is_known = counts > 0
     is_known[RARE] = counts[RARE] >= FEWEST_RARE_ROWS
-    common = np.argsort(-counts * is_known, kind="stable")[:MOST_INDICATORS]
+    common = np.argsort(-counts * is_known, kind="stable")[: INDICATORS_AMONG_MANY if count > MOST_INDICATORS else None]
     common = common[is_known[common] & (counts[common] >= FEWEST_GROUPS) & (counts[common] < len(codes))]
     table: np.ndarray = ((np.arange(count)[:, None] == common) - counts[common] / len(codes)) * is_known[:, None]
     return table

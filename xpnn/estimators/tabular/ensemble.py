@@ -1,37 +1,31 @@
-"""Trains the members side by side, stops each recipe at its best round, and joins them into one network."""
+"""From the rows to the layers of a fitted model: the encoding, the recipes' teams, and their blend."""
 
-import contextlib
-import math
-import threading
-import time
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpnn import migration
-from xpnn.backend import Arrays
-from xpnn.estimators.tabular.blending import HeldOut, best_blend, with_doubt
+from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, with_doubt
 from xpnn.estimators.tabular.encoding import Encoding
 from xpnn.estimators.tabular.joining import joined
-from xpnn.estimators.tabular.member import Member
-from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK, SCORES
+from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
 from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.portfolio import portfolio
 from xpnn.estimators.tabular.reading import Feature
-from xpnn.estimators.tabular.recipes import RECIPES
+from xpnn.estimators.tabular.recipes import ROUNDS
 from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.target_means import TargetEncoder
+from xpnn.estimators.tabular.scheduling import Scheduler
 from xpnn.estimators.tabular.tasks import Classification, Task
-from xpnn.system import limit_this_thread, thread_limit
+from xpnn.estimators.tabular.team import Checkpoint, Course, Fold, Team
+from xpnn.network.network import Network
+from xpnn.nn.layers import Dense
+from xpnn.system import thread_limit
 from xpnn.training.data import prepare
 from xpnn.training.progress import progress_bar
 
-PATIENCE = 10  # rounds without a new best
-# Of rounds this close to the best, the last is kept: averaging members takes back some of what each has overfitted.
-# It is a share of the error, but at most a share of what has been gained over a constant, which may be little.
-TOLERANCE, TOLERANCE_OF_GAIN = 0.005, 0.02
+MOST_JUDGED = 1 << 19  # outputs. More say no more about when to stop, or about a handful of shares
 
 
 class Trained(NamedTuple):
@@ -41,40 +35,6 @@ class Trained(NamedTuple):
     rows: np.ndarray
     answers: np.ndarray
     errors: dict[str, list[float]]
-
-
-class Team:
-    """The members of one recipe. They stop together, since all their held-out rows say more than those of each."""
-
-    def __init__(self, name: str, members: list[Member], task: Task, y: np.ndarray, weights: np.ndarray) -> None:
-        self.name, self.members, self.task = name, members, task
-        rows, self._repeats = np.unique(np.concatenate([member.held_out for member in members]), return_counts=True)
-        self.held_out = HeldOut(rows, y[rows], weights[rows])
-        self.errors: list[float] = []
-        self.best_outputs = np.broadcast_to(task.start.astype(np.float32), (len(rows), len(task.start)))
-        self._error_of_start = self._error(self.best_outputs)
-
-    def _error(self, outputs: np.ndarray) -> float:
-        return self.task.error(outputs.__getitem__, self.held_out.y, self.held_out.weights)
-
-    @property
-    def is_done(self) -> bool:
-        rounds, planned = len(self.errors), self.members[0].config.rounds
-        # Of equal errors the last counts, as accuracy may stand still while a rare class is being learned.
-        return rounds == planned or (rounds > 0 and int(np.argmin(self.errors[::-1])) >= PATIENCE)
-
-    def end_round(self, jobs: list[Future[np.ndarray]]) -> None:
-        """Judge what each member has predicted. A row that several hold out gets their mean."""
-        outputs = np.zeros(self.best_outputs.shape, np.float32)
-        for member in self.members:
-            outputs[np.searchsorted(self.held_out.rows, member.held_out)] += jobs.pop(0).result()
-        outputs /= self._repeats[:, None]
-        self.errors.append(self._error(outputs))
-        best = min(self.errors)
-        if self.errors[-1] <= best + min(TOLERANCE * best, TOLERANCE_OF_GAIN * max(0, self._error_of_start - best)):
-            self.best_outputs = outputs
-            for member in self.members:
-                member.best = member.average
 
 
 @dataclass(frozen=True)
@@ -90,7 +50,7 @@ class Settings:
 
 
 class Training:
-    """The making of an ensemble. Every recipe gets the same folds, so that their predictions can be blended."""
+    """The making of an ensemble."""
 
     def __init__(
         self,
@@ -101,88 +61,79 @@ class Training:
         settings: Settings,
         rng: np.random.Generator,
     ) -> None:
-        self.task, self.settings = task, settings
+        self.task, self.settings, self._rng = task, settings, rng
         y, has_classes = task.targets(sample.y), isinstance(task, Classification)
-        means = TargetEncoder(sample, task.summary(y, rng), rng)
-        self.encoding, inputs = Encoding.learn(features, sample, means, has_classes)
-        self._training = inputs, y, None if np.ptp(sample.weights) == 0 else sample.weights
-        recipes = list(RECIPES.items())[: settings.members]
-        count = math.ceil(settings.members / len(recipes))
+        self.encoding, self._inputs = Encoding.learn(features, sample, task.summary(y, rng), has_classes, rng)
+        self._recipes = portfolio(settings.members)
         self._groups = sample.groups if validation is None and sample.groups.max() + 1 < len(sample) else None
         if validation is None:
-            self._judged_inputs, judged = inputs, (y, sample.weights)
-            folds = sample.folds(count, rng, has_classes)
+            held_out_inputs, truth = self._inputs, (y, sample.weights)
+            pairs = sample.folds(self._recipes[0].members, rng, has_classes)
         else:
-            self._judged_inputs = self.encoding.apply(validation.X)
-            judged = task.targets(validation.y), validation.weights
-            folds = [(np.arange(len(sample)), np.arange(len(validation)))] * count
-        self.teams = []
-        for index, (name, recipe) in enumerate(recipes):
-            config = recipe.configure(task, inputs, len(self.encoding.numbers), len(folds[0][0]), settings.max_epochs)
-            own = folds[: len(range(index, settings.members, len(recipes)))]
-            members = [Member(config, *fold, task.start, int(rng.integers(2**63)), settings.options) for fold in own]
-            self.teams.append(Team(name, members, task, *judged))
+            held_out_inputs, truth = self.encoding.apply(validation.X), (task.targets(validation.y), validation.weights)
+            pairs = [(np.arange(len(sample)), np.arange(len(validation)))] * self._recipes[0].members
+        rows = np.unique(np.concatenate([held_out for _, held_out in pairs]))
+        judged = np.sort(rng.permutation(rows)[: MOST_JUDGED // len(task.start) + 1])
+        self._folds = [Fold(own, held_out, np.intersect1d(held_out, judged)) for own, held_out in pairs]
+        self._held_out = HeldOut(rows, *(each[rows] for each in truth))
+        # It stands for any member, to put the data on their back end.
+        net = Network([Dense(self._inputs.shape[1], len(task.start))], **settings.options)
+        data = prepare(net, task.loss(0.0), self._inputs, y, None if np.ptp(sample.weights) == 0 else sample.weights)
+        judges = HeldOut(judged, *(each[judged] for each in truth))
+        self._course = Course(task, data, held_out_inputs, judges, settings.options)
+        self._cores = thread_limit() if net.backend == "numpy" else 1
 
     def run(self) -> Trained:
-        """Train until every recipe has stopped. As the deadline nears, rounds get shorter so that all still happen."""
-        first, stop = self.teams[0].members[0], threading.Event()
-        data = prepare(first.net, first.config.loss, *self._training)
-        for team in self.teams:
-            for member in team.members:
-                member.announce(data, len(team.members))
-        cores = thread_limit() if first.net.backend == "numpy" else 1
-        threads, rounds = min(cores, self.settings.members), max(team.members[0].config.rounds for team in self.teams)
-        with contextlib.ExitStack() as endings:
-            bar = endings.enter_context(progress_bar(self.settings.progress, total=rounds, unit=" rounds"))
-            pool = ThreadPoolExecutor(threads, initializer=limit_this_thread, initargs=(cores // threads,))
-            endings.callback(pool.shutdown, cancel_futures=True)
-            endings.callback(stop.set)
-            for round in range(rounds):
-                teams = [team for team in self.teams if not team.is_done]
-                seconds = (self.settings.deadline - time.monotonic()) / (rounds - round)
-                if not teams or (round and seconds <= 0):
-                    break
-                seconds /= math.ceil(sum(len(team.members) for team in teams) / threads)
-                jobs = [[pool.submit(self._round, m, data, round, seconds, stop) for m in t.members] for t in teams]
-                for team, own in zip(teams, jobs, strict=True):
-                    team.end_round(own)
-                best, metric = min(min(team.errors) for team in self.teams), self.task.metric
-                bar.set_postfix({f"held-out {metric}": 1 - best if metric in SCORES else best}, refresh=False)
-                bar.update()
-            bar.total = bar.n  # stopping early is finishing
-        return self._blended()
+        """Train the recipes in their order, for as long as the deadline allows, and blend them."""
+        settings = self.settings
+        with progress_bar(settings.progress, total=ROUNDS * len(self._recipes), unit=" rounds") as bar:
+            scheduler = Scheduler(self._cores, settings.members, settings.deadline, bar, self.task.metric)
+            teams = scheduler.run(self._teams(int(self._rng.integers(2**63))))
+        return self._blended(teams)
 
-    def _round(self, member: Member, data: Arrays, round: int, seconds: float, stop: threading.Event) -> np.ndarray:
-        member.train(data, round, seconds, stop)
-        return member.predict(self._judged_inputs)
+    def _teams(self, seed: int) -> Iterator[Team]:
+        rng, rows = np.random.default_rng(seed), len(self._folds[0].rows)
+        for name, recipe, members in self._recipes:
+            config = recipe.configure(self.task, self.encoding, self._inputs, rows, self.settings.max_epochs)
+            yield Team(name, config, self._folds[:members], rng.integers(2**63, size=members).tolist(), self._course)
 
-    def _blended(self) -> Trained:
-        first, *others = self.teams
-        outputs, held_out = [first.best_outputs, *(_filled(team, first) for team in others)], first.held_out
-        blend = best_blend(self.task, outputs, held_out, self.settings.blends_by_metric)
+    def _blended(self, teams: list[Team]) -> Trained:
+        task, first = self.task, teams[0].checkpoints[0]
+        candidates = [checkpoint for team in teams for checkpoint in team.checkpoints]
+        # Where a team has a member fewer than the first, that one's stands in for the fold.
+        outputs = [np.where(np.isnan(each.outputs), first.outputs, each.outputs) for each in candidates]
+        bests = [candidates.index(team.checkpoints[0]) for team in teams]
+        blend = best_blend(task, outputs, bests, self._course.judged, self.settings.blends_by_metric)
+        kept = {each: share for each, share in zip(candidates, blend.shares, strict=True) if share}
+        blended = self._out_of_fold(kept, first)
+        blend = Blend(np.ones(1), blend.gain, blend.offset)
         if self._groups is not None:
-            blend = with_doubt(blend, self.task, outputs, held_out, self._groups[held_out.rows])
+            blend = with_doubt(blend, task, [blended], self._held_out, self._groups[self._held_out.rows])
+
         members = [
-            (member.config.layers, member.best, share / len(team.members))
-            for team, share in zip(self.teams, blend.shares, strict=True)
-            for member in team.members
+            (each.team.config.layers, weights, share / len(each.weights))
+            for each, share in kept.items()
+            for weights in each.weights
         ]
-        bodies, W, b = joined(members)
-        ending = self.task.ending(blend.gain[:, None] * W, blend.gain * b + blend.offset)
-        answers, step = np.empty(outputs[0].shape), NUMBERS_PER_CHUNK // len(b) + 1
+        layers, W, b = joined(self.encoding, members)
+        answers, step = np.empty(blended.shape), NUMBERS_PER_CHUNK // len(b) + 1
         for rows in (slice(start, start + step) for start in range(0, len(answers), step)):
-            answers[rows] = self.task.answers(blend.of(outputs)(rows))
-        errors = {team.name: team.errors for team in self.teams}
-        return Trained([self.encoding.part(), bodies, *ending], held_out.rows, answers, errors)
+            answers[rows] = task.answers(blend.of([blended])(rows))
+        ending = task.ending(blend.gain[:, None] * W, blend.gain * b + blend.offset)
+        return Trained([*layers, *ending], self._held_out.rows, answers, {team.name: team.errors for team in teams})
 
-
-def _filled(team: Team, first: Team) -> np.ndarray:
-    """The team's best outputs. If it has one member fewer than the first team, that one's stand in for the fold."""
-    if len(team.held_out.rows) == len(first.held_out.rows):
-        return team.best_outputs
-    outputs = first.best_outputs.copy()
-    outputs[np.searchsorted(first.held_out.rows, team.held_out.rows)] = team.best_outputs
-    return outputs
+    def _out_of_fold(self, shares: dict[Checkpoint, float], first: Checkpoint) -> np.ndarray:
+        """The blended outputs for all held-out rows, from the members that held each out."""
+        rows = self._held_out.rows
+        outputs, repeats = np.zeros((len(rows), len(self.task.start)), np.float32), np.zeros((len(rows), 1), np.float32)
+        for index, fold in enumerate(self._folds):
+            places = np.searchsorted(rows, fold.held_out)
+            repeats[places] += 1
+            for checkpoint, share in shares.items():
+                own = checkpoint if index < len(checkpoint.weights) else first
+                outputs[places] += np.float32(share) * own.team.predict(index, own.weights[index], fold.held_out)
+        outputs /= repeats
+        return outputs
 
 
 migration.serve_old_names(__name__)

@@ -1,6 +1,5 @@
 """From the members to layers of one network: their hidden layers side by side, and one dense layer that blends them."""
 
-import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -8,28 +7,52 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.estimators.tabular import parts
+from xpnn.estimators.tabular.encoding import Encoding
 from xpnn.estimators.tabular.parts import Part
-from xpnn.nn.features import PiecewiseLinear, Scale
+from xpnn.nn.embedding import Embedding
+from xpnn.nn.features import Scale
 from xpnn.nn.layers import Dense, Layer
+from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import grouped
 
 TrainedMember: TypeAlias = tuple[Sequence[Layer], Arrays, float]
 """A member's layers, its weights, and the factor on its outputs."""
 
 
-def joined(members: Sequence[TrainedMember]) -> tuple[Part, np.ndarray, np.ndarray]:
-    """The hidden layers, and the W and b that make the sum of the members' outputs from theirs."""
-    teams, Ws, b = [], [], np.zeros(1)
-    for first, team in itertools.groupby(members, key=lambda member: member[0][0]):
-        bodies = []
-        for layers, weights, factor in team:
-            *hidden, last = _dense_layers(layers, weights)
-            bodies.append(parts.in_series(hidden))
-            Ws.append(factor * last.weights["W"])
-            b = b + factor * last.weights["b"][:, 0]
-        shared = [Part(first, {})] if isinstance(first, PiecewiseLinear) else []  # the same bins serve a whole recipe
-        teams.append(parts.in_series([*shared, parts.side_by_side(bodies)]))
-    return parts.side_by_side(teams), np.hstack(Ws), b
+def joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[Part], np.ndarray, np.ndarray]:
+    """The encoding and the hidden layers, and the W and b that make the sum of the members' outputs from theirs."""
+    width, embeddings, firsts, inputs = sum(map(len, encoding.columns().values())), [], [], []
+    for (first, *_), weights, _ in members:
+        assert isinstance(first, Parallel)
+        own, branches, columns = grouped(grouped(weights).get("0", {})), [], []
+        for index, (layer, taken) in enumerate(zip(first.branches, first.inputs or (), strict=True)):
+            branches.append(Part(layer, own.get(str(index), {})))
+            if isinstance(layer, Embedding):  # only a network's first layer may read indices
+                tables = branches.pop().weights
+                # The vector of a category that few have would give their targets away, and would mislead for a new one.
+                kept = {f"E{n}": tables[f"E{n}"] * is_kept for n, is_kept in enumerate(encoding.codes.values())}
+                embeddings.append(Part(layer, kept))
+                branches.append(parts.unchanged())
+                taken = tuple(range(width, width := width + layer.outputs))
+            columns.append(taken)
+        inputs.append([column for taken in columns for column in taken])
+        ends = np.cumsum([0, *map(len, columns)])
+        firsts.append(parts.side_by_side(branches, map(range, ends, ends[1:])))
+    bodies, W, b = hidden_layers(members, firsts)
+    return [encoding.part(embeddings), parts.side_by_side(bodies, inputs)], W, b
+
+
+def hidden_layers(
+    members: Sequence[TrainedMember], firsts: Sequence[Part]
+) -> tuple[list[Part], np.ndarray, np.ndarray]:
+    """Each member's dense layers behind its first, but for the last, which all become one W and b."""
+    bodies, Ws, b = [], [], np.zeros(1)
+    for (layers, weights, factor), first in zip(members, firsts, strict=True):
+        *hidden, last = _dense_layers(layers, weights)
+        bodies.append(parts.in_series([first, *hidden]))
+        Ws.append(factor * last.weights["W"])
+        b = b + factor * last.weights["b"][:, 0]
+    return bodies, np.hstack(Ws), b
 
 
 def _dense_layers(layers: Sequence[Layer], weights: Arrays) -> list[Part]:

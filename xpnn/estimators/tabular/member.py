@@ -7,47 +7,38 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend import Arrays, to_numpy
+from xpnn.backend import Arrays
 from xpnn.estimators.tabular.recipes import MemberConfig
 from xpnn.network.network import Network
 from xpnn.training.learner import Learner
 from xpnn.training.terms import Term, Terms
 
 # The average of the weights keeps this share of itself each round. It predicts better than the weights ever do.
-AVERAGE_MEMORY = 0.7
+AVERAGE_MEMORY = 0.5
 # Between stretches of about this many weights times examples, a time limit or Ctrl-C is heard.
 WORK_PER_STRETCH = {"cupy": 2e10}
 WORK_PER_CPU_STRETCH = 2e8
 
 
 class Member:
-    """Trains a round at a time, and predicts its held-out rows with a running average of its weights."""
+    """Trains a round at a time, and keeps a running average of its weights."""
 
     def __init__(
-        self,
-        config: MemberConfig,
-        rows: np.ndarray,
-        held_out: np.ndarray,
-        start: np.ndarray,
-        seed: int,
-        options: dict[str, Any],
+        self, config: MemberConfig, rows: np.ndarray, start: np.ndarray, seed: int, options: dict[str, Any]
     ) -> None:
-        self.config, self.rows, self.held_out = config, rows, held_out
+        self.config, self.rows = config, rows
         self.net = Network(config.layers, seed=seed, **options)
-        self.net.set_weights({f"{len(config.layers) - 1}.b": start})
+        # A category that is seldom seen keeps its first vector, which must not be noise.
+        vectors = {name: np.zeros(W.shape) for name, W in self.net.variables.items() if ".E" in name}
+        self.net.set_weights(vectors | {f"{len(config.layers) - 1}.b": start})
         self.learner = Learner(self.net, Terms.sole(Term.of(self.net.model, config.loss)), config.optimizer, seed)
-        self.average = self.best = self._weights()
-        self._options, self._rng = options, np.random.default_rng([seed, 1])
-        self._queue = rows[:0]
-        self._judge: Network | None = None
+        self._average = self.net.variables.to_numpy()
+        self._rng, self._queue = np.random.default_rng([seed, 1]), rows[:0]
 
     def announce(self, data: Arrays, members: int) -> None:
         """Count the work to come. The members of a recipe share their compiled code, so the work of all repays it."""
         batch_size = self.config.batch_size
         self.learner.announce(data, members * self.config.steps * batch_size, batch_size)
-
-    def _weights(self) -> Arrays:
-        return self.net.variables.to_numpy()
 
     def _next_rows(self, count: int) -> np.ndarray:
         """The next rows of an endless series of shuffled epochs, so that every batch is full."""
@@ -57,10 +48,10 @@ class Member:
         rows, self._queue = self._queue[:count], self._queue[count:]
         return rows
 
-    def train(self, data: Arrays, round: int, seconds: float, stop: threading.Event) -> None:
-        """Take the steps of a round, or as many as `seconds` allow after the first stretch, which may compile."""
+    def train(self, data: Arrays, round: int, seconds: float, stop: threading.Event) -> Arrays:
+        """The average after a round's steps, or as many as `seconds` allow after a first stretch, which may compile."""
         batch_size, steps = self.config.batch_size, self.config.steps_per_round
-        work = batch_size * sum(W.size for W in self.average.values())
+        work = batch_size * sum(W.size for W in self._average.values())
         stretch = max(1, int(WORK_PER_STRETCH.get(self.net.backend, WORK_PER_CPU_STRETCH) / work))
         self.learner.state.lr_factor = self.config.lr_factor(round)
         deadline = math.inf
@@ -70,12 +61,6 @@ class Member:
             if stop.is_set() or time.monotonic() >= deadline:
                 break
         memory = min(AVERAGE_MEMORY, round / (round + 3))  # the first rounds are soon out of date
-        self.average = {name: memory * self.average[name] + (1 - memory) * W for name, W in self._weights().items()}
-
-    def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """What the averaged weights make of the held-out rows."""
-        if self._judge is None:
-            options: dict[str, Any] = self._options | {"compile": self.learner.compiled}
-            self._judge = Network(self.config.layers, _weights=self.average, **options)
-        self._judge.set_weights(self.average)
-        return to_numpy(self._judge.predict(inputs[self.held_out]))
+        weights = self.net.variables.to_numpy()
+        self._average = {name: memory * self._average[name] + (1 - memory) * W for name, W in weights.items()}
+        return self._average

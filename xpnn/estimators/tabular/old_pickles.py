@@ -6,10 +6,11 @@ import numpy as np
 
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.encoding import Encoding
-from xpnn.estimators.tabular.joining import joined
+from xpnn.estimators.tabular.joining import hidden_layers
 from xpnn.estimators.tabular.parts import Part
 from xpnn.estimators.tabular.reading import Schema
 from xpnn.estimators.tabular.reading.migration import migrate_schema
+from xpnn.nn.features import PiecewiseLinear
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
@@ -18,7 +19,9 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     ensemble, units = state.pop("ensemble_"), state.pop("_units", None)
     schema, blocks = migrate_schema(state["_schema"], ensemble.encoder)
     members = zip(ensemble.networks, ensemble.factors, strict=True)
-    bodies, W, b = joined([(net.layers, net.weights(), factor) for net, factor in members])
+    firsts = (net.layers[0] for net in ensemble.networks)
+    ramps = [Part(layer, {}) if isinstance(layer, PiecewiseLinear) else parts.unchanged() for layer in firsts]
+    bodies, W, b = hidden_layers([(net.layers, net.weights(), factor) for net, factor in members], ramps)
     if units is None:
         ending = [parts.dense(W, b, "softmax")]
     else:
@@ -29,7 +32,7 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
             parts.clipped(units.low, units.high),
         ]
         state["n_outputs_"] = len(b)
-    network = parts.network([*_encoding(schema, blocks), bodies, *ending], state["compile"])
+    network = parts.network([*_encoding(schema, blocks), parts.side_by_side(bodies), *ending], state["compile"])
     return state | {"_schema": schema, "network_": network}
 
 

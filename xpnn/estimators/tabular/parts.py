@@ -8,9 +8,10 @@ import numpy as np
 from xpnn.backend import Arrays
 from xpnn.network.network import Network, Origin
 from xpnn.nn.activations import ActivationFunction
-from xpnn.nn.encodings import Clip
+from xpnn.nn.embedding import Embedding
+from xpnn.nn.encodings import Clip, Interpolation, Lookup
 from xpnn.nn.features import Scale
-from xpnn.nn.layers import Dense, Layer
+from xpnn.nn.layers import Activation, Dense, Layer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Sequential, prefixed
 
@@ -54,6 +55,24 @@ def scaled(factors: Any) -> Part:
 def clipped(low: Any, high: Any) -> Part:
     """Each input within its bounds, which may be infinite."""
     return Part(Clip(len(low)), {"low": np.nan_to_num(_column(low)), "high": np.nan_to_num(_column(high))})
+
+
+def through_points(kind: type[Interpolation | Lookup], points: Iterable[tuple[np.ndarray, np.ndarray]]) -> Part:
+    """For each input, rising positions and a row of values for each."""
+    xs, ys = zip(*points, strict=True)
+    values = {f"y{output}": _column(y) for output, y in enumerate(np.vstack(ys).T)}
+    return Part(kind([len(x) for x in xs], len(values)), {"x": _column(np.concatenate(xs))} | values)
+
+
+def tables(by_input: Sequence[np.ndarray]) -> Part:
+    """For each input, a row of values for each of its categories."""
+    counts, sizes = (dict(enumerate(table.shape[axis] for table in by_input)) for axis in (0, 1))
+    return Part(Embedding(len(by_input), counts, sizes), {f"E{index}": table.T for index, table in enumerate(by_input)})
+
+
+def unchanged() -> Part:
+    """The inputs as they are."""
+    return Part(Activation("identity"), {})
 
 
 def _column(values: Any) -> np.ndarray:

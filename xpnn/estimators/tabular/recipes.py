@@ -1,26 +1,37 @@
-"""The kinds of network in the ensemble, and what each comes to for a table of a given size."""
+"""A kind of network and its training, and what that comes to for a table of a given size."""
 
 import math
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
-from xpnn.estimators.tabular.target_means import quantile_edges
+from xpnn.estimators.tabular.encoding import Encoding
+from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.tasks import Task
-from xpnn.nn.features import PiecewiseLinear, Scale
-from xpnn.nn.layers import Dense, Dropout, Layer
+from xpnn.nn.embedding import Embedding
+from xpnn.nn.features import Periodic, PiecewiseLinear, Scale
+from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
+from xpnn.nn.muon import Muon
 from xpnn.nn.optimizers import AdamW, Optimizer
+from xpnn.nn.parallel import Parallel
 from xpnn.nn.schedules import Warmup
 
-ROUNDS = 32  # training is judged this many times
-MOST_RAMPS = 512  # over all columns, so that a wide table gets coarser bins
+ROUNDS = 16  # training is judged this many times
+MOST_EMBEDDED = 512  # ramps or waves over all numbers, so that a wide table gets fewer for each
+MOST_EMBEDDING_WEIGHTS = 1 << 17  # over all categories. Every step updates them all
 ROWS_PER_BIN = 12
+ROWS_FOR_EDGES = 50_000
+BATCH_SIZE = 128  # twice that under Muon, whose work in each step must be spread over more rows
+# The recipes suit up to so many rows. More can fill wider layers, and need less input dropout and decay.
+USUAL_TABLE, WIDENING, RELAXING, MOST_SIZE = 8000, 0.15, 0.5, 50
 LARGE_TABLE = 20_000  # beyond this many rows, steps and batches both grow with the root of the rows
 LONGEST_WARMUP = 64  # steps. A longer one could outlast a time limit
-# The share of each weight that a step at the highest rate takes away, and the limit on its sum over a long run.
-DECAY_PER_STEP, MOST_DECAY = 1e-3, 3.0
+LONG_RUN = 3000  # steps. Beyond this the decay of each step shrinks, so that their sum stays the same
 MOST_EPOCHS = 400  # for a handful of rows
+NARROWEST_FOR_MUON = 32  # a layer with fewer inputs has too few directions to gain
+HEIGHT = 0.5  # of a ramp or a wave, beside inputs whose interquartile range is 1
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class MemberConfig:
     """All that the members of one recipe have in common."""
 
     layers: tuple[Layer, ...]
+    """The first is a `Parallel`, which picks the inputs and embeds some."""
     loss: Loss
     optimizer: Optimizer
     batch_size: int
@@ -45,63 +57,91 @@ class MemberConfig:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A network and its training. A matrix learns at `lr` / √inputs, and the scales at `scale_lr`."""
+    """A network and its training. A matrix learns at `lr` / √inputs, and the scales of the inputs at `scale_lr`."""
 
-    bins: int
-    width: int = 128
-    depth: int = 3
+    scaling: Literal["numbers", "quantiles"] = "quantiles"
+    generated: bool = True
+    """Whether it takes crosses, ratios and differences."""
+    bins: int = 0
+    waves: int = 0
+    frequency: float = 0.2
+    embedding: int = 4
+    """The size of a learned vector, in a column of many categories."""
+    width: int = 96
+    depth: int = 2
     activation: str = "silu"
     dropout: float = 0.1
-    lr: float = 0.04
-    scale_lr: float = 0.6
-    ramp_height: float = 0.5
+    input_dropout: float = 0.0
     label_smoothing: float = 0.0
-    epochs: int = 48
-    fewest_steps: int = 800
-    batch_size: int = 128
+    muon: bool = False
+    lr: float = 0.1
+    scale_lr: float = 0.5
+    wave_lr: float = 0.02
+    decay: float = 0.004
+    """The share of each weight that a step at the highest rate takes away."""
+    epochs: int = 24
+    fewest_steps: int = 500
 
     def configure(
-        self, task: Task, inputs: np.ndarray, numbers: int, rows: int, max_epochs: int | None
+        self, task: Task, encoding: Encoding, inputs: np.ndarray, rows: int, max_epochs: int | None
     ) -> MemberConfig:
-        """The settings of members that learn from `rows` of the `inputs`, of which the first are `numbers`."""
-        growth = math.sqrt(max(1.0, rows / LARGE_TABLE))
-        batch_size = min(self.batch_size // 2 if rows < 1000 else self.batch_size << round(math.log2(growth)), rows)
+        """The settings of members that learn from so many `rows` of the `inputs`."""
+        growth, usual = math.sqrt(max(1.0, rows / LARGE_TABLE)), 2 * BATCH_SIZE if self.muon else BATCH_SIZE
+        batch_size = min(usual // 2 if rows < 1000 else usual << round(math.log2(growth)), rows)
         epochs = max(self.epochs / growth, min(self.fewest_steps * batch_size / rows, MOST_EPOCHS))
         steps = math.ceil(min(epochs, max_epochs or epochs) * rows / batch_size)
         rounds = min(ROUNDS, steps)
 
-        lr = self.lr / math.sqrt(self.width)
-        layers: list[Layer] = []
-        width = inputs.shape[1]
-        bins = min(self.bins, MOST_RAMPS // max(1, numbers), rows // ROWS_PER_BIN)
-        found = {index: quantile_edges(inputs[:, index], bins) for index in range(numbers if bins > 1 else 0)}
-        if edges := {index: column.tolist() for index, column in found.items() if len(column) > 2}:
-            layers.append(ramps := PiecewiseLinear(width, edges, self.ramp_height))
-            width = ramps.outputs
-        layers.append(Scale(width, gain=self.scale_lr / lr))
-        lr_factors = {f"{len(layers)}.W": math.sqrt(self.width / width)}
+        size = float(np.clip(rows / USUAL_TABLE, 1, MOST_SIZE))
+        width, strength = 16 * round(self.width / 16 * size**WIDENING), size**-RELAXING
+        lr, (first, embedded) = self.lr / math.sqrt(width), self._first_layer(encoding, inputs, rows)
+        layers: list[Layer] = [first, Scale(embedded, gain=self.scale_lr / lr), Dropout(strength * self.input_dropout)]
+        lr_factors, matrices, fan_in = {f"{len(layers)}.W": math.sqrt(width / embedded)}, [], embedded
         for index in range(self.depth):
-            layers += [
-                Dense(width, self.width, self.activation, init=None if index else "lecun"),
-                Dropout(self.dropout),
-            ]
-            width = self.width
-        layers.append(Dense(width, len(task.start), init="zeros"))
+            matrices += [f"{len(layers)}.W"] * (self.muon and fan_in >= NARROWEST_FOR_MUON)
+            layers += [Dense(fan_in, width, self.activation, init=None if index else "lecun"), Dropout(self.dropout)]
+            fan_in = width
+        layers.append(Dense(fan_in, len(task.start), init="zeros"))
 
-        optimizer = AdamW(
-            Warmup(lr, min(steps // rounds, LONGEST_WARMUP)),
-            betas=(0.9, 0.95),
-            weight_decay=min(DECAY_PER_STEP, MOST_DECAY / steps) / lr,
-            no_decay="*.b",
-            lr_factors=lr_factors,
-        )
-        return MemberConfig(
-            tuple(layers), task.loss(self.label_smoothing), optimizer, batch_size, rounds, steps // rounds
-        )
+        no_decay = ["*.b"]
+        if any(isinstance(branch, Periodic) for branch in first.branches):
+            lr_factors["0.*.w"] = self.wave_lr * max(1.0, self.frequency) / lr
+            no_decay.append("0.*.w")
+        if any(isinstance(branch, Embedding) for branch in first.branches):
+            lr_factors["0.*.E*"] = self.lr / lr
+        settings: dict[str, Any] = {
+            "lr": Warmup(lr, min(max(1, steps // 32), LONGEST_WARMUP)),
+            "betas": (0.9, 0.95),
+            "weight_decay": self.decay * min(math.sqrt(strength), LONG_RUN / steps) / lr,
+            "no_decay": no_decay,
+            "lr_factors": lr_factors,
+        }
+        optimizer = Muon(**settings, matrices=matrices, iterations=3, rms=0.4) if matrices else AdamW(**settings)
+        loss = task.loss(self.label_smoothing)
+        return MemberConfig(tuple(layers), loss, optimizer, batch_size, rounds, steps // rounds)
 
+    def _first_layer(self, encoding: Encoding, inputs: np.ndarray, rows: int) -> tuple[Parallel, int]:
+        """The layer, and the number of its outputs."""
+        columns = encoding.columns()
+        numbers = columns["quotients"] * self.generated + columns[self.scaling]
+        others = [each for kind in ("tails", "unchanged", "tables", "curves") for each in columns[kind]]
+        others = sorted(columns["crosses"] * self.generated + others)
+        branches: list[tuple[Periodic | PiecewiseLinear | Embedding, list[int]]] = []
+        if numbers and (layer := self._for_numbers(inputs[:: len(inputs) // ROWS_FOR_EDGES + 1, numbers], rows)):
+            branches.append((layer, numbers))
+        else:
+            others = sorted(numbers + others)
+        counts = [len(is_kept) for is_kept in encoding.codes.values()]
+        if counts and (size := min(self.embedding, MOST_EMBEDDING_WEIGHTS // sum(counts))):
+            branches.append((Embedding(len(counts), dict(enumerate(counts)), size), columns["codes"]))
+        first = Parallel(*zip(*branches, (Activation("identity"), others), strict=True))
+        return first, len(others) + sum(layer.outputs for layer, _ in branches)
 
-RECIPES = {
-    "stepped": Recipe(bins=16),
-    "smooth": Recipe(bins=0, lr=0.05, label_smoothing=0.1, epochs=96, fewest_steps=1200),
-}
-"""Members take these in turn. Ramps win where trees do, and lose where the target is smooth in its inputs."""
+    def _for_numbers(self, numbers: np.ndarray, rows: int) -> Periodic | PiecewiseLinear | None:
+        count = numbers.shape[1]
+        if waves := min(self.waves, MOST_EMBEDDED // count):
+            return Periodic(count, waves, self.frequency, HEIGHT)
+        bins = min(self.bins, MOST_EMBEDDED // count, rows // ROWS_PER_BIN)
+        found = (quantile_edges(column, bins) for column in numbers.T) if bins > 1 else ()
+        edges = {index: column.tolist() for index, column in enumerate(found) if len(column) > 2}
+        return PiecewiseLinear(count, edges, HEIGHT) if edges else None

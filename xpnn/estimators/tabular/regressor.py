@@ -22,7 +22,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    n_members : int, default=10
+    n_members : int, default=40
         How many networks the ensemble has. Time grows in proportion, and accuracy more and more slowly.
     loss : "squared_error", "absolute_error", "huber" or "poisson", default="squared_error"
         What the members minimize. "absolute_error" predicts the median, "huber" also resists outliers in y, and
@@ -74,7 +74,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        n_members: int = 10,
+        n_members: int = 40,
         *,
         loss: str = "squared_error",
         metric: str = "auto",

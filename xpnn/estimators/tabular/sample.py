@@ -7,6 +7,8 @@ import numpy as np
 
 # Equal rows are taken for copies if, by chance alone, a row would have fewer twins than this.
 CHANCE_OF_A_TWIN = 1e-3
+# Up to this share of copies, new rows are taken to have twins as often. More come from oversampling, or from a join.
+NATURAL_COPIES = 0.25
 COPIES_PER_CONFLICT = 100  # among this many copies, equal inputs with another target are a slip
 # Members hold out a fifth each. Once their folds together hold this many rows, they hold out less and learn from more.
 ENOUGH_HELD_OUT = 2000
@@ -29,7 +31,7 @@ class Sample:
 
     @classmethod
     def of(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None) -> Self:
-        """The same for rows in any order. Copies of a row become one, or some would be held out and others learned."""
+        """The same for rows in any order. Many copies are merged, or some would be held out and others learned."""
         given, places = np.flatnonzero(weights > 0), np.full(len(y), -1)
         inputs = _ranks(X[given])
         if groups is not None:
@@ -38,7 +40,8 @@ class Sample:
         _, first = np.unique(rows, return_index=True)
         copies, conflicts = len(rows) - len(first), rows.max() - inputs.max()
         # Where equal inputs often differ in target, or few inputs are possible, equal rows are separate observations.
-        if copies > COPIES_PER_CONFLICT * conflicts and _chance_of_a_twin(X[given[first]]) < CHANCE_OF_A_TWIN:
+        are_copies = copies > COPIES_PER_CONFLICT * conflicts and _share_of_copies(y[given], first) > NATURAL_COPIES
+        if are_copies and _chance_of_a_twin(X[given[first]]) < CHANCE_OF_A_TWIN:
             kept, weights, places[given] = given[first], np.bincount(rows, weights[given]), rows
         else:
             kept = given[np.lexsort([weights[given], rows])]
@@ -49,9 +52,16 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def some(self, most: int, rng: np.random.Generator) -> tuple[Self, np.ndarray]:
+        """At most so many of the rows, in a random order, and their positions here."""
+        rows = rng.permutation(len(self))[:most]
+        groups, weights = np.unique(self.groups[rows], return_inverse=True)[1], self.weights[rows]
+        return type(self)(self.X[rows], self.y[rows], weights / weights.mean(), groups, np.arange(len(rows))), rows
+
     def groups_with(self, codes: np.ndarray, count: int) -> np.ndarray:
         """In how many groups each of `count` codes occurs, given the code of each row."""
-        return np.bincount(np.unique(self.groups * count + codes) % count, minlength=count)
+        is_grouped = self.groups.max() + 1 < len(self)
+        return np.bincount(np.unique(self.groups * count + codes) % count if is_grouped else codes, minlength=count)
 
     def folds(self, count: int, rng: np.random.Generator, are_classes: bool) -> list[tuple[np.ndarray, np.ndarray]]:
         """Pairs of rows to learn from and rows to hold out. Each part has its share of every kind of target."""
@@ -80,6 +90,16 @@ def _ranks(matrix: np.ndarray) -> np.ndarray:
     # Big-endian bytes sort by size, so that another reader's rounding of a last digit reorders nothing.
     rows = np.ascontiguousarray(matrix + 0.0, ">f8")  # one zero, and not two
     return np.unique(rows.view(f"V{rows.shape[1] * 8}").ravel(), return_inverse=True)[1]
+
+
+def _share_of_copies(y: np.ndarray, first: np.ndarray) -> float:
+    """Of the rows that are not the `first` of their kind: in the class that has most, or for quantities among all."""
+    classes = y[:, 0] if y.dtype.kind in "iu" else np.zeros(len(y), int)
+    return float(
+        np.max(
+            np.bincount(np.delete(classes, first), minlength=classes.max() + 1) / np.maximum(np.bincount(classes), 1)
+        )
+    )
 
 
 def _chance_of_a_twin(X: np.ndarray) -> float:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend import to_numpy
+from xpnn.backend import Arrays, to_numpy
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompileAtOnce
 from xpnn.engines.runner import Runner
@@ -24,15 +24,24 @@ class Server:
         options = Options.checked(net.options.backend, compile, net.options.precision, net.dtype)
         self._runner = Runner(function, state, options, policy=CompileAtOnce(options, state))
         self._engine = self._runner.engine({"X": rows}, BATCH_SIZE)
-        self(rows[:1])
+        self._has_code_for_a_row = False
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """The network's outputs. The schema has seen to it that X is finite and that its codes are in range."""
+        if not self._has_code_for_a_row:
+            self._runner.run({"X": np.zeros((1, X.shape[1]), np.float32)}, 1)
+            self._has_code_for_a_row = True
         if len(X) == 1:
-            outputs, finite = self._runner.run({"X": np.ascontiguousarray(X)}, 1)
-        else:
-            outputs, finite = self._engine.run({"X": X}, BATCH_SIZE, None)
-        if not finite:
-            raise FloatingPointError("The output of network_ is not finite. If its weights were changed, fit again.")
-        A = outputs["output"]
-        return A if type(A) is np.ndarray else to_numpy(A)
+            return _checked(*self._runner.run({"X": np.ascontiguousarray(X)}, 1))
+        return self.in_batches(X)
+
+    def in_batches(self, X: np.ndarray) -> np.ndarray:
+        """The same for `fit`, which has no use for the code for one row."""
+        return _checked(*self._engine.run({"X": X}, BATCH_SIZE, None))
+
+
+def _checked(outputs: Arrays, finite: bool) -> np.ndarray:
+    if not finite:
+        raise FloatingPointError("The output of network_ is not finite. If its weights were changed, fit again.")
+    A = outputs["output"]
+    return A if type(A) is np.ndarray else to_numpy(A)

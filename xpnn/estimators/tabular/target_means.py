@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn import migration
+from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.sample import Sample
 
 # scikit-learn's encoder takes neither weights, nor several regression targets, nor numbers.
-FOLDS = 5
-PRIOR_ROWS = 10.0  # each mean counts this many rows of the overall mean too
+FOLDS = 10
+PRIOR_ROWS = 5.0  # each mean counts this many rows of the overall mean too
 FEWEST_GROUPS = 3  # the mean of fewer would give a person's target away
 NEIGHBOURHOODS = 16  # the bins that a number's own mean must improve on
 SIGNIFICANT = 3.0  # in standard errors
@@ -31,10 +32,14 @@ class TargetEncoder:
         self.sample, self.targets = sample, targets
         self._folds = rng.permutation(sample.groups.max() + 1)[sample.groups] % FOLDS
 
-    def of_categories(self, codes: np.ndarray, count: int) -> Means | None:
-        """None if they do not hold up out of fold."""
-        means = self._means(self.targets, codes, count, np.zeros(len(codes)))
-        return means if self._holds_up(self.targets, means) else None
+    def of_categories(self, codes: np.ndarray, count: int) -> Means:
+        """The means, and in a last column how common each category is. A rare one has only zeros."""
+        means, sizes = self.means(self.targets, codes, count), self._groups_by_fold(codes, count)
+        total = sizes.sum(axis=1)
+        others = (total[codes] - sizes[codes, self._folds]) * FOLDS / (FOLDS - 1)
+        table, out_of_fold = (np.log(np.maximum(n / (FEWEST_GROUPS - 0.5), 1))[:, None] for n in (total, others))
+        unit = 1 / max(1.0, 2 * np.sqrt(np.mean(np.square(out_of_fold))))
+        return Means(np.hstack([means.table, unit * table]), np.hstack([means.out_of_fold, unit * out_of_fold]))
 
     def of_numbers(self, values: np.ndarray) -> tuple[np.ndarray, Means] | None:
         """The values that repeat and their means, to interpolate between. None if coarse bins show as much."""
@@ -49,49 +54,52 @@ class TargetEncoder:
         position = np.interp(values, knots, np.arange(len(knots)))
         left = np.minimum(position.astype(int), len(knots) - 2)
         bins = np.searchsorted(edges, values)
-        news = self.targets - _weighted_means(self.targets, bins, len(edges), self.sample.weights, prior=1e-9)[bins]
-        if not self._holds_up(news, self._means(news, left, len(knots), position - left)):
+        news = self.targets - _weighted_means(self.targets, bins, len(edges), self.sample.weights)[bins]
+        if not self.holds_up(news, self.means(news, left, len(knots), position - left).out_of_fold):
             return None
-        return knots, self._means(self.targets, left, len(knots), position - left)
+        return knots, self.means(self.targets, left, len(knots), position - left)
 
-    def _means(self, targets: np.ndarray, left: np.ndarray, count: int, share: np.ndarray) -> Means:
+    def means(self, targets: np.ndarray, left: np.ndarray, count: int, share: np.ndarray | float = 0.0) -> Means:
         """Each row lies that `share` of the way from the entry `left` to the next. One between two counts for none."""
-        nearest, right = left + (share > 0.5), np.minimum(left + 1, count - 1)
-        is_common = self.sample.groups_with(nearest, count) >= FEWEST_GROUPS
-        weights = self.sample.weights * is_common[nearest] * (share % 1 == 0)
-        out_of_fold = np.empty(targets.shape, np.float32)
-        for fold in range(FOLDS):
-            own = self._folds == fold
-            table, way = _weighted_means(targets, nearest, count, weights * ~own), share[own, None]
-            out_of_fold[own] = (1 - way) * table[left[own]] + way * table[right[own]]
-        return Means(_weighted_means(targets, nearest, count, weights), out_of_fold)
+        share = np.broadcast_to(share, left.shape)
+        nearest, right, folds = left + (share > 0.5), np.minimum(left + 1, count - 1), self._folds
+        weights, cells = self.sample.weights * (share % 1 == 0), nearest * FOLDS + folds
 
-    def _holds_up(self, targets: np.ndarray, means: Means) -> bool:
-        products = self.sample.weights[:, None] * targets * means.out_of_fold
-        # One target may stand out, or all may agree a little.
-        agreement = np.stack([np.bincount(self.sample.groups, each) for each in (*products.T, products.sum(axis=1))])
+        def without_each_fold(by_fold: np.ndarray) -> np.ndarray:
+            """A column for each fold with the sum over the others, and a last one with the sum over all."""
+            total = by_fold.sum(axis=1, keepdims=True)
+            return np.hstack([total - by_fold, total])
+
+        def sums(values: np.ndarray) -> np.ndarray:
+            return without_each_fold(np.bincount(cells, values, count * FOLDS).reshape(count, FOLDS))
+
+        is_common = without_each_fold(self._groups_by_fold(nearest, count)) >= FEWEST_GROUPS
+        factors = is_common / (sums(weights) + PRIOR_ROWS)
+        table, out_of_fold = np.empty((count, targets.shape[1])), np.empty(targets.shape, np.float32)
+        for column, target in enumerate(targets.T):
+            means = sums(weights * target) * factors
+            table[:, column] = means[:, -1]
+            out_of_fold[:, column] = (1 - share) * means[left, folds] + share * means[right, folds]
+        return Means(table, out_of_fold)
+
+    def _groups_by_fold(self, codes: np.ndarray, count: int) -> np.ndarray:
+        return self.sample.groups_with(codes * FOLDS + self._folds, count * FOLDS).reshape(count, FOLDS)
+
+    def holds_up(self, targets: np.ndarray, out_of_fold: np.ndarray) -> bool:
+        """Whether means from other rows agree with the targets by more than chance."""
+        return self.agreement(self.sample.weights[:, None] * targets, out_of_fold) > SIGNIFICANT
+
+    def agreement(self, targets: np.ndarray, out_of_fold: np.ndarray) -> float:
+        """By how many standard errors. One target may stand out, or all may agree a little."""
+        products = targets * out_of_fold
+        sums = np.stack([np.bincount(self.sample.groups, each) for each in (*products.T, products.sum(axis=1))])
         # Each pair of groups is counted from both sides, which doubles the variance of the sum.
-        return bool(np.any(agreement.sum(axis=1) > SIGNIFICANT * np.sqrt(2 * np.square(agreement).sum(axis=1))))
+        return float(np.max(sums.sum(axis=1) / np.sqrt(2 * np.square(sums).sum(axis=1) + 1e-12)))
 
 
-def _weighted_means(
-    targets: np.ndarray, codes: np.ndarray, count: int, weights: np.ndarray, prior: float = PRIOR_ROWS
-) -> np.ndarray:
+def _weighted_means(targets: np.ndarray, codes: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
     sums = np.column_stack([np.bincount(codes, weights * target, count) for target in targets.T])
-    return sums / (np.bincount(codes, weights, count)[:, None] + prior)
-
-
-def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
-    """Some of the values, which cut all into bins of about equal size. A frequent value takes up one bin at most."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= bins + 1:
-        return distinct
-    sizes = counts.astype(float)
-    for _ in range(bins):  # capping the frequent values shrinks the bins, and so the cap
-        sizes = np.minimum(sizes, sizes.sum() / bins)
-    ends = np.cumsum(sizes)
-    inner = np.searchsorted(ends, ends[-1] * np.arange(1, bins) / bins)
-    return np.take(distinct, sorted({0, *inner, len(distinct) - 1}))
+    return sums / (np.bincount(codes, weights, count)[:, None] + 1e-9)
 
 
 migration.serve_old_names(__name__)

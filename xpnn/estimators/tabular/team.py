@@ -1,0 +1,111 @@
+"""The members of one recipe, which are judged together after each round, and the checkpoints that they leave."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpnn.backend import Arrays, to_numpy
+from xpnn.estimators.tabular.blending import HeldOut
+from xpnn.estimators.tabular.member import Member
+from xpnn.estimators.tabular.recipes import MemberConfig
+from xpnn.estimators.tabular.tasks import Task
+from xpnn.network.network import Network
+
+PATIENCE = 6  # rounds without a new best
+
+
+class Fold(NamedTuple):
+    """The rows that a member learns from, those that it holds out, and those of the latter that judge each round."""
+
+    rows: np.ndarray
+    held_out: np.ndarray
+    judged: np.ndarray
+
+
+@dataclass(frozen=True)
+class Course:
+    """What all teams share. Their folds are the same, so that their predictions can be blended."""
+
+    task: Task
+    data: Arrays
+    held_out_inputs: np.ndarray
+    judged: HeldOut
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """Each member's weights after a round, and their outputs for the judged rows, or NaN where none held one out."""
+
+    team: "Team"
+    weights: list[Arrays]
+    outputs: np.ndarray
+
+
+class Team:
+    """They stop together, since all their held-out rows say more than those of each."""
+
+    def __init__(self, name: str, config: MemberConfig, folds: list[Fold], seeds: list[int], course: Course) -> None:
+        self.name, self.config, self.folds, self._seeds, self._course = name, config, folds, seeds, course
+        self.errors: list[float] = []
+        self._members: dict[int, Member] = {}
+        self._judges: dict[int, Network] = {}
+        self._results: list[list[tuple[Arrays, np.ndarray]]] = [[] for _ in folds]
+        self._places = [np.searchsorted(course.judged.rows, fold.judged) for fold in folds]
+        self._repeats = np.bincount(np.concatenate(self._places), minlength=len(course.judged.rows))
+
+    @property
+    def is_done(self) -> bool:
+        rounds = len(self.errors)
+        # Of equal errors the last counts, as accuracy may stand still while a rare class is being learned.
+        return rounds == self.config.rounds or (rounds > 0 and int(np.argmin(self.errors[::-1])) >= PATIENCE)
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        """The best, and the last if that is another. One that is overfitted is often a good addition to a blend."""
+        return list(dict.fromkeys([self._best, self._last]))
+
+    def train(self, index: int, round: int, seconds: float, stop: threading.Event) -> tuple[Arrays, np.ndarray]:
+        """A round of one member, on any thread: its weights afterwards, and its outputs for its judged rows."""
+        course, fold = self._course, self.folds[index]
+        if not round:
+            self._members[index] = Member(self.config, fold.rows, course.task.start, self._seeds[index], course.options)
+            self._members[index].announce(course.data, len(self.folds))
+        weights = (member := self._members[index]).train(course.data, round, seconds, stop)
+        if not round:
+            options: dict[str, Any] = course.options | {"compile": member.learner.compiled}
+            self._judges[index] = Network(self.config.layers, _weights=weights, **options)
+        return weights, self.predict(index, weights, fold.judged)
+
+    def predict(self, index: int, weights: Arrays, rows: np.ndarray) -> np.ndarray:
+        """A member's outputs for some held-out rows."""
+        if not len(rows):
+            return np.empty((0, len(self._course.task.start)), np.float32)
+        self._judges[index].set_weights(weights)
+        return to_numpy(self._judges[index].predict(self._course.held_out_inputs[rows]))
+
+    def record(self, index: int, result: tuple[Arrays, np.ndarray]) -> None:
+        """Take a member's next result, and judge a round once all have theirs. So the threads' timing has no say."""
+        self._results[index].append(result)
+        if self.is_done or not all(self._results):
+            return
+        weights, own_outputs = zip(*(results.pop(0) for results in self._results), strict=True)
+        outputs = np.zeros((len(self._repeats), own_outputs[0].shape[1]), np.float32)
+        for places, own in zip(self._places, own_outputs, strict=True):
+            outputs[places] += own
+        outputs /= np.where(self._repeats, self._repeats, np.nan)[:, None]
+        self.errors.append(self._error(outputs))
+        self._last = Checkpoint(self, list(weights), outputs)
+        if self.errors[-1] == min(self.errors):
+            self._best = self._last
+
+    def finish(self) -> None:
+        """Free all that only training needs."""
+        self._members, self._results = {}, []
+
+    def _error(self, outputs: np.ndarray) -> float:
+        _, y, weights = self._course.judged
+        own = slice(None) if self._repeats.all() else self._repeats > 0
+        return self._course.task.error(outputs[own].__getitem__, y[own], weights[own])
