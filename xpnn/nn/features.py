@@ -14,6 +14,8 @@ from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer, Shapes
 
+NARROWEST_BIN = 1e-30  # the ramp of a narrower one stays short of its height
+
 
 @pure
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class PiecewiseLinear(Layer):
         columns, lefts, rights = zip(*bins, strict=True)
         sources = xp.asarray(columns, dtype=xp.int32, device=X.device)
         left, right = (xp.asarray([[end] for end in ends], dtype=X.dtype, device=X.device) for ends in (lefts, rights))
-        slope = self.height / (right - left)
+        # Edges that differ as Python's floats may be equal in X's dtype, or so close that the slope would overflow.
+        slope = self.height / xp.maximum(right - left, max(self.height, 1.0) * NARROWEST_BIN)
         R = xp.take(X, sources, axis=0)
         ramps = slope * (xp.minimum(xp.maximum(R, left), right) - xp.minimum(xp.maximum(left, 0.0), right))
         return xp.concat([X, ramps])

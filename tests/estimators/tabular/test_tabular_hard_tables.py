@@ -115,3 +115,11 @@ def test_a_robust_loss_ignores_outliers(quick, loss):
     X = rng.normal(size=(1000, 2))
     y = np.where(rng.random(1000) < 0.05, 1e6, X[:, 0] + 0.1 * rng.normal(size=1000))
     assert quick(loss=loss, max_epochs=20).fit(X, y).score(X, X[:, 0]) > 0.97
+
+
+def test_numbers_of_hundreds_of_magnitudes_are_cut_into_bins(quick):
+    """As p-values are. Once scaled, the edges of some bins differ by less than float32 can divide by."""
+    X = 10 ** -np.random.default_rng(0).uniform(0, 300, (300, 8))
+    model = quick(n_members=20, max_epochs=1).fit(X, np.log(X[:, 0]))
+    assert "deep bins" in model.validation_errors_
+    assert np.isfinite(model.predict(X)).all()
