@@ -89,6 +89,15 @@ def test_a_saved_regressor_comes_back_whole(raw, quick, tmp_path):
     assert not hasattr(loaded, "oof_prediction_")
 
 
+def test_columns_of_any_name_go_through_skops(raw, quick):
+    skops = pytest.importorskip("skops.io")
+    X = raw[0].rename(columns={"size": ("a", 1), "rooms": None, "age": pd.Timestamp("2020-01-01")})
+    stored = skops.dumps(model := quick().fit(X, raw[1]))
+    loaded = skops.loads(stored, trusted=skops.get_untrusted_types(data=stored))
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    assert loaded.column_kinds_ == model.column_kinds_
+
+
 @pytest.mark.parametrize(
     "labels", [[False, True], [2**70, 2**70 + 1], [dt.date(2024, 1, 1), dt.date(2025, 1, 1)], pd.interval_range(0, 2)]
 )

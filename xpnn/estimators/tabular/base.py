@@ -37,7 +37,9 @@ class Examples(NamedTuple):
 class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
     """The base of `TabularClassifier` and `TabularRegressor`, which list the parameters."""
 
-    _internal_attributes: ClassVar[tuple[str, ...]] = ("network_", "oof_prediction_", "_schema", "_server")
+    _internal_attributes: ClassVar[tuple[str, ...]] = (
+        "network_", "column_kinds_", "oof_prediction_", "_schema", "_server",
+    )  # fmt: skip
 
     n_members: int
     metric: str
@@ -172,6 +174,7 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
     def _restore_contents(self, contents: dict[str, Any]) -> None:
         if "schema" in contents:
             self._schema, self.network_ = Schema.from_contents(*contents["schema"]), contents["network"]
+            self.column_kinds_ = self._schema.kinds  # skops could not store a key such as a tuple
         if "out of fold" in contents:
             self.oof_prediction_ = contents["out of fold"]
 
