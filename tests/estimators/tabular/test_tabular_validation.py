@@ -30,6 +30,14 @@ def test_a_signal_that_groups_share_is_kept(quick):
     assert quick(max_epochs=10).fit(X, X[:, 0], groups=np.arange(900) % 60).score(X, X[:, 0]) > 0.95
 
 
+@pytest.mark.parametrize(("count", "members"), [(2, 4), (3, 6), (10, 2)])
+def test_a_signal_within_each_of_a_few_groups_is_kept(quick, count, members):
+    rng, site = np.random.default_rng(0), np.arange(900) % count
+    X = rng.normal(size=(900, 2)) * np.linspace(0.7, 1.3, count)[site, None]
+    model = quick(n_members=members, max_epochs=10).fit(X, X[:, 0] + 0.3 * rng.normal(size=900), groups=site)
+    assert model.score(X, X[:, 0]) > 0.95
+
+
 def test_validation_rows_decide_stopping_and_calibration_and_are_not_learned(quick):
     X = np.random.default_rng(0).normal(size=(600, 2))
     y, new = X[:, 0] > 0, X[400:]

@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import stdtrit
 
 from xpnn.estimators.tabular.metrics import Outputs, by_chunks
+from xpnn.estimators.tabular.target_means import weighted_means
 from xpnn.estimators.tabular.tasks import Classification, Task
 
 # Until the held-out rows say otherwise, the blend is even and needs no calibration.
@@ -94,7 +95,8 @@ def with_doubt(blend: Blend, task: Task, outputs: Sequence[np.ndarray], held_out
     """The blend, moved towards a constant if its success on the held-out groups may be luck.
 
     Members soon know their own groups by heart, and a few other groups can agree with that by chance, however many
-    rows they have. The factor is James and Stein's, from the t statistic of how well each group agrees.
+    rows they have. The factor is James and Stein's, from the t statistic of how well each group agrees. But the
+    order of the rows within a new group cannot be known by heart, so the share of the success that lies there is kept.
     """
     judged, start, loss = slice(task.predicted), task.start, task.loss(0.0)
 
@@ -103,12 +105,23 @@ def with_doubt(blend: Blend, task: Task, outputs: Sequence[np.ndarray], held_out
         return np.asarray(np.sum((descent * (A - start))[:, judged], axis=1))
 
     groups, weights = np.unique(groups, return_inverse=True)[1], held_out.weights
-    sums = np.bincount(groups, weights * by_chunks(agreement, blend.of(outputs), held_out.y))
-    if (count := len(sums)) < 2:
+    if (count := groups.max() + 1) < 2:
         return blend
-    total, trust = sums.sum(), LEAST_TRUST
-    if total > 0:
-        deviations = sums / total - np.bincount(groups, weights) / weights.sum()
-        trust = max(trust, 1 - stdtrit(count - 1, CONFIDENCE) ** 2 * (deviations @ deviations) * count / (count - 1))
+    by_row, trust = weights * by_chunks(agreement, blend.of(outputs), held_out.y), LEAST_TRUST
+    if (total := by_row.sum()) > 0:
+        means = blend.of([weighted_means(A, groups, count, weights) for A in outputs])(slice(None))
+        within = by_row - weights * by_chunks(agreement, lambda rows: means[groups[rows]], held_out.y)
+        sums = np.bincount(groups, within)
+        unanimity = sums.sum() / (np.abs(sums).sum() or 1.0)  # a group's rows may all be lucky together
+        of_rows = _beyond_luck(within, weights) * unanimity * min(sums.sum() / total, 1.0)
+        trust = max(trust, of_rows, _beyond_luck(np.bincount(groups, by_row), np.bincount(groups, weights)))
     factors = np.where(np.arange(len(start)) < task.predicted, trust, 1.0)
     return Blend(blend.shares, factors * blend.gain, factors * blend.offset + (1 - factors) * start)
+
+
+def _beyond_luck(sums: np.ndarray, weights: np.ndarray) -> float:
+    """The share of the total of some independent sums that chance does not explain."""
+    if (total := sums.sum()) <= 0:
+        return 0.0
+    count, deviations = len(sums), sums / total - weights / weights.sum()
+    return float(max(0, 1 - stdtrit(count - 1, CONFIDENCE) ** 2 * (deviations @ deviations) * count / (count - 1)))

@@ -54,7 +54,7 @@ class TargetEncoder:
         position = np.interp(values, knots, np.arange(len(knots)))
         left = np.minimum(position.astype(int), len(knots) - 2)
         bins = np.searchsorted(edges, values)
-        news = self.targets - _weighted_means(self.targets, bins, len(edges), self.sample.weights)[bins]
+        news = self.targets - weighted_means(self.targets, bins, len(edges), self.sample.weights)[bins]
         if not self.holds_up(news, self.means(news, left, len(knots), position - left).out_of_fold):
             return None
         return knots, self.means(self.targets, left, len(knots), position - left)
@@ -97,7 +97,8 @@ class TargetEncoder:
         return float(np.max(sums.sum(axis=1) / np.sqrt(2 * np.square(sums).sum(axis=1) + 1e-12)))
 
 
-def _weighted_means(targets: np.ndarray, codes: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
+def weighted_means(targets: np.ndarray, codes: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
+    """A row for each of `count` codes, with the means of the rows that have it."""
     sums = np.column_stack([np.bincount(codes, weights * target, count) for target in targets.T])
     return sums / (np.bincount(codes, weights, count)[:, None] + 1e-9)
 
