@@ -38,6 +38,16 @@ def test_a_signal_within_each_of_a_few_groups_is_kept(quick, count, members):
     assert model.score(X, X[:, 0]) > 0.95
 
 
+@pytest.mark.parametrize("groups", ["two years", "pairs of shops", "products"])
+def test_with_groups_the_fitted_model_is_the_one_that_was_validated(quick, groups):
+    rng, product, visit = np.random.default_rng(0), np.arange(1000) % 100, np.arange(1000) // 100
+    X, y = pd.DataFrame({"product": pd.Categorical(product)}), rng.normal(size=100)[product]
+    codes = {"two years": visit % 2, "pairs of shops": visit % 2 + product % 5, "products": product}[groups]
+    model = quick(max_epochs=10).fit(X, y, groups=codes, X_val=X, y_val=y)
+    assert 1 - model.score(X, y) < min(map(min, model.validation_errors_.values())) + 0.03
+    assert model.score(X, y) < 0.5 if groups == "products" else model.score(X, y) > 0.9
+
+
 def test_validation_rows_decide_stopping_and_calibration_and_are_not_learned(quick):
     X = np.random.default_rng(0).normal(size=(600, 2))
     y, new = X[:, 0] > 0, X[400:]

@@ -106,7 +106,11 @@ class Encoding:
         table, out_of_fold = _indicators(codes, count), np.empty((len(codes), 0))
         if count > MOST_INDICATORS:
             found, sizes = means.of_categories(codes, count), means.sample.groups_with(codes, count)
-            self.codes[position] = sizes >= np.where(np.arange(count) == RARE, FEWEST_RARE_ROWS, FEWEST_GROUPS)
+            fewest_rows = np.where(np.arange(count) == RARE, FEWEST_RARE_ROWS, FEWEST_GROUPS)
+            # A category of one group alone may be a person's name, unless the groups are too few to be people.
+            is_shared = (sizes > 1) | (means.sample.groups.max() + 1 < FEWEST_GROUPS)
+            if (is_kept := is_shared & (np.bincount(codes, minlength=count) >= fewest_rows)).any():
+                self.codes[position] = is_kept  # otherwise members would lean on vectors that the model then lacks
             kept = slice(0 if means.holds_up(means.targets, found.out_of_fold[:, :-1]) else -1, None)
             table, out_of_fold = np.hstack([table, found.table[:, kept]]), found.out_of_fold[:, kept]
         self.tables |= {position: table} if table.size else {}
