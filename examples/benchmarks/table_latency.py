@@ -49,7 +49,7 @@ def main():
         timings = microseconds(predict, records, clock)
         print("| {} | {:.0f} | {:.0f} | {:.1f} |".format(name, *timings, path.stat().st_size / 1e6), flush=True)
 
-    for members in (2, 10):
+    for members in (2, 10, 40):
         xpnn.TabularClassifier(members, random_state=0).fit(X.iloc[train], y[train]).save(path)
         report(f"xpnn, `n_members={members}`", xpnn.load(path).predict_proba, X[-RECORDS:].to_dict("records"))
     if importlib.util.find_spec("catboost"):
@@ -65,7 +65,7 @@ def main():
     model = xpnn.TabularRegressor(random_state=0).fit(wide, wide[0] * wide[1] + wide[2])
     start = clock()
     model.explain(wide[:100])
-    print(f"\nexplain, with 10 members and 20 columns: {10 * (clock() - start):.1f} ms a row")
+    print(f"\nexplain, with the default members and 20 columns: {10 * (clock() - start):.1f} ms a row")
 
 
 if __name__ == "__main__":

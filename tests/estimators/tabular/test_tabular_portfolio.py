@@ -63,19 +63,22 @@ def test_no_combination_of_fewer_than_three_rows_is_stored(quick):
     assert sizes.between(1, 2).sum() > 50
 
 
-def test_every_recipe_learns_and_the_blend_keeps_only_some(quick):
+def test_every_recipe_learns(quick):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(200, 2))).assign(town=[f"t{i % 50}" for i in range(200)])
-    model = quick(n_members=200, max_epochs=1, compile=False).fit(X, X[0])
+    model = quick(n_members=200, max_epochs=1).fit(X, X[0])
     assert len(model.validation_errors_) == 20
     assert all(min(errors) < 1 for errors in model.validation_errors_.values())
-    assert len(model.network_.layers[1].branches) <= 120
 
 
 def test_more_members_add_recipes_and_leave_the_first_as_they_were(raw, quick):
     few, many = (quick(n_members=members).fit(*raw).validation_errors_ for members in (10, 15))
     assert list(many.items())[:2] == list(few.items())
     assert len(many) == 3
+
+
+def test_the_fitted_network_holds_only_the_members_that_the_blend_keeps(raw, quick):
+    assert len(quick(n_members=50, max_epochs=4).fit(*raw).network_.layers[1].branches) <= 35
 
 
 def test_a_blend_follows_the_recipe_that_suits_the_table(quick):

@@ -41,12 +41,12 @@ class Blend(NamedTuple):
 
 
 def best_blend(
-    task: Task, outputs: Sequence[np.ndarray], bests: list[int], held_out: HeldOut, by_metric: bool
+    task: Task, outputs: Sequence[np.ndarray], bests: list[int], members: int, held_out: HeldOut, by_metric: bool
 ) -> Blend:
     """Greedy selection with replacement (Caruana and others, 2004), from an even blend of each recipe's best outputs.
 
     It aims at the likelihood, or `by_metric` at the metric. Only the largest shares are kept, so that prediction stays
-    quick: about half as many as there are recipes.
+    quick: two, and one more for every ten `members`.
     """
     error, votes = task.error if by_metric else task.surprise, np.zeros(len(outputs))
     votes[bests] = VOTES_FOR_EVEN / len(bests)
@@ -62,8 +62,8 @@ def best_blend(
         chosen = min(range(len(outputs)), key=error_with)
         votes[chosen] += 1
         total = total + outputs[chosen]
-    # Of the recipes that no step has chosen, two stay in for variety's sake.
-    kept = min(len(bests) // 2 + 2, np.sum(votes >= 1) + 2)
+    # A few of the recipes that no step has chosen stay in, for variety's sake.
+    kept = min(2 + members // 10, np.sum(votes >= 1) + max(2, members // 20))
     votes[np.argsort(-votes, kind="stable")[kept:]] = 0
     shares = votes / votes.sum()
     return _calibrated(task, _plain(shares).of(outputs)(slice(None)), held_out)._replace(shares=shares)

@@ -103,7 +103,8 @@ class Training:
         # Where a team has a member fewer than the first, that one's stands in for the fold.
         outputs = [np.where(np.isnan(each.outputs), first.outputs, each.outputs) for each in candidates]
         bests = [candidates.index(team.checkpoints[0]) for team in teams]
-        blend = best_blend(task, outputs, bests, self._course.judged, self.settings.blends_by_metric)
+        trained = sum(len(team.folds) for team in teams)
+        blend = best_blend(task, outputs, bests, trained, self._course.judged, self.settings.blends_by_metric)
         kept = {each: share for each, share in zip(candidates, blend.shares, strict=True) if share}
         blended = self._out_of_fold(kept, first)
         blend = Blend(np.ones(1), blend.gain, blend.offset)
