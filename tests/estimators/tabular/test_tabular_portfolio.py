@@ -9,6 +9,7 @@ import threadpoolctl
 
 import xpnn
 from xpnn.engines.cpu.runtime import code_cache, jit
+from xpnn.estimators.tabular import encoding
 from xpnn.nn.sequential import walk
 
 
@@ -44,6 +45,14 @@ def test_a_model_with_generated_features_and_embeddings_is_the_same_in_files_in_
     np.testing.assert_allclose(loaded.predict(X), expected := model.predict(X), atol=1e-8)
     np.testing.assert_allclose(loaded.predict(X.iloc[7].to_dict()), expected[7], atol=1e-8)
     np.testing.assert_allclose(session.run(None, {c: X[[c]].to_numpy() for c in X})[0][:, 0], expected, atol=1e-5)
+
+
+def test_a_large_table_is_encoded_by_compiled_code_alike(raw, quick, monkeypatch):
+    eager = quick(n_members=1, compile="auto").fit(*raw)
+    monkeypatch.setattr(encoding, "COMPILED_FROM", 0)
+    np.testing.assert_allclose(
+        quick(n_members=1, compile="auto").fit(*raw).predict(raw[0]), eager.predict(raw[0]), 1e-4
+    )
 
 
 def test_noise_gets_no_generated_features(quick):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from xpnn.estimators.tabular.parts import Part
 from xpnn.estimators.tabular.quantiles import normalizing_curve
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
+from xpnn.estimators.tabular.serving import Server
 from xpnn.estimators.tabular.target_means import CLOSEST_KNOTS, FEWEST_GROUPS, SIGNIFICANT, TargetEncoder
 from xpnn.nn.encodings import Interpolation, Lookup, Ratio, SoftClip
 
@@ -23,7 +24,8 @@ FEWEST_RARE_ROWS = 20  # to learn what a rare category means
 MOST_INDICATORS, INDICATORS_AMONG_MANY = 48, 16
 ROWS_PER_REPEATED_VALUE = 5  # from here on a column of numbers may hold values with a meaning of their own
 MOST_INPUTS_FROM_CROSSES = 64
-NUMBERS_PER_CHUNK = 1 << 18
+NUMBERS_PER_CHUNK = 1 << 19
+COMPILED_FROM = 4_000_000  # numbers in the matrix. Encoding fewer is quicker than compiling
 RARE = 0  # the schema's code for a category that is rare or new
 
 Points = tuple[np.ndarray, np.ndarray]
@@ -73,6 +75,7 @@ class Encoding:
         targets: np.ndarray,
         has_classes: bool,
         rng: np.random.Generator,
+        compile: Any,
     ) -> tuple[Self, np.ndarray]:
         """The encoding, and the sample's inputs. No row's own target is in its inputs, nor one of its group."""
         encoding, means = cls(sample.X.shape[1]), TargetEncoder(sample, targets, rng)
@@ -92,7 +95,7 @@ class Encoding:
         for quotient in search.quotients():
             encoding.quotients[quotient] = normalizing_curve(quotient.values(sample.X), quotient.resolution)
 
-        inputs, columns = encoding.apply(sample.X), encoding.columns()
+        inputs, columns = encoding.apply(sample.X, compile), encoding.columns()
         for kind, blocks in (("crosses", of_crosses), ("curves", [out_of_fold[each] for each in encoding.curves])):
             for index, block in enumerate(blocks):
                 inputs[:, columns[kind][index :: len(blocks)]] = block
@@ -182,12 +185,13 @@ class Encoding:
         # A layer must read its last input. So this one reads the matrix's, and gives one that every member takes.
         yield Branch("unchanged", parts.scaled([0.0]), [self.width - 1], 1)
 
-    def apply(self, X: np.ndarray) -> np.ndarray:
+    def apply(self, X: np.ndarray, compile: Any) -> np.ndarray:
         """The inputs for new rows, in float32."""
         net = parts.network([self.part()], compile=False)
+        run = Server(net, compile).in_batches if X.size > COMPILED_FROM else net.predict
         inputs, step = np.empty((len(X), net.widths[-1]), np.float32), NUMBERS_PER_CHUNK // sum(net.widths) + 1
         for start in range(0, len(X), step):
-            inputs[start : start + step] = net.predict(X[start : start + step])
+            inputs[start : start + step] = run(X[start : start + step])
         return inputs
 
 

@@ -63,14 +63,16 @@ class Training:
     ) -> None:
         self.task, self.settings, self._rng = task, settings, rng
         y, has_classes = task.targets(sample.y), isinstance(task, Classification)
-        self.encoding, self._inputs = Encoding.learn(features, sample, task.summary(y, rng), has_classes, rng)
+        summary, compile = task.summary(y, rng), settings.options["compile"]
+        self.encoding, self._inputs = Encoding.learn(features, sample, summary, has_classes, rng, compile)
         self._recipes = portfolio(settings.members)
         self._groups = sample.groups if validation is None and sample.groups.max() + 1 < len(sample) else None
         if validation is None:
             held_out_inputs, truth = self._inputs, (y, sample.weights)
             pairs = sample.folds(self._recipes[0].members, rng, has_classes)
         else:
-            held_out_inputs, truth = self.encoding.apply(validation.X), (task.targets(validation.y), validation.weights)
+            held_out_inputs = self.encoding.apply(validation.X, compile)
+            truth = task.targets(validation.y), validation.weights
             pairs = [(np.arange(len(sample)), np.arange(len(validation)))] * self._recipes[0].members
         rows = np.unique(np.concatenate([held_out for _, held_out in pairs]))
         judged = np.sort(rng.permutation(rows)[: MOST_JUDGED // len(task.start) + 1])

@@ -36,7 +36,7 @@ class Server:
         return self.in_batches(X)
 
     def in_batches(self, X: np.ndarray) -> np.ndarray:
-        """The same for `fit`, which has no use for the code for one row."""
+        """The same without the code for one row, for which `fit` has no use."""
         return _checked(*self._engine.run({"X": X}, BATCH_SIZE, None))
 
 
