@@ -9,6 +9,7 @@ import numpy as np
 from xpnn import checks
 from xpnn.data.columns import Columns
 from xpnn.data.sources import Source
+from xpnn.engines.blas import ONE_BLAS_THREAD
 from xpnn.engines.compiling import tracing_once
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
 from xpnn.training.checkpoint import Checkpoint
@@ -62,6 +63,8 @@ class Fit:
             callbacks_are_ours = all(type(each) in (EarlyStopping, ReduceOnPlateau) for each in self.callbacks)
             if callbacks_are_ours and examples is not None:  # or else the user's code runs between runs
                 endings.enter_context(tracing_once())
+            if self.learner.searches:  # each step would set and lift this limit, which is a tenth of a small one's time
+                endings.enter_context(ONE_BLAS_THREAD.held())
             bar = endings.enter_context(Progress(done, epochs, examples, ranks.rank == 0 and show))
             is_watched = bool(self.validation or self.callbacks or checkpoint)
             while done < epochs and not stopped:
