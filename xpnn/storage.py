@@ -108,7 +108,7 @@ def _checksum(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> 
     header = [metadata["version"], metadata["kind"], metadata["document"], described]
     digest = hashlib.sha256(json.dumps(header).encode())
     for name in names:
-        digest.update(arrays[name].data)
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)  # a dtype such as bfloat16 has no buffer
     return digest.hexdigest()
 
 

@@ -45,6 +45,7 @@ def test_a_computed_index(engine, lookup, wrap):
             run(0, 1, 2, 0, index)
 
 
+@xpnn.pure
 class Lookup(xpnn.Layer):
     def __init__(self, constant=None):
         self.constant = constant
@@ -60,7 +61,7 @@ class Lookup(xpnn.Layer):
 
 
 def test_a_users_layer_that_takes_index_7_of_3(engine):
-    net = xpnn.Network([xpnn.pure(Lookup())], **engine)
+    net = xpnn.Network([Lookup()], **engine)
     for _ in range(3):  # later calls take a shorter way
         assert net.predict(np.array([[-1.0]])).tolist() == [[12, 22]]
         with pytest.raises(IndexError):

@@ -30,6 +30,8 @@ def assert_goes_on_as_then(thing, case):
     found, expected = CASES[case][1](thing), RESULTS[f"{case}.pickle"]
     if case.startswith("tabular"):  # its members and their factors have become one network
         expected = {key: expected[key] for key in found} | {"errors": expected["errors"][: len(found["errors"])]}
+        for results in (found, expected):  # that kind of column has a new name
+            results["columns"] = ["ignored" if kind == "empty" else kind for kind in results["columns"]]
     assert found.keys() == expected.keys()
     for key, value in expected.items():
         if np.asarray(value).dtype.kind == "f":

@@ -49,7 +49,8 @@ class SummingStepper:
 
     def set_update(self, factors: dict[str, float], optimizer: Optimizer) -> None:
         """Change how the sums are applied. The terms' own runners stay."""
-        self._groups[FACTORS].assign({group_of(term): np.full((1, 1), factor) for term, factor in factors.items()})
+        dtype = self._state.net.dtype
+        self._groups[FACTORS].assign({group_of(term): np.full((1, 1), each, dtype) for term, each in factors.items()})
         if optimizer is not self._apply.optimizer:
             self._use(optimizer)
 

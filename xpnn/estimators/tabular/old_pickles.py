@@ -33,7 +33,7 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
         ]
         state["n_outputs_"] = len(b)
     network = parts.network([*_encoding(schema, blocks), parts.side_by_side(bodies), *ending], state["compile"])
-    return state | {"_schema": schema, "network_": network}
+    return state | {"_schema": schema, "network_": network, "column_kinds_": schema.kinds}
 
 
 def _encoding(schema: Schema, blocks: list[tuple[int, np.ndarray | None]]) -> list[Part]:
