@@ -111,7 +111,7 @@ def sklearn_tests(session):
     )
 
 
-@nox.session(name="oldest-llvmlite", default=False)
+@nox.session(name="oldest-llvmlite", default=False, venv_backend="virtualenv")
 def oldest_llvmlite(session):
     """Test the CPU engine beside numba 0.61, which holds its users to the oldest llvmlite allowed."""
     session.install("--no-compile", "numba==0.61.2")
@@ -163,7 +163,7 @@ def simulated_gpu_quick(session, cuda):
     on_simulated_gpu(session, cuda, *QUICK_TESTS[cuda])
 
 
-@nox.session(default=False)
+@nox.session(default=False, venv_backend="virtualenv")
 def package(session):
     """Train a network outside the checkout, from a built wheel and then from the last commit as a git URL."""
     scratch = Path(session.create_tmp()).resolve()
