@@ -1,10 +1,14 @@
 """A raw table with every kind of column, and estimators that are quick to fit."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
+import threadpoolctl
 
 import xpnn
+from xpnn.training.learner import Learner
 
 
 @pytest.fixture
@@ -25,6 +29,16 @@ def raw():
         }
     )
     return X, ((X["size"] - 3e9) / 1e6 + 2.0 * (X["colour"] == "red") - X["member"]).to_numpy(float)
+
+
+@pytest.fixture
+def a_second_a_round(monkeypatch):
+    """A clock that only training moves, and one thread, so that members take turns."""
+    rounds, train = [], Learner.train
+    monkeypatch.setattr(Learner, "train", lambda *arguments: rounds.append(None) or train(*arguments))
+    monkeypatch.setattr(time, "monotonic", lambda: len(rounds))
+    with threadpoolctl.threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

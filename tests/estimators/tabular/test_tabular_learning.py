@@ -2,7 +2,6 @@
 
 import pickle
 import threading
-import time
 import tracemalloc
 
 import numpy as np
@@ -139,13 +138,11 @@ def test_a_hundred_thousand_distinct_strings_fit_in_memory_that_grows_with_the_r
     assert peak(100_000) < 10 * peak(10_000)
 
 
-def test_a_time_limit_ends_the_fit_with_a_model_and_an_ample_one_changes_nothing(raw, quick, monkeypatch):
+def test_a_time_limit_ends_the_fit_with_a_model_and_an_ample_one_changes_nothing(raw, quick, a_second_a_round):
     X, y = raw
     unlimited = quick(max_epochs=20).fit(X, y)
-    clock = iter(range(10**9))
-    monkeypatch.setattr(time, "monotonic", lambda: next(clock))
     np.testing.assert_array_equal(quick(max_epochs=20, time_limit=1e6).fit(X, y).predict(X), unlimited.predict(X))
-    hurried = quick(max_epochs=20, time_limit=20).fit(X, y)
+    hurried = quick(max_epochs=20, time_limit=7).fit(X, y)
     assert all(1 < len(errors) < 6 for errors in hurried.validation_errors_.values())
     assert np.std(hurried.predict(X) - y) < np.std(y)
 

@@ -1,11 +1,8 @@
 """The recipes, their generated features and their blend, on tables that were made to need them."""
 
-import time
-
 import numpy as np
 import pandas as pd
 import pytest
-import threadpoolctl
 
 import xpnn
 from xpnn.engines.cpu.runtime import code_cache, jit
@@ -100,11 +97,8 @@ def test_a_blend_follows_the_recipe_that_suits_the_table(quick):
     assert np.mean((model.predict(X[400:]) - y[400:]) ** 2) < 1.1 * min(errors)
 
 
-def test_a_short_time_limit_leaves_out_the_later_recipes(raw, quick, monkeypatch):
-    clock = iter(range(10**9))
-    monkeypatch.setattr(time, "monotonic", lambda: next(clock))
-    with threadpoolctl.threadpool_limits(1):
-        trained = [len(quick(n_members=40, time_limit=limit).fit(*raw).validation_errors_) for limit in (30, 250, 1e6)]
+def test_a_short_time_limit_leaves_out_the_later_recipes(raw, quick, a_second_a_round):
+    trained = [len(quick(n_members=40, time_limit=limit).fit(*raw).validation_errors_) for limit in (15, 50, 1e6)]
     assert trained[0] < trained[1] < trained[2] == 8
 
 
