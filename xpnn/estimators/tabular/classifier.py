@@ -23,14 +23,14 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     Parameters
     ----------
     n_members : int, default=40
-        How many networks the ensemble has. Time grows in proportion, and accuracy more and more slowly.
+        How many networks are trained. Time grows about in proportion, and accuracy more and more slowly.
     metric : str, default="auto"
         What stopping and blending aim at: "brier", "log_loss", "accuracy", "balanced_accuracy", "roc_auc" or
         "average_precision". "auto" is the log loss, but stops on the Brier score unless one class has over 95% of the
         rows.
     time_limit : float, default=None
-        Seconds for `fit`. If they would not suffice, training is compressed to end on time, and so does not repeat
-        exactly. Reading the table and compiling cannot be cut short.
+        Seconds for `fit`. If they would not suffice, the later recipes are left out and the others shortened, so the
+        fit does not repeat exactly. Reading and encoding the table cannot be cut short.
     max_epochs : int, default=None
         A limit on the passes over the rows. Without it, their number follows from the size of the table.
     categorical_features : list of names, positions or booleans, default=None

@@ -23,7 +23,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     Parameters
     ----------
     n_members : int, default=40
-        How many networks the ensemble has. Time grows in proportion, and accuracy more and more slowly.
+        How many networks are trained. Time grows about in proportion, and accuracy more and more slowly.
     loss : "squared_error", "absolute_error", "huber" or "poisson", default="squared_error"
         What the members minimize. "absolute_error" predicts the median, "huber" also resists outliers in y, and
         "poisson" is for counts. Several targets count alike, each in units of its own spread.
@@ -31,8 +31,8 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         What stopping and blending aim at: the name of any loss, or "rmse" or "r2" for the squared error. "auto" is
         the loss.
     time_limit : float, default=None
-        Seconds for `fit`. If they would not suffice, training is compressed to end on time, and so does not repeat
-        exactly. Reading the table and compiling cannot be cut short.
+        Seconds for `fit`. If they would not suffice, the later recipes are left out and the others shortened, so the
+        fit does not repeat exactly. Reading and encoding the table cannot be cut short.
     max_epochs : int, default=None
         A limit on the passes over the rows. Without it, their number follows from the size of the table.
     categorical_features : list of names, positions or booleans, default=None
