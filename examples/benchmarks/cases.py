@@ -12,6 +12,7 @@ import numpy as np
 # batchnorm: Dense -> BatchNorm -> ReLU
 # adamw:     plain, with AdamW, a cosine schedule and gradient clipping
 VARIANTS = ("plain", "layernorm", "batchnorm", "adamw")
+SMOOTH = ("tanh", "silu", "gelu")  # in place of ReLU, which leaves zeros to skip
 
 # Further variants, for xpnn and JAX alone. Each changes one piece of the plain network.
 LAYERS = ("dropout", "residual", "embedding")

@@ -5,12 +5,12 @@ import json
 import statistics
 import tempfile
 from dataclasses import asdict, replace
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import new_process
 import report
-from cases import CASES, VARIANTS, Case, random_cases
+from cases import CASES, SMOOTH, VARIANTS, Case, random_cases
 from contenders import PEERS, contender
 from timing import race
 
@@ -23,7 +23,9 @@ def parse_arguments() -> argparse.Namespace:
     shapes.add_argument("--cases", nargs="+", choices=CASES, help="default: all, or tabular and deep for a variant")
     shapes.add_argument("--random", type=report.count, metavar="N", help="time N shapes drawn at random")
     parser.add_argument("--seed", type=int, default=0, help="of the random shapes (default: 0)")
-    parser.add_argument("--variant", nargs="+", choices=VARIANTS, default=["plain"], help="default: plain")
+    pieces = parser.add_mutually_exclusive_group()
+    pieces.add_argument("--variant", nargs="+", choices=VARIANTS, default=["plain"], help="default: plain")
+    pieces.add_argument("--smooth", action="store_true", help=f"the cases take turns with {', '.join(SMOOTH)}")
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32", help="of all (default: float32)")
     parser.add_argument("--step", action="store_true", help="make a call for each batch, as with Trainer.step")
     parser.add_argument("--eager", action="store_true", help="run xpnn on plain NumPy, with compile=False")
@@ -31,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--epochs", type=report.count, help="in each timed call (default: 1 to 5, by the case's size)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement there")
     args = parser.parse_args()
-    if set(args.peers) == {"scikit-learn"} and set(args.variant) != {"plain"}:
+    if set(args.peers) == {"scikit-learn"} and (args.smooth or set(args.variant) != {"plain"}):
         parser.error("scikit-learn has only the plain variant: add torch or jax to --peers")
     return args
 
@@ -42,7 +44,8 @@ def chosen_cases(args: argparse.Namespace, variant: str) -> list[Case]:
         cases = islice((c for c in random_cases(args.seed) if c.batch > 1 or variant != "batchnorm"), args.random)
     else:
         cases = (CASES[name] for name in args.cases or (CASES if variant == "plain" else VARIED_CASES))
-    return [replace(case, variant=variant, dtype=args.dtype, epochs=args.epochs or case.epochs) for case in cases]
+    variants = cycle(SMOOTH if args.smooth else [variant])
+    return [replace(c, variant=next(variants), dtype=args.dtype, epochs=args.epochs or c.epochs) for c in cases]
 
 
 def cold_compile_seconds(case: Case) -> float:
