@@ -1,4 +1,4 @@
-"""The limits that the system and the user set on memory and threads."""
+"""The limits that the system and the user set on memory, caches and threads."""
 
 import functools
 import itertools
@@ -12,6 +12,7 @@ import threadpoolctl
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 BYTES_TAKEN_FREELY = 1 << 24
 
 
@@ -26,6 +27,15 @@ def require_memory(what: str, size: int) -> None:
         raise MemoryError(
             f"{what} needs {size / 1e9:,.1f} GB, but {owner} {min(memory, limit) / 1e9:,.1f} GB of memory."
         )
+
+
+def cache_bytes(level: int) -> int | None:
+    """The size of the first core's data cache of this level, where Linux tells it."""
+    for cache in sorted(CACHES.glob("index*")):
+        its_level, kind, kilobytes = (_text(cache / name).rstrip("K\n") for name in ("level", "type", "size"))
+        if its_level == str(level) and kind != "Instruction" and kilobytes.isdecimal():
+            return int(kilobytes) << 10
+    return None
 
 
 class _ThisThread(threading.local):

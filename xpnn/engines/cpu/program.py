@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.schedule import Kernel, Reach, Split, schedule
-from xpnn.engines.cpu.codegen import loops, mailboxes, transfer
+from xpnn.engines.cpu.codegen import loops, mailboxes, reductions, transfer
 from xpnn.engines.cpu.codegen.ir import Function, Module, Variable
 from xpnn.engines.cpu.codegen.memory import Memory
 from xpnn.engines.cpu.codegen.scope import Scope
@@ -20,7 +20,7 @@ from xpnn.engines.cpu.target import Target
 WRITERS: dict[str, Callable[[Scope], None]] = {
     "data": transfer.fetch,
     "matmul": matmul,
-    "reduce": loops.reduce,
+    "reduce": reductions.reduce,
     "concat": loops.concat,
     "scatter": loops.scatter,
 }
@@ -39,7 +39,7 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
         bfloat16.require(target)
     divided = partition(graph, capacity, target)
     scheduled = schedule(divided.graph, divided.splits)
-    module, memory = Module(target, precision), Memory(graph, divided, scheduled, capacity, precision, target.tuning)
+    module, memory = Module(target, precision), Memory(graph, divided, scheduled, capacity, precision, target)
     phases = [_Task(module, memory) for _ in scheduled.phases]
     for task, kernels in zip(phases, scheduled.phases, strict=True):
         for kernel in kernels:
@@ -160,7 +160,7 @@ def _write_run(module: Module, layout: Layout, phases: list[str], inspection: st
 
     frames, team, arguments, rows = (field(item, ARRAY_DATA) for item in range(4))
     shares, apart, begin, end, batch_size, inspect = ((arguments + position).load() for position in ARGUMENTS)
-    order = field(3, ARRAY_SHAPE).load().equals(0).select(code.constant(0).as_pointer("int64").address, rows.address)
+    order = field(3, ARRAY_SHAPE).load().equals(0).select(code.null(), rows.address)
     header = {ORDER: order, END: end, BATCH_SIZE: batch_size, NOT_FINITE: code.constant(0), NEXT_BATCH: begin}
     for index in range(layout.arrays):
         header[FIRST_ARRAY + 2 * index] = field(4 + index, ARRAY_DATA).address

@@ -2,9 +2,11 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
+
+from xpnn.system import cache_bytes
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class Target:
     vector_bytes: int
     registers: int
     """How many vector registers there are."""
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    """The data caches of one core. These sizes are small ones, for a system that does not tell."""
     cores: int = os.cpu_count() or 1
     """All that the machine has. The threads that we may use can change, and must not change the code."""
     tuning: Tuning = Tuning()
@@ -55,6 +60,16 @@ class Target:
         return self.is_arm or "fma" in self.features
 
     @property
+    def fma_units(self) -> int:
+        """The vectors that a large core multiplies and adds in a cycle."""
+        return 4 if self.is_arm else 2
+
+    @property
+    def load_units(self) -> int:
+        """The vectors that it loads in a cycle."""
+        return 3 if self.is_arm else 2
+
+    @property
     def feature_string(self) -> str:
         return ",".join([f"+{name}" for name in sorted(self.features)] + [f"-{name}" for name in sorted(self.disabled)])
 
@@ -71,4 +86,5 @@ def host() -> Target:
     """The processor that we are running on."""
     found = llvm.get_host_cpu_features()
     features = frozenset(name for name, is_present in found.items() if is_present)
-    return processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, frozenset(found) - features)
+    target = processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, frozenset(found) - features)
+    return replace(target, l1_bytes=cache_bytes(1) or target.l1_bytes, l2_bytes=cache_bytes(2) or target.l2_bytes)

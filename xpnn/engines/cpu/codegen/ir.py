@@ -55,6 +55,9 @@ class Function(Builder):
         )
         return Value(self, POINTER, self.module.add_constant(f"[{len(entries)} x i64] [{', '.join(spelled)}]"))
 
+    def null(self) -> Value:
+        return Value(self, POINTER, "null")
+
     def lane_numbers(self, lanes: int) -> Value:
         return self.constant(range(lanes), Type("int32", lanes))
 

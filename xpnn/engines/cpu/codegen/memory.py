@@ -8,7 +8,7 @@ from xpnn.compiler.schedule import Schedule, Split
 from xpnn.engines.cpu.codegen.strips import plan_strips
 from xpnn.engines.cpu.layout import FIRST_ARRAY, Layout
 from xpnn.engines.cpu.partition import Partition
-from xpnn.engines.cpu.target import Tuning
+from xpnn.engines.cpu.target import Target
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 
 MOST_LANES = 16
@@ -30,10 +30,11 @@ class Memory:
     """The slots of one program."""
 
     def __init__(
-        self, graph: Graph, partition: Partition, schedule: Schedule, capacity: int, precision: str, tuning: Tuning
+        self, graph: Graph, partition: Partition, schedule: Schedule, capacity: int, precision: str, target: Target
     ) -> None:
         self.capacity, self.parts, self.workers = capacity, partition.parts or 1, partition.workers
         self.step_work = partition.work
+        self.state_bytes = sum(ld(node) * int(node.columns) * node.itemsize for node in graph.leaves("state"))
         self._graph, self._schedule, self._has_parts = graph, schedule, partition.parts is not None
         leaves = graph.leaves("data", "sparse")
         arrays = [(node, part) for node in leaves for part in range(3 if node.op == "sparse" else 1)]
@@ -43,7 +44,7 @@ class Memory:
         self.only_multiplied = _only_multiplied(partition.graph) if precision == "full" else set()
         """The data that nothing reads but the tiles of products, which stay inside each row."""
         self.part_length = math.ceil(capacity / self.parts)
-        self.strips = plan_strips(partition.graph, schedule, self.part_length, tuning)
+        self.strips = plan_strips(partition.graph, schedule, self.part_length, target)
         self._slots: dict[Node | str, int] = {}
         self._strip_strides: dict[int, int] = {}
         self._scratch_sizes: dict[str, int] = {}

@@ -1,5 +1,6 @@
 """The function that one kernel is written into: its parameters, and the value of any node at any position."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -128,9 +129,18 @@ class Scope:
             begin, end = (length * (part + n) // self.memory.parts for n in (0, 1))
             yield part * self.memory.part_stride(node), begin, end
 
+    @property
+    def has_several_strips(self) -> bool:
+        """Whether a part of the batch may come in more than one call."""
+        return self.memory.strips.lengths.get(self.kernel, math.inf) < self.memory.part_length
+
+    @property
+    def adds_to_earlier_strips(self) -> bool:
+        return self.kernel.split == Split.EXAMPLES and self.has_several_strips
+
     def store_sum(self, place: Pointer, total: Value) -> None:
         """Store a part of a sum. That of a strip is added to those of the part's earlier strips."""
-        if self.kernel.split == Split.EXAMPLES and self.memory.strips.lengths[self.kernel] < self.memory.part_length:
+        if self.adds_to_earlier_strips:
             total += self.continues().differs(0).select(place.load(total.type.lanes), 0)
         place.store(total)
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.schedule import Kernel, Schedule, Split
-from xpnn.engines.cpu.target import Tuning
+from xpnn.engines.cpu.target import Target
 from xpnn.engines.variables import leading_dimension
 
-STRIP_BYTES = 256 << 10  # half of a small second-level cache
 # Each strip passes over the weights and their gradients again, so its own bytes should be this many times theirs.
 TIMES_THE_WEIGHTS = 3
 UNIT = 48  # whole tiles and whole vectors
@@ -36,7 +35,7 @@ def _bytes(node: Node) -> int:
     )
 
 
-def plan_strips(graph: Graph, schedule: Schedule, part_length: int, tuning: Tuning) -> Strips:
+def plan_strips(graph: Graph, schedule: Schedule, part_length: int, target: Target) -> Strips:
     """The strips of each phase that has a sum over examples in parts of up to `part_length`."""
     strips = Strips({}, {})
     for phase in schedule.phases:
@@ -49,8 +48,8 @@ def plan_strips(graph: Graph, schedule: Schedule, part_length: int, tuning: Tuni
         touched = {node for kernel in kernels for node in (*kernel.reads, *kernel.stores) if node.op != "sparse"}
         example_bytes = sum(_bytes(node) for node in touched if node.columns == BATCH)
         weight_bytes = sum(_bytes(node) for node in touched if node.columns != BATCH)
-        fitting = max(STRIP_BYTES, TIMES_THE_WEIGHTS * weight_bytes) / max(1, example_bytes)
-        length = tuning.strip_length or UNIT * math.ceil(fitting / UNIT)
+        fitting = max(target.l2_bytes / 2, TIMES_THE_WEIGHTS * weight_bytes) / max(1, example_bytes)
+        length = target.tuning.strip_length or UNIT * math.ceil(fitting / UNIT)
         length = part_length if part_length < 2 * length else length
 
         needed_later = {node for kernel in schedule.kernels if kernel not in kernels for node in kernel.reads}

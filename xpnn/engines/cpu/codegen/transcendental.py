@@ -36,55 +36,62 @@ LARGEST_REDUCED_ANGLE = 4096.0  # beyond it the parts of π/2 do not suffice, an
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """c₀ + c₁ x + c₂ x² + ..., by Horner's rule."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+    """c₀ + c₁ x + c₂ x² + ..., by Estrin's scheme. In Horner's, each step would wait for the last."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
-def _reduce(x: Value, parts: Sequence[float]) -> tuple[Value, Value]:
-    """The integer n and the remainder r of x = n c + r, where c = Σ parts and |r| ≤ c / 2."""
+def _reduce(x: Value, parts: Sequence[float], offset: int = 0) -> tuple[Value, Value]:
+    """An integer that ends in the bits of n + offset, and r, where x = n c + r, c = Σ parts and |r| ≤ c / 2."""
     form = FORMATS[x.type.dtype]
-    integers = x.type.of(form.integer)
     # Adding a number this large pushes the fraction out, and leaves n in the lowest bits.
-    shifter = x.like(1.5 * 2.0**form.fraction_bits)
+    shifter = x.like(1.5 * 2.0**form.fraction_bits + offset)
     shifted = x * (1 / sum(parts)) + shifter
     whole = shifted - shifter
     for part in parts:
         x = x - whole * part
-    return shifted.bits_as(integers) - shifter.bits_as(integers), x
+    return shifted.bits_as(x.type.of(form.integer)), x
 
 
-def _power_of_two(n: Value, like: Value) -> Value:
-    form = FORMATS[like.type.dtype]
-    return ((n + form.bias) << form.fraction_bits).bits_as(like.type)
+def _power_of_two(exponent: Value, like: Value) -> Value:
+    """From an integer that ends in the bits of the exponent, with its bias."""
+    return (exponent << FORMATS[like.type.dtype].fraction_bits).bits_as(like.type)
 
 
-def _exp_parts(x: Value, lowest: float) -> tuple[Value, Value]:
-    """The n and p of eˣ = 2ⁿ (1 + p)."""
+def _exp_parts(x: Value, offset: int) -> tuple[Value, Value]:
+    """The n and p of eˣ = 2ⁿ (1 + p), with n as `_reduce` gives it."""
     form = FORMATS[x.type.dtype]
-    overflows = (form.bias + 1.25) * math.log(2)
-    n, r = _reduce(x.at_least(lowest).at_most(overflows), form.ln2)
+    n, r = _reduce(x, form.ln2, offset)
     return n, r + r * r * _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
+
+
+def _short_of_overflow(x: Value, lowest: float) -> Value:
+    return x.at_least(lowest).at_most((FORMATS[x.type.dtype].bias + 1.25) * math.log(2))
 
 
 def exp(x: Value) -> Value:
     form = FORMATS[x.type.dtype]
-    n, p = _exp_parts(x, lowest=-(form.bias + form.fraction_bits + 2) * math.log(2))
+    n, p = _exp_parts(_short_of_overflow(x, -(form.bias + form.fraction_bits + 2) * math.log(2)), 2 * form.bias)
     half = n >> 1  # 2ⁿ itself may be out of range where the result is not
-    return (p + 1.0) * _power_of_two(half, x) * _power_of_two(n - half, x)
+    scale = _power_of_two(half, x)
+    return (p * scale + scale) * _power_of_two(n - half, x)
 
 
 def expm1(x: Value) -> Value:
-    n, p = _exp_parts(x, lowest=-50.0)
-    half_scale = _power_of_two(n - 1, x)
-    return n.equals(0).select(p, (p * half_scale + (half_scale - 0.5)) * 2.0)
+    n, p = _exp_parts(_short_of_overflow(x, -50.0), FORMATS[x.type.dtype].bias - 1)
+    half_scale = _power_of_two(n, x)
+    return half_scale.equals(0.5).select(p, (p * half_scale + (half_scale - 0.5)) * 2.0)
 
 
 def tanh(x: Value) -> Value:
-    t = expm1(x.apply("fabs").at_most(20.0) * 2.0)
-    return (t / (t + 2.0)).apply("copysign", x)
+    """(e²ˣ − 1) / (e²ˣ + 1), which from 20 on rounds to 1."""
+    size = x.apply("fabs").at_most(20.0)
+    n, p = _exp_parts(size + size, FORMATS[x.type.dtype].bias)
+    scale = _power_of_two(n, x)
+    return ((p * scale + (scale - 1.0)) / (p * scale + (scale + 1.0))).apply("copysign", x)
 
 
 def log(x: Value) -> Value:
@@ -115,8 +122,8 @@ def _is_ordinary(x: Value) -> Value:
 def _sine(x: Value, quarter_turns: int, name: str) -> Value:
     """sin(x + quarter_turns · π/2)."""
     form = FORMATS[x.type.dtype]
-    n, r = _reduce(x, form.half_pi)
-    n, square = n + quarter_turns, r * r
+    n, r = _reduce(x, form.half_pi, quarter_turns)
+    square = r * r
     series = [[(-1) ** k / math.factorial(2 * k + odd) for k in range(1, form.sine_terms + 1)] for odd in (0, 1)]
     cosine = square * _polynomial(square, series[0]) + 1.0
     sine = r * square * _polynomial(square, series[1]) + r

@@ -14,7 +14,7 @@ from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.layout import END, ORDER
 
 # A shuffled row is a cache miss that the processor cannot foresee, so we ask for it early: more so if rows are short.
-ROWS_AHEAD, BYTES_AHEAD, MOST_ROWS_AHEAD = 4, 2048, 32
+ROWS_AHEAD, BYTES_AHEAD, MOST_ROWS_AHEAD = 4, 4096, 64
 
 
 def _row(scope: Scope, array: Hashable, dtype: str, row: Value) -> Pointer:
@@ -57,8 +57,12 @@ def fetch(scope: Scope) -> None:
     first, last = (scope.code.constant(0), scope.count) if is_banded else (scope.first, scope.last)
     if node in scope.memory.only_multiplied:
         last = _lies_in_order(scope, node).select(first, last)
+    # After this worker's last row come those that it has in the next batch, unless another strip follows.
+    others = 0 if scope.has_several_strips else scope.count - (last - first)
     with scope.code.loop(first, last) as column:
-        source, later = (_row(scope, (node, 0), node.dtype, _example(scope, column + n)) for n in (0, ahead))
+        wanted = column + ahead + (column + ahead < last).select(0, others)
+        source, later = (_row(scope, (node, 0), node.dtype, _example(scope, each)) for each in (column, wanted))
+        (later + ((scope.last if is_banded else node.rows) - 1)).prefetch()  # a row may end in one more line
 
         def copy(row: Value, lanes: int) -> None:
             (later + row).prefetch()

@@ -125,13 +125,6 @@ class Value:
         instruction = f"shufflevector {self}, {second}, {mask} {mask.spell(lanes)}"
         return self.code.emit(Type(self.type.dtype, len(lanes)), instruction)
 
-    def fold(self, combine: Binary) -> "Value":
-        """Combine all lanes into a scalar, half against half."""
-        vector = self
-        while (half := vector.type.lanes // 2) > 0:
-            vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
-        return vector.lane(0)
-
     def opaque(self) -> "Value":
         """The same index or address, but LLVM can no longer see how it was made, nor rewrite a loop around that."""
         return self.code.emit(self.type, f'call {self.type} asm "", "=r,0"({self}) memory(none) nounwind')

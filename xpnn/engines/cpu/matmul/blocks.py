@@ -39,6 +39,8 @@ class Blocking(NamedTuple):
     c_stride: Any
     waiting_stride: Any
     """`c_stride` if sums are done in stretches, and each waits in a place of its own. Otherwise 0."""
+    is_in_place: Any = 0
+    """Whether the sums lie where the result will, and not in the scratch memory."""
     mark: Any = 0
     """The routine that finds the zeros of a group, if they are skipped."""
     masks: Any = 0
@@ -55,11 +57,13 @@ class Blocking(NamedTuple):
 def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
     """Sum `length` terms for some rows and columns, and call `finish(context, C, stride, top, height, first, width)`.
 
-    A and B point to the first term of the first row and column.
+    A and B point to the first term of the first row and column, and `result` to their sum. Unless `continues` is 0,
+    the sums start from what lies there. `finish` may be null.
     """
     table, A, B = code.pointer("int64"), code.pointer(vector.dtype), code.pointer(vector.dtype)
     b_column_stride, first_row, rows, first_column, columns, length = (code.parameter() for _ in range(6))
-    scratch, finish, context = code.pointer(vector.dtype), code.parameter(POINTER), code.parameter(POINTER)
+    scratch, result, continues = code.pointer(vector.dtype), code.pointer(vector.dtype), code.parameter()
+    finish, context = code.parameter(POINTER), code.parameter(POINTER)
     blocking = Blocking(*((table + entry).load() for entry in range(len(Blocking._fields))))
     masks, turned = (scratch + blocking.masks).to("int64"), scratch + blocking.turned
 
@@ -72,6 +76,11 @@ def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
             stride = blocking.left_term_stride.at_least(blocking.left_row_stride)
             code.call(blocking.pack, block, scratch, stride, height, terms, blocking.panel_stride, blocking.panel_rows)
         return Pointer(is_packed.select(scratch.address, block.address), vector.dtype)
+
+    def sums(top: Value, start: Value, offset: Value) -> Pointer:
+        in_place = result + ((start + offset) * blocking.c_stride + top)
+        in_scratch = scratch + (blocking.products + offset * blocking.waiting_stride)
+        return Pointer(blocking.is_in_place.differs(0).select(in_place.address, in_scratch.address), vector.dtype)
 
     def hand_on(C: Pointer, top: Value, height: Value, column: Value, width: Value) -> None:
         with code.when(blocking.turned_stride.equals(0)):
@@ -94,7 +103,7 @@ def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
                 panels, steps = left_block(top, height, done, terms), (terms + (terms_per_step - 1)) // terms_per_step
                 with code.loop(0, members, blocking.block_columns) as offset:
                     right = group + (done // terms_per_step * blocking.b_stride + offset * b_column_stride)
-                    C = scratch + (blocking.products + offset * blocking.waiting_stride)
+                    C = sums(top, start, offset)
                     width = (members - offset).at_most(blocking.block_columns)
                     strides = (
                         blocking.panel_stride,
@@ -104,9 +113,17 @@ def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
                         blocking.c_stride,
                     )
                     block = Block(
-                        panels, right, C, masks + (marked.value + offset), height, width, steps, *strides, done
+                        panels,
+                        right,
+                        C,
+                        masks + (marked.value + offset),
+                        height,
+                        width,
+                        steps,
+                        *strides,
+                        done | continues,
                     )
                     code.call(blocking.multiply, *block)
-                    with code.when((done + terms).equals(length)):
+                    with code.when((done + terms).equals(length) & finish.differs(code.null())):
                         hand_on(C, first_row + top, height, first_column + start + offset, width)
                 marked.value += blocking.group_columns

@@ -7,7 +7,7 @@ may be full of zeros, the kernel looks at a sample of it each time, and skips th
 import math
 from typing import NamedTuple
 
-from xpnn.compiler.graph import SCALAR, Node
+from xpnn.compiler.graph import BATCH, SCALAR, Node
 from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu.codegen import loops, transfer
 from xpnn.engines.cpu.codegen.memory import ld
@@ -18,6 +18,8 @@ from xpnn.engines.cpu.codegen.walk import walk
 from xpnn.engines.cpu.matmul import bfloat16, blocks, skipping
 from xpnn.engines.cpu.matmul.planner import Factor, Method, Planner
 from xpnn.engines.variables import leading_dimension
+
+COLUMNS_AHEAD = 3  # of an optimizer's state. The processor does not foresee a few lines of each column.
 
 
 class Operand(NamedTuple):
@@ -40,7 +42,7 @@ def matmul(scope: Scope) -> None:
     vector = Type(node.dtype, code.target.vector_bytes // node.itemsize)
     # Converting an operand that is used for one column would take longer than the product.
     is_paired = code.module.precision == "bf16" and node.dtype == "float32" and memory.most(node.columns) > 1
-    planner = Planner(code.module, vector, most_terms, terms_per_step=1 + is_paired)
+    planner = Planner(code.module, vector, most_terms, 1 + is_paired, is_exact=node.terms != BATCH and not split.is_cut)
     own_rows = (scope.first, scope.last) if split == Split.BANDS else None
     own_columns = None if split.is_cut or own_rows else loops.own_columns(scope)
     flip_left, flip_right = node.flips
@@ -50,20 +52,28 @@ def matmul(scope: Scope) -> None:
         right = _operand(scope, node.args[1], not flip_right, node.columns, own_columns, begin)
         if is_paired:
             right = _paired(scope, right, planner, end - begin)
-        dense = planner.dense(left.factor, right.factor)
+        methods = _methods(scope, planner, left, right)
+        (dense, *_), may_skip = methods[0], len(methods) > 1
         scope.rows_per_unit = dense.blocking.panel_rows
-        methods = [(dense, left, right), *_skipping_methods(node, planner, left, right)]
+        # A method that skips adds a strip's sum to the earlier ones at the end, so for equal bits all must.
+        if holder := None if dense.is_turned or (may_skip and scope.adds_to_earlier_strips) else _holder(scope):
+            methods[0] = dense.in_place(ld(node)), left, right
         scratch = scope.scratch("product", max(method.scratch_elements for method, _, _ in methods), node)
-        multiply = code.module.routine(blocks.multiply, vector, planner.terms_per_step)
         chosen = _quickest(scope, vector, methods, end - begin)
-        has_all_rows = not own_rows and all(method.blocking.finished_rows >= node.rows for method, _, _ in methods)
-        code.call(
-            multiply,
-            *chosen,
-            end - begin,
-            scratch,
-            *_finish(InnerScope(scope), part, has_all_rows, may_skip=len(methods) > 1),
-        )
+        result = scope.matrix(holder, right.first) + (part + left.first) if holder else scratch
+        if holder and len(scope.kernel.nodes) == 1 and not may_skip:
+            ending = scope.continues() if scope.adds_to_earlier_strips else 0, code.null(), code.null()
+        else:
+            has_all_rows = not own_rows and all(method.blocking.finished_rows >= node.rows for method, _, _ in methods)
+            ending = 0, *_finish(InnerScope(scope), part, has_all_rows, may_skip)
+        multiply = code.module.routine(blocks.multiply, vector, planner.terms_per_step)
+        code.call(multiply, *chosen, end - begin, scratch, result, *ending)
+
+
+def _holder(scope: Scope) -> Node | None:
+    """A node in whose memory the sums can wait. Tiles then store to it, which hides the time to fetch its lines."""
+    dtype, stores = scope.kernel.nodes[0].dtype, scope.kernel.stores
+    return next((node for node, place in stores.items() if place is node and node.dtype == dtype), None)
 
 
 def _operand(
@@ -95,19 +105,20 @@ def _paired(scope: Scope, right: Operand, planner: Planner, terms: Value) -> Ope
     return Operand(paired, pairs, scope.code.constant(line_stride), right.first, right.lines)
 
 
-def _skipping_methods(
-    node: Node, planner: Planner, left: Operand, right: Operand
-) -> list[tuple[Method, Operand, Operand]]:
-    """The methods that skip zeros. In a gradient, dZ @ X.mT, those of dZ are skipped by computing X @ dZ.mT."""
-    forced = planner.module.target.tuning.skips_zeros
-    if forced is False or not planner.can_skip(left.factor, right.factor):
-        return []
-    methods = []
-    if forced or _may_be_sparse(node.args[1]):
-        methods.append((planner.skipping(left.factor, right.factor), left, right))
-    if (forced or _may_be_sparse(node.args[0])) and not right.factor.terms_run_down:
-        methods.append((planner.skipping(right.factor, left.factor, is_turned=True), right, left))
-    return [(method, a, b) for method, a, b in methods if method is not None]
+def _methods(scope: Scope, planner: Planner, left: Operand, right: Operand) -> list[tuple[Method, Operand, Operand]]:
+    """The dense method and those that skip zeros, each with its left and right operand.
+
+    In a gradient, dZ @ X.mT, the zeros of dZ are skipped by computing X @ dZ.mT.
+    """
+    node, forced = scope.kernel.nodes[0], planner.target.tuning.skips_zeros
+    dense, others = planner.dense(left.factor, right.factor), []
+    if forced is not False and planner.can_skip(left.factor, right.factor):
+        if forced or _may_be_sparse(node.args[1]):
+            others.append(planner.skipping(left.factor, right.factor, dense))
+        if (forced or _may_be_sparse(node.args[0])) and not right.factor.terms_run_down:
+            others.append(planner.skipping(right.factor, left.factor, dense, is_turned=True))
+    methods = [dense, *filter(None, others)]
+    return [(method, right, left) if method.is_turned else (method, left, right) for method in methods]
 
 
 def _may_be_sparse(node: Node, depth: int = 4) -> bool:
@@ -145,10 +156,14 @@ def _finish(scope: InnerScope, part: Value, has_all_rows: bool, may_skip: bool) 
     code, node = scope.code, scope.kernel.nodes[0]
     C = code.pointer(node.dtype)
     stride, top, height, first, width = (code.parameter() for _ in range(5))
+    is_far = node.columns != BATCH and scope.memory.state_bytes > code.target.l2_bytes * scope.memory.workers
+    far = [operand for operand in scope.kernel.reads if is_far and operand.shape == node.shape]
     if not has_all_rows:
         C += -top
 
     def visit(at: Position) -> None:
+        for operand in far:
+            scope.address(operand, at.row, at.column + COLUMNS_AHEAD).prefetch()
         at.known[node] = at.load(lambda column: C + (column - first) * stride + at.row)
         if may_skip:  # A sum that underflows to −0 is made +0 by a term of zero, unless that is skipped.
             at.known[node] += 0.0

@@ -5,6 +5,7 @@ from xpnn.engines.cpu.codegen.types import BITS, Type
 from xpnn.engines.cpu.codegen.values import Value, joined
 from xpnn.engines.cpu.matmul import bfloat16
 
+TERMS_AHEAD = 12  # each term of a block is a few lines in a new page, which the processor does not foresee
 SHUFFLED_BITS = 128  # Shuffles within such a piece of a vector are quick, and loads put the pieces in place for free.
 
 
@@ -19,6 +20,8 @@ def pack(code: Function, vector: Type, terms_per_step: int) -> None:
         with code.loop(0, rows, panel_rows) as top:
             panel = place.value.as_pointer(vector.dtype)
             with code.loop(0, (rows - top).at_most(panel_rows), lanes) as row:
+                for source in sources:
+                    (source + top + row + a_stride * TERMS_AHEAD).prefetch()
                 (panel + row).store(_one_step([(source + top + row).load(lanes) for source in sources], k, terms))
             place.value = (panel + panel_stride).address
 

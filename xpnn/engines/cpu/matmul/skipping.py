@@ -13,12 +13,18 @@ from xpnn.engines.cpu.target import Target
 from xpnn.engines.variables import ALIGNMENT
 
 COLUMNS_AHEAD = 8
+PANEL_SHARE = 7 / 8  # of the first-level cache, through which the sums and the right operand pass too
 SAMPLES = 16  # vectors, from which the share of zeros is guessed
 
 
 def sweep_terms(target: Target) -> int:
-    """So many terms of a tile of eight vectors fill half of a small first-level cache."""
-    return 64 if target.vector_bytes <= 32 else 32
+    """As many as a mask has bits, or half as many if a tile that keeps the processor busy would not fit the cache."""
+    return 64 if 64 * tiles.SUMS_IN_FLIGHT * target.vector_bytes <= PANEL_SHARE * target.l1_bytes else 32
+
+
+def tallest_sweep(target: Target) -> int:
+    """The most vectors in a tile. Their sums stay in registers, and their panel in the first-level cache."""
+    return min(target.registers - 2, int(PANEL_SHARE * target.l1_bytes) // (sweep_terms(target) * target.vector_bytes))
 
 
 def sample(code: Function, vector: Type) -> None:

@@ -10,8 +10,8 @@ from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.matmul import bfloat16
 from xpnn.engines.cpu.target import Target
 
-# Two multiply-add units with a latency of four cycles are busy only with this many sums in flight.
-SUMS_IN_FLIGHT = 8
+FMA_LATENCY = 4  # cycles
+SUMS_IN_FLIGHT = 2 * FMA_LATENCY  # two multiply-add units are busy only with this many
 STEPS_AHEAD = 8  # a transposed right operand has a new cache line for each step, often in a new page
 WIDEST_TILE = 8  # each column needs an address register
 
@@ -42,6 +42,11 @@ class Tiling(NamedTuple):
         return SUMS_IN_FLIGHT // self.height if self.widths == (1,) else 1
 
 
+def widest_tile(target: Target, height: int) -> int:
+    """The registers hold the sums, a column of the panel and one factor."""
+    return min(WIDEST_TILE, (target.registers - height - 1) // height)
+
+
 def choose_tiling(
     target: Target, vector: Type, rows: int, columns: int, terms_per_step: int, prefetches: bool = False
 ) -> Tiling:
@@ -49,7 +54,7 @@ def choose_tiling(
     vectors = math.ceil(rows / vector.lanes)
     tallest = SUMS_IN_FLIGHT if columns == 1 else 4 if target.registers >= 32 else 3 if vectors == 3 else 2
     height = math.ceil(vectors / math.ceil(vectors / tallest))
-    widest = 1 if columns == 1 else min(WIDEST_TILE, columns, (target.registers - height - 1) // height)
+    widest = 1 if columns == 1 else min(columns, widest_tile(target, height))
     narrowest = math.ceil(SUMS_IN_FLIGHT / height)  # a narrower one would take as long
     widths = {min(width, widest) for width in (narrowest, max(4, narrowest), widest)}
     return Tiling(vector, height, tuple(sorted(widths)), vectors % height, terms_per_step, prefetches)
@@ -124,7 +129,8 @@ def _multiply_tiles(code: Function, tiling: Tiling, height: int, width: int) -> 
     block, vector = Block.parameters(code, tiling.vector.dtype), tiling.vector
     lanes, chains = vector.lanes, tiling.chains
     # With fewer columns than the tile has, it repeats the last.
-    b_offsets = [code.constant(j).at_most(block.columns - 1) * block.b_column_stride for j in range(width)]
+    columns = [code.constant(j).at_most(block.columns - 1) for j in range(width)]
+    b_offsets, c_offsets = ([j * stride for j in columns] for stride in (block.b_column_stride, block.c_stride))
     cells = [(i, j) for j in range(width) for i in range(height)]
     # Where B's columns lie one after the other, each step asks for its share of the next tile's.
     is_transposed = block.b_column_stride.equals(1)
@@ -134,7 +140,7 @@ def _multiply_tiles(code: Function, tiling: Tiling, height: int, width: int) -> 
     with code.loop(0, block.columns, width) as column, code.loop(0, block.rows, height * lanes) as top:
         A, B = block.A + top // (height * lanes) * block.panel_stride, block.B + column * block.b_column_stride
         C = block.C + (column * block.c_stride + top)
-        places = {(i, j): C + block.c_stride * j + i * lanes for i, j in cells}
+        places = {(i, j): C + c_offsets[j] + i * lanes for i, j in cells}
         sums = [{cell: Variable(code.constant(0, vector)) for cell in cells} for _ in range(chains)]
         with code.when(block.accumulate.differs(0)):
             for cell in cells:
