@@ -20,10 +20,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from sklearn import datasets, preprocessing
+from sklearn.model_selection import GridSearchCV
 
 TABLES = ["abalone", "adult", "bank", "housing", "letter", "wine"]
-OTHERS = ["one-row", "iris", "lbfgs-digits", "lbfgs-wine", "partial-fit", "text"]
+OTHERS = ["one-row", "iris", "lbfgs-digits", "lbfgs-wine", "partial-fit", "text", "one-hot", "search"]
 CHUNK = 100  # rows for each call of partial_fit
+PARAMETERS = {"lbfgs-digits": {"solver": "lbfgs"}, "lbfgs-wine": {"solver": "lbfgs"}, "text": {"max_iter": 2}}
+PARAMETERS |= {"search": {"max_iter": 10}}
+GRID = {"alpha": np.logspace(-5, 0, 6), "learning_rate_init": np.logspace(-4, -2, 5)}  # with five folds, 150 fits
 
 
 def table(name):
@@ -52,13 +57,28 @@ def text(documents=4000, words=50_000, length=100):
     return "MLPClassifier", TfidfTransformer().fit_transform(scipy.sparse.csr_array(counts, (documents, words))), topics
 
 
-def problem(case, dtype):
-    from sklearn import datasets, preprocessing
+def one_hot(rows=3200, positions=60, letters=3):
+    """Made-up sequences with a column for each letter at each position, in three classes that overlap."""
+    rng = np.random.default_rng(0)
+    X = np.eye(letters)[rng.integers(letters, size=(rows, positions))].reshape(rows, -1)
+    return "MLPClassifier", X, np.argmax(X @ rng.normal(size=(X.shape[1], 3)) + rng.normal(0, 3, (rows, 3)), axis=1)
 
+
+def embeddings(rows=2000, size=768):
+    """Made-up vectors of four classes that overlap."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=rows)
+    return "MLPClassifier", rng.normal(0, 0.1, (4, size))[y] + rng.normal(size=(rows, size)), y
+
+
+MADE_UP = {"text": text, "one-hot": one_hot, "search": embeddings}
+
+
+def problem(case, dtype):
     if (source := case.removeprefix("lbfgs-")) in TABLES:
         name, X, y = table(source)
-    elif case == "text":
-        name, X, y = text()
+    elif case in MADE_UP:
+        name, X, y = MADE_UP[case]()
     else:
         X, y = (datasets.load_iris if case == "iris" else datasets.load_digits)(return_X_y=True)
         name, X = "MLPClassifier", preprocessing.scale(X)
@@ -68,8 +88,7 @@ def problem(case, dtype):
 def measure(case, module, path):
     """Seconds for the case, and the epochs or iterations that it took."""
     name, X, y = pickle.loads(Path(path).read_bytes())
-    params = {"lbfgs": {"solver": "lbfgs"}, "text": {"max_iter": 2}}.get(case.partition("-")[0], {})
-    mlp = getattr(importlib.import_module(module), name)(random_state=0, **params)
+    mlp = getattr(importlib.import_module(module), name)(random_state=0, **PARAMETERS.get(case, {}))
     warnings.simplefilter("ignore")
     if case == "one-row":
         mlp.set_params(max_iter=5).fit(X, y)
@@ -80,6 +99,8 @@ def measure(case, module, path):
     elif case == "partial-fit":
         for first in list(range(0, len(X), CHUNK)) * 50:
             mlp.partial_fit(X[first : first + CHUNK], y[first : first + CHUNK], classes=np.arange(10))
+    elif case == "search":
+        mlp = GridSearchCV(mlp, GRID).fit(X, y).best_estimator_
     else:
         mlp.fit(X, y)
     return time.perf_counter() - start, mlp.n_iter_

@@ -15,6 +15,9 @@ COMPILE_SECONDS_PER_MATRIX = 0.012
 TRACE_SECONDS_PER_MATRIX = 6e-4
 EAGER_SECONDS_PER_MATRIX = 3e-5  # Python's overhead in one step
 EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
+# A fit is often one of many, as in a search, and all but the first find their code in the cache, for a thirtieth of the
+# time. Its bits must not depend on that. So it counts on the geometric mean, and never errs by more than this factor.
+FITS_PER_COMPILE = 5
 # A GPU differs by these factors. Its compiler is slower, and a first run is also checked against the eager engine.
 # On a GPU each operation takes longer to start and passes over memory are faster.
 GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 2.5, 0.004
@@ -38,7 +41,8 @@ class CompilePolicy:
         sizes = [math.prod(array.shape) for variables in state.values() for array in variables.values()]
         widths = [W.shape[0] for W in next(iter(state.values()), {}).values()]
         per_element = EAGER_SECONDS_PER_ELEMENT * (GPU_ELEMENT_FACTOR if on_gpu else 1)
-        self._compile_seconds = COMPILE_SECONDS_PER_MATRIX * (GPU_COMPILE_FACTOR if on_gpu else 1) * len(sizes)
+        factor = GPU_COMPILE_FACTOR if on_gpu else 1 / FITS_PER_COMPILE if trains else 1
+        self._compile_seconds = COMPILE_SECONDS_PER_MATRIX * factor * len(sizes)
         self._trace_seconds = TRACE_SECONDS_PER_MATRIX * len(sizes)
         self._per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * len(sizes)
         self._per_step += per_element * sum(sizes) * trains
