@@ -12,7 +12,8 @@ def describe(graph: Graph, capacity: int, precision: str) -> str:
     processor = target.host()
     divided = partition(graph, capacity, processor)
     notes = [f"For {processor.cpu}, with vectors of {8 * processor.vector_bytes} bits."]
-    notes.append("Threads share each batch." if divided.workers > 1 else "Each batch runs on one thread.")
+    start = "Threads share each batch" if divided.workers > 1 else "Each batch runs on one thread"
+    notes.append(f"{start}, unless timing shows that another number is faster.")
     if not graph.updates:
         notes.append("Where there are many batches, each thread takes whole ones.")
     if divided.parts:

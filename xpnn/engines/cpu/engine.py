@@ -17,7 +17,7 @@ class CpuEngine(Repeatable):
 
     def __init__(self, graph: Graph, state: State, capacity: int, precision: str) -> None:
         processor = target.host()
-        run, layout = code_cache.program(graph, capacity, precision, processor)
+        run, layout, tuners = code_cache.program(graph, capacity, precision, processor)
         self._capacity = capacity
         self._state = state
         self._constants = variables.Variables(Backend(), {str(n): value for n, value in enumerate(graph.constants)})
@@ -26,7 +26,7 @@ class CpuEngine(Repeatable):
         self._data = [(n.name, n.op == "sparse", n.rows, np.dtype(n.dtype)) for n in graph.leaves("data", "sparse")]
         outputs = {name: (node.rows, np.dtype(node.dtype)) for name, node in graph.outputs.items()}
         inputs = [name for name, *_ in self._data]
-        self._program = Program(run, workspaces, inputs, outputs, bool(graph.updates), processor.tuning)
+        self._program = Program(run, workspaces, inputs, outputs, bool(graph.updates), processor.tuning, tuners)
         self._step_work, self._example_work = partition.work(graph)
         self._entry_work = [
             (node.args[1].name, node.rows * partition.WORK_PER_ELEMENT)

@@ -39,11 +39,16 @@ def work(graph: Graph) -> tuple[float, float]:
     return fixed, per_example
 
 
-def useful_workers(work: float, most: int, tuning: Tuning) -> int:
-    """How many workers can share this much work between two barriers, and be faster for it."""
+def likely_workers(work: float, most: int, tuning: Tuning) -> int:
+    """How many workers can share this much work between two barriers, and on most machines be faster for it."""
     if work < tuning.work_for_two_workers:
         return 1
     return min(most, max(2, math.isqrt(int(work / tuning.work_per_worker_squared))))
+
+
+def most_workers(work: float, most: int, tuning: Tuning) -> int:
+    """How many may be faster where the cores are near one another, so that it is worth timing them."""
+    return likely_workers(work * tuning.nearest_cores, most, tuning)
 
 
 def floor_power_of_two(n: int) -> int:
@@ -70,10 +75,14 @@ def partition(graph: Graph, batch_size: int, target: Target) -> Partition:
     """The partition that passes the fewest numbers between workers, for batches of about `batch_size`."""
     fixed, per_example = work(graph)
     step_work = fixed + batch_size * per_example
-    parts = floor_power_of_two(useful_workers(step_work, target.cores, target.tuning))
+    parts = floor_power_of_two(likely_workers(step_work, target.cores, target.tuning))
+    may_be_shared = parts == 1 < most_workers(step_work, target.cores, target.tuning)
+    partial = _partial_sums(graph, batch_size, max(2, parts), step_work, target.tuning) if graph.updates else {}
+    # Only timing will tell. A sum over terms can be cut all the same, since that costs a lone worker next to nothing.
+    if may_be_shared and Split.TERMS in partial.values():
+        parts = 2
     if parts == 1:
         return Partition(graph, {}, None, 1, step_work)
-    partial = _partial_sums(graph, batch_size, parts, step_work, target.tuning) if graph.updates else {}
     products = (node for node in graph.nodes if node.is_dense_product)
     splits = {node: Split.BANDS for node in products if _is_mostly_weights(node, batch_size, target.tuning)}
     # Where a worker multiplies by its own columns of W, it also fetches those rows of X and computes those of dX.

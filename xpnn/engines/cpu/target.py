@@ -16,6 +16,8 @@ class Tuning:
     work_for_two_workers: float = 6e5
     work_per_worker_squared: float = 1e6
     """Barriers cost more with more workers, so n of them need n² times this much work."""
+    nearest_cores: float = 6
+    """Where the cores lie nearest to one another, this many times less work may do."""
     work_per_barrier: float = 5e4
     least_saving_of_parts: float = 0.03
     """The share of a worker's time that summing in parts must save, since it restricts the number of workers."""

@@ -17,7 +17,7 @@ PACKED_FROM_COLUMNS = 128, 32
 STREAMS = 16
 STREAMED_FROM_ROWS = 64
 MOST_STREAMED_ROWS = 2048
-PREFETCHED_FROM_TERMS = 128
+PREFETCHED_FROM_TERMS = 32
 INTERLEAVED_TERMS = 4, 2
 
 SWEPT_COLUMNS = 1024  # where zeros are skipped, the sums of a panel and so many columns wait in the second-level cache

@@ -1,5 +1,7 @@
 """One run of a compiled program with all decisions made, so that little Python is left when it is repeated."""
 
+import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +9,7 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.engines.cpu import partition
+from xpnn.engines.cpu.runtime.autotune import ThreadTuner
 from xpnn.engines.cpu.runtime.team import MOST_THREADS, TEAM
 from xpnn.engines.cpu.runtime.workspace import Workspace, Workspaces
 from xpnn.engines.cpu.target import Tuning
@@ -15,6 +18,7 @@ from xpnn.system import thread_limit
 
 WORK_PER_CALL = 2e9  # multiply-adds: a few hundredths of a second for each thread
 BATCHES_TO_RUN_APART = 4  # with fewer, some workers would have none
+MANY_BATCHES = 64  # From here on, to start a call takes no time to speak of. Shorter calls are timed apart.
 IN_TURN = np.zeros(0, np.int64)  # the order that leaves the rows as they are
 NO_TEAM = np.zeros(0, np.int64)  # one share reads no mailbox
 
@@ -29,6 +33,13 @@ class Program(NamedTuple):
     """The width and dtype of each."""
     writes_state: bool
     tuning: Tuning
+    tuners: dict[tuple[int, ...], ThreadTuner]
+
+
+@functools.lru_cache(maxsize=256)
+def _arguments(*values: int) -> np.ndarray:
+    """Those of a native call. To make an array takes as long as a small batch."""
+    return np.array(values, np.int64)
 
 
 class Call:
@@ -40,41 +51,58 @@ class Call:
         self._inputs = program.inputs
         self._examples, self._batch_size, self._batch_work = examples, batch_size, batch_work
         self._apart = not program.writes_state and examples >= BATCHES_TO_RUN_APART * batch_size
-        shared_work = batch_work * (examples / batch_size if self._apart else 1)
-        self._useful_shares = partition.useful_workers(shared_work, self._parts or MOST_THREADS, program.tuning)
-        self._stretches: dict[int, list[np.ndarray]] = {}
+        self._batches, most = -(-examples // batch_size), self._parts or MOST_THREADS
+        work = batch_work * examples / batch_size
+        shared_work = work if self._apart else batch_work
+        self._likely_shares = partition.likely_workers(shared_work, most, program.tuning)
+        is_worth_waking = partition.likely_workers(work, most, program.tuning) > 1
+        self._most_shares = partition.most_workers(shared_work, most, program.tuning) if is_worth_waking else 1
+        self._tuners = program.tuners
+        self._kind = self._likely_shares, self._most_shares, min(self._batches, MANY_BATCHES).bit_length()
 
     def __call__(self, inputs: Sequence[np.ndarray], order: np.ndarray = IN_TURN) -> Result:
         """Run on inputs that have been checked."""
         outputs = {name: np.empty(shape, dtype) for name, (shape, dtype) in self._outputs.items()}
-        arrays = (order, *inputs, *outputs.values())
-        if self._useful_shares == 1 or (shares := min(self._useful_shares, thread_limit())) == 1:
-            return Result(outputs, self._run_all(1, arrays))
-        if self._parts:
-            shares = partition.floor_power_of_two(shares)  # so that it divides the parts
-        return Result(outputs, TEAM.lead(shares, lambda shares: self._run_all(shares, arrays)))
+        arrays, begin, finite = (order, *inputs, *outputs.values()), 0, True
+        tuner = self._tuner(thread_limit()) if self._most_shares > 1 else None
+        while finite and begin < self._examples:
+            shares, batches = tuner.plan() if tuner else (1, self._batches)
+            end = self._examples if self._batches == 1 else self._end_of_stretch(begin, shares, batches)
+            started = time.perf_counter()
+            if shares == 1:
+                finite = self._run_stretch(arrays, begin, end, 1)
+            else:
+                finite = TEAM.lead(shares, functools.partial(self._run_stretch, arrays, begin, end))
+            if tuner:
+                tuner.record(time.perf_counter() - started, (end - begin) / self._batch_size)
+            begin = end
+        return Result(outputs, finite)
+
+    def _end_of_stretch(self, begin: int, shares: int, batches: float) -> int:
+        batches = max(min(batches, WORK_PER_CALL * shares // self._batch_work), shares if self._apart else 1)
+        return min(self._examples, begin + self._batch_size * int(batches))
+
+    def _tuner(self, limit: int) -> ThreadTuner | None:
+        """That of all calls like this one, unless the limit is one thread."""
+        if limit == 1:
+            return None
+        if (tuner := self._tuners.get(kind := (limit, *self._kind))) is None:
+            counts = min(self._likely_shares, limit), min(self._most_shares, limit)
+            tuner = ThreadTuner(*map(partition.floor_power_of_two, counts) if self._parts else counts)
+            self._tuners[kind] = tuner
+        return tuner
 
     def on(self, data: Arrays) -> Result:
         """The same for dense inputs by name."""
         return self([*map(data.__getitem__, self._inputs)])
 
-    def _run_all(self, shares: int, arrays: tuple[np.ndarray, ...]) -> bool:
+    def _run_stretch(self, arrays: tuple[np.ndarray, ...], begin: int, end: int, shares: int) -> bool:
         apart = self._apart and shares > 1
         workspace = self._workspaces.take(shares, apart)
-        for arguments in self._stretches.get(shares) or self._stretch_arguments(shares, apart):
-            if not (finite := self._run((workspace.frames, TEAM.slots, arguments, *arrays))):
-                break
+        arguments = _arguments(shares, apart, begin, end, self._batch_size, end == self._examples)
+        finite = self._run((workspace.frames, TEAM.slots, arguments, *arrays))
         self._workspaces.idle[shares, apart].append(workspace)
         return finite
-
-    def _stretch_arguments(self, shares: int, apart: bool) -> list[np.ndarray]:
-        """The arguments of each native call."""
-        examples, batch_size = self._examples, self._batch_size
-        stretch = batch_size * max(shares if apart else 1, int(WORK_PER_CALL * shares / self._batch_work))
-        spans = ((begin, min(begin + stretch, examples)) for begin in range(0, examples, stretch))
-        table = [(shares, apart, begin, end, batch_size, end == examples) for begin, end in spans]
-        self._stretches[shares] = list(np.array(table, np.int64))
-        return self._stretches[shares]
 
     def as_function(self) -> Callable[[np.ndarray], Any]:
         """For a program from one array to another. It gives None in place of an output that is not finite."""
@@ -83,13 +111,13 @@ class Call:
             outputs, finite = self((array,))
             return outputs.popitem()[1] if finite else None
 
-        arguments, *later_stretches = self._stretch_arguments(1, False)
-        if self._useful_shares > 1 or later_stretches:
+        if self._most_shares > 1:
             return call
+        arguments = _arguments(1, False, 0, self._examples, self._batch_size, True)
         ((shape, dtype),), run, empty = self._outputs.values(), self._run, np.empty
         idle: list[Workspace] = self._workspaces.idle[1, False]
 
-        # One row takes about a microsecond. Going through `_run_all` would add a third to that, and `call` doubles it.
+        # One row takes about a microsecond. Going through `call` would more than double that.
         def small_call(array: np.ndarray) -> np.ndarray | None:
             try:
                 workspace = idle.pop()

@@ -7,7 +7,7 @@ import hashlib
 import json
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding
 
@@ -16,6 +16,7 @@ from xpnn.engines import disk_cache
 from xpnn.engines.cpu import target
 from xpnn.engines.cpu.layout import Layout
 from xpnn.engines.cpu.runtime import jit
+from xpnn.engines.cpu.runtime.autotune import ThreadTuner
 
 PROGRAMS_KEPT = 128
 
@@ -31,13 +32,23 @@ class _Request:
     graph: Graph = dataclasses.field(compare=False)
 
 
-def program(graph: Graph, capacity: int, precision: str, processor: target.Target) -> tuple[Any, Layout]:
-    """The function `run(arrays)` for batches of up to `capacity` examples, and what its frames must hold."""
+class Code(NamedTuple):
+    """What the engines of one structure share."""
+
+    run: Any
+    """The function `run(arrays)`."""
+    layout: Layout
+    tuners: dict[tuple[int, ...], ThreadTuner]
+    """What has been timed so far, by the kind of call."""
+
+
+def program(graph: Graph, capacity: int, precision: str, processor: target.Target) -> Code:
+    """The code for batches of up to `capacity` examples."""
     return _program(_Request(graph.structure, capacity, precision, processor, graph))
 
 
 @functools.lru_cache(maxsize=PROGRAMS_KEPT)
-def _program(request: _Request) -> tuple[Any, Layout]:
+def _program(request: _Request) -> Code:
     def compile() -> bytes:
         from xpnn.engines.cpu.program import write_program  # a process that finds all in the cache never needs it
 
@@ -47,7 +58,7 @@ def _program(request: _Request) -> tuple[Any, Layout]:
     key = _key(request.processor, request.capacity, request.precision, request.structure)
     header, _, code = disk_cache.remembered(key, compile).partition(b"\n")
     run = jit.native_function(code, request.processor, "run", ctypes.c_bool, ctypes.py_object)
-    return run, Layout(**json.loads(header))
+    return Code(run, Layout(**json.loads(header)), {})
 
 
 @functools.cache

@@ -1,0 +1,58 @@
+"""Chooses the number of threads by timing, which changes no bit of a result.
+
+Whether another thread pays depends on how far apart the cores lie and on what else they do. Both change while a
+program runs, so now and then it has a short trial with twice or half as many.
+"""
+
+import math
+
+# The stages of a round. In the warm-up, helpers wake and the weights move between caches.
+STEADY, REFERENCE, WARM_UP, TRIAL = STAGES = range(4)
+STAGE_SECONDS, LEAST_STAGE_BATCHES = 3e-4, 2  # of all but the first
+# That one lasts so many times as long as another, and so many times what the last trial lost.
+TIMES_A_STAGE, TIMES_THE_LOSS = 40, 200
+LEAST_GAIN = 0.05
+
+
+class ThreadTuner:
+    """For batches of one kind, on up to `most` threads. Callers that race in here can only spoil a timing."""
+
+    def __init__(self, threads: int, most: int) -> None:
+        self._most, self._rival = most, most
+        self._begin_round(threads, lost=0.0)
+
+    def _begin_round(self, threads: int, lost: float) -> None:
+        fewer, more = threads // 2, min(self._most, 2 * threads)
+        self._rival = more if not fewer or (more > threads > self._rival) else fewer  # by turns, where both can be
+        self._threads, self._lost, self._length = threads, lost, math.inf
+        self._seconds, self._batches, self._stage = [0.0 for _ in STAGES], [0.0 for _ in STAGES], STEADY
+
+    def plan(self) -> tuple[int, float]:
+        """The threads for the next stretch of batches, and the most batches that it should have."""
+        return self._threads if self._stage < WARM_UP else self._rival, self._length
+
+    def record(self, seconds: float, batches: float) -> None:
+        """A stretch has run as planned."""
+        stage, all_seconds, all_batches = self._stage, self._seconds, self._batches
+        all_seconds[stage] += seconds
+        all_batches[stage] += batches
+        if stage == STEADY:
+            seconds, batches = all_seconds[STEADY], all_batches[STEADY]
+            is_long = seconds > TIMES_A_STAGE * STAGE_SECONDS and batches >= TIMES_A_STAGE * LEAST_STAGE_BATCHES
+            if is_long and seconds > TIMES_THE_LOSS * self._lost:
+                self._stage, self._length = REFERENCE, max(LEAST_STAGE_BATCHES, STAGE_SECONDS * batches // seconds)
+        elif all_batches[stage] >= self._length:
+            if stage < TRIAL:
+                self._stage = stage + 1
+            elif all(all_batches):
+                self._judge(all_seconds, all_batches)
+            else:  # another caller has cut in
+                self._begin_round(self._threads, lost=0.0)
+
+    def _judge(self, seconds: list[float], batches: list[float]) -> None:
+        # The steady stage shows rare stalls, and the reference how fast the machine is just now.
+        usual = (seconds[STEADY] / batches[STEADY] + seconds[REFERENCE] / batches[REFERENCE]) / 2
+        if seconds[TRIAL] / batches[TRIAL] < (1 - LEAST_GAIN) * usual:
+            self._begin_round(self._rival, lost=0.0)
+        else:
+            self._begin_round(self._threads, lost=sum(seconds[WARM_UP:]) - usual * sum(batches[WARM_UP:]))
