@@ -1,4 +1,4 @@
-"""precision="bf16" on the CPU. Where the host lacks the instruction, a stand-in follows its definition."""
+"""precision="bf16" on the CPU. Where the host lacks the instructions, stand-ins follow their definitions."""
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -14,6 +14,7 @@ from tests.engines.cpu.machines import (
     use_threads,
     use_vectors,
 )
+from xpnn.engines.cpu.codegen.values import joined
 from xpnn.engines.cpu.matmul import bfloat16
 
 
@@ -26,10 +27,16 @@ def has_bfloat16(monkeypatch):
         )
         return sums + upper[0] * upper[1] + lower[0] * lower[1]
 
+    def convert(first, second):
+        both = joined([first, second])
+        bits = both.bits_as(both.type.of("uint32"))
+        return (both.differs(both).select(0x7FFF0000, bits + 0x7FFF + (bits >> 16 & 1)) >> 16).cast("uint16")
+
     if "avx512bf16" not in HOST.features:
         use_vectors(monkeypatch, 64)
         monkeypatch.setattr(bfloat16, "require", lambda target: None)
         monkeypatch.setattr(bfloat16, "add_products", add_products)
+        monkeypatch.setattr(bfloat16, "rounded", convert)
 
 
 def rounded(x):

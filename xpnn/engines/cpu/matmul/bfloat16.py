@@ -26,25 +26,30 @@ def add_products(sums: Value, a: Value, b: Value) -> Value:
     return sums.code.intrinsic(name, sums.type, sums, a.bits_as(halves), b.bits_as(halves))
 
 
-def _rounded(x: Value) -> Value:
-    """The bits of x, with the nearest bfloat16 in their upper half. A tie goes to the even one."""
-    bits = x.bits_as(x.type.of("uint32"))
-    return x.differs(x).select(0x7FFF0000, bits + 0x7FFF + (bits >> 16 & 1))  # rounding could carry a NaN to zero
+def rounded(first: Value, second: Value) -> Value:
+    """The bits of the nearest bfloat16 for each lane of both vectors, in turn. A tie goes to the even one."""
+    name = f"x86.avx512bf16.cvtne2ps2bf16.{32 * first.type.lanes}"
+    return first.code.intrinsic(name, Type("uint16", 2 * first.type.lanes), second, first)
 
 
 def pair(first: Value, second: Value, has_second: Value) -> Value:
     """Two terms in one. The last of an odd number is paired with zero."""
-    upper = has_second.select(_rounded(second) & 0xFFFF0000, 0)
-    return (upper | _rounded(first) >> 16).bits_as(first.type)
+    lanes, both = first.type.lanes, rounded(first, has_second.select(second, 0.0))
+    return both.shuffle([half // 2 + half % 2 * lanes for half in range(2 * lanes)]).bits_as(first.type)
 
 
 def pair_down_columns(code: Function, vector: Type) -> None:
     """Convert a right operand whose terms run down its columns. Neighbours in memory are a pair as they lie."""
     B, pairs = code.pointer("float32"), code.pointer("float32")
     b_stride, pair_stride, terms, columns = (code.parameter() for _ in range(4))
-    with code.loop(0, columns) as j, code.loop(0, terms, vector.lanes) as k:
-        x = code.first_lanes(terms - k, vector.lanes).select((B + (j * b_stride + k)).load(vector.lanes), 0.0)
-        ((pairs + j * pair_stride).to("uint16") + k).store((_rounded(x) >> 16).cast("uint16"))
+    lanes = vector.lanes
+    with code.loop(0, columns) as j, code.loop(0, terms, 2 * lanes) as k:
+        column = B + j * b_stride
+        halves = (
+            code.first_lanes(terms - start, lanes).select((column + start.at_most(terms - 1)).load(lanes), 0.0)
+            for start in (k, k + lanes)
+        )
+        (pairs + (j * pair_stride + k // 2)).store(rounded(*halves).bits_as(vector))
 
 
 def pair_across_columns(code: Function, vector: Type) -> None:

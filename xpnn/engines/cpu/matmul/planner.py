@@ -93,9 +93,9 @@ class Planner:
         """The quickest way to multiply every term."""
         if form := self._interleaving(left, right):
             return self._interleaved(left, right, form)
-        if self.terms_per_step == 1 and not right.terms_run_down and left.most_lines > 1 and right.most_lines > 1:
-            if self._tiled_cycles(right, left, is_turned=True) < WORTHWHILE * self._tiled_cycles(left, right):
-                return self._tiled(right, left, is_turned=True)
+        may_turn = self.terms_per_step == 1 and not right.terms_run_down and min(left.most_lines, right.most_lines) > 1
+        if may_turn and self._tiled_cycles(right, left, is_turned=True) < WORTHWHILE * self._tiled_cycles(left, right):
+            return self._tiled(right, left, is_turned=True)
         return self._tiled(left, right)
 
     def _prefetches(self, right: Factor) -> bool:
@@ -205,8 +205,8 @@ class Planner:
             return None
 
         block = Sizes(_even_part(left.usual_lines, most_rows, tiling.panel_rows), terms, group, group)
-        routines = self._packer(left, is_packed), self.module.routine(skipping.sweep, tiling)
-        blocking, masks = self._blocking(left, right, tiling.panel_rows, block, *routines)
+        sweep = self.module.routine(skipping.sweep, tiling, tiling.panel_rows if is_packed else left.term_stride)
+        blocking, masks = self._blocking(left, right, tiling.panel_rows, block, self._packer(left, is_packed), sweep)
         mark = self.module.routine(skipping.mark_down if right.terms_run_down else skipping.mark_across, self.vector)
         blocking, used = blocking._replace(mark=mark, masks=masks), masks + aligned(8 * group * sweeps) // self.itemsize
         return Method(*(self._turned(blocking, used) if is_turned else (blocking, used)), cycles, cycles_if_dense)

@@ -74,13 +74,13 @@ def mark_across(code: Function, vector: Type) -> None:
         (masks + (k // length * mask_stride + j)).store(mask.value)
 
 
-def sweep(code: Function, tiling: tiles.Tiling) -> None:
-    """`multiply_block` for the terms that the masks list."""
+def sweep(code: Function, tiling: tiles.Tiling, a_stride: int) -> None:
+    """`multiply_block` for the terms that the masks list. To know the block's `a_stride` speeds up finding each."""
     block = tiles.Block.parameters(code, tiling.vector.dtype)
-    tiles.by_panels(code, block, tiling, lambda part, height: _sweep_panels(code, part, tiling, height))
+    tiles.by_panels(code, block, tiling, lambda part, height: _sweep_panels(code, part, tiling, height, a_stride))
 
 
-def _sweep_panels(code: Function, block: tiles.Block, tiling: tiles.Tiling, height: int) -> None:
+def _sweep_panels(code: Function, block: tiles.Block, tiling: tiles.Tiling, height: int, a_stride: int) -> None:
     vector, lanes = tiling.vector, tiling.vector.lanes
     panel_rows = height * lanes
     with code.loop(0, block.rows, panel_rows) as top, code.loop(0, block.columns) as j:
@@ -98,7 +98,7 @@ def _sweep_panels(code: Function, block: tiles.Block, tiling: tiles.Tiling, heig
         with code.loop(0, mask.value.apply("ctpop")):  # with a count, the processor learns early where the loop ends
             k = code.intrinsic("cttz.i64", INDEX, mask.value, code.constant(1, Type("bool")))
             mask.value &= mask.value - 1
-            a_column, b = A + k * block.a_stride, (B + k * block.b_stride).load().splat(lanes)
+            a_column, b = A + k * a_stride, (B + k * block.b_stride).load().splat(lanes)
             for i, total in enumerate(sums):
                 total.value = (a_column + i * lanes).load(lanes).apply("fmuladd", b, total.value)
         for place, total in zip(places, sums, strict=True):

@@ -16,7 +16,7 @@ from xpnn.engines.cpu.target import Tuning
 from xpnn.engines.protocol import Result
 from xpnn.system import thread_limit
 
-WORK_PER_CALL = 2e9  # multiply-adds: a few hundredths of a second for each thread
+WORK_PER_CALL = 1e10  # multiply-adds: a tenth of a second or so for each thread
 BATCHES_TO_RUN_APART = 4  # with fewer, some workers would have none
 MANY_BATCHES = 64  # From here on, to start a call takes no time to speak of. Shorter calls are timed apart.
 IN_TURN = np.zeros(0, np.int64)  # the order that leaves the rows as they are
@@ -79,8 +79,9 @@ class Call:
         return Result(outputs, finite)
 
     def _end_of_stretch(self, begin: int, shares: int, batches: float) -> int:
-        batches = max(min(batches, WORK_PER_CALL * shares // self._batch_work), shares if self._apart else 1)
-        return min(self._examples, begin + self._batch_size * int(batches))
+        unit = shares if self._apart else 1  # so that no worker is left without a batch
+        units = max(1, min(batches, WORK_PER_CALL * shares / self._batch_work) // unit)
+        return min(self._examples, begin + self._batch_size * unit * int(units))
 
     def _tuner(self, limit: int) -> ThreadTuner | None:
         """That of all calls like this one, unless the limit is one thread."""
