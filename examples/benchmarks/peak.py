@@ -41,7 +41,7 @@ def peak_loop(threads: int) -> tuple[Callable[[], object], int]:
             total.value = total.value * a + b
     memory.store(reduce(add, (total.value for total in sums)))
     module.export(code, "spin")
-    spin = jit.native_function(jit.machine_code(module.text(), host), host, "spin", None, ctypes.c_void_p)
+    spin = jit.native_function([jit.machine_code(module.text(), host)], host, "spin", None, ctypes.c_void_p)
 
     def work(_: int) -> None:
         numbers = np.full(2 + chains + lanes, 0.5, np.float32)

@@ -33,8 +33,8 @@ TUPLE_ITEMS = tuple.__basicsize__
 ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES = (object.__basicsize__ + offset for offset in (0, 16, 24))
 
 
-def write_program(graph: Graph, capacity: int, target: Target, precision: str = "full") -> tuple[str, Layout]:
-    """A module that exports `run(arrays)`, which says whether all stayed finite, and what its frames must hold."""
+def write_program(graph: Graph, capacity: int, target: Target, precision: str = "full") -> tuple[list[str], Layout]:
+    """The modules of `run(arrays)`, which says whether all stayed finite, and what its frames must hold."""
     if precision == "bf16":
         bfloat16.require(target)
     divided = partition(graph, capacity, target)
@@ -61,7 +61,7 @@ def write_program(graph: Graph, capacity: int, target: Target, precision: str = 
     tasks = [task.finish() for task in phases]
     layout = memory.layout()
     _write_run(module, layout, tasks, inspection.finish() if graph.updates else None, inspection.code.is_optimized)
-    return module.text(), layout
+    return module.texts(), layout
 
 
 def _writer(node: Node) -> Callable[[Scope], None]:

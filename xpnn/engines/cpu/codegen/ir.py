@@ -1,7 +1,9 @@
 """Writes functions and modules of LLVM's intermediate language, so that a generator reads like the loops it emits."""
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from xpnn.engines.cpu.codegen.types import INDEX, POINTER, Type
 from xpnn.engines.cpu.codegen.values import Builder, Pointer, Value
@@ -94,12 +96,15 @@ class Function(Builder):
             # Rewriting loops around their counters would take LLVM an eighth of its time, and gain nothing.
             position.value = (i + step).opaque()
 
+    def signature(self) -> str:
+        """With @ in place of the name."""
+        return f"{'void' if self.result is None else self.result.type} @({', '.join(map(str, self._parameters))})"
+
     def text(self) -> str:
         """The definition, with @ in place of the name."""
         body = "\n".join([*self._prologue, *self._lines])
         attributes = "nounwind" if self.is_optimized else "nounwind noinline optnone"
-        returns, result = ("void", "void") if self.result is None else (self.result.type, self.result)
-        return f"{returns} @({', '.join(map(str, self._parameters))}) {attributes} {{\n{body}\nret {result}\n}}"
+        return f"{self.signature()} {attributes} {{\n{body}\nret {'void' if self.result is None else self.result}\n}}"
 
 
 class Closure(Function):
@@ -126,6 +131,14 @@ class Closure(Function):
         return Value(self._outer, POINTER, self.module.add(self, label)), context.address
 
 
+class Routine(NamedTuple):
+    """A function that many programs have, in a module of its own. So it is compiled once for all of them."""
+
+    name: str
+    declaration: str
+    module: str
+
+
 class Module:
     """Functions that are compiled together. Those with the same body are one, so equal layers cost one compile."""
 
@@ -134,7 +147,7 @@ class Module:
         self.declarations: dict[str, None] = {}
         self._constants: dict[str, str] = {}
         self._definitions: dict[str, str] = {}
-        self._routines: dict[Hashable, str] = {}
+        self._routines: dict[Hashable, Routine] = {}
         self._exported: set[str] = set()
 
     def add(self, function: Function, label: str) -> str:
@@ -151,9 +164,20 @@ class Module:
     def routine(self, write: Callable[..., None], *settings: Hashable) -> str:
         """The name of the function that `write(code, *settings)` writes. It is written only once."""
         if (write, settings) not in self._routines:
-            write(code := Function(self), *settings)
-            self._routines[write, settings] = self.add(code, write.__name__.strip("_"))
-        return self._routines[write, settings]
+            own = Module(self.target)
+            own._routines = self._routines
+            write(code := Function(own), *settings)
+            name = f"{write.__name__.strip('_')}.{hashlib.sha256(code.text().encode()).hexdigest()[:16]}"
+            own.export(code, name)
+            declaration = f"declare {code.signature().replace('@', f'@{name}')} nounwind"
+            self._routines[write, settings] = Routine(f"@{name}", declaration, own.text())
+        routine = self._routines[write, settings]
+        self.declarations[routine.declaration] = None
+        return routine.name
+
+    def texts(self) -> list[str]:
+        """This module, and then those of the routines that it has to be linked with."""
+        return [self.text(), *dict.fromkeys(routine.module for routine in self._routines.values())]
 
     def text(self) -> str:
         definitions = (

@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import functools
 import hashlib
+import io
 import json
 from collections.abc import Hashable
 from pathlib import Path
@@ -52,13 +53,21 @@ def _program(request: _Request) -> Code:
     def compile() -> bytes:
         from xpnn.engines.cpu.program import write_program  # a process that finds all in the cache never needs it
 
-        text, layout = write_program(request.graph, request.capacity, request.processor, request.precision)
-        return json.dumps(vars(layout)).encode() + b"\n" + jit.machine_code(text, request.processor)
+        processor = request.processor
+        (own, *routines), layout = write_program(request.graph, request.capacity, processor, request.precision)
+        objects = [jit.machine_code(own, processor), *(_shared_code(text, processor) for text in routines)]
+        return json.dumps([vars(layout), list(map(len, objects))]).encode() + b"\n" + b"".join(objects)
 
     key = _key(request.processor, request.capacity, request.precision, request.structure)
-    header, _, code = disk_cache.remembered(key, compile).partition(b"\n")
-    run = jit.native_function(code, request.processor, "run", ctypes.c_bool, ctypes.py_object)
-    return Code(run, Layout(**json.loads(header)), {})
+    entry = io.BytesIO(disk_cache.remembered(key, compile))
+    layout, sizes = json.loads(entry.readline())
+    run = jit.native_function(list(map(entry.read, sizes)), request.processor, "run", ctypes.c_bool, ctypes.py_object)
+    return Code(run, Layout(**layout), {})
+
+
+def _shared_code(text: str, processor: target.Target) -> bytes:
+    """That of a routine. A program's entry holds a copy, so that one read is all that a new process needs."""
+    return disk_cache.remembered(_key(processor, text), lambda: jit.machine_code(text, processor))
 
 
 @functools.cache
@@ -72,7 +81,7 @@ def helper_loop() -> Any:
         return jit.machine_code(write_helper_loop(processor), processor)
 
     code = disk_cache.remembered(_key(processor, "serve"), compile)
-    return jit.native_function(code, processor, "serve", None, ctypes.c_void_p, ctypes.c_int64)
+    return jit.native_function([code], processor, "serve", None, ctypes.c_void_p, ctypes.c_int64)
 
 
 def _key(processor: target.Target, *settings: object) -> str:

@@ -1,6 +1,7 @@
 """From LLVM's intermediate language to a function that Python can call."""
 
 import ctypes
+import functools
 import os
 import threading
 from typing import Any
@@ -25,18 +26,17 @@ def target_machine(target: Target) -> Any:
     )
 
 
+_shared_machine = functools.cache(target_machine)  # a new one takes as long to set up as a small module to compile
+
+
 def machine_code(text: str, target: Target) -> bytes:
     """An object file. The text is vector code already, so tidying it up is all that is left to optimize."""
     if llvm.llvm_version_info[0] == 15:
         create_context, tidy, text = llvm15.create_context, llvm15.tidy, llvm15.translated(text)
     else:
         create_context, tidy = llvm.create_context, _tidy
-    with (
-        _lock,
-        create_context() as context,
-        llvm.parse_assembly(text, context) as module,
-        target_machine(target) as machine,
-    ):
+    with _lock, create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _shared_machine(target)
         module.data_layout = str(machine.target_data)
         module.verify()
         tidy(module, machine)
@@ -52,11 +52,12 @@ def _tidy(module: Any, machine: Any) -> None:
             passes.run(module, builder)
 
 
-def native_function(code: bytes, target: Target, name: str, result: Any, *parameters: Any) -> Any:
-    """The function `name` of an object file. It releases the interpreter's lock while it runs."""
+def native_function(objects: list[bytes], target: Target, name: str, result: Any, *parameters: Any) -> Any:
+    """The function `name` of some object files, linked. It releases the interpreter's lock while it runs."""
     with _lock:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for code in objects:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         function = ctypes.CFUNCTYPE(result, *parameters)(engine.get_function_address(name))
     function.engine = engine  # type: ignore[attr-defined]  # the code lives only as long as its engine
