@@ -1,5 +1,6 @@
 """Makes nodes. It simplifies as it goes, and never makes the same node twice."""
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -21,6 +22,7 @@ def refuse(reason: str) -> CompileError:
     return CompileError(f"{REFUSAL}{reason}.")
 
 
+@functools.lru_cache(maxsize=1024)
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that some shapes broadcast to."""
     if len(larger := set(shapes) - {SCALAR}) <= 1:
@@ -60,9 +62,9 @@ class Builder:
             return node
         if dtype not in DTYPES:
             raise refuse(f"it uses the dtype {dtype}")
-        if any(extent != BATCH and extent < 1 for extent in shape):
+        if shape[0] < 1 or (shape[1] != BATCH and shape[1] < 1):
             raise refuse("it makes an empty array")
-        if op != "matmul" and any(arg.op == "sparse" for arg in args):
+        if op != "matmul" and "sparse" in [arg.op for arg in args]:
             raise refuse(f"it applies {op} to sparse data, which can only stand on the right of @")
         if len(self._nodes) >= MAX_NODES:
             raise refuse(f"it has more than {MAX_NODES:,} operations")
@@ -82,11 +84,11 @@ class Builder:
         """Integers are part of the math, and are compiled in. Floats are settings, and can change at no cost."""
         if isinstance(value, float) and dtype.startswith("float"):
             with np.errstate(over="ignore"):
-                return self.constant(np.full((1, 1), value, dtype))
+                return self.node("constant", (), SCALAR, dtype, np.array(value, dtype).tobytes())
         return self.node("literal", (), SCALAR, dtype, np.array(value, dtype).item())
 
     def elementwise(self, op: str, *args: Node) -> Node:
-        shape = broadcast(*(arg.shape for arg in args))
+        shape = broadcast(*[arg.shape for arg in args])
         if op == "divide" and args[1].shape != shape and args[1].op not in ("constant", "literal"):
             # One slow division for each column, or each row, in place of one for each element.
             reciprocal = self.elementwise("divide", self.number(1, args[1].dtype), args[1])

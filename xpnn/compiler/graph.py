@@ -22,9 +22,9 @@ OUT_OF_RANGE: Final = "index out of range"
 """The output of a graph that checks its indices: 0, or the length of an axis that an index has missed."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(slots=True, eq=False, repr=False)  # a frozen one takes four times as long to make
 class Node:
-    """One operation, and so one matrix. Nodes are compared by identity."""
+    """One operation, and so one matrix. Nodes are compared by identity, and never changed."""
 
     op: str
     args: tuple["Node", ...]

@@ -36,7 +36,7 @@ class TracingNamespace(Composites, AlongAxes):
     def __getattr__(self, name: str) -> Any:
         if name in NUMPY_NAMES:
             return getattr(np, name)
-        if name in ELEMENTWISE - {"cast", "copy"}:
+        if name in ELEMENTWISE and name not in ("cast", "copy"):
             return functools.partial(self._elementwise, name)
         raise AttributeError(f"it uses xp.{name}, which the compiler does not have")
 
@@ -44,7 +44,8 @@ class TracingNamespace(Composites, AlongAxes):
         if isinstance(value, Tracer):
             if value.xp.builder is not self.builder:
                 raise refuse("it uses an array that was kept from an earlier step")
-            return self.astype(value, value.dtype if dtype is None else dtype, copy=bool(copy))
+            is_as_asked = dtype is None and not (copy or value.weak)
+            return value if is_as_asked else self.astype(value, value.dtype if dtype is None else dtype, copy=bool(copy))
         if _is_number(value):
             return Tracer(
                 self, self.builder.number(value, _name(np.asarray(value).dtype if dtype is None else dtype)), ndim=0
@@ -65,7 +66,7 @@ class TracingNamespace(Composites, AlongAxes):
         return result
 
     def result_type(self, *operands: Any) -> np.dtype:
-        return np.result_type(*(_for_promotion(operand) for operand in operands))
+        return np.result_type(*map(_for_promotion, operands))
 
     def _elementwise(self, op: str, *operands: Any) -> Tracer:
         if len(operands) == 1 and op == "floor" and self.result_type(*operands).kind != "f":
@@ -82,10 +83,10 @@ class TracingNamespace(Composites, AlongAxes):
             if (on_booleans := OPERATIONS[op].on_booleans) is None:
                 raise TypeError(f"{op} takes numbers, not booleans")
             op = on_booleans
-        arrays = conditions + [self.astype(x, dtype) for x in values]
+        arrays = conditions + [self.astype(x, dtype, copy=False) for x in values]
         flipped = _common_orientation(arrays)
-        node = self.builder.elementwise(op, *(array.laid(flipped) for array in arrays))
-        return Tracer(self, node, max(array.ndim for array in arrays), flipped, all(map(_is_weak, operands)))
+        node = self.builder.elementwise(op, *[array.laid(flipped) for array in arrays])
+        return Tracer(self, node, max([array.ndim for array in arrays]), flipped, all(map(_is_weak, operands)))
 
     def _marked(self, op: str, value: Tracer, *operands: Any) -> Tracer:
         """A composite's value, which is to be differentiated as the function `op` of the operands."""
@@ -251,4 +252,5 @@ def _common_orientation(arrays: list[Tracer]) -> bool:
     def weight(node: Node) -> float:
         return math.inf if node.columns == BATCH else node.rows * node.columns
 
-    return max(arrays, key=lambda array: (weight(array.node), not array.flipped)).flipped
+    flips = [array.flipped for array in arrays]
+    return any(flips) and max(arrays, key=lambda array: (weight(array.node), not array.flipped)).flipped
