@@ -112,3 +112,12 @@ def test_one_threads_own_limit_does_not_spread_through_threadpoolctl():
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(pool_worker).result() == 1
     assert thread_limit() == 16
+
+
+def test_cache_sizes_are_those_of_the_data_caches(monkeypatch, tmp_path, write_cgroups):
+    monkeypatch.setattr(limits, "CACHES", tmp_path)
+    for index, cache in enumerate([("1", "Instruction", "32K"), ("1", "Data", "48K"), ("2", "Unified", "1280K")]):
+        write_cgroups(
+            {f"index{index}/{name}": text for name, text in zip(("level", "type", "size"), cache, strict=True)}
+        )
+    assert [limits.cache_bytes(level) for level in (1, 2, 3)] == [48 * 1024, 1280 * 1024, None]

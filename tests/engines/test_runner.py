@@ -26,6 +26,13 @@ def test_auto_runs_a_short_fit_eagerly_and_compiles_a_long_one_from_its_first_ep
     assert (short.compiled, engines) == (False, [True])
 
 
+def test_auto_compiles_the_short_fits_that_a_search_is_made_of():
+    wide = np.zeros((1600, 768), np.float32)
+    trainer = xpnn.Trainer(xpnn.MLP([768, 100, 4], seed=0), "cross_entropy", batch_size=200)
+    trainer.fit(wide, np.arange(1600) % 4, epochs=5)
+    assert trainer.compiled
+
+
 def test_auto_counts_work_across_calls_and_decides_alike_each_time():
     def first_compiled_step():
         trainer = new_trainer()

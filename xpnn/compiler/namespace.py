@@ -44,8 +44,9 @@ class TracingNamespace(Composites, AlongAxes):
         if isinstance(value, Tracer):
             if value.xp.builder is not self.builder:
                 raise refuse("it uses an array that was kept from an earlier step")
-            is_as_asked = dtype is None and not (copy or value.weak)
-            return value if is_as_asked else self.astype(value, value.dtype if dtype is None else dtype, copy=bool(copy))
+            if dtype is None and not (copy or value.weak):
+                return value
+            return self.astype(value, value.dtype if dtype is None else dtype, copy=bool(copy))
         if _is_number(value):
             return Tracer(
                 self, self.builder.number(value, _name(np.asarray(value).dtype if dtype is None else dtype)), ndim=0

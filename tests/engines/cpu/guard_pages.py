@@ -13,7 +13,15 @@ import sys
 import numpy as np
 import pytest
 
-from tests.engines.cpu.machines import RUNNABLE, X86, sharing_small_work, use_processor, use_threads, use_vectors
+from tests.engines.cpu.machines import (
+    RUNNABLE,
+    X86,
+    sharing_small_work,
+    use_processor,
+    use_target,
+    use_threads,
+    use_vectors,
+)
 from tests.engines.exact_programs import run_exact_function
 from tests.engines.random_programs import (
     assert_agree,
@@ -26,6 +34,7 @@ from xpnn.engines import variables
 from xpnn.engines.cpu.runtime import call
 
 PROT_NONE = 0
+CACHE_KILOBYTES = [(8, 16), (32, 256), (48, 1024), (128, 16384)]  # the first cuts even small products into blocks
 
 
 def fenced(size, at_end, readable_after=0):
@@ -73,7 +82,9 @@ def compare(seed):
         rng.choice, (["host", "host", "wide", "wide", *RUNNABLE], [2, 3, 5, 8], [0, 0, 2, 2, 4, 8])
     )
     skips, strip = rng.random() < 0.5 or None, int(rng.choice([0, 1, 3, 17]))
-    print(seed, program.__name__, f"{processor}, {threads} threads, {parts} parts, {skips=}, {strip=}", flush=True)  # noqa: T201
+    l1, l2 = CACHE_KILOBYTES[rng.integers(len(CACHE_KILOBYTES))]
+    setting = f"{processor}, {threads} threads, {parts} parts, {skips=}, {strip=}, {l1=}, {l2=}"
+    print(seed, program.__name__, setting, flush=True)  # noqa: T201
     results = []
     with sharing_small_work(int(parts), skips, strip):
         for at_end, threads_now in [(True, threads), (True, 1), (False, threads)]:
@@ -84,6 +95,7 @@ def compare(seed):
                     use_vectors(monkeypatch, 64)
                 elif processor != "host":
                     use_processor(monkeypatch, X86[processor])
+                use_target(monkeypatch, l1_bytes=l1 << 10, l2_bytes=l2 << 10)
                 results.append(program(seed, compile=True))
     assert_agree(results[0], program(seed, compile=False))
     np.testing.assert_equal(results[1:], [results[0]] * 2)

@@ -90,7 +90,7 @@ def _folded(vectors: list[Value], op: str) -> Value:
     while length := length // 2:
         lanes = vectors[0].type.lanes * min(2, len(vectors))
         low, high = ([lane for lane in range(lanes) if lane // length % 2 == half] for half in (0, 1))
-        pairs = zip(vectors[::2], vectors[1::2] or [None], strict=True)
+        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
         vectors = [OPERATIONS[op](a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
     return vectors[0]
 

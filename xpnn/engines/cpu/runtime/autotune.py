@@ -18,12 +18,13 @@ class ThreadTuner:
     """For batches of one kind, on up to `most` threads. Callers that race in here can only spoil a timing."""
 
     def __init__(self, threads: int, most: int) -> None:
-        self._most, self._rival = most, most
-        self._begin_round(threads, lost=0.0)
+        self._most = most
+        self._begin_round(threads, goes_up=True, lost=0.0)
 
-    def _begin_round(self, threads: int, lost: float) -> None:
-        fewer, more = threads // 2, min(self._most, 2 * threads)
-        self._rival = more if not fewer or (more > threads > self._rival) else fewer  # by turns, where both can be
+    def _begin_round(self, threads: int, *, goes_up: bool, lost: float) -> None:
+        self._rival = (
+            min(self._most, 2 * threads) if threads == 1 or (goes_up and threads < self._most) else threads // 2
+        )
         self._threads, self._lost, self._length = threads, lost, math.inf
         self._seconds, self._batches, self._stage = [0.0 for _ in STAGES], [0.0 for _ in STAGES], STEADY
 
@@ -47,12 +48,14 @@ class ThreadTuner:
             elif all(all_batches):
                 self._judge(all_seconds, all_batches)
             else:  # another caller has cut in
-                self._begin_round(self._threads, lost=0.0)
+                self._begin_round(self._threads, goes_up=True, lost=0.0)
 
     def _judge(self, seconds: list[float], batches: list[float]) -> None:
         # The steady stage shows rare stalls, and the reference how fast the machine is just now.
         usual = (seconds[STEADY] / batches[STEADY] + seconds[REFERENCE] / batches[REFERENCE]) / 2
+        went_up = self._rival > self._threads
         if seconds[TRIAL] / batches[TRIAL] < (1 - LEAST_GAIN) * usual:
-            self._begin_round(self._rival, lost=0.0)
+            self._begin_round(self._rival, goes_up=went_up, lost=0.0)
         else:
-            self._begin_round(self._threads, lost=sum(seconds[WARM_UP:]) - usual * sum(batches[WARM_UP:]))
+            lost = sum(seconds[WARM_UP:]) - usual * sum(batches[WARM_UP:])
+            self._begin_round(self._threads, goes_up=not went_up, lost=lost)
