@@ -47,7 +47,8 @@ def traced(net: Network, dtype: Any, *, jacobian: bool, is_strict: bool = False)
 
 def require_network(net: object) -> None:
     if not isinstance(net, Network):
-        raise TypeError(f"net must be a Network or an MLP, but it is {type(net).__name__}.")
+        remedy = " Pass its network_." if hasattr(type(net), "network_") else ""
+        raise TypeError(f"net must be a Network or an MLP, but it is {type(net).__name__}.{remedy}")
 
 
 @dataclass(frozen=True)
