@@ -66,7 +66,7 @@ class Training:
         summary, compile = task.summary(y, rng), settings.options["compile"]
         self.encoding, self._inputs = Encoding.learn(features, sample, summary, has_classes, rng, compile)
         self._recipes = portfolio(settings.members)
-        self._groups = sample.groups if validation is None and sample.groups.max() + 1 < len(sample) else None
+        self._groups = sample.groups if validation is None and sample.is_grouped else None
         if validation is None:
             held_out_inputs, truth = self._inputs, (y, sample.weights)
             pairs = sample.folds(self._recipes[0].members, rng, has_classes)

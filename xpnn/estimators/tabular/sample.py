@@ -52,6 +52,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weights)
 
+    @property
+    def is_grouped(self) -> bool:
+        """Whether some rows share a group."""
+        return bool(self.groups.max() + 1 < len(self))
+
     def some(self, most: int, rng: np.random.Generator) -> tuple[Self, np.ndarray]:
         """At most so many of the rows, in a random order, and their positions here."""
         rows = rng.permutation(len(self))[:most]
@@ -60,8 +65,8 @@ class Sample:
 
     def groups_with(self, codes: np.ndarray, count: int) -> np.ndarray:
         """In how many groups each of `count` codes occurs, given the code of each row."""
-        is_grouped = self.groups.max() + 1 < len(self)
-        return np.bincount(np.unique(self.groups * count + codes) % count if is_grouped else codes, minlength=count)
+        once_per_group = np.unique(self.groups * count + codes) % count if self.is_grouped else codes
+        return np.bincount(once_per_group, minlength=count)
 
     def folds(self, count: int, rng: np.random.Generator, are_classes: bool) -> list[tuple[np.ndarray, np.ndarray]]:
         """Pairs of rows to learn from and rows to hold out. Each part has its share of every kind of target."""
@@ -69,7 +74,7 @@ class Sample:
         order = np.lexsort([rng.random(len(sizes)), np.bincount(self.groups, y) / sizes])
         if are_classes:  # the only group that has a class is always learned, if others are left to hold out
             is_needed = np.bincount(self.groups, self.groups_with(y, y.max() + 1)[y] == 1) > 0
-            order = order[~is_needed[order]] if np.sum(~is_needed) > 1 or len(sizes) == len(self) else order
+            order = order[~is_needed[order]] if np.sum(~is_needed) > 1 or not self.is_grouped else order
         # A group tells little more than one of its rows, and where one class is nearly all, only the other rows tell.
         telling = min(len(sizes), WORTH_OF_A_RARE_ROW * (len(y) - np.bincount(y).max()) if are_classes else len(y))
         parts = int(np.clip(telling * count // ENOUGH_HELD_OUT, FEWEST_PARTS, MOST_PARTS))
