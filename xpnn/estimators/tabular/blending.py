@@ -91,7 +91,7 @@ def _calibrated(task: Task, outputs: np.ndarray, held_out: HeldOut) -> Blend:
     return blend(minimize(surprise, np.zeros(2), method="L-BFGS-B", bounds=[(-5, 5)] * 2).x)
 
 
-def with_doubt(blend: Blend, task: Task, outputs: Sequence[np.ndarray], held_out: HeldOut, groups: np.ndarray) -> Blend:
+def with_doubt(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut, groups: np.ndarray) -> Blend:
     """The blend, moved towards a constant if its success on the held-out groups may be luck.
 
     Members soon know their own groups by heart, and a few other groups can agree with that by chance, however many
@@ -107,9 +107,9 @@ def with_doubt(blend: Blend, task: Task, outputs: Sequence[np.ndarray], held_out
     groups, weights = np.unique(groups, return_inverse=True)[1], held_out.weights
     if (count := groups.max() + 1) < 2:
         return blend
-    by_row, trust = weights * by_chunks(agreement, blend.of(outputs), held_out.y), LEAST_TRUST
+    by_row, trust = weights * by_chunks(agreement, blend.of([outputs]), held_out.y), LEAST_TRUST
     if (total := by_row.sum()) > 0:
-        means = blend.of([weighted_means(A, groups, count, weights) for A in outputs])(slice(None))
+        means = blend.of([weighted_means(outputs, groups, count, weights)])(slice(None))
         within = by_row - weights * by_chunks(agreement, lambda rows: means[groups[rows]], held_out.y)
         sums = np.bincount(groups, within)
         unanimity = sums.sum() / (np.abs(sums).sum() or 1.0)  # a group's rows may all be lucky together

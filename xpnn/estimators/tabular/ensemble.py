@@ -111,7 +111,7 @@ class Training:
         blended = self._out_of_fold(kept, first)
         blend = Blend(np.ones(1), blend.gain, blend.offset)
         if self._groups is not None:
-            blend = with_doubt(blend, task, [blended], self._held_out, self._groups[self._held_out.rows])
+            blend = with_doubt(blend, task, blended, self._held_out, self._groups[self._held_out.rows])
 
         members = [
             (each.team.config.layers, weights, share / len(each.weights))
