@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnn import migration
+from xpnn import checks, migration
+from xpnn.backend import Arrays, choose_backend
+from xpnn.data.loading import placed
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, with_doubt
 from xpnn.estimators.tabular.encoding import Encoding
 from xpnn.estimators.tabular.joining import joined
@@ -19,10 +21,7 @@ from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.scheduling import Scheduler
 from xpnn.estimators.tabular.tasks import Classification, Task
 from xpnn.estimators.tabular.team import Checkpoint, Course, Fold, Team
-from xpnn.network.network import Network
-from xpnn.nn.layers import Dense
 from xpnn.system import thread_limit
-from xpnn.training.data import prepare
 from xpnn.training.progress import progress_bar
 
 MOST_JUDGED = 1 << 19  # outputs. More say no more about when to stop, or about a handful of shares
@@ -78,12 +77,11 @@ class Training:
         judged = np.sort(rng.permutation(rows)[: MOST_JUDGED // len(task.start) + 1])
         self._folds = [Fold(own, held_out, np.intersect1d(held_out, judged)) for own, held_out in pairs]
         self._held_out = HeldOut(rows, *(each[rows] for each in truth))
-        # It stands for any member, to put the data on their back end.
-        net = Network([Dense(self._inputs.shape[1], len(task.start))], **settings.options)
-        data = prepare(net, task.loss(0.0), self._inputs, y, None if np.ptp(sample.weights) == 0 else sample.weights)
+        backend = choose_backend(settings.options["backend"])
+        data = placed(backend, _training_data(task, self._inputs, y, sample.weights))
         judges = HeldOut(judged, *(each[judged] for each in truth))
         self._course = Course(task, data, held_out_inputs, judges, settings.options)
-        self._cores = thread_limit() if net.backend == "numpy" else 1
+        self._cores = thread_limit() if backend.name == "numpy" else 1
 
     def run(self) -> Trained:
         """Train the recipes in their order, for as long as the deadline allows, and blend them."""
@@ -137,6 +135,13 @@ class Training:
                 outputs[places] += np.float32(share) * own.team.predict(index, own.weights[index], fold.held_out)
         outputs /= repeats
         return outputs
+
+
+def _training_data(task: Task, inputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Arrays:
+    """The sample as the members' engines take it. Equal weights are left out, which saves work in each step."""
+    checks.finite("X", X := checks.cast(inputs, "float32"))
+    data = {"X": X, "y": task.loss(0.0).check_targets("y", y, "float32", len(task.start))}
+    return data | {"weight": checks.cast(weights[:, None], "float32")} if np.ptp(weights) else data
 
 
 migration.serve_old_names(__name__)
