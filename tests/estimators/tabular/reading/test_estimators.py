@@ -23,6 +23,14 @@ def test_any_container_gives_the_same_predictions(raw, quick, kind):
     np.testing.assert_array_equal(quick(kind).fit(records, y).predict(X), model.predict(X))
 
 
+@pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
+def test_an_empty_list_or_array_is_refused_for_having_no_rows(raw, quick, kind):
+    model = quick(kind).fit(raw[0], raw[1] > 0)
+    for empty in ([], (), np.array([]), raw[0].to_numpy()[:0]):
+        with pytest.raises(ValueError, match="X is empty: it has no rows"):
+            model.predict(empty)
+
+
 def test_neither_a_pickle_nor_a_file_holds_a_rare_value(quick, tmp_path):
     rows = np.arange(600)
     X = pd.DataFrame(
