@@ -54,6 +54,7 @@ class Fit:
                 for callback in self.callbacks:
                     callback.begin(self.trainer)
                     begun.append(callback)
+                self._batch_size()  # refused here, a wrong one on one rank raises on all
             stopped = checkpoint is not None and checkpoint.resume(epochs)
             done = len(self.history["loss"])
             if stopped or done == epochs:
@@ -81,7 +82,7 @@ class Fit:
                     for name, value in logs.items():
                         self.history[name].append(value)
                     bar.end_epoch(logs)
-                stopped, done = self._call_back(logs) or self.data.stalled, done + count
+                stopped, done = self._call_back(logs, done + count == epochs) or self.data.stalled, done + count
                 if checkpoint is not None:
                     checkpoint.end_epoch(stopped, is_last=stopped or done == epochs)
         if self.data.stalled:
@@ -97,12 +98,15 @@ class Fit:
         held_out = evaluate(self.learner, self.validation, self.metrics) if self.validation else {}
         return logs | {f"val_{name}": value for name, value in held_out.items()}
 
-    def _call_back(self, logs: Logs) -> bool:
+    def _call_back(self, logs: Logs, is_last: bool) -> bool:
         """Whether a callback on any rank stops the training."""
         with self.learner.ranks.together():
             verdicts = [callback.end_epoch(self.trainer, dict(logs)) for callback in self.callbacks]
-        # Only a truth value counts: a callback such as `lambda *_: log.write(...)` returns what it happens to.
-        return any(self.learner.ranks.gather(any(isinstance(v, bool | np.bool_) and v for v in verdicts)))
+            # Only a truth value counts: a callback such as `lambda *_: log.write(...)` returns what it happens to.
+            stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
+            if not (stops or is_last):
+                self._batch_size()  # the next epoch would refuse it on this rank alone, and the others would hang
+        return any(self.learner.ranks.gather(stops))
 
     def _end(self, begun: list[Callback], first_step: int) -> None:
         """End the callbacks in order, even if one raises. Early stopping goes first, so that all see its weights."""

@@ -221,6 +221,12 @@ def failures():
     assert_same_on_all_ranks(bits(trainer))
     with pytest.raises(TypeError, match=f"^{last}validation must be"):
         new_trainer().fit(X, y, validation=X if IS_LAST else (X, y))
+    for when in ("begin", "end_epoch"):
+        spoiler = xpnn.Callback()
+        setattr(spoiler, when, lambda trainer, *_: setattr(trainer, "batch_size", 0 if IS_LAST else BATCH))
+        with pytest.raises(ValueError, match=f"^{last}batch_size"):
+            new_trainer().fit(X, y, 2, callbacks=[spoiler])
+    new_trainer().fit(X, y, 1, callbacks=[spoiler])  # no epoch follows that would use it
     with pytest.raises(RuntimeError, match="ranks are in different calls"):
         new_trainer().fit(X, y, callbacks=[lambda trainer, _: trainer.evaluate(X, y)] if RANK == 0 else [])
     with pytest.raises(ZeroDivisionError, match=f"^{last}division"):
