@@ -15,19 +15,19 @@ from xpnn.estimators.tabular.reading.table import as_array
 USE_A_CLASSIFIER = "For labels, use TabularClassifier."
 
 
-def read_classes(y: Any, rows: int, estimator: str, name: str = "y") -> tuple[np.ndarray, np.ndarray]:
+def read_classes(y: Any, rows: int, estimator: str) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and where each row's stands among them."""
-    column = _labels(y, rows, estimator, name)
+    column = _labels(y, rows, estimator, "y")
     if len(getattr(y, "shape", None) or np.asarray(y, dtype=object).shape) == 2:
         message = "A column-vector y was passed when a 1d array was expected. Pass its only column."
         warnings.warn(message, DataConversionWarning, stacklevel=3)
     for index, label in enumerate(column.labels or ()):
         if isinstance(label, float) and np.isinf(label):
-            raise ValueError(f"{name} holds {column.example(index)}, but infinity is no class. Drop or relabel it.")
+            raise ValueError(f"y holds {column.example(index)}, but infinity is no class. Drop or relabel it.")
         if isinstance(label, float) and not label.is_integer() and not column.is_category:
             raise ValueError(
-                f"Unknown label type: continuous. {name} holds {column.example(index)}. Use TabularRegressor for a "
-                f"quantity, or {name}.astype(str) if these numbers name classes."
+                f"Unknown label type: continuous. y holds {column.example(index)}. Use TabularRegressor for a "
+                "quantity, or y.astype(str) if these numbers name classes."
             )
     ordered, indices = _sorted(column)
     types = set(map(type, ordered))
