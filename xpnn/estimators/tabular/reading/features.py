@@ -9,7 +9,7 @@ import numpy as np
 
 from xpnn.estimators.tabular.reading.column import Column, plain
 from xpnn.estimators.tabular.reading.dates import HOW_TO_ZONE, DateFormat
-from xpnn.estimators.tabular.reading.numerals import NumberFormat
+from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
 
 FEWEST_ROWS = 3  # of a category or a word. A rarer one has nothing to teach, and may identify a person
 OTHER, GAP, FIRST_CODE = 0, 1, 2
@@ -138,12 +138,7 @@ def read_values(column: Column, form: NumberFormat | DateFormat, otherwise: str)
         now = DateFormat(column.holds) if is_zone else column.holds.removeprefix("zoned ")
         remedy = HOW_TO_ZONE if is_zone else "Convert it."
         raise ValueError(f"Column {column.name!r} holds {now}, but in fit it held {form}. {remedy}")
-    if np.isinf(values).any():
-        row = int(np.argmax(np.isinf(values)))
-        raise ValueError(
-            f"Column {column.name!r} holds {values[row]} (row {row}), but a network cannot work with infinity. "
-            "Replace it by a number, or by NaN to make it a gap."
-        )
+    refuse_infinity(f"Column {column.name!r}", values, "Replace it by a number, or by NaN to make it a gap.")
     return values
 
 

@@ -137,6 +137,13 @@ def holds_numbers(column: Column) -> bool:
     return column.nearly_all(lambda label: _is_number(label, are_measurements))
 
 
+def refuse_infinity(name: str, values: np.ndarray, remedy: str) -> None:
+    """Raise for the first infinite value. NaN passes, since it stands for a gap."""
+    if np.isinf(values).any():
+        row = int(np.argmax(np.isinf(values)))
+        raise ValueError(f"{name} holds {values[row]} (row {row}), but a network cannot work with infinity. {remedy}")
+
+
 def refuse_codes(column: Column, otherwise: str) -> None:
     """Digits such as 01067 may be a number or a name."""
     for index, label in enumerate(map(tidy, column.labels or ())):

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from xpnn.estimators.tabular.reading.column import Column, read_column
-from xpnn.estimators.tabular.reading.numerals import NumberFormat, holds_numbers
+from xpnn.estimators.tabular.reading.numerals import NumberFormat, holds_numbers, refuse_infinity
 from xpnn.estimators.tabular.reading.table import as_array
 
 USE_A_CLASSIFIER = "For labels, use TabularClassifier."
@@ -67,12 +67,7 @@ def _quantities(column: Column) -> np.ndarray:
     if column.labels is not None:
         form = NumberFormat.find(column, USE_A_CLASSIFIER) if holds_numbers(column) else NumberFormat()
         values = form.read_all(column, USE_A_CLASSIFIER)
-    if np.isinf(values).any():
-        row = int(np.argmax(np.isinf(values)))
-        raise ValueError(
-            f"{column.name} holds {values[row]} (row {row}), but a network cannot work with infinity. "
-            "Drop that row, or replace the value by a number."
-        )
+    refuse_infinity(str(column.name), values, "Drop that row, or replace the value by a number.")
     return values
 
 
