@@ -137,7 +137,8 @@ def run_function(function, groups, data, batch_size, order=None, backend=None, *
     state = {group: Variables(backend, arrays) for group, arrays in groups.items()}
     data = {name: backend.place(array) for name, array in data.items()}
     outputs, finite = Runner(function, state, Options(backend, **options)).run(data, batch_size, order)
-    assert finite
+    if not finite:
+        raise FloatingPointError("The program overflowed.")
     final = {name: array for variables in state.values() for name, array in variables.to_numpy().items()}
     return {name: to_numpy(array) for name, array in outputs.items()} | final
 

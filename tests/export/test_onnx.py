@@ -128,6 +128,12 @@ def test_a_layer_that_cannot_be_traced_is_refused_and_nothing_is_written(tmp_pat
     assert not list(tmp_path.iterdir())
 
 
+def test_an_mlp_estimator_is_told_to_pass_its_network(tmp_path):
+    pytest.importorskip("sklearn")
+    with pytest.raises(TypeError, match=r"MLPClassifier\. Pass its network_"):
+        xpnn.to_onnx(xpnn.MLPClassifier(), tmp_path / "net.onnx")
+
+
 def test_without_onnx_the_error_says_what_to_install(tmp_path):
     code = "import sys; sys.modules['onnx'] = None; import xpnn; xpnn.to_onnx(xpnn.MLP([1, 1]), sys.argv[1])"
     result = subprocess.run([sys.executable, "-c", code, tmp_path / "a"], capture_output=True, text=True, check=False)

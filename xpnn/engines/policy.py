@@ -15,8 +15,8 @@ COMPILE_SECONDS_PER_MATRIX = 0.012
 TRACE_SECONDS_PER_MATRIX = 6e-4
 EAGER_SECONDS_PER_MATRIX = 3e-5  # Python's overhead in one step
 EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
-# A fit is often one of many, as in a search, and all but the first find their code in the cache, for a thirtieth of the
-# time. Its bits must not depend on that. So it counts on the geometric mean, and never errs by more than this factor.
+# A fit is often one of many, as in a search, and all but the first find their code in the cache in a thirtieth of the
+# time. Its bits must not depend on which it is. So it counts on the geometric mean of the two times: √30 is about 5.
 FITS_PER_COMPILE = 5
 # A GPU differs by these factors. Its compiler is slower, and a first run is also checked against the eager engine.
 # On a GPU each operation takes longer to start and passes over memory are faster.

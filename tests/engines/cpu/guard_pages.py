@@ -32,6 +32,7 @@ from tests.engines.random_programs import (
 )
 from xpnn.engines import variables
 from xpnn.engines.cpu.runtime import call
+from xpnn.engines.cpu.runtime.autotune import ThreadTuner
 
 PROT_NONE = 0
 CACHE_KILOBYTES = [(8, 16), (32, 256), (48, 1024), (128, 16384)]  # the first cuts even small products into blocks
@@ -74,17 +75,30 @@ def put_up_fences(monkeypatch, at_end):
     monkeypatch.setattr(call.Call, "__call__", run)
 
 
+def change_threads_often(monkeypatch, rng):
+    def plan(tuner, usual=ThreadTuner.plan):
+        return max(1, usual(tuner)[0] >> int(rng.integers(3))), int(rng.integers(1, 4))
+
+    monkeypatch.setattr(ThreadTuner, "plan", plan)
+
+
 def compare(seed):
     rng = np.random.default_rng([seed, 1])
     programs = [run_random_function, run_derived_function, run_exact_function, run_random_network, run_large_network]
     program = rng.choice(programs, p=[0.25, 0.15, 0.28, 0.22, 0.1])
     processor, threads, parts = map(
-        rng.choice, (["host", "host", "wide", "wide", *RUNNABLE], [2, 3, 5, 8], [0, 0, 2, 2, 4, 8])
+        rng.choice, (["host", "host", "wide", "wide", *RUNNABLE], [2, 3, 5, 8], [0, 1, 2, 2, 4, 8])
     )
     skips, strip = rng.random() < 0.5 or None, int(rng.choice([0, 1, 3, 17]))
     l1, l2 = CACHE_KILOBYTES[rng.integers(len(CACHE_KILOBYTES))]
     setting = f"{processor}, {threads} threads, {parts} parts, {skips=}, {strip=}, {l1=}, {l2=}"
     print(seed, program.__name__, setting, flush=True)  # noqa: T201
+    try:
+        expected = program(seed, compile=False)
+    except FloatingPointError:  # as one program in some hundreds does
+        with pytest.raises(FloatingPointError):
+            program(seed, compile=True)
+        return
     results = []
     with sharing_small_work(int(parts), skips, strip):
         for at_end, threads_now in [(True, threads), (True, 1), (False, threads)]:
@@ -96,8 +110,10 @@ def compare(seed):
                 elif processor != "host":
                     use_processor(monkeypatch, X86[processor])
                 use_target(monkeypatch, l1_bytes=l1 << 10, l2_bytes=l2 << 10)
+                if not at_end:
+                    change_threads_often(monkeypatch, rng)
                 results.append(program(seed, compile=True))
-    assert_agree(results[0], program(seed, compile=False))
+    assert_agree(results[0], expected)
     np.testing.assert_equal(results[1:], [results[0]] * 2)
 
 

@@ -53,3 +53,14 @@ def test_a_second_shape_compiles_only_its_own_kernels(monkeypatch):
         assert (results["Z"] == terms).all()
         counts.append(len(texts) - sum(counts))
     assert counts[0] > counts[1] == 1
+
+
+def test_a_range_can_be_added_to_a_product_of_weights_that_outgrow_the_cache(monkeypatch):
+    def update(xp, state, batch):
+        W, v = state["weights"]["W"], state["weights"]["v"]
+        return {"weights": {"v": W @ v + xp.arange(100, dtype=xp.float32)[:, None]}}, {"X": batch["X"]}
+
+    use_target(monkeypatch, l2_bytes=8 << 10)
+    weights = {"W": np.ones((100, 100), np.float32), "v": np.ones((100, 1), np.float32)}
+    results = run_function(update, {"weights": weights}, {"X": np.ones((1, 1), np.float32)}, 1, compile=True)
+    np.testing.assert_array_equal(results["v"][:, 0], 100 + np.arange(100))

@@ -47,6 +47,14 @@ def test_the_choice_follows_a_machine_that_changes():
         assert seconds_taken(tuner, microseconds, 200_000, 500) < 1.05 * 200_000 * 1e-6 * min(microseconds.values())
 
 
+def test_one_pause_in_a_trial_does_not_end_the_tuning():
+    tuner = ThreadTuner(2, 2)
+    while tuner.plan()[0] == 2:
+        seconds_taken(tuner, {2: 12}, 1, 1)
+    tuner.record(60.0, 1)
+    assert seconds_taken(tuner, {1: 20, 2: 32}, 200_000, 500) < 1.1 * 200_000 * 20e-6
+
+
 def test_a_few_long_steps_are_not_spent_on_a_trial():
     assert seconds_taken(ThreadTuner(2, 2), {1: 2e5, 2: 1e5}, 50, 1) == pytest.approx(5)
 

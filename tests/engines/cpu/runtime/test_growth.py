@@ -72,6 +72,15 @@ def test_native_code_is_freed_once_the_cache_and_its_networks_let_go(monkeypatch
     assert not functions
 
 
+def test_fewer_threads_run_in_the_memory_of_more(monkeypatch):
+    net = xpnn.Network([xpnn.Dense(16, 256), xpnn.BatchNorm(256), xpnn.Dense(256, 16)], compile=True, seed=0)
+    trainer, many = xpnn.Trainer(net, "squared_error"), np.resize(X, (2000, 16))
+    use_threads(monkeypatch, 2)
+    trainer.step(many, many)
+    use_threads(monkeypatch, 1)
+    assert growth(lambda: trainer.step(many, many)) < 2000 * 256 * 4 / 4  # a quarter of one layer's outputs
+
+
 def test_a_large_batch_needs_memory_only_for_a_strip_of_it(monkeypatch):
     use_target(monkeypatch, cores=2)
     many, labels = np.resize(X, (50_000, 16)), np.arange(50_000) % 300

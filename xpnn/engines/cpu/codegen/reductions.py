@@ -81,6 +81,7 @@ def _reduce_to_vector(scope: Scope, node: Node, start: Position, length: Value |
     if not isinstance(length, int) or length % lanes:
         with code.when(code.index(whole) < length):
             add(code.index(whole), mask=last_mask)
+    # A lane whose bits are all set is NaN.
     return (total.value.bits_as(has_nan.value.type) | has_nan.value).bits_as(neutral.type) if minds_nan else total.value
 
 

@@ -55,19 +55,22 @@ def matmul(scope: Scope) -> None:
         methods = _methods(scope, planner, left, right)
         (dense, *_), may_skip = methods[0], len(methods) > 1
         scope.rows_per_unit = dense.blocking.panel_rows
-        # A method that skips adds a strip's sum to the earlier ones at the end, so for equal bits all must.
-        if holder := None if dense.is_turned or (may_skip and scope.adds_to_earlier_strips) else _holder(scope):
+        # A method that skips adds up each strip on its own. The dense one must then too, or the bits would differ.
+        may_sum_in_place = not dense.is_turned and not (may_skip and scope.adds_to_earlier_strips)
+        holder = _holder(scope) if may_sum_in_place else None
+        if holder:
             methods[0] = dense.in_place(ld(node)), left, right
         scratch = scope.scratch("product", max(method.scratch_elements for method, _, _ in methods), node)
         chosen = _quickest(scope, vector, methods, end - begin)
         result = scope.matrix(holder, right.first) + (part + left.first) if holder else scratch
-        if holder and len(scope.kernel.nodes) == 1 and not may_skip:
-            ending = scope.continues() if scope.adds_to_earlier_strips else 0, code.null(), code.null()
-        else:
-            has_all_rows = not own_rows and all(method.blocking.finished_rows >= node.rows for method, _, _ in methods)
-            ending = 0, *_finish(InnerScope(scope), part, has_all_rows, may_skip)
+        is_finished_by_tiles = holder and len(scope.kernel.nodes) == 1 and not may_skip
+        continues = scope.continues() if is_finished_by_tiles and scope.adds_to_earlier_strips else 0
+        has_all_rows = not own_rows and all(method.blocking.finished_rows >= node.rows for method, _, _ in methods)
+        finish = code.null(), code.null()
+        if not is_finished_by_tiles:
+            finish = _finish(InnerScope(scope), part, has_all_rows, may_skip)
         multiply = code.module.routine(blocks.multiply, vector, planner.terms_per_step)
-        code.call(multiply, *chosen, end - begin, scratch, result, *ending)
+        code.call(multiply, *chosen, end - begin, scratch, result, continues, *finish)
 
 
 def _holder(scope: Scope) -> Node | None:
@@ -157,7 +160,9 @@ def _finish(scope: InnerScope, part: Value, has_all_rows: bool, may_skip: bool) 
     C = code.pointer(node.dtype)
     stride, top, height, first, width = (code.parameter() for _ in range(5))
     is_far = node.columns != BATCH and scope.memory.state_bytes > code.target.l2_bytes * scope.memory.workers
-    far = [operand for operand in scope.kernel.reads if is_far and operand.shape == node.shape]
+    far = [
+        operand for operand in scope.kernel.reads if is_far and operand.op == "state" and operand.shape == node.shape
+    ]
     if not has_all_rows:
         C += -top
 

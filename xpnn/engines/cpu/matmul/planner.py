@@ -70,7 +70,7 @@ class Method(NamedTuple):
         return bool(self.blocking.turned_stride)
 
     def in_place(self, stride: int) -> "Method":
-        """The same with its sums where the result will lie. Only dense tiles keep within the result's rows."""
+        """The same with its sums where the result will lie. That takes dense tiles that are not turned."""
         return Method(self.blocking._replace(is_in_place=1, c_stride=stride), self.blocking.products, self.cycles)
 
 

@@ -8,9 +8,10 @@ import math
 
 # The stages of a round. In the warm-up, helpers wake and the weights move between caches.
 STEADY, REFERENCE, WARM_UP, TRIAL = STAGES = range(4)
-STAGE_SECONDS, LEAST_STAGE_BATCHES = 3e-4, 2  # of all but the first
-# That one lasts so many times as long as another, and so many times what the last trial lost.
+STAGE_SECONDS, LEAST_STAGE_BATCHES = 3e-4, 2  # the length of each stage after the steady one
+# The steady stage lasts so many times as long as those, and so many times what the last trial lost.
 TIMES_A_STAGE, TIMES_THE_LOSS = 40, 200
+WORST_SLOWDOWN = 4  # A trial that seems slower still was held up by something else, such as Ctrl-Z.
 LEAST_GAIN = 0.05
 
 
@@ -22,11 +23,12 @@ class ThreadTuner:
         self._begin_round(threads, goes_up=True, lost=0.0)
 
     def _begin_round(self, threads: int, *, goes_up: bool, lost: float) -> None:
+        self._stage = STEADY  # first, so that Ctrl-C cannot leave a trial without an end
         self._rival = (
             min(self._most, 2 * threads) if threads == 1 or (goes_up and threads < self._most) else threads // 2
         )
         self._threads, self._lost, self._length = threads, lost, math.inf
-        self._seconds, self._batches, self._stage = [0.0 for _ in STAGES], [0.0 for _ in STAGES], STEADY
+        self._seconds, self._batches = [0.0] * len(STAGES), [0.0] * len(STAGES)
 
     def plan(self) -> tuple[int, float]:
         """The threads for the next stretch of batches, and the most batches that it should have."""
@@ -41,7 +43,7 @@ class ThreadTuner:
             seconds, batches = all_seconds[STEADY], all_batches[STEADY]
             is_long = seconds > TIMES_A_STAGE * STAGE_SECONDS and batches >= TIMES_A_STAGE * LEAST_STAGE_BATCHES
             if is_long and seconds > TIMES_THE_LOSS * self._lost:
-                self._stage, self._length = REFERENCE, max(LEAST_STAGE_BATCHES, STAGE_SECONDS * batches // seconds)
+                self._length, self._stage = max(LEAST_STAGE_BATCHES, STAGE_SECONDS * batches // seconds), REFERENCE
         elif all_batches[stage] >= self._length:
             if stage < TRIAL:
                 self._stage = stage + 1
@@ -57,5 +59,6 @@ class ThreadTuner:
         if seconds[TRIAL] / batches[TRIAL] < (1 - LEAST_GAIN) * usual:
             self._begin_round(self._rival, goes_up=went_up, lost=0.0)
         else:
-            lost = sum(seconds[WARM_UP:]) - usual * sum(batches[WARM_UP:])
+            expected = usual * sum(batches[WARM_UP:])
+            lost = min(sum(seconds[WARM_UP:]), WORST_SLOWDOWN * expected) - expected
             self._begin_round(self._threads, goes_up=not went_up, lost=lost)

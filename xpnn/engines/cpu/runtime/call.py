@@ -16,7 +16,8 @@ from xpnn.engines.cpu.target import Tuning
 from xpnn.engines.protocol import Result
 from xpnn.system import thread_limit
 
-WORK_PER_CALL = 1e10  # multiply-adds: a tenth of a second or so for each thread
+WORK_PER_CALL = 2e9  # multiply-adds: a few hundredths of a second for each thread
+LONGER_APART = 4  # Workers that take whole batches wait at the end of each call for the last of them.
 BATCHES_TO_RUN_APART = 4  # with fewer, some workers would have none
 MANY_BATCHES = 64  # From here on, to start a call takes no time to speak of. Shorter calls are timed apart.
 IN_TURN = np.zeros(0, np.int64)  # the order that leaves the rows as they are
@@ -55,10 +56,12 @@ class Call:
         work = batch_work * examples / batch_size
         shared_work = work if self._apart else batch_work
         self._likely_shares = partition.likely_workers(shared_work, most, program.tuning)
+        # Helpers take microseconds to wake, which the call as a whole must repay.
         is_worth_waking = partition.likely_workers(work, most, program.tuning) > 1
         self._most_shares = partition.most_workers(shared_work, most, program.tuning) if is_worth_waking else 1
         self._tuners = program.tuners
         self._kind = self._likely_shares, self._most_shares, min(self._batches, MANY_BATCHES).bit_length()
+        """Calls that agree in this share their timings."""
 
     def __call__(self, inputs: Sequence[np.ndarray], order: np.ndarray = IN_TURN) -> Result:
         """Run on inputs that have been checked."""
@@ -79,8 +82,8 @@ class Call:
         return Result(outputs, finite)
 
     def _end_of_stretch(self, begin: int, shares: int, batches: float) -> int:
-        unit = shares if self._apart else 1  # so that no worker is left without a batch
-        units = max(1, min(batches, WORK_PER_CALL * shares / self._batch_work) // unit)
+        unit, work = (shares, LONGER_APART * WORK_PER_CALL) if self._apart else (1, WORK_PER_CALL)
+        units = max(1, min(batches, work * shares / self._batch_work) // unit)
         return min(self._examples, begin + self._batch_size * unit * int(units))
 
     def _tuner(self, limit: int) -> ThreadTuner | None:
@@ -102,7 +105,7 @@ class Call:
         workspace = self._workspaces.take(shares, apart)
         arguments = _arguments(shares, apart, begin, end, self._batch_size, end == self._examples)
         finite = self._run((workspace.frames, TEAM.slots, arguments, *arrays))
-        self._workspaces.idle[shares, apart].append(workspace)
+        self._workspaces.idle[apart].append(workspace)
         return finite
 
     def as_function(self) -> Callable[[np.ndarray], Any]:
@@ -116,7 +119,7 @@ class Call:
             return call
         arguments = _arguments(1, False, 0, self._examples, self._batch_size, True)
         ((shape, dtype),), run, empty = self._outputs.values(), self._run, np.empty
-        idle: list[Workspace] = self._workspaces.idle[1, False]
+        idle: list[Workspace] = self._workspaces.idle[False]
 
         # One row takes about a microsecond. Going through `call` would more than double that.
         def small_call(array: np.ndarray) -> np.ndarray | None:

@@ -65,6 +65,7 @@ def _program(request: _Request) -> Code:
     return Code(run, Layout(**layout), {})
 
 
+@functools.lru_cache(maxsize=PROGRAMS_KEPT)
 def _shared_code(text: str, processor: target.Target) -> bytes:
     """That of a routine. A program's entry holds a copy, so that one read is all that a new process needs."""
     return disk_cache.remembered(_key(processor, text), lambda: jit.machine_code(text, processor))

@@ -1,7 +1,5 @@
 """The memory of one run: a frame for each worker, and the temporaries that the frames point to."""
 
-from collections import defaultdict
-
 import numpy as np
 
 from xpnn.engines import variables
@@ -12,9 +10,10 @@ GAP_BETWEEN_WORKERS = 4096
 
 
 class Workspace:
-    """For `shares` workers, who share batches or run `apart`. `inputs` has the variables' addresses by slot."""
+    """For up to `shares` workers, who share batches or run `apart`. `inputs` has the variables' addresses by slot."""
 
     def __init__(self, layout: Layout, inputs: dict[int, int], shares: int, apart: bool) -> None:
+        self.shares = shares
         self._blocks: list[np.ndarray] = []
         frames = self._allocate([shares * layout.frame_length * 8])[0]
         table = frames.view(np.int64).reshape(shares, -1)
@@ -39,16 +38,18 @@ class Workspace:
 
 
 class Workspaces:
-    """All those of one program. They are kept between runs, by their `shares` and whether they run `apart`."""
+    """All those of one program. They are kept between runs, by whether their workers run `apart`."""
 
     def __init__(self, layout: Layout, inputs: dict[int, int], owners: object) -> None:
         self.layout, self._inputs = layout, inputs
         self._owners = owners  # keeps the memory at those addresses alive
-        self.idle: dict[tuple[int, bool], list[Workspace]] = defaultdict(list)
+        self.idle: dict[bool, list[Workspace]] = {False: [], True: []}
 
     def take(self, shares: int, apart: bool) -> Workspace:
         """One that no other thread is in."""
         try:
-            return self.idle[shares, apart].pop()
+            while (workspace := self.idle[apart].pop()).shares < shares:
+                del workspace  # so that its memory is free for the larger one
         except IndexError:
             return Workspace(self.layout, self._inputs, shares, apart)
+        return workspace
