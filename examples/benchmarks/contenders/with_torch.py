@@ -13,6 +13,7 @@ from torch import nn
 from contenders import Fit, Ways, piece_sizes, stepped
 
 THREADS = torch.get_num_threads()
+SMOOTH = {"tanh": nn.Tanh, "silu": nn.SiLU, "gelu": partial(nn.GELU, approximate="tanh")}
 
 
 def linear(W: np.ndarray) -> nn.Linear:
@@ -26,7 +27,7 @@ def hidden_layer(variant: str, W: np.ndarray) -> list[nn.Module]:
         return [linear(W), nn.LayerNorm(len(W)), nn.ReLU(inplace=True), nn.Dropout(DROPOUT)]
     if variant == "batchnorm":
         return [linear(W), nn.BatchNorm1d(len(W)), nn.ReLU(inplace=True)]
-    return [linear(W), nn.ReLU(inplace=True)]
+    return [linear(W), SMOOTH[variant]() if variant in SMOOTH else nn.ReLU(inplace=True)]
 
 
 def network(case: Case) -> nn.Module:
@@ -92,7 +93,7 @@ def on_one_thread_and_all(name: str, make: Callable[[], Callable]) -> Ways:
 
 
 def prepare(case: Case, X: np.ndarray, y: np.ndarray) -> Ways:
-    return on_one_thread_and_all("fused", lambda: shuffled(case, X, y)) if case.variant in VARIANTS else {}
+    return on_one_thread_and_all("fused", lambda: shuffled(case, X, y)) if case.variant in (*VARIANTS, *SMOOTH) else {}
 
 
 def prepare_steps(case: Case, X: np.ndarray, y: np.ndarray) -> Ways:

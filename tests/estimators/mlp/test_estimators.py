@@ -63,7 +63,7 @@ def test_a_search_over_alpha_and_the_rate_compiles_once(tasks, tmp_path, monkeyp
     mlp.fit(X[:45], y[:45]).predict(X[45:])
     programs = set(tmp_path.rglob("*.code"))
     GridSearchCV(mlp, {"alpha": [0, 1e-3, 1.0], "learning_rate_init": [1e-3, 0.5]}, cv=2, refit=False).fit(X, y)
-    assert len(programs) == 2  # one trains, and one predicts
+    assert len(programs) >= 2  # one trains and one predicts, and the routines that they share have entries too
     assert set(tmp_path.rglob("*.code")) == programs
 
 

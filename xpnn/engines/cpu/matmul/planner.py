@@ -7,6 +7,7 @@ from xpnn.engines.cpu.codegen.ir import Module
 from xpnn.engines.cpu.codegen.types import BITS, Type
 from xpnn.engines.cpu.matmul import few_rows, packing, skipping, tiles
 from xpnn.engines.cpu.matmul.blocks import TURNED_COLUMNS, Blocking
+from xpnn.engines.cpu.matmul.skipping import Sweep
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 
 LONGEST_SUM = 1024  # a longer one is done in stretches, so that a block still holds a panel
@@ -191,8 +192,9 @@ class Planner:
 
     def skipping(self, left: Factor, right: Factor, dense: Method, *, is_turned: bool = False) -> Method | None:
         """Skip the zeros of the right operand. None if that would gain little even where most are zero."""
-        terms, columns, vectors = skipping.sweep_terms(self.target), right.usual_lines, self._vectors(left)
-        tiling, most_rows, is_packed = self._sweeping(left, right)
+        columns, vectors = right.usual_lines, self._vectors(left)
+        height, terms = min(skipping.possible_sweeps(self.target), key=lambda sweep: self._sweep_cycles(sweep, vectors))
+        tiling, most_rows, is_packed = self._sweeping(left, right, height)
         panels, group = math.ceil(vectors / tiling.height), _even_part(columns, SWEPT_COLUMNS, TURNED_COLUMNS)
         sweeps = math.ceil(self.terms / terms)
         copied = columns / self.vector.lanes + is_packed * vectors * math.ceil(columns / group)  # marking and packing
@@ -205,9 +207,11 @@ class Planner:
             return None
 
         block = Sizes(_even_part(left.usual_lines, most_rows, tiling.panel_rows), terms, group, group)
-        sweep = self.module.routine(skipping.sweep, tiling, tiling.panel_rows if is_packed else left.term_stride)
+        sweep = self.module.routine(skipping.sweep, tiling, terms, tiling.panel_rows if is_packed else left.term_stride)
         blocking, masks = self._blocking(left, right, tiling.panel_rows, block, self._packer(left, is_packed), sweep)
-        mark = self.module.routine(skipping.mark_down if right.terms_run_down else skipping.mark_across, self.vector)
+        mark = self.module.routine(
+            skipping.mark_down if right.terms_run_down else skipping.mark_across, self.vector, terms
+        )
         blocking, used = blocking._replace(mark=mark, masks=masks), masks + aligned(8 * group * sweeps) // self.itemsize
         return Method(*(self._turned(blocking, used) if is_turned else (blocking, used)), cycles, cycles_if_dense)
 
@@ -215,14 +219,17 @@ class Planner:
         """What a term of a sweep takes. To find it adds half a cycle."""
         return self._step_cycles(height, 1) + 0.5
 
-    def _sweeping(self, left: Factor, right: Factor) -> tuple[tiles.Tiling, int, bool]:
+    def _sweep_cycles(self, sweep: Sweep, vectors: int) -> float:
+        """For a term and a column where half are zero. Each sweep also loads and stores its sums."""
+        ends = (SWEEP_CYCLES + sweep.height) / min(sweep.terms, self.terms)
+        return math.ceil(vectors / sweep.height) * (self._term_cycles(sweep.height) / 2 + ends)
+
+    def _sweeping(self, left: Factor, right: Factor, height: int) -> tuple[tiles.Tiling, int, bool]:
         """The tiles of a product that skips, the most rows in its blocks, and whether those are packed."""
         if right.most_lines == 1 and not left.terms_run_down:  # it reads each element of the left once, where it lies
             return tiles.choose_tiling(self.target, self.vector, left.most_lines, 1, 1), MOST_STREAMED_ROWS, False
-        vectors, heights = self._vectors(left), range(1, skipping.tallest_sweep(self.target) + 1)
-        height = min(heights, key=lambda height: math.ceil(vectors / height) * self._term_cycles(height))
         is_far = right.terms_run_down and right.usual_lines * self.terms * self.itemsize > self.target.l2_bytes
-        is_one_panel = not left.terms_run_down and not left.is_divided and height == vectors
+        is_one_panel = not left.terms_run_down and not left.is_divided and height == self._vectors(left)
         tiling = tiles.Tiling(self.vector, height, widths=(1,), tail=0, terms_per_step=1, prefetches=is_far)
         return tiling, tiling.panel_rows, not is_one_panel
 

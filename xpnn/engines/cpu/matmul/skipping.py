@@ -5,6 +5,8 @@ since each column has its own zeros. It loads a vector for every multiply-add, s
 cache: it sweeps over many columns with a few dozen terms at a time, and each column's mask says which of them to add.
 """
 
+from typing import NamedTuple
+
 from xpnn.engines.cpu.codegen.ir import Function, Variable
 from xpnn.engines.cpu.codegen.types import BITS, INDEX, Type
 from xpnn.engines.cpu.codegen.values import Pointer, Value
@@ -13,18 +15,23 @@ from xpnn.engines.cpu.target import Target
 from xpnn.engines.variables import ALIGNMENT
 
 COLUMNS_AHEAD = 8
+SWEPT_TERMS = 64, 32  # the bits of a mask, or half of them
 PANEL_SHARE = 7 / 8  # of the first-level cache, through which the sums and the right operand pass too
 SAMPLES = 16  # vectors, from which the share of zeros is guessed
 
 
-def sweep_terms(target: Target) -> int:
-    """As many as a mask has bits, or half as many if a tile that keeps the processor busy would not fit the cache."""
-    return 64 if 64 * tiles.SUMS_IN_FLIGHT * target.vector_bytes <= PANEL_SHARE * target.l1_bytes else 32
+class Sweep(NamedTuple):
+    """The shape of a panel: so many vectors of rows, and so many terms."""
+
+    height: int
+    terms: int
 
 
-def tallest_sweep(target: Target) -> int:
-    """The most vectors in a tile. Their sums stay in registers, and their panel in the first-level cache."""
-    return min(target.registers - 2, int(PANEL_SHARE * target.l1_bytes) // (sweep_terms(target) * target.vector_bytes))
+def possible_sweeps(target: Target) -> list[Sweep]:
+    """Those whose sums stay in registers, and whose panel stays in the first-level cache."""
+    fitting = max(min(SWEPT_TERMS), PANEL_SHARE * target.l1_bytes / target.vector_bytes)
+    sweeps = (Sweep(height, terms) for terms in SWEPT_TERMS for height in range(1, target.registers - 1))
+    return [sweep for sweep in sweeps if sweep.height * sweep.terms <= fitting]
 
 
 def sample(code: Function, vector: Type) -> None:
@@ -43,10 +50,10 @@ def _mark_parameters(code: Function, vector: Type) -> tuple[Pointer, Value, Valu
     return B, stride, terms, columns, code.pointer("int64"), code.parameter()
 
 
-def mark_down(code: Function, vector: Type) -> None:
-    """Write a row of masks for each sweep, with a bit set for each term that is not zero. A sum fills a vector."""
+def mark_down(code: Function, vector: Type, length: int) -> None:
+    """Write a row of masks for each `length` terms, with a bit set for each that is not zero. A sum fills a vector."""
     B, stride, terms, columns, masks, mask_stride = _mark_parameters(code, vector)
-    lanes, length = vector.lanes, sweep_terms(code.target)
+    lanes = vector.lanes
     with code.loop(0, columns) as j, code.loop(0, terms.at_least(1), length) as k:
         mask, count, column = Variable(code.constant(0)), (terms - k).at_most(length), B + (j * stride + k)
         unrolled, whole = count // 32 * 32, count // lanes * lanes
@@ -59,10 +66,10 @@ def mark_down(code: Function, vector: Type) -> None:
         (masks + (k // length * mask_stride + j)).store(mask.value)
 
 
-def mark_across(code: Function, vector: Type) -> None:
+def mark_across(code: Function, vector: Type, length: int) -> None:
     """`mark_down` for an operand that is stored as its transpose. Each lane gathers 32 bits of a column's mask."""
     B, stride, terms, columns, masks, mask_stride = _mark_parameters(code, vector)
-    lanes, length = vector.lanes, sweep_terms(code.target)
+    lanes = vector.lanes
     with code.loop(0, terms.at_least(1), length) as k, code.loop(0, columns, lanes) as j:
         mask = Variable(code.constant(0, Type("int64", lanes)))
         with code.loop(0, length, 32) as half:
@@ -74,21 +81,21 @@ def mark_across(code: Function, vector: Type) -> None:
         (masks + (k // length * mask_stride + j)).store(mask.value)
 
 
-def sweep(code: Function, tiling: tiles.Tiling, a_stride: int) -> None:
+def sweep(code: Function, tiling: tiles.Tiling, terms: int, a_stride: int) -> None:
     """`multiply_block` for the terms that the masks list. To know the block's `a_stride` speeds up finding each."""
     block = tiles.Block.parameters(code, tiling.vector.dtype)
-    tiles.by_panels(code, block, tiling, lambda part, height: _sweep_panels(code, part, tiling, height, a_stride))
+    tiles.by_panels(
+        code, block, tiling, lambda part, height: _sweep_panels(code, part, tiling, Sweep(height, terms), a_stride)
+    )
 
 
-def _sweep_panels(code: Function, block: tiles.Block, tiling: tiles.Tiling, height: int, a_stride: int) -> None:
+def _sweep_panels(code: Function, block: tiles.Block, tiling: tiles.Tiling, form: Sweep, a_stride: int) -> None:
     vector, lanes = tiling.vector, tiling.vector.lanes
-    panel_rows = height * lanes
+    panel_rows = form.height * lanes
     with code.loop(0, block.rows, panel_rows) as top, code.loop(0, block.columns) as j:
         A, B = block.A + top // panel_rows * block.panel_stride, block.B + j * block.b_column_stride
         places = [block.C + (j * block.c_stride + top) + row for row in range(0, panel_rows, lanes)]
-        for offset in (
-            range(0, sweep_terms(code.target) * BITS[vector.dtype] // 8, ALIGNMENT) if tiling.prefetches else ()
-        ):
+        for offset in range(0, form.terms * BITS[vector.dtype] // 8, ALIGNMENT) if tiling.prefetches else ():
             ((B + block.b_column_stride * COLUMNS_AHEAD).to("uint8") + offset).prefetch()
         sums = [Variable(code.constant(0, vector)) for _ in places]
         with code.when(block.accumulate.differs(0)):
