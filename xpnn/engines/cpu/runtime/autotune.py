@@ -6,11 +6,11 @@ program runs, so now and then it has a short trial with twice or half as many.
 
 import math
 
-# The stages of a round. In the warm-up, helpers wake and the weights move between caches.
-STEADY, REFERENCE, WARM_UP, TRIAL = STAGES = range(4)
+# The stages of a round. Each that is compared follows a warm-up, in which helpers wake and the caches fill.
+STEADY, OWN_WARM_UP, REFERENCE, WARM_UP, TRIAL = STAGES = range(5)
 STAGE_SECONDS, LEAST_STAGE_BATCHES = 3e-4, 2  # the length of each stage after the steady one
 # The steady stage lasts so many times as long as those, and so many times what the last trial lost.
-TIMES_A_STAGE, TIMES_THE_LOSS = 40, 200
+TIMES_A_STAGE, TIMES_THE_LOSS = 40, 100
 WORST_SLOWDOWN = 4  # A trial that seems slower still was held up by something else, such as Ctrl-Z.
 LEAST_GAIN = 0.05
 
@@ -24,9 +24,8 @@ class ThreadTuner:
 
     def _begin_round(self, threads: int, *, goes_up: bool, lost: float) -> None:
         self._stage = STEADY  # first, so that Ctrl-C cannot leave a trial without an end
-        self._rival = (
-            min(self._most, 2 * threads) if threads == 1 or (goes_up and threads < self._most) else threads // 2
-        )
+        goes_up = threads == 1 or (goes_up and threads < self._most)
+        self._rival = min(self._most, 2 * threads) if goes_up else threads // 2
         self._threads, self._lost, self._length = threads, lost, math.inf
         self._seconds, self._batches = [0.0] * len(STAGES), [0.0] * len(STAGES)
 
@@ -43,7 +42,7 @@ class ThreadTuner:
             seconds, batches = all_seconds[STEADY], all_batches[STEADY]
             is_long = seconds > TIMES_A_STAGE * STAGE_SECONDS and batches >= TIMES_A_STAGE * LEAST_STAGE_BATCHES
             if is_long and seconds > TIMES_THE_LOSS * self._lost:
-                self._length, self._stage = max(LEAST_STAGE_BATCHES, STAGE_SECONDS * batches // seconds), REFERENCE
+                self._length, self._stage = max(LEAST_STAGE_BATCHES, STAGE_SECONDS * batches // seconds), OWN_WARM_UP
         elif all_batches[stage] >= self._length:
             if stage < TRIAL:
                 self._stage = stage + 1
@@ -53,8 +52,8 @@ class ThreadTuner:
                 self._begin_round(self._threads, goes_up=True, lost=0.0)
 
     def _judge(self, seconds: list[float], batches: list[float]) -> None:
-        # The steady stage shows rare stalls, and the reference how fast the machine is just now.
-        usual = (seconds[STEADY] / batches[STEADY] + seconds[REFERENCE] / batches[REFERENCE]) / 2
+        # The rival must beat both: a stall can spoil the reference, and the machine's load the steady stage.
+        usual = min(seconds[STEADY] / batches[STEADY], seconds[REFERENCE] / batches[REFERENCE])
         went_up = self._rival > self._threads
         if seconds[TRIAL] / batches[TRIAL] < (1 - LEAST_GAIN) * usual:
             self._begin_round(self._rival, goes_up=went_up, lost=0.0)
