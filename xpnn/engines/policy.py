@@ -41,8 +41,8 @@ class CompilePolicy:
         sizes = [math.prod(array.shape) for variables in state.values() for array in variables.values()]
         widths = [W.shape[0] for W in next(iter(state.values()), {}).values()]
         per_element = EAGER_SECONDS_PER_ELEMENT * (GPU_ELEMENT_FACTOR if on_gpu else 1)
-        factor = GPU_COMPILE_FACTOR if on_gpu else 1 / FITS_PER_COMPILE if trains else 1
-        self._compile_seconds = COMPILE_SECONDS_PER_MATRIX * factor * len(sizes)
+        self._compile_seconds = COMPILE_SECONDS_PER_MATRIX * (GPU_COMPILE_FACTOR if on_gpu else 1) * len(sizes)
+        self._fits = 1 if on_gpu else FITS_PER_COMPILE
         self._trace_seconds = TRACE_SECONDS_PER_MATRIX * len(sizes)
         self._per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * len(sizes)
         self._per_step += per_element * sum(sizes) * trains
@@ -52,7 +52,7 @@ class CompilePolicy:
     def announce(self, data: Arrays, examples: int, batch_size: int) -> None:
         """At least this many examples like those of `data` will follow, so a long fit compiles at its first step."""
         if examples > self.announced:
-            self.seconds_saved += self._saving(data, examples - self.announced, batch_size)
+            self.seconds_saved += self._fits * self._saving(data, examples - self.announced, batch_size)
             self.announced = examples
 
     def wants_compiled(self, data: Arrays, examples: int, batch_size: int, *, traces_anew: bool) -> bool:
@@ -91,7 +91,7 @@ class CompilePolicy:
             return f"It runs eagerly. {obstacle}"
         if self.seconds_saved >= self._compile_seconds:
             return "It is compiled, because the work so far repays that."
-        per_epoch = self._saving(data, next(iter(data.values())).shape[0], batch_size)
+        per_epoch = self._fits * self._saving(data, next(iter(data.values())).shape[0], batch_size)
         epochs = math.ceil((self._compile_seconds - self.seconds_saved) / per_epoch)
         return f"It runs eagerly until the work repays compiling, as a fit of {epochs:,} epochs on this data would."
 
