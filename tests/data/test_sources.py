@@ -11,6 +11,7 @@ import scipy.sparse
 import zarr
 
 import xpnn
+from xpnn.data import sources
 
 ROWS = 3000
 rng = np.random.default_rng(0)
@@ -348,3 +349,12 @@ def test_a_store_whose_chunks_make_shuffling_slow_is_pointed_out():
 def test_data_of_the_wrong_form_is_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         new_trainer().fit(**arguments)
+
+
+def test_millions_of_rows_are_shuffled_evenly_and_anew_by_each_seed():
+    rows = 1_100_000
+    order, again, other = (sources.shuffled(rows, np.random.default_rng(seed)) for seed in (0, 0, 1))
+    np.testing.assert_array_equal(np.sort(order), np.arange(rows))
+    np.testing.assert_array_equal(order, again)
+    for unrelated in (np.arange(rows), other, np.roll(order, 1)):
+        assert abs(np.corrcoef(order, unrelated)[0, 1]) < 0.005

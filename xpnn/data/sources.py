@@ -21,6 +21,7 @@ BLOCKS_PER_WINDOW, BLOCKS_PER_CLASS = 256, 4
 # A store decompresses a whole chunk for each block that touches it, so there a block may be this many times larger.
 LARGER_IN_A_STORE = 4
 TOLERATED_REREADS = 8
+SHUFFLED_BY_SORTING = 1 << 19  # With more rows, each swap of the usual shuffle misses the cache.
 
 
 class Part(NamedTuple):
@@ -150,6 +151,14 @@ def shuffled(examples: int, rng: np.random.Generator | None) -> np.ndarray | Non
     """The order of a part that takes all of its rows."""
     if rng is None:
         return None
+    if examples > SHUFFLED_BY_SORTING:
+        bits = (examples - 1).bit_length()  # each row's number goes below a random key
+        keys = rng.bit_generator.random_raw(examples)
+        keys <<= bits
+        keys |= np.arange(examples, dtype=np.uint64)
+        keys.sort()
+        keys &= (1 << bits) - 1
+        return keys.view(np.int64)
     # Past 10,000 rows, NumPy draws all of them without replacement in half the time that it takes to permute them.
     return rng.choice(examples, examples, replace=False) if examples > 10_000 else rng.permutation(examples)
 
