@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xpnn.engines.cpu.codegen.ir import Function, Variable
 from xpnn.engines.cpu.codegen.types import Type
 from xpnn.engines.cpu.codegen.values import Value
-from xpnn.engines.cpu.matmul import tiles
+from xpnn.engines.cpu.matmul import packing, tiles
 
 
 class Interleaving(NamedTuple):
@@ -32,12 +32,8 @@ def pack(code: Function, form: Interleaving) -> None:
     A, packed = code.pointer(form.vector.dtype), code.pointer(form.vector.dtype)
     a_stride, _, terms, _, _ = (code.parameter() for _ in range(5))
     lanes = form.vector.lanes
-    halves = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, lanes // 2)]
     with code.loop(0, terms, form.terms) as k:
-        vectors = [(A + (k + n) * a_stride).load(lanes) for n in range(form.terms)]
-        for _ in range(form.terms.bit_length() - 1):
-            pairs = zip(vectors[: form.terms // 2], vectors[form.terms // 2 :], strict=True)
-            vectors = [a.shuffle(half, b) for a, b in pairs for half in halves]
+        vectors = packing.interleaved([(A + (k + n) * a_stride).load(lanes) for n in range(form.terms)], lanes)
         for i, vector in enumerate(vectors[: form.height]):
             (packed + (k // form.terms * form.height + i) * lanes).store(vector)
 

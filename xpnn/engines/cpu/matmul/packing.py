@@ -36,7 +36,7 @@ def pack_transposed(code: Function, vector: Type, terms_per_step: int) -> None:
         sources = [A + (top + i).at_most(rows - 1) * a_stride for i in range(lanes)]
         with code.loop(0, terms, side) as k:
             pieces = [(source + k).load(side) for source in sources]
-            columns = _transposed([joined(pieces[row::side]) for row in range(side)])
+            columns = interleaved([joined(pieces[row::side]) for row in range(side)], side)
             for n in range(0, side, terms_per_step):
                 step = _one_step(columns[n : n + terms_per_step], k + n, terms)
                 (place + (k // terms_per_step + n // terms_per_step) * panel_rows).store(step)
@@ -47,12 +47,15 @@ def _one_step(columns: list[Value], k: Value, terms: Value) -> Value:
     return columns[0] if len(columns) == 1 else bfloat16.pair(columns[0], columns[1], k + 1 < terms)
 
 
-def _transposed(vectors: list[Value]) -> list[Value]:
-    """Turn the squares that lie side by side in n vectors: interleave the first half with the second, log₂ n times."""
-    side, lanes = len(vectors), vectors[0].type.lanes
-    first = [lane // side * side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
-    halves = first, [lane + side // 2 for lane in first]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+def interleaved(vectors: list[Value], span: int) -> list[Value]:
+    """Take a lane from each of n vectors in turn, within each `span` lanes. With a span of n, that turns squares.
+
+    It interleaves the first half of the vectors with the second, log₂ n times.
+    """
+    count, lanes = len(vectors), vectors[0].type.lanes
+    first = [lane // span * span + lane % span // 2 + lane % 2 * lanes for lane in range(lanes)]
+    halves = first, [lane + span // 2 for lane in first]
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
         vectors = [a.shuffle(half, b) for a, b in pairs for half in halves]
     return vectors
