@@ -58,12 +58,15 @@ def test_searching_cross_validating_and_calibrating_give_scikit_learns_results(t
 
 
 def test_a_search_over_alpha_and_the_rate_compiles_once(tasks, tmp_path, monkeypatch):
+    code_cache = pytest.importorskip("xpnn.engines.cpu.runtime.code_cache")
     monkeypatch.setenv("XPNN_CACHE", str(tmp_path))
     mlp, X, y = small(tasks["one target"], hidden_layer_sizes=(13,), compile=True)  # a shape that no other test has
+    known = code_cache._program.cache_info().misses
     mlp.fit(X[:45], y[:45]).predict(X[45:])
     programs = set(tmp_path.rglob("*.code"))
     GridSearchCV(mlp, {"alpha": [0, 1e-3, 1.0], "learning_rate_init": [1e-3, 0.5]}, cv=2, refit=False).fit(X, y)
-    assert len(programs) >= 2  # one trains and one predicts, and the routines that they share have entries too
+    assert code_cache._program.cache_info().misses - known == 2  # one trains, and one predicts
+    assert programs
     assert set(tmp_path.rglob("*.code")) == programs
 
 
