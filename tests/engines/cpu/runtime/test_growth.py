@@ -1,6 +1,7 @@
 """Fit after fit in one process leaves no memory, threads or native code behind."""
 
 import gc
+import sys
 import threading
 import tracemalloc
 import weakref
@@ -27,6 +28,8 @@ def growth(work):
     try:
         work()
         gc.collect()
+        # CPython keeps up to 4,096 names that C code has looked up. How many depends on their addresses.
+        (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
         return tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
@@ -51,8 +54,8 @@ def test_a_long_run_with_changing_sizes_and_settings_does_not_grow():
                 trainer.optimizer = xpnn.SGD(1e-3 / (step + 1))
             trainer.step(X[:rows], X[:rows])
 
-    steps(1)
-    assert growth(lambda: steps(1000)) < growth(lambda: steps(200)) + 30_000
+    steps(40)
+    assert growth(lambda: steps(1000)) < growth(lambda: steps(200)) + 10_000
 
 
 @pytest.mark.usefixtures("no_cached_code")
