@@ -105,33 +105,34 @@ def test_ctrl_c_stops_a_long_fit_between_two_steps(engine):
     assert {value for W in weights_of(net).values() for value in np.unique(W)} == {steps + 4}
 
 
-@pytest.mark.parametrize("compile", [False, True])
-def test_ctrl_c_at_any_call_of_a_step_leaves_a_network_that_trains(compile):
-    def interrupted_step(call):
-        """Python hears a signal as a function starts, and after one that is written in C."""
-        calls = itertools.count()
+def interrupted_at(call, work):
+    """Python hears a signal as a function starts, and after one that is written in C."""
+    calls = itertools.count()
 
-        def strike(frame, event, argument):
-            is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one swallows any error
-            if event in ("call", "c_return") and not is_generator and next(calls) == call:
-                raise KeyboardInterrupt
+    def strike(frame, event, argument):
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one swallows any error
+        if event in ("call", "c_return") and not is_generator and next(calls) == call:
+            raise KeyboardInterrupt
 
+    with np.errstate():  # NumPy's own context can be left half open
         try:
             sys.setprofile(strike)
-            trainer.step(X, Y)
+            work()
         except KeyboardInterrupt as error:
             return error  # as a notebook does, this keeps its traceback
         finally:
             sys.setprofile(None)
 
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_ctrl_c_at_any_call_of_a_step_leaves_a_network_that_trains(compile):
     # Without inputs or targets the only gradient is the decay's, which treats all weights alike.
     X, Y = np.zeros((2, 4, 1), np.float32)
     net = xpnn.Network([xpnn.Dense(1, 1, bias=False, init=lambda *_: np.ones((1, 1)))] * 2, compile=compile)
     trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(1e-3, weight_decay=1.0))
     trainer.fit(X, Y)
     for call in itertools.count():
-        with np.errstate():  # NumPy's own context can be left half open
-            error = interrupted_step(call)
+        error = interrupted_at(call, lambda: trainer.step(X, Y))
         trainer.fit(X, Y)
         assert net.weights()["0.W"] == net.weights()["1.W"], call
         if error is None:
@@ -139,7 +140,21 @@ def test_ctrl_c_at_any_call_of_a_step_leaves_a_network_that_trains(compile):
     assert call > 20
 
 
-def test_epochs_of_one_batch_count_up_to_a_divergence_or_ctrl_c(on_backend):
+@pytest.mark.parametrize(("batch_size", "steps"), [(6, 1), (3, 2), (4, 2)], ids=["one", "whole", "short last"])
+def test_after_ctrl_c_at_any_call_the_history_has_the_epochs_that_the_weights_have(batch_size, steps):
+    net = xpnn.MLP([64, 64], init="zeros", compile=True)
+    trainer = xpnn.Trainer(net, "squared_error", Count(), batch_size)
+    trainer.fit(X[:6], Y[:6])
+    for call in itertools.count(0, 7):
+        epoch, weight, trainer.history = trainer.epoch, net.weights()["0.b"][0, 0], {"loss": []}
+        is_whole = interrupted_at(call, lambda: trainer.fit(X[:6], Y[:6], 5)) is None
+        assert len(trainer.history["loss"]) == trainer.epoch - epoch == (net.weights()["0.b"][0, 0] - weight) / steps
+        if is_whole:
+            break
+    assert call > 100
+
+
+def test_the_epochs_before_a_piece_raises_are_kept(on_backend):
     def rate(xp, steps):
         if float(steps[0, 0]) == 5:
             raise KeyboardInterrupt
@@ -150,13 +165,19 @@ def test_epochs_of_one_batch_count_up_to_a_divergence_or_ctrl_c(on_backend):
     interrupted.batch_size = None
     with pytest.raises(KeyboardInterrupt):
         interrupted.fit(X, Y, 20)
-    assert interrupted.epoch == 5
+    assert interrupted.epoch == len(interrupted.history["loss"]) == 5
 
-    diverging = new_trainer(options, optimizer=xpnn.SGD(lambda xp, t: xp.where(t < 5, 0 * t + 0.01, xp.nan)))
-    diverging.batch_size = None
+
+@pytest.mark.parametrize(("batch_size", "epochs"), [(None, 9), (100, 4), (80, 3)], ids=["one", "whole", "short last"])
+def test_the_epochs_before_a_divergence_are_kept(engine, batch_size, epochs):
+    optimizer = xpnn.SGD(lambda xp, t: xp.where(t < 9, 0 * t + 0.01, xp.nan))
+    diverging, shorter = (
+        xpnn.Trainer(xpnn.MLP([64, 64], seed=0, **engine), "squared_error", optimizer, batch_size) for _ in "ab"
+    )
     with pytest.raises(xpnn.DivergenceError):
         diverging.fit(X, Y, 20)
-    assert diverging.epoch == len(diverging.history["loss"]) == 5
+    assert diverging.history == shorter.fit(X, Y, epochs)
+    assert diverging.epoch == epochs
 
 
 def test_ctrl_c_in_a_run_that_has_diverged_leaves_finite_weights(on_backend):

@@ -48,6 +48,15 @@ def test_fit_is_minibatch_gradient_descent(engine, batch_size, sample_weight):
     assert trainer.compiled == engine["compile"]
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("batch_size", [2, 4, 1000], ids=["whole", "short last", "larger than the data"])
+def test_a_callback_that_only_watches_changes_no_bit(engine, batch_size, shuffle):
+    alone, watched = (linear(engine, batch_size, shuffle=shuffle) for _ in range(2))
+    assert alone.fit(X, Y, 6) == watched.fit(X, Y, 6, callbacks=lambda *_: None)
+    np.testing.assert_equal(weights_of(alone.net), weights_of(watched.net))
+    assert alone.epoch == 6
+
+
 def test_step_applies_the_gradients_which_change_nothing_themselves(engine):
     trainer = linear(engine, batch_size=4)
     before = weights_of(trainer.net)

@@ -11,7 +11,7 @@ from xpnn.checks import is_sparse
 from xpnn.data import windows
 from xpnn.data.drift import Drift
 from xpnn.data.examples import Checker
-from xpnn.data.sources import Part, Parts, Reading, Sliced, Source, is_empty, on_host, shuffled, stacked
+from xpnn.data.sources import Part, Parts, Reading, Sliced, Source, is_empty, on_host, stacked, whole
 from xpnn.data.spill import Spill
 
 # Chunks count as sorted if the targets of their windows drift this far. A slight drift is worth a temporary copy, but
@@ -156,7 +156,7 @@ def _mixed(chunks: Iterable[Arrays], batch_size: int, rng: np.random.Generator |
                 yield Part(data, order)
         yield None
     if rows:
-        yield Part(_joined(waiting), shuffled(rows, rng))
+        yield whole(_joined(waiting), rng)
 
 
 def _values(data: Arrays) -> int:

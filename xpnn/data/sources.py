@@ -67,7 +67,7 @@ class InMemory(Source):
         self.data, self.examples = data, int(data["X"].shape[0])
 
     def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
-        return contextlib.nullcontext([Part(self.data, shuffled(self.examples, rng))])
+        return contextlib.nullcontext([whole(self.data, rng)])
 
 
 class Sliced(Source):
@@ -118,7 +118,7 @@ class Sliced(Source):
             with counting_rows_as(_rows(blocks)):
                 data = self._check(dict(zip(self._arrays, window, strict=True)))
             del window
-            yield Part(data, shuffled(data["X"].shape[0], rng))
+            yield whole(data, rng)
 
 
 class Mapped(Sliced):
@@ -147,10 +147,13 @@ def is_empty(X: Any) -> bool:
     return isinstance(rows, int) and rows == 0  # a Dask frame's is not known yet
 
 
-def shuffled(examples: int, rng: np.random.Generator | None) -> np.ndarray | None:
-    """The order of a part that takes all of its rows."""
-    if rng is None:
-        return None
+def whole(data: Arrays, rng: np.random.Generator | None) -> Part:
+    """All rows of the data, shuffled by `rng` if there is one."""
+    return Part(data, None if rng is None else shuffled(data["X"].shape[0], rng))
+
+
+def shuffled(examples: int, rng: np.random.Generator) -> np.ndarray:
+    """The numbers of so many rows, in a random order."""
     if examples > SHUFFLED_BY_SORTING:
         bits = (examples - 1).bit_length()  # each row's number goes below a random key
         keys = rng.bit_generator.random_raw(examples)

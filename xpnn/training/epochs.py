@@ -10,29 +10,23 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from xpnn.backend import Arrays
-from xpnn.data.sources import InMemory, Part, Source
+from xpnn.data.sources import InMemory, Part, Source, shuffled
+from xpnn.training import short_epochs
 from xpnn.training.data import placed
 from xpnn.training.learner import Learner
 from xpnn.training.logs import Logs, log_name
 from xpnn.training.metrics import Metric
-from xpnn.training.reduction import means_of_pieces
 from xpnn.training.state import EXAMPLES_BETWEEN_SNAPSHOTS
 from xpnn.training.summing import Stream
 from xpnn.training.terms import SOLE
 from xpnn.training.totals import Totals
-
-# An epoch is made of runs of about this many weights times examples, between which the progress bar moves.
-WORK_PER_RUN = {"cupy": 1e12}
-WORK_PER_CPU_RUN = 1e10
-# Epochs of one small batch share a run, up to this many examples and this share of a run's work.
-EXAMPLES_PER_SHARED_RUN, SHARE_OF_A_RUN = 1 << 16, 0.01
 
 
 class Epochs:
     """The passes of one fit over its training data. `metrics` are by term."""
 
     def __init__(self, learner: Learner, sources: dict[str, Source], metrics: dict[str, dict[str, Metric]]) -> None:
-        self._learner, self._sources, self._metrics, net = learner, sources, metrics, learner.net
+        self._learner, self._sources, self._metrics = learner, sources, metrics
         if len(sources) > 1 and (chunked := [term for term, source in sources.items() if source.examples is None]):
             raise TypeError(
                 f"The data of the term {chunked[0]!r} is a series of chunks, but each step takes a share of every "
@@ -43,8 +37,7 @@ class Epochs:
         """Those of the largest term, unless only reading can tell."""
         self.stalled = False
         """Whether the latest epoch was a line search that found no lower loss."""
-        weights = net.variables.nbytes / np.dtype(net.dtype).itemsize
-        self._examples_per_run = WORK_PER_RUN.get(net.backend, WORK_PER_CPU_RUN) / weights
+        self._examples_per_run = short_epochs.examples_per_run(learner.net)
 
     def batch_size(self, asked: int | None) -> int:
         """How many rows of the largest term a step takes. None asks for all."""
@@ -86,8 +79,7 @@ class Epochs:
                 rows, leads = source.examples, term == self._largest
                 repeats = 1 if leads or not rows or rows >= steps else steps
                 size = batch_size if leads or not rows else math.ceil(rows * repeats / steps)
-                seeds = [state.seed, state.epoch, learner.ranks.rank, *[number] * (number > 0)]
-                rng = np.random.default_rng(seeds) if shuffle and (rows is None or rows > size) else None
+                rng = self._rng(state.epoch, number) if shuffle and (rows is None or rows > size) else None
                 longest = min(max(EXAMPLES_BETWEEN_SNAPSHOTS, self._examples_per_run), totals[term].rows_at_once)
                 length = size * math.ceil(longest / size) if leads else sys.maxsize
                 runs = _runs(learner, readers.enter_context(source.parts(size, rng)), length)
@@ -123,24 +115,28 @@ class Epochs:
         return data if len(data) == len(sources) else {}
 
     def at_once(self, batch_size: int) -> int:
-        """How many epochs `train_several` may take. To start a run can cost more than the one small step in it."""
-        if not (self._learner.is_fused and self.examples and self._one_batch(batch_size)):
+        """How many epochs `train_several` may take."""
+        source = self._sources[self._largest]
+        if not isinstance(source, InMemory) or self._metrics[self._largest] or self._learner.ranks.size > 1:
             return 1
-        examples = min(EXAMPLES_PER_SHARED_RUN, SHARE_OF_A_RUN * self._examples_per_run)
-        return max(1, int(examples // self.examples))
+        return short_epochs.how_many(self._learner, source.examples, batch_size)
 
-    def train_several(self, epochs: int, on_progress: Callable[[int], None]) -> list[Logs]:
-        """Epochs of one batch each, in one run."""
+    def train_several(self, epochs: int, batch_size: int, shuffle: bool) -> list[float]:
+        """The mean losses of so many calls of `train`, with the same steps."""
         learner, source = self._learner, self._sources[SOLE]
         assert isinstance(source, InMemory)
-        order = np.tile(np.arange(source.examples, dtype=np.int64), epochs)
-        first_step = learner.state.steps
-        try:
-            losses = learner.train(placed(learner.net, source.data), source.examples, order)["loss"]
-        finally:  # Ctrl-C leaves whole steps, and each is an epoch
-            learner.state.epoch += learner.state.steps - first_step
-        on_progress(len(order))
-        return [{"loss": loss} for loss in means_of_pieces(losses, source.examples, learner.net.options.backend)]
+        rows, first = source.examples, learner.state.epoch
+        in_turn, shuffles = np.arange(rows, dtype=np.int64), shuffle and rows > batch_size
+        orders = [shuffled(rows, self._rng(first + n)) if shuffles else in_turn for n in range(epochs)]
+        losses = short_epochs.train(learner, placed(learner.net, source.data), batch_size, orders)
+        learner.state.epoch += epochs
+        return losses
+
+    def _rng(self, epoch: int, term_number: int = 0) -> np.random.Generator:
+        learner = self._learner
+        return np.random.default_rng(
+            [learner.state.seed, epoch, learner.ranks.rank, *[term_number] * (term_number > 0)]
+        )
 
 
 def evaluate(learner: Learner, sources: dict[str, Source], metrics: dict[str, dict[str, Metric]]) -> Logs:

@@ -70,18 +70,14 @@ class Fit:
             is_watched = bool(self.validation or self.callbacks or checkpoint)
             while done < epochs and not stopped:
                 count = 1 if is_watched else min(epochs - done, self.data.at_once(self._batch_size()))
-                first_step = self.learner.state.steps if count > 1 else None
                 try:
-                    all_logs = [self._epoch(bar)] if count == 1 else self.data.train_several(count, bar.advance)
+                    logs = self._epoch(bar) if count == 1 else self._several_epochs(count, bar)
                 except DivergenceError:
-                    if self.learner.state.steps != first_step:
+                    if count == 1:
                         raise
                     is_watched = True  # go through these epochs one by one, to keep those before the divergence
                     continue
-                for logs in all_logs:
-                    for name, value in logs.items():
-                        self.history[name].append(value)
-                    bar.end_epoch(logs)
+                bar.end_epochs(count, logs)
                 stopped, done = self._call_back(logs, done + count == epochs) or self.data.stalled, done + count
                 if checkpoint is not None:
                     checkpoint.end_epoch(stopped, is_last=stopped or done == epochs)
@@ -96,7 +92,16 @@ class Fit:
         self.columns.share(self.learner.ranks.gather)  # a stream shows its names only once it is read
         self.learner.net.columns = dict(self.columns.names)
         held_out = evaluate(self.learner, self.validation, self.metrics) if self.validation else {}
-        return logs | {f"val_{name}": value for name, value in held_out.items()}
+        logs |= {f"val_{name}": value for name, value in held_out.items()}
+        for name, value in logs.items():
+            self.history[name].append(value)
+        return logs
+
+    def _several_epochs(self, count: int, bar: Progress) -> Logs:
+        losses = self.data.train_several(count, self._batch_size(), self.trainer.shuffle)
+        self.history["loss"] += losses
+        bar.advance(count * (self.data.examples or 0))
+        return {"loss": losses[-1]}
 
     def _call_back(self, logs: Logs, is_last: bool) -> bool:
         """Whether a callback on any rank stops the training."""

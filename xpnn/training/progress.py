@@ -36,8 +36,8 @@ class Progress:
         if self._bar is not None:
             self._bar.update(examples)
 
-    def end_epoch(self, logs: dict[str, float]) -> None:
-        self._done += 1
+    def end_epochs(self, count: int, logs: dict[str, float]) -> None:
+        self._done += count
         if self._bar is not None:
             self._bar.set_description(f"epoch {self._done}/{self._epochs}", refresh=False)
             self._bar.set_postfix(logs, refresh=False)

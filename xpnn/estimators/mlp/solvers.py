@@ -10,16 +10,17 @@ from sklearn.exceptions import ConvergenceWarning
 from xpnn import checks
 from xpnn.backend import Array, Arrays
 from xpnn.estimators.mlp.lbfgs import ScipyLBFGS
+from xpnn.training import short_epochs
 from xpnn.training.learner import Learner
 from xpnn.training.state import Snapshot
 from xpnn.training.terms import SOLE
 
 AUTO_BATCH_SIZE = 200
-EXAMPLES_PER_RUN = 4096  # enough to hide what it costs to start and check a run
 ADAPTIVE_DIVISOR, LOWEST_ADAPTIVE_RATE = 5.0, 1e-6
 # A fit can blow up and stay finite. It takes both signs to say so, since large targets explain large weights, and
 # large inputs a large loss. The loss is measured against that of a network that always answers zero.
 DIVERGED_WEIGHT, DIVERGED_LOSS_RATIO = 1e4, 100.0
+SAMPLED_TARGETS = 4096  # for that loss
 CALLER = 4  # the stack level of whoever called `fit`
 
 
@@ -59,10 +60,8 @@ class Solver:
         try:
             while not stopped and mlp.n_iter_ < limit:
                 count = self._epochs_at_once(batch_size, limit - mlp.n_iter_)
-                order = np.concatenate([self._next_order(random) for _ in range(count)])
-                losses = self.learner.train(self.data, batch_size, order)["loss"]
-                for start in range(0, len(order), examples):
-                    loss = self.learner.total({"loss": losses[start : start + examples, :]}) / examples
+                orders = [self._next_order(random) for _ in range(count)]
+                for loss in short_epochs.train(self.learner, self.data, batch_size, orders):
                     worst, stopped = max(worst, loss), self._end_epoch(loss)
         except KeyboardInterrupt:
             stopped = True
@@ -84,12 +83,12 @@ class Solver:
         return self.rows
 
     def _epochs_at_once(self, batch_size: int, left: int) -> int:
-        """Short epochs of whole batches share a run of the engine, as long as no rule could come between them."""
-        mlp, examples = self.mlp, len(self.rows)
-        if examples % batch_size or self.held_out is not None or mlp.verbose or self._decays():
+        """Short epochs go together, as long as no rule could come between them."""
+        mlp = self.mlp
+        if self.held_out is not None or mlp.verbose or self._decays():
             return 1
         until_plateau = mlp.n_iter_no_change + 1 - mlp._no_improvement_count
-        return max(1, int(min(left, until_plateau, EXAMPLES_PER_RUN // examples)))
+        return max(1, int(min(left, until_plateau, short_epochs.how_many(self.learner, len(self.rows), batch_size))))
 
     def _decays(self) -> bool:
         return (self.mlp.solver, self.mlp.learning_rate) == ("sgd", "invscaling")
@@ -161,7 +160,7 @@ class Solver:
 
     def _refuse_blow_up(self, worst_loss: float) -> None:
         net, y = self.learner.net, self.data["y"]
-        xp, Y = checks.namespace(y), y[:: math.ceil(y.shape[0] / EXAMPLES_PER_RUN), :].mT
+        xp, Y = checks.namespace(y), y[:: math.ceil(y.shape[0] / SAMPLED_TARGETS), :].mT
         zeros = xp.zeros((net.widths[-1], Y.shape[1]), dtype=getattr(xp, net.dtype), device=Y.device)
         loss = self.learner.terms.by_name[SOLE].loss
         if worst_loss <= DIVERGED_LOSS_RATIO * float(xp.mean(loss.forward(xp, zeros, Y))):
