@@ -62,3 +62,4 @@ def test_special_values_are_exact(computed, name):
     special = (x == 0) | ~np.isfinite(x)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(actual[special], getattr(np, name)(x[special]), strict=True)
+        np.testing.assert_array_equal(1 / actual[x == 0], 1 / getattr(np, name)(x[x == 0]))  # the sign of a zero

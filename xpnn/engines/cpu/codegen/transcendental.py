@@ -83,7 +83,7 @@ def exp(x: Value) -> Value:
 def expm1(x: Value) -> Value:
     n, p = _exp_parts(_short_of_overflow(x, -50.0), FORMATS[x.type.dtype].bias - 1)
     half_scale = _power_of_two(n, x)
-    return half_scale.equals(0.5).select(p, (p * half_scale + (half_scale - 0.5)) * 2.0)
+    return half_scale.equals(0.5).select(p, (p * half_scale + (half_scale - 0.5)) * 2.0).apply("copysign", x)
 
 
 def tanh(x: Value) -> Value:
@@ -112,7 +112,7 @@ def log(x: Value) -> Value:
 def log1p(x: Value) -> Value:
     rounded = x + 1.0
     lost = (x - (rounded - 1.0)) / rounded
-    return log(rounded) + _is_ordinary(rounded).select(lost, 0.0)
+    return (log(rounded) + _is_ordinary(rounded).select(lost, 0.0)).apply("copysign", x)
 
 
 def _is_ordinary(x: Value) -> Value:
@@ -136,7 +136,7 @@ def _sine(x: Value, quarter_turns: int, name: str) -> Value:
 
 
 def sin(x: Value) -> Value:
-    return _sine(x, 0, "sin")
+    return x.equals(0.0).select(x, _sine(x, 0, "sin"))  # the series would lose the sign of −0
 
 
 def cos(x: Value) -> Value:
