@@ -26,6 +26,21 @@ def test_auto_runs_a_short_fit_eagerly_and_compiles_a_long_one_from_its_first_ep
     assert (short.compiled, engines) == (False, [True])
 
 
+def test_auto_compiles_the_validation_of_a_long_fit_from_its_first_epoch():
+    @xpnn.pure
+    class Watched(xpnn.Layer):
+        def forward(self, xp, params, X, context):
+            seen_eagerly.append(isinstance(X, np.ndarray))
+            return X
+
+    seen_eagerly = []
+    trainer = xpnn.Trainer(xpnn.Network([xpnn.Dense(X.shape[1], Y.shape[1]), Watched()]), "squared_error")
+    seen_eagerly.clear()
+    trainer.fit(X, Y, 10_000, validation=(X, Y), callbacks=lambda *_: True)
+    assert seen_eagerly
+    assert not any(seen_eagerly)
+
+
 def test_auto_compiles_the_short_fits_that_a_search_is_made_of():
     wide = np.zeros((1600, 768), np.float32)
     trainer = xpnn.Trainer(xpnn.MLP([768, 100, 4], seed=0), "cross_entropy", batch_size=200)

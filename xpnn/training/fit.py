@@ -8,7 +8,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.data.columns import Columns
-from xpnn.data.sources import Source
+from xpnn.data.sources import InMemory, Source
 from xpnn.engines.blas import ONE_BLAS_THREAD
 from xpnn.engines.compiling import tracing_once
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
@@ -60,6 +60,9 @@ class Fit:
             if stopped or done == epochs:
                 return
             self.data.announce(epochs - done, self._batch_size())
+            for source in self.validation.values():
+                if isinstance(source, InMemory):
+                    self.learner.announce_evaluations(source.data, epochs - done)
             examples = self.data.examples
             callbacks_are_ours = all(type(each) in (EarlyStopping, ReduceOnPlateau) for each in self.callbacks)
             if callbacks_are_ours and examples is not None:  # or else the user's code runs between runs

@@ -104,6 +104,12 @@ class Learner:
         self._bind()
         self._policies["training"].announce(data, examples, batch_size)
 
+    def announce_evaluations(self, data: Arrays, times: int) -> None:
+        """`evaluate` will be given this data at least so many times."""
+        self._bind()
+        examples = data["X"].shape[0]
+        self._policies["evaluation"].announce(data, times * examples, min(examples, self.net.predictor.batch_size))
+
     def step_runners(self, predicts: dict[str, bool]) -> dict[str, Runner]:
         """That of each term, and under "" that of the update if it has one of its own."""
         self._bind()

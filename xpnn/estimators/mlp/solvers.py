@@ -56,6 +56,8 @@ class Solver:
         mlp, examples, batch_size = self.mlp, len(self.rows), self._batch_size()
         limit = 1 if incremental else mlp.max_iter
         self.learner.announce(self.data, limit * examples, batch_size)
+        if self.held_out is not None:
+            self.learner.announce_evaluations(self.held_out, int(min(limit, mlp.n_iter_no_change + 1)))
         mlp.n_iter_, worst, stopped = 0, 0.0, False
         try:
             while not stopped and mlp.n_iter_ < limit:
