@@ -34,6 +34,14 @@ def test_a_fit_reports_metrics_of_its_batches_and_of_the_validation_data(engine)
     assert history["val_accuracy"] == pytest.approx([right[70:].mean()] * 2)
 
 
+@pytest.mark.parametrize("classes", [2, 7, 16, 17])
+def test_accuracy_on_many_rows_gives_a_tie_to_the_first_class(classes):
+    scores = np.random.default_rng(0).integers(-2, 1, (9000, classes)).astype(np.float32)
+    net = xpnn.Network([xpnn.Dense(classes, classes, init=lambda *_: np.eye(classes))], compile=False)
+    trainer = xpnn.Trainer(net, "cross_entropy", metrics="accuracy")
+    assert trainer.evaluate(scores, scores.argmax(axis=1))["accuracy"] == 1
+
+
 def test_metrics_do_not_change_what_is_learned():
     nets = [xpnn.MLP([4, 8, 3], dropout=0.2, seed=0) for _ in range(2)]
     for net, chosen in zip(nets, [(), ["accuracy"]], strict=True):

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpnn import checks
+from xpnn.data.argmax import argmax_of_rows
 from xpnn.nn.activations import Identity, Sigmoid
 from xpnn.nn.losses import BinaryCrossEntropy, Poisson
 from xpnn.training.terms import Term
@@ -50,7 +51,7 @@ class Accuracy(Metric):
         if self.judges_each_output or predictions.shape[1] == 1:
             right = ((predictions > self.threshold) == (y > 0.5)).mean(axis=1)
         else:
-            right = predictions.argmax(axis=1) == (y if y.ndim == 1 else y.argmax(axis=1))
+            right = argmax_of_rows(predictions) == (y if y.ndim == 1 else argmax_of_rows(y))
         return (right.sum(), len(right)) if weight is None else (right @ weight, weight.sum())
 
     def combine(self, summaries: list[tuple[float, float]]) -> float:

@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, like, to_numpy
+from xpnn.data.argmax import argmax_of_rows
 from xpnn.engines.runner import Runner
 from xpnn.estimators.mlp import conversion
 from xpnn.estimators.mlp.base import BaseMLP
@@ -84,7 +85,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         """The index of the likeliest class, or the indicator matrix."""
         xp = checks.namespace(A)
         if A.shape[1] > 1 and not self._is_multilabel:
-            return xp.argmax(A, axis=1)
+            return argmax_of_rows(A)
         chosen = xp.astype(A > 0.5, xp.int64)
         return chosen if self._is_multilabel else chosen[:, 0] % len(self.classes_)  # y may have held just one
 
