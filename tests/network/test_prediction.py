@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -122,3 +123,30 @@ def test_a_bad_value_is_named_whatever_it_is_multiplied_by(engine, value, weight
         bad[-1, 3] = value
         with pytest.raises(ValueError, match=f"row {rows - 1}, column 3"):
             net.predict(bad)
+
+
+@pytest.mark.parametrize(("inputs", "dtype"), [(2, "float64"), (19, "float32"), (70, "float64")])
+def test_columns_that_lie_in_one_piece_give_the_bits_of_rows_that_do(engine, inputs, dtype):
+    net = xpnn.MLP([inputs, 300, 2], "tanh", seed=0, **engine)
+    columns = np.random.default_rng(0).normal(size=(2 * inputs, 1203)).astype(dtype)
+    for table in (columns[:inputs].T, columns[::-2, 5:38].T, columns[:inputs, :3].T, columns[::2, ::2].T):
+        rows = np.ascontiguousarray(table)
+        np.testing.assert_array_equal(net.predict(table), net.predict(rows))
+        np.testing.assert_array_equal(net.jacobian(table[:33]), net.jacobian(rows[:33]))
+    columns[1, 1202] = np.inf
+    with pytest.raises(ValueError, match=r"infinity.*row 1202, column 1"):
+        net.predict(columns[:inputs].T)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_data_frame_of_floats_is_not_copied(compile):
+    pd = pytest.importorskip("pandas")
+    frame, net = pd.DataFrame(np.ones((50_000, 100))), xpnn.MLP([100, 1], compile=compile)
+    expected = net.predict(frame.to_numpy().copy())
+    tracemalloc.start()
+    try:
+        predicted = net.predict(frame)
+        assert tracemalloc.get_traced_memory()[1] < frame.size * 8 / 4
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(predicted, expected)

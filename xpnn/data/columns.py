@@ -18,8 +18,16 @@ def names_of(table: Any) -> Names | None:
     """The column names of an Arrow table or of any library's data frame, as text. An array has none."""
     if isinstance(table, np.ndarray) or len(getattr(table, "shape", ())) != 2:
         return None
-    labels = table.schema.names if type(table).__module__.startswith("pyarrow") else getattr(table, "columns", None)
+    labels = labels_of(table)
     return None if labels is None else tuple(map(str, labels))
+
+
+def labels_of(table: Any) -> list[Any] | None:
+    """The column labels of a table, as they are."""
+    labels = table.schema.names if type(table).__module__.startswith("pyarrow") else getattr(table, "columns", None)
+    if labels is None:
+        return None
+    return list(labels.to_list() if hasattr(labels, "to_list") else labels)  # pandas iterates four times as slowly
 
 
 def in_order(name: str, table: Any, known: Sequence[str] | None, backend: Backend) -> Any:

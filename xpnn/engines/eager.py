@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend import Array, Arrays, Backend
-from xpnn.checks import is_sparse
+from xpnn.checks import cast, is_sparse
 from xpnn.engines.blas import ONE_BLAS_THREAD
 from xpnn.engines.indices import with_checked_indices
 from xpnn.engines.protocol import Function, Groups, Result, State
@@ -107,7 +107,7 @@ class EagerEngine:
                 return SparseBatch(array[rows].T)
             return self.backend.asarray(array[rows].toarray()).mT
         if isinstance(array, np.ndarray):
-            return self.backend.asarray(array[rows]).mT
+            return self.backend.asarray(cast(array[rows], array.dtype)).mT  # BLAS may round other layouts differently
         if isinstance(rows, slice):
             return array[rows, :].mT
         return self.backend.xp.take(array, self.backend.asarray(rows), axis=0).mT

@@ -10,7 +10,7 @@ import numpy as np
 from xpnn import checks, storage
 from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, to_numpy
 from xpnn.data import windows
-from xpnn.data.columns import Names, in_order
+from xpnn.data.columns import Names, in_order, names_of
 from xpnn.data.scaling import Scaling
 from xpnn.engines.options import Options
 from xpnn.engines.variables import Variables, uninterrupted
@@ -169,7 +169,13 @@ class Network(Picklable):
         return windows.map_rows(self._predict, X) if windows.is_stored(X) else self._predict(X)
 
     def _predict(self, X: Any) -> Array:
-        return like(X, self.predictor.predict(checked_inputs(self, "X", X)))
+        table, backend = X, self.options.backend
+        if names_of(X) is not None:
+            with backend.active():
+                table = checks.real_array("X", in_order("X", X, self.columns.get("X"), backend), backend)
+            if (A := self.predictor.try_predict(table)) is not None:
+                return A
+        return like(X, self.predictor.predict(checked_inputs(self, "X", table)))
 
     def activations(self, X: Any) -> list[Array]:
         """Every layer's output. Where the targets are standardized, so is the last."""

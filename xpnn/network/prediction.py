@@ -79,7 +79,7 @@ class Predictor:
         return outputs["output"] if finite else None
 
     def _is_readable(self, X: np.ndarray) -> bool:
-        is_table = X.shape[1:] == self._widths[:1] and X.size > 0 and X.strides[1] == X.itemsize
+        is_table = X.shape[1:] == self._widths[:1] and X.size > 0 and X.itemsize in X.strides
         return is_table and X.dtype in FLOATS
 
     def jacobian(self, X: Array) -> Array:

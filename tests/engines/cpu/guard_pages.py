@@ -31,6 +31,7 @@ from tests.engines.random_programs import (
     run_random_network,
 )
 from xpnn.engines import variables
+from xpnn.engines.cpu.engine import CpuEngine
 from xpnn.engines.cpu.runtime import call
 from xpnn.engines.cpu.runtime.autotune import ThreadTuner
 
@@ -63,6 +64,8 @@ def put_up_fences(monkeypatch, at_end):
             return fenced(int(np.prod(shape)) * np.dtype(dtype).itemsize, at_end).view(dtype).reshape(shape)
 
     def moved(array):
+        if array.ndim == 2 and array.shape[1] > 1 and array.strides[1] != array.itemsize:
+            return moved(np.ascontiguousarray(array.T).reshape(-1)).reshape(array.shape[::-1]).T
         place = NumPyWithFences().empty(array.shape, array.dtype)
         place[...] = array
         return place
@@ -73,6 +76,14 @@ def put_up_fences(monkeypatch, at_end):
     monkeypatch.setattr(variables, "allocate", allocate)
     monkeypatch.setattr(call, "np", NumPyWithFences())
     monkeypatch.setattr(call.Call, "__call__", run)
+
+
+def pass_columns_in_one_piece(monkeypatch):
+    def run(self, data, batch_size, order, usual=CpuEngine.run):
+        data = {name: np.asfortranarray(a) if isinstance(a, np.ndarray) else a for name, a in data.items()}
+        return usual(self, data, batch_size, order)
+
+    monkeypatch.setattr(CpuEngine, "run", run)
 
 
 def change_threads_often(monkeypatch, rng):
@@ -101,7 +112,7 @@ def compare(seed):
         return
     results = []
     with sharing_small_work(int(parts), skips, strip):
-        for at_end, threads_now in [(True, threads), (True, 1), (False, threads)]:
+        for run, (at_end, threads_now) in enumerate([(True, threads), (True, 1), (False, threads)]):
             with pytest.MonkeyPatch.context() as monkeypatch:
                 put_up_fences(monkeypatch, at_end)
                 use_threads(monkeypatch, int(threads_now))
@@ -110,6 +121,8 @@ def compare(seed):
                 elif processor != "host":
                     use_processor(monkeypatch, X86[processor])
                 use_target(monkeypatch, l1_bytes=l1 << 10, l2_bytes=l2 << 10)
+                if (seed + run) % 2:
+                    pass_columns_in_one_piece(monkeypatch)
                 if not at_end:
                     change_threads_often(monkeypatch, rng)
                 results.append(program(seed, compile=True))

@@ -172,6 +172,20 @@ def test_feature_names_are_checked_and_raise_no_false_warning(tasks, frame):
         mlp.predict(X)
 
 
+@pytest.mark.parametrize("dtypes", ["float64", {"a": int}, {"a": bool}, {"a": "Int64"}, pd.SparseDtype(float, 0)], ids=str)
+def test_a_large_frame_of_any_numbers_is_predicted_as_its_array_is(tasks, dtypes):
+    mlp, X, y = small(tasks["multiclass"])
+    large = np.random.default_rng(0).normal(size=(3000, 5))
+    large[:, 0] = large[:, 0] > 0
+    expected = clone(mlp).fit(X, y).predict_proba(large)
+    mlp.fit(pd.DataFrame(X, columns=list("abcde")), y)
+    frame = pd.DataFrame(large, columns=list("abcde")).astype(dtypes)
+    assert_allclose(mlp.predict_proba(frame), expected)
+    assert_array_equal(mlp.predict(frame), mlp.classes_[expected.argmax(axis=1)])
+    with pytest.raises(ValueError, match="NaN"):
+        mlp.predict(frame.assign(b=frame["b"].shift()))
+
+
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_validation_data_is_scored_and_not_trained_on(tasks, solver):
     mlp, X, y = small(tasks["multiclass"], solver=solver)

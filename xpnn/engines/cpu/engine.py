@@ -6,6 +6,7 @@ from xpnn.backend import Arrays, Backend
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines import variables
 from xpnn.engines.cpu import partition, target
+from xpnn.engines.cpu.layout import may_be_column_major
 from xpnn.engines.cpu.runtime import code_cache
 from xpnn.engines.cpu.runtime.call import IN_TURN, Call, Program
 from xpnn.engines.cpu.runtime.workspace import Workspaces
@@ -24,6 +25,7 @@ class CpuEngine(Repeatable):
         addresses = {slot: self._address(graph.nodes[position]) for slot, position in layout.inputs}
         workspaces = Workspaces(layout, addresses, owners=(state, self._constants))
         self._data = [(n.name, n.op == "sparse", n.rows, np.dtype(n.dtype)) for n in graph.leaves("data", "sparse")]
+        self._may_be_column_major = {node.name for node in may_be_column_major(graph)}
         outputs = {name: (node.rows, np.dtype(node.dtype)) for name, node in graph.outputs.items()}
         inputs = [name for name, *_ in self._data]
         self._program = Program(run, workspaces, inputs, outputs, bool(graph.updates), processor.tuning, tuners)
@@ -48,7 +50,7 @@ class CpuEngine(Repeatable):
                 raise IndexError(f"The order holds a row outside the data's {rows}.")
         entry_work = sum(work * data[name].nnz / rows for name, work in self._entry_work)
         call = self._call(rows if order is None else len(order), batch_size, entry_work)
-        return call(self._checked(data, rows), IN_TURN if order is None else order)
+        return call(self._checked(data, rows, in_turn=order is None), IN_TURN if order is None else order)
 
     def call(self, data: Arrays, batch_size: int) -> Call:
         return self._call(next(iter(data.values())).shape[0], batch_size, entry_work=0)
@@ -61,7 +63,7 @@ class CpuEngine(Repeatable):
             self._program, examples, batch_size, self._step_work + batch_size * (self._example_work + entry_work)
         )
 
-    def _checked(self, data: Arrays, rows: int) -> list[np.ndarray]:
+    def _checked(self, data: Arrays, rows: int, *, in_turn: bool) -> list[np.ndarray]:
         """The data as native code takes it. Nothing gets there unchecked."""
         arrays = []
         for name, is_sparse, width, dtype in self._data:
@@ -71,5 +73,7 @@ class CpuEngine(Repeatable):
             if is_sparse:
                 arrays += [array.indptr.astype(np.int64, copy=False), array.indices, array.data]
             else:
-                arrays.append(array if array.strides[1] == array.itemsize else np.array(array, order="C"))
+                is_column_major = in_turn and name in self._may_be_column_major and array.strides[0] == array.itemsize
+                is_readable = array.strides[1] == array.itemsize or is_column_major
+                arrays.append(array if is_readable else np.array(array, order="C"))
         return arrays

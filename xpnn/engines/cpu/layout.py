@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from xpnn.compiler.graph import Graph, Node
 from xpnn.engines.variables import aligned
 
 # A program takes one tuple of NumPy arrays: the frames, the team, the arguments, the order, the data and the outputs.
@@ -10,13 +11,23 @@ from xpnn.engines.variables import aligned
 ARGUMENTS = SHARES, APART, BEGIN, END, BATCH_SIZE, INSPECT = range(6)
 # Each worker has a frame, an array of int64. END and BATCH_SIZE have their places in it too.
 ORDER, NOT_FINITE, NEXT_BATCH = 7, 8, 9
-FIRST_ARRAY = 16  # the address and the row stride of each of the user's arrays, and after them the buffers
+FIRST_ARRAY = 16  # from here on, these fields of each of the user's arrays, and after them the buffers
+ARRAY_FIELDS = ADDRESS, ROW_STRIDE, COLUMN_STRIDE = range(3)
 
 # A team is an array of int64 with a mailbox for each share. The leader needs none, so the first holds what all read.
 MAILBOX_LENGTH = 16  # two cache lines, because processors fetch them in pairs
 WANTED, YIELD = range(2)  # how many shares the running program has, and the address of sched_yield
 
 Slots = list[tuple[int, int]]
+
+
+def may_be_column_major(graph: Graph) -> set[Node]:
+    """The data that a run without an order also reads if it lies as a data frame's does: a column in one piece.
+
+    Training reads its rows again and again, so those are better copied once.
+    """
+    floats = {node for node in graph.leaves("data") if node.rows > 1 and node.dtype.startswith("float")}
+    return set() if graph.updates else floats
 
 
 @dataclass
@@ -40,4 +51,4 @@ class Layout:
     def frame_length(self) -> int:
         """The slots from one worker's frame to the next, which keeps them in separate cache lines."""
         buffers = sum(map(len, (self.inputs, self.shared, self.divided, self.private)))
-        return aligned(8 * (FIRST_ARRAY + 2 * self.arrays + buffers)) // 8
+        return aligned(8 * (FIRST_ARRAY + len(ARRAY_FIELDS) * self.arrays + buffers)) // 8

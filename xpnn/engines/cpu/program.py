@@ -11,7 +11,20 @@ from xpnn.engines.cpu.codegen.memory import Memory
 from xpnn.engines.cpu.codegen.scope import Scope
 from xpnn.engines.cpu.codegen.types import POINTER
 from xpnn.engines.cpu.codegen.values import Pointer, Value
-from xpnn.engines.cpu.layout import ARGUMENTS, BATCH_SIZE, END, FIRST_ARRAY, NEXT_BATCH, NOT_FINITE, ORDER, Layout
+from xpnn.engines.cpu.layout import (
+    ADDRESS,
+    ARGUMENTS,
+    ARRAY_FIELDS,
+    BATCH_SIZE,
+    COLUMN_STRIDE,
+    END,
+    FIRST_ARRAY,
+    NEXT_BATCH,
+    NOT_FINITE,
+    ORDER,
+    ROW_STRIDE,
+    Layout,
+)
 from xpnn.engines.cpu.matmul import bfloat16
 from xpnn.engines.cpu.matmul.kernel import matmul
 from xpnn.engines.cpu.partition import partition
@@ -30,7 +43,7 @@ WORK_THAT_HIDES_CALLS = 5e6  # multiply-adds in a step
 # Where the C interfaces have a tuple's items, and an array's address, shape and strides. Reading them natively saves
 # microseconds.
 TUPLE_ITEMS = tuple.__basicsize__
-ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES = (object.__basicsize__ + offset for offset in (0, 16, 24))
+ARRAY_DATA, ARRAY_AXES, ARRAY_SHAPE, ARRAY_STRIDES = (object.__basicsize__ + offset for offset in (0, 8, 16, 24))
 
 
 def write_program(graph: Graph, capacity: int, target: Target, precision: str = "full") -> tuple[list[str], Layout]:
@@ -155,16 +168,21 @@ def _write_run(module: Module, layout: Layout, phases: list[str], inspection: st
     code.is_optimized = is_optimized
     items = (code.pointer("uint8") + TUPLE_ITEMS).to("pointer")
 
+    def member(item: int, offset: int) -> Pointer:
+        return (items + item).load().as_pointer("uint8") + offset
+
     def field(item: int, offset: int) -> Pointer:
-        return ((items + item).load().as_pointer("uint8") + offset).to("pointer").load().as_pointer("int64")
+        return member(item, offset).to("pointer").load().as_pointer("int64")
 
     frames, team, arguments, rows = (field(item, ARRAY_DATA) for item in range(4))
     shares, apart, begin, end, batch_size, inspect = ((arguments + position).load() for position in ARGUMENTS)
     order = field(3, ARRAY_SHAPE).load().equals(0).select(code.null(), rows.address)
     header = {ORDER: order, END: end, BATCH_SIZE: batch_size, NOT_FINITE: code.constant(0), NEXT_BATCH: begin}
     for index in range(layout.arrays):
-        header[FIRST_ARRAY + 2 * index] = field(4 + index, ARRAY_DATA).address
-        header[FIRST_ARRAY + 2 * index + 1] = field(4 + index, ARRAY_STRIDES).load()
+        first, strides = FIRST_ARRAY + len(ARRAY_FIELDS) * index, field(4 + index, ARRAY_STRIDES)
+        axes = member(4 + index, ARRAY_AXES).to("int32").load().cast("int64")
+        header[first + ADDRESS] = field(4 + index, ARRAY_DATA).address
+        header[first + ROW_STRIDE], header[first + COLUMN_STRIDE] = strides.load(), (strides + (axes - 1)).load()
     with code.loop(0, shares) as share:
         for slot, value in header.items():
             (frames + (share * layout.frame_length + slot)).store(value)

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Backend, is_on_gpu, like, to_numpy
+from xpnn.data.columns import labels_of
 
-# More rows than this hide the time of scikit-learn's checks, which also keep sparse columns sparse.
-SMALL_TABLE = 1024
+SMALL_TABLE = 1024  # A larger one is converted only if that neither fills in sparse columns nor makes objects.
 
 
 def is_on_device(mlp: Any, value: Any) -> bool:
@@ -45,11 +45,13 @@ def _readable(mlp: Any, name: str, value: Any) -> Any:
 def _routine(mlp: Any, X: Any, reset: bool) -> Array | None:
     """X as an array or a CSR matrix, if it is floats in the expected columns.
 
-    scikit-learn's checks take longer than a small batch does, and could then find nothing that the network's miss.
+    scikit-learn's checks can take longer than the network does, and could then find nothing that the network's miss.
     """
     names = None if reset else vars(mlp).get("feature_names_in_")
     if names is not None:
-        if not (hasattr(X, "to_numpy") and list(getattr(X, "columns", ())) == list(names) and len(X) <= SMALL_TABLE):
+        if not (hasattr(X, "to_numpy") and labels_of(X) == list(names)):
+            return None
+        if len(X) > SMALL_TABLE and (hasattr(X, "sparse") or X[:1].to_numpy().dtype.char not in "fd"):
             return None
         X = X.to_numpy()
     if type(X) not in (np.ndarray, csr_array, csr_matrix) or X.ndim != 2 or X.dtype.char not in "fd" or 0 in X.shape:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.schedule import Schedule, Split
 from xpnn.engines.cpu.codegen.strips import plan_strips
-from xpnn.engines.cpu.layout import FIRST_ARRAY, Layout
+from xpnn.engines.cpu.layout import ARRAY_FIELDS, FIRST_ARRAY, Layout, may_be_column_major
 from xpnn.engines.cpu.partition import Partition
 from xpnn.engines.cpu.target import Target
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
@@ -39,10 +39,11 @@ class Memory:
         leaves = graph.leaves("data", "sparse")
         arrays = [(node, part) for node in leaves for part in range(3 if node.op == "sparse" else 1)]
         self._arrays: dict[Hashable, int] = {
-            key: FIRST_ARRAY + 2 * index for index, key in enumerate([*arrays, *graph.outputs])
+            key: FIRST_ARRAY + len(ARRAY_FIELDS) * index for index, key in enumerate([*arrays, *graph.outputs])
         }
         self.only_multiplied = _only_multiplied(partition.graph) if precision == "full" else set()
         """The data that nothing reads but the tiles of products, which stay inside each row."""
+        self.may_be_column_major = may_be_column_major(graph)
         self.part_length = math.ceil(capacity / self.parts)
         self.strips = plan_strips(partition.graph, schedule, self.part_length, target)
         self._slots: dict[Node | str, int] = {}
@@ -75,7 +76,7 @@ class Memory:
         return self._slot(purpose)
 
     def _slot(self, place: Node | str) -> int:
-        return self._slots.setdefault(place, FIRST_ARRAY + 2 * len(self._arrays) + len(self._slots))
+        return self._slots.setdefault(place, FIRST_ARRAY + len(ARRAY_FIELDS) * len(self._arrays) + len(self._slots))
 
     def part_stride(self, node: Node) -> int:
         """The elements from one part of a sum to the next."""

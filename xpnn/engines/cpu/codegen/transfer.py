@@ -6,24 +6,32 @@ from contextlib import contextmanager
 from xpnn.compiler.graph import Node
 from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu.codegen import loops
-from xpnn.engines.cpu.codegen.ir import Variable
+from xpnn.engines.cpu.codegen.ir import Function, Variable
 from xpnn.engines.cpu.codegen.memory import ld
 from xpnn.engines.cpu.codegen.scope import Scope
-from xpnn.engines.cpu.codegen.types import INDEX, Type
+from xpnn.engines.cpu.codegen.shuffles import transposed, transposed_length
+from xpnn.engines.cpu.codegen.types import BITS, INDEX, Type
 from xpnn.engines.cpu.codegen.values import Pointer, Value
-from xpnn.engines.cpu.layout import END, ORDER
+from xpnn.engines.cpu.layout import ADDRESS, COLUMN_STRIDE, END, ORDER, ROW_STRIDE
+from xpnn.engines.variables import ALIGNMENT
 
 # A shuffled row is a cache miss that the processor cannot foresee, so we ask for it early: more so if rows are short.
 ROWS_AHEAD, BYTES_AHEAD, MOST_ROWS_AHEAD = 4, 4096, 64
 
 
 def _row(scope: Scope, array: Hashable, dtype: str, row: Value) -> Pointer:
-    return (scope.slot(scope.memory.array(array)).as_pointer("uint8") + row * _row_stride(scope, array)).to(dtype)
+    start = scope.slot(scope.memory.array(array) + ADDRESS).as_pointer("uint8")
+    return (start + row * _row_stride(scope, array)).to(dtype)
 
 
 def _row_stride(scope: Scope, array: Hashable) -> Value:
     """In bytes."""
-    return scope.slot(scope.memory.array(array) + 1, INDEX)
+    return scope.slot(scope.memory.array(array) + ROW_STRIDE, INDEX)
+
+
+def _column_stride(scope: Scope, node: Node) -> Value:
+    """In bytes, of the user's array for a node of data."""
+    return scope.slot(scope.memory.array((node, 0)) + COLUMN_STRIDE, INDEX)
 
 
 def _example(scope: Scope, column: Value) -> Value:
@@ -57,6 +65,13 @@ def fetch(scope: Scope) -> None:
     first, last = (scope.code.constant(0), scope.count) if is_banded else (scope.first, scope.last)
     if node in scope.memory.only_multiplied:
         last = _lies_in_order(scope, node).select(first, last)
+    if node in scope.memory.may_be_column_major:
+        stride, vector = _column_stride(scope, node), Type(node.dtype, scope.code.target.vector_bytes // node.itemsize)
+        with scope.code.when(is_column_major := stride.differs(node.itemsize)):
+            source, target = _row(scope, (node, 0), node.dtype, scope.start + first), scope.matrix(node, first)
+            routine = scope.code.module.routine(_fetch_column_major, vector)
+            scope.code.call(routine, source, stride, target, ld(node), last - first, node.rows)
+        last = is_column_major.select(first, last)
     # After this worker's last row come those that it has in the next batch, unless another strip follows.
     others = 0 if scope.has_several_strips else scope.count - (last - first)
     with scope.code.loop(first, last) as column:
@@ -69,6 +84,28 @@ def fetch(scope: Scope) -> None:
             (scope.matrix(node, column) + row).store((source + row).load(lanes))
 
         _each_piece(scope, node, copy, (scope.first, scope.last) if is_banded else None)
+
+
+def _fetch_column_major(code: Function, vector: Type) -> None:
+    """Transpose some examples of an array whose features each lie in one piece, `feature_bytes` apart."""
+    source, feature_bytes = code.pointer("uint8"), code.parameter()
+    matrix, stride, examples, features = code.pointer(vector.dtype), *(code.parameter() for _ in range(3))
+    lanes, step = vector.lanes, transposed_length(vector.dtype)
+    whole, line = examples // step * step, 8 * ALIGNMENT // BITS[vector.dtype]
+
+    def start(feature: Value) -> Pointer:
+        return (source + feature.at_most(features - 1) * feature_bytes).to(vector.dtype)
+
+    with code.loop(0, features, lanes) as top:
+        sources = [start(top + lane) for lane in range(lanes)]  # the last fills the padding too
+        with code.loop(0, whole, line) as first:
+            with code.loop(top + lanes, features.at_most(top + 2 * lanes)) as feature:
+                (start(feature) + first).prefetch()
+            with code.loop(first, whole.at_most(first + line), step) as example:
+                for n, column in enumerate(transposed([each + example for each in sources])):
+                    (matrix + ((example + n) * stride + top)).store(column)
+    with code.loop(whole, examples) as example, code.loop(0, features) as feature:
+        (matrix + (example * stride + feature)).store((start(feature) + example).load())
 
 
 def columns_of(scope: Scope, node: Node) -> tuple[Pointer, Value]:
@@ -84,7 +121,9 @@ def columns_of(scope: Scope, node: Node) -> tuple[Pointer, Value]:
 def _lies_in_order(scope: Scope, node: Node) -> Value:
     """Whether a batch's rows of the data follow one another, a whole number of elements apart."""
     stride = _row_stride(scope, (node, 0))
-    return scope.slot(ORDER, INDEX).equals(0) & (stride > 0) & (stride % node.itemsize).equals(0)
+    in_order = scope.slot(ORDER, INDEX).equals(0) & (stride > 0) & (stride % node.itemsize).equals(0)
+    is_row_major = _column_stride(scope, node).equals(node.itemsize)
+    return in_order & is_row_major if node in scope.memory.may_be_column_major else in_order
 
 
 def deliver(scope: Scope, name: str, node: Node, not_finite: Pointer) -> None:

@@ -8,9 +8,10 @@ import math
 from typing import NamedTuple
 
 from xpnn.engines.cpu.codegen.ir import Function, Variable
+from xpnn.engines.cpu.codegen.shuffles import interleaved
 from xpnn.engines.cpu.codegen.types import Type
 from xpnn.engines.cpu.codegen.values import Value
-from xpnn.engines.cpu.matmul import packing, tiles
+from xpnn.engines.cpu.matmul import tiles
 
 
 class Interleaving(NamedTuple):
@@ -33,7 +34,7 @@ def pack(code: Function, form: Interleaving) -> None:
     a_stride, _, terms, _, _ = (code.parameter() for _ in range(5))
     lanes = form.vector.lanes
     with code.loop(0, terms, form.terms) as k:
-        vectors = packing.interleaved([(A + (k + n) * a_stride).load(lanes) for n in range(form.terms)], lanes)
+        vectors = interleaved([(A + (k + n) * a_stride).load(lanes) for n in range(form.terms)], lanes)
         for i, vector in enumerate(vectors[: form.height]):
             (packed + (k // form.terms * form.height + i) * lanes).store(vector)
 

@@ -1,12 +1,12 @@
 """Copies a block of a product's operand into the order in which its tiles read it."""
 
 from xpnn.engines.cpu.codegen.ir import Function, Variable
-from xpnn.engines.cpu.codegen.types import BITS, Type
-from xpnn.engines.cpu.codegen.values import Value, joined
+from xpnn.engines.cpu.codegen.shuffles import transposed, transposed_length
+from xpnn.engines.cpu.codegen.types import Type
+from xpnn.engines.cpu.codegen.values import Value
 from xpnn.engines.cpu.matmul import bfloat16
 
 TERMS_AHEAD = 12  # each term of a block is a few lines in a new page, which the processor does not foresee
-SHUFFLED_BITS = 128  # Shuffles within such a piece of a vector are quick, and loads put the pieces in place for free.
 
 
 def pack(code: Function, vector: Type, terms_per_step: int) -> None:
@@ -30,13 +30,12 @@ def pack_transposed(code: Function, vector: Type, terms_per_step: int) -> None:
     """`pack` for an A that is stored as its transpose. It goes by squares, which are turned in registers."""
     A, packed = code.pointer(vector.dtype), code.pointer(vector.dtype)
     a_stride, rows, terms, panel_stride, panel_rows = (code.parameter() for _ in range(5))
-    lanes, side = vector.lanes, SHUFFLED_BITS // BITS[vector.dtype]
+    lanes, side = vector.lanes, transposed_length(vector.dtype)
     with code.loop(0, rows, lanes) as top:
         place = packed + (top // panel_rows * panel_stride + top % panel_rows)
         sources = [A + (top + i).at_most(rows - 1) * a_stride for i in range(lanes)]
         with code.loop(0, terms, side) as k:
-            pieces = [(source + k).load(side) for source in sources]
-            columns = interleaved([joined(pieces[row::side]) for row in range(side)], side)
+            columns = transposed([source + k for source in sources])
             for n in range(0, side, terms_per_step):
                 step = _one_step(columns[n : n + terms_per_step], k + n, terms)
                 (place + (k // terms_per_step + n // terms_per_step) * panel_rows).store(step)
@@ -45,17 +44,3 @@ def pack_transposed(code: Function, vector: Type, terms_per_step: int) -> None:
 def _one_step(columns: list[Value], k: Value, terms: Value) -> Value:
     """What a step of the inner loop takes of A: column k, or the pair of it and the next."""
     return columns[0] if len(columns) == 1 else bfloat16.pair(columns[0], columns[1], k + 1 < terms)
-
-
-def interleaved(vectors: list[Value], span: int) -> list[Value]:
-    """Take a lane from each of n vectors in turn, within each `span` lanes. With a span of n, that turns squares.
-
-    It interleaves the first half of the vectors with the second, log₂ n times.
-    """
-    count, lanes = len(vectors), vectors[0].type.lanes
-    first = [lane // span * span + lane % span // 2 + lane % 2 * lanes for lane in range(lanes)]
-    halves = first, [lane + span // 2 for lane in first]
-    for _ in range(count.bit_length() - 1):
-        pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
-        vectors = [a.shuffle(half, b) for a, b in pairs for half in halves]
-    return vectors
