@@ -61,6 +61,7 @@ class Runner:
         """Whether the last run was."""
         build = build or functools.partial(compiled_engine, state=state, options=options, reference=self.eager)
         self._engines = EngineCache(function, state, build)
+        self.is_pure = self._engines.is_pure
         self._calls: dict[Any, PreparedCall] = {}
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None = None) -> Result:
@@ -72,7 +73,7 @@ class Runner:
             return call.on_arrays(data)
         engine = self.engine(data, batch_size, order)
         result = engine.run(data, batch_size, order)
-        if signature and self._engines.is_pure and isinstance(engine, Repeatable):
+        if signature and self.is_pure and isinstance(engine, Repeatable):
             repeat = engine.call(data, batch_size)
             call = PreparedCall(repeat.on, repeat.as_function() if len(data) == len(result.outputs) == 1 else None)
             # A new dictionary, since other threads may be reading the old.
@@ -93,11 +94,10 @@ class Runner:
         return engine or self.eager
 
     def _compiled_anew(self, data: Arrays, examples: int, batch_size: int) -> Engine | None:
-        is_pure = self._engines.is_pure
-        if self._interprets and not (is_pure or is_traced(self)):
+        if self._interprets and not (self.is_pure or is_traced(self)):
             self.eager.function = Interpreted(self.function)
             note_traced(self)
-        traces_anew = not (is_pure or self._interprets or is_tracing_once())
+        traces_anew = not (self.is_pure or self._interprets or is_tracing_once())
         if not self.policy.wants_compiled(data, examples, batch_size, traces_anew=traces_anew):
             return None
         try:

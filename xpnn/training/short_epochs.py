@@ -8,12 +8,13 @@ from xpnn.backend import Arrays
 from xpnn.network.network import Network
 from xpnn.training.learner import Learner
 from xpnn.training.reduction import means_of_pieces
+from xpnn.training.terms import SOLE
 
 # An epoch is made of runs of about this many weights times examples, between which the progress bar moves.
 WORK_PER_RUN = {"cupy": 1e12}
 WORK_PER_CPU_RUN = 1e10
 # Epochs that go together take about a tenth of a second at most, since Ctrl-C takes all of them back.
-SHARE_OF_A_RUN, MOST_EXAMPLES, MOST_STEPS = 0.5, 1 << 18, 1 << 13
+SHARE_OF_A_RUN, MOST_EXAMPLES, MOST_STEPS, MOST_EAGER_STEPS = 0.5, 1 << 18, 1 << 13, 32
 LARGEST_NETWORK = 1 << 22  # in bytes. A larger one's step outlasts that Python, so it is spared the copy of its state.
 EXAMPLES_PER_UPDATE = 32  # which take about as long as the optimizer does
 
@@ -24,12 +25,14 @@ def examples_per_run(net: Network) -> float:
 
 
 def how_many(learner: Learner, examples: int, batch_size: int) -> int:
-    """The most epochs that `train` should be given. Beside eager steps, what lies between epochs hardly counts."""
-    if not (learner.is_fused and learner.compiled) or learner.net.variables.nbytes > LARGEST_NETWORK:
+    """The most epochs that `train` should be given."""
+    if not learner.is_fused or learner.net.variables.nbytes > LARGEST_NETWORK:
         return 1
-    steps = math.ceil(examples / batch_size)
+    if not (learner.compiled or learner.step_runners({SOLE: False})[SOLE].is_pure):
+        return 1  # the user's code runs in each step, and if it raises, the steps before that must stay
+    steps, most_steps = math.ceil(examples / batch_size), MOST_STEPS if learner.compiled else MOST_EAGER_STEPS
     by_work = SHARE_OF_A_RUN * examples_per_run(learner.net) / (examples + EXAMPLES_PER_UPDATE * steps)
-    return max(1, int(min(by_work, MOST_EXAMPLES / examples, MOST_STEPS / steps)))
+    return max(1, int(min(by_work, MOST_EXAMPLES / examples, most_steps / steps)))
 
 
 def train(learner: Learner, data: Arrays, batch_size: int, orders: list[np.ndarray]) -> list[float]:

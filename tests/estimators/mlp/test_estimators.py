@@ -172,7 +172,9 @@ def test_feature_names_are_checked_and_raise_no_false_warning(tasks, frame):
         mlp.predict(X)
 
 
-@pytest.mark.parametrize("dtypes", ["float64", {"a": int}, {"a": bool}, {"a": "Int64"}, pd.SparseDtype(float, 0)], ids=str)
+@pytest.mark.parametrize(
+    "dtypes", ["float64", {"a": int}, {"a": bool}, {"a": "Int64"}, pd.SparseDtype(float, 0)], ids=str
+)
 def test_a_large_frame_of_any_numbers_is_predicted_as_its_array_is(tasks, dtypes):
     mlp, X, y = small(tasks["multiclass"])
     large = np.random.default_rng(0).normal(size=(3000, 5))
