@@ -25,7 +25,7 @@ class ThreadTuner:
     def _begin_round(self, threads: int, *, goes_up: bool, lost: float) -> None:
         self._stage = STEADY  # first, so that Ctrl-C cannot leave a trial without an end
         goes_up = threads == 1 or (goes_up and threads < self._most)
-        self._rival = min(self._most, 2 * threads) if goes_up else threads // 2
+        self._rival = min(self._most, 2 * threads) if goes_up else math.ceil(threads / 2)
         self._threads, self._lost, self._length = threads, lost, math.inf
         self._seconds, self._batches = [0.0] * len(STAGES), [0.0] * len(STAGES)
 
