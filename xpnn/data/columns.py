@@ -24,7 +24,7 @@ def names_of(table: Any) -> Names | None:
 
 def labels_of(table: Any) -> list[Any] | None:
     """The column labels of a table, as they are."""
-    labels = table.schema.names if type(table).__module__.startswith("pyarrow") else getattr(table, "columns", None)
+    labels = getattr(table, "column_names" if type(table).__module__.startswith("pyarrow") else "columns", None)
     if labels is None:
         return None
     return list(labels.to_list() if hasattr(labels, "to_list") else labels)  # pandas iterates four times as slowly

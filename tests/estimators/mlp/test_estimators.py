@@ -181,7 +181,7 @@ def test_a_large_frame_of_any_numbers_is_predicted_as_its_array_is(tasks, dtypes
     large[:, 0] = large[:, 0] > 0
     expected = clone(mlp).fit(X, y).predict_proba(large)
     mlp.fit(pd.DataFrame(X, columns=list("abcde")), y)
-    frame = pd.DataFrame(large, columns=list("abcde")).astype(dtypes)
+    frame = pd.DataFrame(large, columns=list("abcde"), index=large[:, 1]).astype(dtypes)
     assert_allclose(mlp.predict_proba(frame), expected)
     assert_array_equal(mlp.predict(frame), mlp.classes_[expected.argmax(axis=1)])
     with pytest.raises(ValueError, match="NaN"):

@@ -14,7 +14,7 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, Backend, is_on_gpu, like, to_numpy
 from xpnn.data.columns import labels_of
 
-SMALL_TABLE = 1024  # A larger one is converted only if that neither fills in sparse columns nor makes objects.
+SMALL_TABLE = 1024  # A larger one is left to scikit-learn if it is all sparse, or would turn into an array of objects.
 
 
 def is_on_device(mlp: Any, value: Any) -> bool:
@@ -51,7 +51,7 @@ def _routine(mlp: Any, X: Any, reset: bool) -> Array | None:
     if names is not None:
         if not (hasattr(X, "to_numpy") and labels_of(X) == list(names)):
             return None
-        if len(X) > SMALL_TABLE and (hasattr(X, "sparse") or X[:1].to_numpy().dtype.char not in "fd"):
+        if len(X) > SMALL_TABLE and (hasattr(X, "sparse") or X.head(1).to_numpy().dtype.char not in "fd"):
             return None
         X = X.to_numpy()
     if type(X) not in (np.ndarray, csr_array, csr_matrix) or X.ndim != 2 or X.dtype.char not in "fd" or 0 in X.shape:
