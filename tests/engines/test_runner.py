@@ -1,6 +1,7 @@
 """When the math is compiled, when it is compiled again, and what happens where it cannot be."""
 
 import contextlib
+import gc
 import itertools
 import subprocess
 import sys
@@ -158,9 +159,11 @@ def test_a_short_eager_product_keeps_blas_to_one_thread_and_leaves_it_as_it_was(
     assert threads() == before
 
 
-def test_ctrl_c_at_any_call_of_a_short_eager_run_leaves_blas_its_threads():
+def test_ctrl_c_at_any_call_of_a_short_eager_run_leaves_blas_its_threads(request):
     net, rows = xpnn.MLP([64, 64], compile=False), np.ones((128, 64), np.float32)
     net.predict(rows)
+    gc.disable()  # an error in one of its callbacks would be swallowed
+    request.addfinalizer(gc.enable)
 
     def interrupt(frame, event, argument):
         if event == "call" and frame.f_back.f_code.co_filename.endswith("blas.py") and next(calls) == moment:

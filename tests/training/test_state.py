@@ -1,15 +1,14 @@
 """What a trainer keeps, starts anew and tells of itself."""
 
 import importlib.metadata
-import inspect
 import itertools
 import re
-import sys
 
 import numpy as np
 import pytest
 
 import xpnn
+from tests.interrupts import interrupted_at
 from xpnn.backend import to_numpy
 from xpnn.nn.schedules import Cosine
 
@@ -59,29 +58,14 @@ def test_a_new_schedule_leaves_adams_memory_and_corrections_alone(engine):
 @pytest.mark.parametrize("error", [SystemExit, TimeoutError])
 @pytest.mark.parametrize("change", ["step", "set_weights"])
 def test_any_exception_from_a_signal_handler_leaves_whole_steps(error, change):
-    def is_interrupted(call):
-        calls = itertools.count()
-
-        def strike(frame, event, argument):
-            is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one swallows any error
-            if event in ("call", "c_return") and not is_generator and next(calls) == call:
-                raise error
-
-        try:
-            sys.setprofile(strike)
-            trainer.step(X, Y) if change == "step" else net.set_weights(dict.fromkeys(names, np.full((3, 3), call)))
-        except error:
-            return True
-        finally:
-            sys.setprofile(None)
-        return False
+    def work():
+        trainer.step(X, Y) if change == "step" else net.set_weights(dict.fromkeys(names, np.full((3, 3), call)))
 
     net = xpnn.Network([xpnn.Dense(3, 3, "tanh", bias=False, init="zeros")] * 3, compile=False)
     trainer, names = xpnn.Trainer(net, "squared_error", Count(1.0)), list(net.weights())
     trainer.step(X, Y)
     for call in itertools.count():
-        with np.errstate():  # NumPy's own context can be left half open
-            was_interrupted = is_interrupted(call)
+        was_interrupted = interrupted_at(call, work, error) is not None
         assert len(np.unique(list(net.weights().values()))) == 1, call
         if not was_interrupted:
             break

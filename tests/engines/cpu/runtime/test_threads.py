@@ -10,6 +10,7 @@ import pytest
 
 from tests.engines.cpu.machines import sharing_small_work, use_threads
 from tests.engines.random_programs import run_large_network, run_random_function, run_random_network
+from tests.interrupts import interrupted_at
 from xpnn.engines.cpu.runtime import team
 from xpnn.system import thread_limit
 
@@ -37,20 +38,8 @@ def test_a_large_network_gives_the_same_bits_however_it_is_shared(monkeypatch, s
 
 
 def test_ctrl_c_after_any_call_leaves_the_helpers_to_the_next_run():
-    def is_interrupted(after_calls):
-        calls = itertools.count()
-
-        def strike(frame, event, function):
-            if event in ("call", "c_return") and next(calls) == after_calls:
-                raise KeyboardInterrupt
-
-        try:
-            sys.setprofile(strike)
-            team.TEAM.lead(2, lambda shares: True)
-            sys.setprofile(None)
-        except KeyboardInterrupt:
-            return True
-        return False
+    def is_interrupted(call):
+        return interrupted_at(call, lambda: team.TEAM.lead(2, lambda shares: True))
 
     assert team.TEAM.lead(2, lambda shares: team.TEAM.lead(2, lambda inner: (shares, inner) == (2, 1)))
     for calls in itertools.takewhile(is_interrupted, itertools.count()):
