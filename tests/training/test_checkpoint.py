@@ -35,6 +35,23 @@ def test_a_fit_that_was_compiled_for_its_length_stays_so_for_its_last_epoch(path
     assert bits(resumed) == bits(unbroken)
 
 
+def test_a_resumed_fit_validates_on_the_engines_of_an_unbroken_one(path, monkeypatch):
+    def history(checkpoint=None, crash=None):
+        def evaluate(trainer, logs):
+            trainer.evaluate(inputs, targets)  # which also counts towards compiling
+            if trainer.epoch == crash:
+                raise Crash
+
+        trainer = xpnn.Trainer(xpnn.MLP([20, 33, 3], "tanh", seed=0), "squared_error", batch_size=None)
+        return trainer.fit(inputs, targets, 60, validation=(inputs, targets), checkpoint=checkpoint, callbacks=evaluate)
+
+    monkeypatch.setattr("xpnn.training.checkpoint.TRAINING_PER_WRITE", 0)
+    inputs, targets = np.split(np.random.default_rng(0).normal(size=(60, 23)), [20], axis=1)
+    with pytest.raises(Crash):
+        history(path, crash=30)
+    assert history(path) == history()
+
+
 def test_a_fit_without_a_seed_resumes_with_the_one_it_drew(path):
     first, resumed = new_trainer(seed=None), new_trainer(seed=None)
     unbroken = copy.deepcopy(first)

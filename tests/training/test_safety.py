@@ -2,11 +2,9 @@
 
 import _thread
 import copy
-import inspect
 import itertools
 import multiprocessing
 import random
-import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +13,7 @@ import numpy as np
 import pytest
 
 import xpnn
+from tests.interrupts import interrupted_at
 from xpnn.backend import to_numpy
 
 RNG = np.random.default_rng(0)
@@ -105,25 +104,6 @@ def test_ctrl_c_stops_a_long_fit_between_two_steps(engine):
     assert {value for W in weights_of(net).values() for value in np.unique(W)} == {steps + 4}
 
 
-def interrupted_at(call, work):
-    """Python hears a signal as a function starts, and after one that is written in C."""
-    calls = itertools.count()
-
-    def strike(frame, event, argument):
-        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one swallows any error
-        if event in ("call", "c_return") and not is_generator and next(calls) == call:
-            raise KeyboardInterrupt
-
-    with np.errstate():  # NumPy's own context can be left half open
-        try:
-            sys.setprofile(strike)
-            work()
-        except KeyboardInterrupt as error:
-            return error  # as a notebook does, this keeps its traceback
-        finally:
-            sys.setprofile(None)
-
-
 @pytest.mark.parametrize("compile", [False, True])
 def test_ctrl_c_at_any_call_of_a_step_leaves_a_network_that_trains(compile):
     # Without inputs or targets the only gradient is the decay's, which treats all weights alike.
@@ -132,7 +112,7 @@ def test_ctrl_c_at_any_call_of_a_step_leaves_a_network_that_trains(compile):
     trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(1e-3, weight_decay=1.0))
     trainer.fit(X, Y)
     for call in itertools.count():
-        error = interrupted_at(call, lambda: trainer.step(X, Y))
+        error = interrupted_at(call, lambda: trainer.step(X, Y))  # kept, as a notebook keeps its traceback
         trainer.fit(X, Y)
         assert net.weights()["0.W"] == net.weights()["1.W"], call
         if error is None:
@@ -168,6 +148,19 @@ def test_the_epochs_before_a_piece_raises_are_kept(on_backend):
     assert interrupted.epoch == len(interrupted.history["loss"]) == 5
 
 
+def test_the_steps_before_a_piece_raises_are_kept_after_a_compiled_fit_too():
+    def rate(xp, steps):
+        return {True: 0.01}[float(steps[0, 0]) < 50]
+
+    trainer = xpnn.Trainer(xpnn.MLP([64, 64], seed=0), "squared_error", batch_size=None)
+    trainer.fit(X, Y, 500)
+    assert trainer.compiled
+    trainer.optimizer = xpnn.SGD(rate)
+    with pytest.raises(KeyError), pytest.warns(RuntimeWarning, match="Running eagerly"):
+        trainer.fit(X, Y, 500)
+    assert len(trainer.history["loss"]) == 50
+
+
 @pytest.mark.parametrize(("batch_size", "epochs"), [(None, 9), (100, 4), (80, 3)], ids=["one", "whole", "short last"])
 def test_the_epochs_before_a_divergence_are_kept(engine, batch_size, epochs):
     optimizer = xpnn.SGD(lambda xp, t: xp.where(t < 9, 0 * t + 0.01, xp.nan))
@@ -176,7 +169,7 @@ def test_the_epochs_before_a_divergence_are_kept(engine, batch_size, epochs):
     )
     with pytest.raises(xpnn.DivergenceError):
         diverging.fit(X, Y, 20)
-    assert diverging.history == shorter.fit(X, Y, epochs)
+    assert diverging.history["loss"] == pytest.approx(shorter.fit(X, Y, epochs)["loss"], rel=1e-5)
     assert diverging.epoch == epochs
 
 

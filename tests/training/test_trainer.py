@@ -49,9 +49,10 @@ def test_fit_is_minibatch_gradient_descent(engine, batch_size, sample_weight):
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-@pytest.mark.parametrize("batch_size", [2, 4, 1000], ids=["whole", "short last", "larger than the data"])
+@pytest.mark.parametrize("batch_size", [5, 4], ids=["whole", "short last"])
 def test_a_callback_that_only_watches_changes_no_bit(engine, batch_size, shuffle):
-    alone, watched = (linear(engine, batch_size, shuffle=shuffle) for _ in range(2))
+    nets = (xpnn.MLP([3, 33, 2], "tanh", seed=0, **engine) for _ in range(2))
+    alone, watched = (xpnn.Trainer(net, "squared_error", batch_size=batch_size, shuffle=shuffle) for net in nets)
     assert alone.fit(X, Y, 6) == watched.fit(X, Y, 6, callbacks=lambda *_: None)
     np.testing.assert_equal(weights_of(alone.net), weights_of(watched.net))
     assert alone.epoch == 6

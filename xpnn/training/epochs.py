@@ -37,7 +37,7 @@ class Epochs:
         """Those of the largest term, unless only reading can tell."""
         self.stalled = False
         """Whether the latest epoch was a line search that found no lower loss."""
-        self._examples_per_run = short_epochs.examples_per_run(learner.net)
+        self._examples_per_run = learner.examples_per_run
 
     def batch_size(self, asked: int | None) -> int:
         """How many rows of the largest term a step takes. None asks for all."""
@@ -79,7 +79,7 @@ class Epochs:
                 rows, leads = source.examples, term == self._largest
                 repeats = 1 if leads or not rows or rows >= steps else steps
                 size = batch_size if leads or not rows else math.ceil(rows * repeats / steps)
-                rng = self._rng(state.epoch, number) if shuffle and (rows is None or rows > size) else None
+                rng = self._rng(state.epoch, number, size, shuffle)
                 longest = min(max(EXAMPLES_BETWEEN_SNAPSHOTS, self._examples_per_run), totals[term].rows_at_once)
                 length = size * math.ceil(longest / size) if leads else sys.maxsize
                 runs = _runs(learner, readers.enter_context(source.parts(size, rng)), length)
@@ -126,17 +126,18 @@ class Epochs:
         learner, source = self._learner, self._sources[SOLE]
         assert isinstance(source, InMemory)
         rows, first = source.examples, learner.state.epoch
-        in_turn, shuffles = np.arange(rows, dtype=np.int64), shuffle and rows > batch_size
-        orders = [shuffled(rows, self._rng(first + n)) if shuffles else in_turn for n in range(epochs)]
+        rngs = [self._rng(first + n, 0, batch_size, shuffle) for n in range(epochs)]
+        orders = [np.arange(rows, dtype=np.int64) if rng is None else shuffled(rows, rng) for rng in rngs]
         losses = short_epochs.train(learner, placed(learner.net, source.data), batch_size, orders)
         learner.state.epoch += epochs
         return losses
 
-    def _rng(self, epoch: int, term_number: int = 0) -> np.random.Generator:
-        learner = self._learner
-        return np.random.default_rng(
-            [learner.state.seed, epoch, learner.ranks.rank, *[term_number] * (term_number > 0)]
-        )
+    def _rng(self, epoch: int, number: int, batch_size: int, shuffle: bool) -> np.random.Generator | None:
+        """What shuffles the term of that number, unless its rows stay in turn, as those of a lone batch do."""
+        learner, rows = self._learner, [*self._sources.values()][number].examples
+        if not shuffle or (rows is not None and rows <= batch_size):
+            return None
+        return np.random.default_rng([learner.state.seed, epoch, learner.ranks.rank, *[number] * (number > 0)])
 
 
 def evaluate(learner: Learner, sources: dict[str, Source], metrics: dict[str, dict[str, Metric]]) -> Logs:

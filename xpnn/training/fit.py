@@ -8,7 +8,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.data.columns import Columns
-from xpnn.data.sources import InMemory, Source
+from xpnn.data.sources import Source
 from xpnn.engines.blas import ONE_BLAS_THREAD
 from xpnn.engines.compiling import tracing_once
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
@@ -55,14 +55,14 @@ class Fit:
                     callback.begin(self.trainer)
                     begun.append(callback)
                 self._batch_size()  # refused here, a wrong one on one rank raises on all
+            # This comes first, so that a resumed fit goes on with the checkpoint's counts, and picks the same engines.
+            if held_out := sum(source.examples or 0 for source in self.validation.values()):
+                self.learner.announce_evaluations(held_out, epochs)
             stopped = checkpoint is not None and checkpoint.resume(epochs)
             done = len(self.history["loss"])
             if stopped or done == epochs:
                 return
             self.data.announce(epochs - done, self._batch_size())
-            for source in self.validation.values():
-                if isinstance(source, InMemory):
-                    self.learner.announce_evaluations(source.data, epochs - done)
             examples = self.data.examples
             callbacks_are_ours = all(type(each) in (EarlyStopping, ReduceOnPlateau) for each in self.callbacks)
             if callbacks_are_ours and examples is not None:  # or else the user's code runs between runs

@@ -22,6 +22,9 @@ from xpnn.training.sums import Summed
 from xpnn.training.terms import SOLE, Terms
 
 ALONE = Strategy()
+# An epoch is made of runs of about this many weights times examples, between which the progress bar moves.
+WORK_PER_RUN = {"cupy": 1e12}
+WORK_PER_CPU_RUN = 1e10
 
 
 class Learner:
@@ -44,6 +47,12 @@ class Learner:
     @property
     def net(self) -> Network:
         return self.state.net
+
+    @property
+    def examples_per_run(self) -> float:
+        """How many the network goes through in some tenths of a second."""
+        weights = self.net.variables.nbytes / np.dtype(self.net.dtype).itemsize
+        return WORK_PER_RUN.get(self.net.backend, WORK_PER_CPU_RUN) / weights
 
     def configure(self, terms: Terms, optimizer: Optimizer) -> None:
         """Go on with other settings. Code is compiled again only if a graph differs in more than its numbers."""
@@ -104,11 +113,10 @@ class Learner:
         self._bind()
         self._policies["training"].announce(data, examples, batch_size)
 
-    def announce_evaluations(self, data: Arrays, times: int) -> None:
-        """`evaluate` will be given this data at least so many times."""
+    def announce_evaluations(self, examples: int, times: int) -> None:
+        """So many examples are likely to be evaluated so many times."""
         self._bind()
-        examples = data["X"].shape[0]
-        self._policies["evaluation"].announce(data, times * examples, min(examples, self.net.predictor.batch_size))
+        self._policies["evaluation"].announce({}, times * examples, min(examples, self.net.predictor.batch_size))
 
     def step_runners(self, predicts: dict[str, bool]) -> dict[str, Runner]:
         """That of each term, and under "" that of the update if it has one of its own."""

@@ -105,6 +105,21 @@ def test_ctrl_c_leaves_a_usable_model(tasks, solver, monkeypatch):
     assert_array_equal(mlp.predict_proba(X), expected.predict_proba(X))
 
 
+def test_ctrl_c_while_epochs_are_recorded_leaves_the_count_of_those_that_the_weights_have(tasks):
+    class Interrupting(list):
+        def append(self, loss):
+            super().append(loss)
+            if len(self) == 5:
+                raise KeyboardInterrupt
+
+    mlp, X, y = small(tasks["binary"], compile=True, max_iter=40, n_iter_no_change=np.inf)
+    expected, mlp.loss_curve_ = clone(mlp), Interrupting()
+    with pytest.warns(UserWarning, match="interrupted"):
+        mlp.set_params(warm_start=True).fit(X, y)
+    assert mlp.n_iter_ == len(mlp.loss_curve_)
+    assert_array_equal(mlp.predict_proba(X), expected.set_params(max_iter=mlp.n_iter_).fit(X, y).predict_proba(X))
+
+
 def test_warnings_point_at_the_caller(tasks):
     mlp, X, y = small(tasks["binary"], batch_size=1000)
     with pytest.warns((UserWarning, ConvergenceWarning)) as caught:

@@ -1,7 +1,9 @@
 """One call of `fit` or `partial_fit`: scikit-learn's rules for holding out, shuffling, slowing down and stopping."""
 
+import functools
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays
+from xpnn.engines.variables import uninterrupted
 from xpnn.estimators.mlp.lbfgs import ScipyLBFGS
 from xpnn.training import short_epochs
 from xpnn.training.learner import Learner
@@ -30,6 +33,7 @@ class Solver:
     def __init__(self, mlp: Any, learner: Learner, data: Arrays, rows: np.ndarray, held_out: Arrays | None):
         self.mlp, self.learner, self.data, self.rows, self.held_out = mlp, learner, data, rows, held_out
         self._best: Snapshot | None = None
+        self._worst_loss, self._has_stopped = 0.0, False
 
     def lbfgs(self) -> None:
         """Minimize over all of the data at once."""
@@ -57,21 +61,21 @@ class Solver:
         limit = 1 if incremental else mlp.max_iter
         self.learner.announce(self.data, limit * examples, batch_size)
         if self.held_out is not None:
-            self.learner.announce_evaluations(self.held_out, int(min(limit, mlp.n_iter_no_change + 1)))
-        mlp.n_iter_, worst, stopped = 0, 0.0, False
+            self.learner.announce_evaluations(self.held_out["X"].shape[0], int(min(limit, mlp.n_iter_no_change + 1)))
+        mlp.n_iter_ = 0
         try:
-            while not stopped and mlp.n_iter_ < limit:
+            while not self._has_stopped and mlp.n_iter_ < limit:
                 count = self._epochs_at_once(batch_size, limit - mlp.n_iter_)
                 orders = [self._next_order(random) for _ in range(count)]
-                for loss in short_epochs.train(self.learner, self.data, batch_size, orders):
-                    worst, stopped = max(worst, loss), self._end_epoch(loss)
+                losses = iter(short_epochs.train(self.learner, self.data, batch_size, orders))
+                uninterrupted(functools.partial(self._end_epochs, losses))  # the weights have had them all
         except KeyboardInterrupt:
-            stopped = True
+            self._has_stopped = True
             warnings.warn("Training interrupted by user.", stacklevel=CALLER)
         if self._best is not None:
             self._best.restore()
-        self._refuse_blow_up(worst)
-        if not (stopped or incremental):
+        self._refuse_blow_up()
+        if not (self._has_stopped or incremental):
             warnings.warn(
                 f"Stochastic Optimizer: Maximum iterations ({limit}) reached "
                 "and the optimization hasn't converged yet.",
@@ -114,6 +118,10 @@ class Solver:
         outputs = self.learner.evaluate(self.held_out, predicts=predicts)
         self.mlp.validation_loss_curve_.append(self.learner.total(outputs) / outputs["loss"].shape[0])
         return outputs.get("prediction")
+
+    def _end_epochs(self, losses: Iterator[float]) -> None:
+        for loss in losses:
+            self._worst_loss, self._has_stopped = max(self._worst_loss, loss), self._end_epoch(loss)
 
     def _end_epoch(self, loss: float) -> bool:
         """Record the epoch and set the next one's rate. True means stop."""
@@ -160,8 +168,8 @@ class Solver:
         mlp._no_improvement_count = 0
         return True
 
-    def _refuse_blow_up(self, worst_loss: float) -> None:
-        net, y = self.learner.net, self.data["y"]
+    def _refuse_blow_up(self) -> None:
+        net, y, worst_loss = self.learner.net, self.data["y"], self._worst_loss
         xp, Y = checks.namespace(y), y[:: math.ceil(y.shape[0] / SAMPLED_TARGETS), :].mT
         zeros = xp.zeros((net.widths[-1], Y.shape[1]), dtype=getattr(xp, net.dtype), device=Y.device)
         loss = self.learner.terms.by_name[SOLE].loss
