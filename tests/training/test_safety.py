@@ -236,6 +236,7 @@ def test_a_second_fit_cannot_slip_in_between_two_epochs():
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*JAX is multithreaded:RuntimeWarning")  # once an earlier test has started it
 @pytest.mark.parametrize("compile", [False, True])
 def test_a_forked_child_trains_as_its_parent_did(compile):
     expected = trained({"compile": compile})
