@@ -20,7 +20,7 @@ def interrupted_at(call, work, error=KeyboardInterrupt):
         if event in ("call", "c_return") and not is_generator and next(calls) == call:
             raise error
 
-    gc.disable()  # so do the collector's callbacks, which JAX and Hypothesis install
+    gc.disable()  # its callbacks, which JAX and Hypothesis install, would swallow the error
     with np.errstate():  # NumPy's own context can be left half open
         try:
             sys.setprofile(strike)

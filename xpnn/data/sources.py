@@ -122,7 +122,7 @@ class Sliced(Source):
 
 
 class Mapped(Sliced):
-    """A memory map that the engines read where it lies. It is shuffled just as if it were copied."""
+    """A memory map that the engines read where it lies. Its windows have the rows that copied ones would."""
 
     def __init__(self, arrays: dict[str, Any], check: Check, classes: int) -> None:
         super().__init__(arrays, check, classes)
