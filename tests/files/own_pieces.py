@@ -1,5 +1,8 @@
 """A user's own classes and functions. The kept pickles name them by this module, so neither may be renamed."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 import xpnn
@@ -28,6 +31,42 @@ class Gate(xpnn.Layer):
 
 class NamedDense(xpnn.Dense):
     """One of xpnn's layers under another name."""
+
+
+class Towers(xpnn.Container):
+    """The sum of two layers."""
+
+    def __init__(self, left, right):
+        self.left, self.right = left, right
+
+    def input_width(self):
+        return self.left.input_width()
+
+    def forward(self, xp, params, X, context):
+        layers = self.bind(xp, params, context)
+        return layers["left"](X) + layers["right"](X)
+
+
+@dataclass
+class Settings:
+    """One value of each kind that a layer's attribute may have."""
+
+    nothing: None
+    flag: bool
+    text: str
+    a_tuple: tuple
+    a_list: list
+    a_dict: dict
+    scalar: Any
+    array: Any
+
+
+class Shifted(xpnn.Layer):
+    def __init__(self, settings):
+        self.settings = settings
+
+    def forward(self, xp, params, X, context):
+        return X + float(self.settings.scalar)
 
 
 class Softsign(xpnn.ActivationFunction):
@@ -103,3 +142,17 @@ def largest_error(y, predictions):
 
 def small_uniform(rng, shape):
     return rng.uniform(-0.3, 0.3, shape)
+
+
+def decay(xp, net, X, rate, mix):
+    u = net(X)
+    return (xpnn.derivative(u, X, 0) + rate * u - mix[0:1, :] * X[1:2, :] - mix[1:2, :]) ** 2
+
+
+def with_slope(xp, net, X, y, slope):
+    u = net(X)
+    return (u - y) ** 2 + (xpnn.derivative(u, X, 0) - slope) ** 2
+
+
+def scaled_error(xp, net, X, y, gain):
+    return (gain * net(X) - y) ** 2

@@ -1,6 +1,6 @@
 """Wrote the folder e64c582/. It must run on a checkout of that commit, and its files are never to be made anew.
 
-cd CHECKOUT_OF_e64c582 && PYTHONPATH=THIS_REPOSITORY python -m tests.files.make
+cd CHECKOUT_OF_e64c582 && PYTHONPATH=THIS_REPOSITORY python -m tests.files.make_e64c582
 """
 
 import contextlib
