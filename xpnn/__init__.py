@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from xpnn import datasets, migration
+from xpnn import datasets
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
 from xpnn.compiler.derivatives import derivative, stop_gradient
@@ -12,7 +12,6 @@ from xpnn.export.c import to_c
 from xpnn.export.onnx import to_onnx
 from xpnn.loading import load
 from xpnn.network.network import MLP, Network
-from xpnn.network.pickling import _unpickle as _unpickle
 from xpnn.nn import activations, initializers, losses, schedules
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
@@ -28,7 +27,9 @@ from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, StandardOpt
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.quasi_newton import BFGS, LBFGS
 from xpnn.nn.sequential import Container, Residual, Sequential
-from xpnn.storage import FileFormatError
+from xpnn.serialization import migration
+from xpnn.serialization.pickles import _unpickle as _unpickle
+from xpnn.serialization.storage import FileFormatError
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
 from xpnn.training.checkpoint import CheckpointError
 from xpnn.training.gradient_check import check_gradients
@@ -41,15 +42,15 @@ if TYPE_CHECKING:
     from xpnn import plot as plot
     from xpnn.estimators.mlp.classifier import MLPClassifier as MLPClassifier
     from xpnn.estimators.mlp.regressor import MLPRegressor as MLPRegressor
-    from xpnn.estimators.tabular.classifier import TabularClassifier as TabularClassifier
-    from xpnn.estimators.tabular.regressor import TabularRegressor as TabularRegressor
+    from xpnn.estimators.tabular.classification import TabularClassifier as TabularClassifier
+    from xpnn.estimators.tabular.regression import TabularRegressor as TabularRegressor
 
 # These need an extra, so each is imported from its module when first asked for, and `import *` leaves them out.
 _LAZY = {
     "MLPClassifier": "xpnn.estimators.mlp.classifier",
     "MLPRegressor": "xpnn.estimators.mlp.regressor",
-    "TabularClassifier": "xpnn.estimators.tabular.classifier",
-    "TabularRegressor": "xpnn.estimators.tabular.regressor",
+    "TabularClassifier": "xpnn.estimators.tabular.classification",
+    "TabularRegressor": "xpnn.estimators.tabular.regression",
 }
 
 __all__ = [

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from xpnn import storage
 from xpnn.backend import choose_backend
 from xpnn.engines.options import Options
-from xpnn.network.description import UnknownClassError, by_name
 from xpnn.network.files import checked_network
+from xpnn.serialization import storage
+from xpnn.serialization.codec import UnknownClassError, by_name
 
 
 def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -> Any:

@@ -14,7 +14,7 @@ from xpnn.compiler.namespace import TracingNamespace
 from xpnn.compiler.operations import ELEMENTWISE
 from xpnn.compiler.trace import trace
 from xpnn.engines.options import Options
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 
 EXAMPLES = 7  # no other axis has this length

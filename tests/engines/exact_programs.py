@@ -9,7 +9,7 @@ import scipy.sparse
 import xpnn
 from xpnn.backend import Backend
 from xpnn.engines.options import Options
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 
 B = "batch"

@@ -12,7 +12,7 @@ from xpnn.backend import Backend, to_numpy
 from xpnn.compiler.derivatives import jvp, vjp
 from xpnn.compiler.interpreted import Interpreted
 from xpnn.engines.options import Options
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 
 B = "batch"

@@ -10,7 +10,7 @@ import pytest
 
 import xpnn
 from tests.files.checkpoints import CRASH, EPOCHS, FITS, KEPT, X_val, labels_val, outcome
-from xpnn import storage
+from xpnn.serialization import storage
 
 RESULTS = json.loads((KEPT / "results.json").read_text())
 

@@ -16,7 +16,7 @@ from tests.files import own_pieces as own
 from tests.files.checkpoints import X, labels, y
 from tests.files.pickles import FRAME, GRADES, SMALL, table
 from xpnn import losses, schedules
-from xpnn.network import pickling
+from xpnn.serialization import pickles
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -186,7 +186,7 @@ def test_each_of_our_pieces_goes_into_the_document(piece):
 
 def test_a_pickle_of_a_later_version_says_so(monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(pickling, "PICKLE_VERSION", 99)
+        future.setattr(pickles, "PICKLE_VERSION", 99)
         pickled = pickle.dumps(network())
     with pytest.raises(ValueError, match=r"newer xpnn.*99"):
         pickle.loads(pickled)

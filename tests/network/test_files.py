@@ -12,10 +12,11 @@ import pytest
 
 import xpnn
 from tests.files.own_pieces import Gate
-from xpnn import FileFormatError, storage
+from xpnn import FileFormatError
 from xpnn.backend import Backend
 from xpnn.nn.activations import ACTIVATIONS
 from xpnn.nn.parallel import Parallel
+from xpnn.serialization import storage
 
 KEPT = Path(__file__).parents[1] / "files"
 X = np.column_stack([np.arange(12) % 3, np.random.default_rng(0).normal(1e6, 5, size=(12, 2))])

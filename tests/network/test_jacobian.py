@@ -6,7 +6,7 @@ import pytest
 import xpnn
 from tests.export.formulas import Formula, every_layer
 from xpnn.backend import to_numpy
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.nn.activations import ACTIVATIONS
 
 

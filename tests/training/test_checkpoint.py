@@ -145,7 +145,7 @@ def test_writes_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
         clock[0] += 10.0
 
     monkeypatch.setattr("xpnn.training.checkpoint.monotonic", lambda: clock[0])
-    monkeypatch.setattr("xpnn.storage.write", write)
+    monkeypatch.setattr("xpnn.serialization.storage.write", write)
     fit(trainer := new_trainer(), tmp_path / "fit", epoch_of_ten_seconds)
     assert written == [1, 6, 8]
 

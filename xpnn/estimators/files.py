@@ -7,15 +7,16 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from xpnn import checks, storage
+from xpnn import checks
 from xpnn.backend import Arrays
-from xpnn.network.description import UnknownClassError, attributes, describe, rebuild
 from xpnn.network.files import checked_network
 from xpnn.network.network import Network
-from xpnn.network.pickling import Picklable
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.base import Loss
 from xpnn.nn.sequential import grouped, prefixed
+from xpnn.serialization import storage
+from xpnn.serialization.codec import UnknownClassError, attributes, describe, rebuild
+from xpnn.serialization.pickles import Picklable
 
 ESTIMATORS = ("MLPClassifier", "MLPRegressor", "TabularClassifier", "TabularRegressor")
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set}

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xpnn import storage
 from xpnn.export.c_graph import Constants, Function
 from xpnn.export.c_names import function_name, quoted
 from xpnn.export.c_operations import TYPES, Operations
 from xpnn.export.traced import require_network, traced
 from xpnn.network.network import Network
+from xpnn.serialization import storage
 from xpnn.version import __version__
 
 MOST_WEIGHTS = 10_000_000  # which make a file of 150 MB or more, and a compiler takes gigabytes for that

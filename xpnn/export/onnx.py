@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from xpnn import optional, storage
+from xpnn import optional
 from xpnn.export.traced import require_network, traced
 from xpnn.network.network import Network
+from xpnn.serialization import storage
 
 if TYPE_CHECKING:
     import onnx

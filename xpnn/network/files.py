@@ -8,11 +8,11 @@ from xpnn.backend import Arrays
 from xpnn.data.columns import Names
 from xpnn.data.scaling import Scaling
 from xpnn.network.assembly import checked_start, layer_widths
-from xpnn.network.description import rebuild
 from xpnn.network.network import Network, Origin
 from xpnn.network.scaling import stored_scaling
 from xpnn.network.verification import check_scaling, check_widths, checked_columns, matched_weights
 from xpnn.nn.sequential import Sequential
+from xpnn.serialization.codec import rebuild
 
 
 class StoredNetwork(NamedTuple):

@@ -25,7 +25,7 @@ from xpnn.engines.compiling import graph_of, why_no_compiler
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Groups, State
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.network.forward import Activations
 from xpnn.nn.context import Context
 from xpnn.nn.sequential import Sequential, has_own_backward

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from xpnn import checks, storage
+from xpnn import checks
 from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, to_numpy
 from xpnn.data import windows
 from xpnn.data.columns import Names, in_order, names_of
@@ -15,10 +15,8 @@ from xpnn.data.scaling import Scaling
 from xpnn.engines.options import Options
 from xpnn.engines.variables import Variables, uninterrupted
 from xpnn.network.assembly import checked_start, layer_widths, starting_weights
-from xpnn.network.description import describe
 from xpnn.network.forward import Activations
 from xpnn.network.lock import Lock
-from xpnn.network.pickling import Picklable
 from xpnn.network.prediction import Predictor
 from xpnn.network.scaling import fitted, stored_scaling
 from xpnn.network.summary import summary
@@ -26,6 +24,9 @@ from xpnn.nn.activations import ActivationFunction, Gaussian, as_activation
 from xpnn.nn.initializers import Initializer
 from xpnn.nn.layers import Dense, Dropout, Layer
 from xpnn.nn.sequential import Sequential, grouped, prefixed
+from xpnn.serialization import storage
+from xpnn.serialization.codec import describe
+from xpnn.serialization.pickles import Picklable
 
 
 class Origin(NamedTuple):

@@ -10,7 +10,7 @@ from xpnn.backend import Array, Arrays
 from xpnn.data.scaling import Scaling
 from xpnn.engines.options import Options
 from xpnn.engines.protocol import Function
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 from xpnn.network.forward import Predict, PredictUnchecked
 from xpnn.network.jacobian import Jacobian, JacobianRunner

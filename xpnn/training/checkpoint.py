@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from xpnn import checks, storage
+from xpnn import checks
 from xpnn.backend import Arrays
 from xpnn.data.sources import Source
-from xpnn.migration import upgraded_checkpoint
 from xpnn.network.network import Origin
 from xpnn.nn.sequential import grouped, prefixed
+from xpnn.serialization import storage
+from xpnn.serialization.migration import upgraded_checkpoint
 from xpnn.training.callbacks import Callback, with_state
 from xpnn.training.fingerprint import fingerprint
 from xpnn.training.identity import data_and_math, start_hashes

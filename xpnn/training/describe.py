@@ -10,7 +10,7 @@ from xpnn.compiler.printer import format_graph, format_schedule
 from xpnn.compiler.purity import is_pure
 from xpnn.compiler.schedule import schedule
 from xpnn.engines.compiling import batch_capacity, graph_of, why_no_compiler
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.training.terms import SOLE
 
 TRACED_ANEW = "It holds a piece that is not marked with xpnn.pure, so it is traced again in every call."

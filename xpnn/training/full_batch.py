@@ -16,7 +16,7 @@ from xpnn.data.sources import Source
 from xpnn.engines.compiling import graph_of
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Groups
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables, uninterrupted
 from xpnn.network.network import Network
 from xpnn.nn.context import Context

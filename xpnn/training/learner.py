@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.data.sources import InMemory, Source
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.network.network import Network
 from xpnn.nn.optimizers import Optimizer
 from xpnn.nn.quasi_newton import QuasiNewton

@@ -11,7 +11,7 @@ from xpnn.data.sources import Part
 from xpnn.engines.compiling import tracing_once
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Engine, Result
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.nn.optimizers import Optimizer
 from xpnn.training.state import TrainingState
 from xpnn.training.step import FACTORS, Apply, SumGradients

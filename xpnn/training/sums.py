@@ -9,7 +9,7 @@ import numpy as np
 from xpnn.backend import Arrays
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Engine, Result
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 from xpnn.training.state import TrainingState
 from xpnn.training.step import FACTORS, HEADER, SumGradients

@@ -12,12 +12,12 @@ from xpnn.backend import Arrays
 from xpnn.data.columns import Columns
 from xpnn.data.sources import Source
 from xpnn.network.network import Network
-from xpnn.network.pickling import Picklable
 from xpnn.nn.losses import Loss
 from xpnn.nn.muon import Muon
 from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from xpnn.nn.quasi_newton import BFGS, LBFGS
-from xpnn.storage import FilePath
+from xpnn.serialization.pickles import Picklable
+from xpnn.serialization.storage import FilePath
 from xpnn.training.by_term import Examples, as_terms, examples_by_term, metrics_by_term, reweighted, validation_by_term
 from xpnn.training.callbacks import Callback, CallbackLike, as_callbacks, settings_of
 from xpnn.training.checkpoint import Checkpoint, checked_path

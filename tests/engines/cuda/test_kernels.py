@@ -10,7 +10,7 @@ from xpnn.backend import Backend, to_numpy
 from xpnn.compiler import CompileError
 from xpnn.engines.cuda.source import source
 from xpnn.engines.options import Options
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 
 WAYS = ("chosen", "tiles", "graph", "cublas", "parts")

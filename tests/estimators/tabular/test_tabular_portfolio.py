@@ -6,7 +6,7 @@ import pytest
 
 import xpnn
 from xpnn.engines.cpu.runtime import code_cache, jit
-from xpnn.estimators.tabular import encoding
+from xpnn.estimators.tabular import preprocessing
 from xpnn.nn.sequential import walk
 
 
@@ -46,7 +46,7 @@ def test_a_model_with_generated_features_and_embeddings_is_the_same_in_files_in_
 
 def test_a_large_table_is_encoded_by_compiled_code_alike(raw, quick, monkeypatch):
     eager = quick(n_members=1, compile="auto").fit(*raw)
-    monkeypatch.setattr(encoding, "COMPILED_FROM", 0)
+    monkeypatch.setattr(preprocessing, "COMPILED_FROM", 0)
     np.testing.assert_allclose(
         quick(n_members=1, compile="auto").fit(*raw).predict(raw[0]), eager.predict(raw[0]), 1e-4
     )

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import xpnn
-from xpnn import storage
 from xpnn.engines import compiling
+from xpnn.serialization import storage
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from xpnn import checks
 from xpnn.backend import Array, Arrays, like, to_numpy
 from xpnn.data.argmax import argmax_of_rows
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.estimators.mlp import conversion
 from xpnn.estimators.mlp.base import BaseMLP
 from xpnn.estimators.mlp.data import inputs, on_host, row_major

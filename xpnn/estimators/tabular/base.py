@@ -14,7 +14,7 @@ from xpnn import checks
 from xpnn.backend import Backend
 from xpnn.estimators.files import Saveable
 from xpnn.estimators.tabular import old_pickles, parts
-from xpnn.estimators.tabular.ensemble import Settings, Trained, Training
+from xpnn.estimators.tabular.ensembling import Settings, Trained, Training
 from xpnn.estimators.tabular.reading import Schema, Table, read_groups
 from xpnn.estimators.tabular.reading.contents import from_json, to_json
 from xpnn.estimators.tabular.sample import Sample

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import stdtrit
 
 from xpnn.estimators.tabular.metrics import Outputs, by_chunks
-from xpnn.estimators.tabular.target_means import weighted_means
+from xpnn.estimators.tabular.target_encoding import weighted_means
 from xpnn.estimators.tabular.tasks import Classification, Task
 
 # Until the held-out rows say otherwise, the blend is even and needs no calibration.

@@ -14,7 +14,7 @@ from scipy.linalg import orth
 from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.target_means import PRIOR_ROWS, SIGNIFICANT, TargetEncoder
+from xpnn.estimators.tabular.target_encoding import PRIOR_ROWS, SIGNIFICANT, TargetEncoder
 
 BINS = 16
 MOST_ROWS, MOST_SORTED_ROWS = 50_000, 8000  # to judge on, and to rank all pairs of numbers on

@@ -7,8 +7,8 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.estimators.tabular import parts
-from xpnn.estimators.tabular.encoding import Encoding
 from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.features import Scale
 from xpnn.nn.layers import Dense, Layer

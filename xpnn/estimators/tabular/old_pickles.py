@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from xpnn.estimators.tabular import parts
-from xpnn.estimators.tabular.encoding import Encoding
 from xpnn.estimators.tabular.joining import hidden_layers
 from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.estimators.tabular.reading import Schema
 from xpnn.estimators.tabular.reading.migration import migrate_schema
 from xpnn.nn.features import PiecewiseLinear

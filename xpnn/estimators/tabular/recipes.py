@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xpnn.estimators.tabular.encoding import Encoding
+from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.tasks import Task
 from xpnn.nn.embedding import Embedding

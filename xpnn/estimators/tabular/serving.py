@@ -7,7 +7,7 @@ import numpy as np
 from xpnn.backend import Arrays, to_numpy
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompileAtOnce
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.network.forward import Predict
 from xpnn.network.network import Network
 

@@ -14,7 +14,7 @@ from xpnn.engines.compiling import compiled_engine
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Engine, Result
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.training.mpi.exchange import Exchange
 from xpnn.training.mpi.ranks import MpiRanks
 from xpnn.training.mpi.stages import StagedEngine

@@ -6,7 +6,7 @@ import pytest
 from tests.engines.cpu.machines import RUNNABLE, X86, use_processor
 from xpnn.backend import Backend
 from xpnn.engines.options import Options
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 
 FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")
 MOST_ULPS = 4

@@ -5,7 +5,7 @@ import pytest
 
 from tests.engines.cpu.machines import sharing_small_work, use_vectors
 from xpnn.backend import Backend
-from xpnn.engines.runner import Options, Runner
+from xpnn.engines.running import Options, Runner
 
 
 def by_position(xp, state, batch):

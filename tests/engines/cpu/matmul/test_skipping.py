@@ -7,7 +7,7 @@ import xpnn
 from tests.engines.cpu.machines import HOST, sharing_small_work, use_target, use_threads, use_vectors
 from xpnn.backend import Backend
 from xpnn.engines.options import Options
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 
 pytestmark = pytest.mark.skipif(not HOST.has_fma, reason="zeros are skipped only with fused multiply-adds")

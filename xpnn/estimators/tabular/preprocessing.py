@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xpnn import migration
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.generated import MOST_KEPT, Cross, Quotient, Search
 from xpnn.estimators.tabular.parts import Part
@@ -14,7 +13,7 @@ from xpnn.estimators.tabular.quantiles import normalizing_curve
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.serving import Server
-from xpnn.estimators.tabular.target_means import CLOSEST_KNOTS, FEWEST_GROUPS, SIGNIFICANT, TargetEncoder
+from xpnn.estimators.tabular.target_encoding import CLOSEST_KNOTS, FEWEST_GROUPS, SIGNIFICANT, TargetEncoder
 from xpnn.nn.encodings import Interpolation, Lookup, Ratio, SoftClip
 
 SOFT_LIMIT = 3.0  # in interquartile ranges from the median
@@ -225,6 +224,3 @@ def _indicators(codes: np.ndarray, count: int) -> np.ndarray:
     common = common[is_known[common] & (counts[common] >= FEWEST_GROUPS) & (counts[common] < len(codes))]
     table: np.ndarray = ((np.arange(count)[:, None] == common) - counts[common] / len(codes)) * is_known[:, None]
     return table
-
-
-migration.serve_old_names(__name__)

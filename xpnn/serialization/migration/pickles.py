@@ -14,13 +14,14 @@ from typing import Any
 # By old module, each name with the place that it has today, or with None if nothing takes its place.
 OLD_NAMES: dict[str, dict[str, str | None]] = {
     "xpnn.custody": {"Custody": None},
-    "xpnn.engines.runner": {"Options": None},
+    "xpnn.engines.runner": dict.fromkeys(["Options", "Runner"]),
     "xpnn.estimators.mlp_classifier": {"MLPClassifier": "xpnn:MLPClassifier"},
     "xpnn.estimators.mlp_regressor": {"MLPRegressor": "xpnn:MLPRegressor"},
     "xpnn.estimators.mlp_weights": dict.fromkeys(["Design", "Link"]),
+    "xpnn.estimators.tabular.classifier": {"TabularClassifier": "xpnn:TabularClassifier"},
     "xpnn.estimators.tabular.encoding": dict.fromkeys(["Encoder", "Gaps", "Indicators", "Scaled"]),
     "xpnn.estimators.tabular.ensemble": {"Ensemble": None},
-    "xpnn.estimators.tabular.regressor": {"Units": None},
+    "xpnn.estimators.tabular.regressor": {"TabularRegressor": "xpnn:TabularRegressor", "Units": None},
     "xpnn.estimators.tabular.schema": dict.fromkeys(["Field", "Schema"]),
     "xpnn.estimators.tabular.target_means": {"TargetMeans": None},
     "xpnn.inference": {"Inference": None},
@@ -53,17 +54,11 @@ def install() -> None:
     """Let the old paths be imported. It costs nothing until one is."""
     sys.meta_path.append(_GoneModules())  # last, so it is asked only for what no file provides
     for name in OLD_NAMES.keys() & sys.modules.keys():
-        serve_old_names(name)
-    sys.modules["xpnn.engines.runner"].Runner.__new__ = staticmethod(_new_runner)
+        _serve_old_names(name)
 
 
-def _new_runner(cls: type, *args: Any, **options: Any) -> Any:
-    """The one class that an old pickle calls with arguments that its namesake does not take: four by position."""
-    return Relic() if len(args) == 4 else object.__new__(cls)
-
-
-def serve_old_names(module: str) -> None:
-    """Give a module the names that it has lost. One that `import xpnn` does not load calls this itself."""
+def _serve_old_names(module: str) -> None:
+    """Give a module the names that it has lost."""
     vars(sys.modules[module])["__getattr__"] = functools.partial(_old_class, module)
 
 
@@ -77,7 +72,7 @@ class _GoneModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        serve_old_names(module.__name__)
+        _serve_old_names(module.__name__)
 
 
 def _old_class(module: str, name: str) -> Any:

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from xpnn import FileFormatError, storage
+from xpnn import FileFormatError
+from xpnn.serialization import storage
 
 ARRAYS = {"W": np.arange(12, dtype="float32").reshape(3, 4).T[::2], "step": np.int64([[7]])}
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
@@ -107,7 +108,9 @@ def test_a_full_disk_leaves_the_previous_file_and_nothing_else(path, monkeypatch
 
 
 def test_a_killed_write_leaves_the_previous_file_and_the_next_process_tidies_up(path):
-    write = "import os, sys; from xpnn import storage; {}; storage.write(sys.argv[1], 'sample', {{}}, 'new')"
+    write = (
+        "import os, sys; from xpnn.serialization import storage; {}; storage.write(sys.argv[1], 'sample', {{}}, 'new')"
+    )
     subprocess.run([sys.executable, "-c", write.format("os.fsync = lambda _: os._exit(9)"), path], check=False)
     assert_whole(path)
     assert len(list(path.parent.iterdir())) == 2

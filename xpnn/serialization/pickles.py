@@ -5,8 +5,9 @@ import importlib
 import json
 from typing import Any, ClassVar, Self, cast
 
-from xpnn import checks, migration
-from xpnn.network.description import UnknownClassError, attributes, describe_with_objects, is_ours, rebuild
+from xpnn import checks
+from xpnn.serialization import migration
+from xpnn.serialization.codec import UnknownClassError, attributes, describe_with_objects, is_ours, rebuild
 
 PICKLE_VERSION = 1
 CONTENTS = "_xpnn_contents"

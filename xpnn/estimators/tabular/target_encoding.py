@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpnn import migration
 from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.sample import Sample
 
@@ -101,6 +100,3 @@ def weighted_means(targets: np.ndarray, codes: np.ndarray, count: int, weights: 
     """A row for each of `count` codes, with the means of the rows that have it."""
     sums = np.column_stack([np.bincount(codes, weights * target, count) for target in targets.T])
     return sums / (np.bincount(codes, weights, count)[:, None] + 1e-9)
-
-
-migration.serve_old_names(__name__)

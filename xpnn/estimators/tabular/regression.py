@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from xpnn import checks, migration
+from xpnn import checks
 from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
 from xpnn.estimators.tabular.intervals import Intervals
 from xpnn.estimators.tabular.metrics import OF_QUANTITIES
@@ -215,6 +215,3 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
             self._intervals.check(targets, outputs)
         elif targets != outputs:
             raise ValueError(f"It has {targets} targets, but its network {outputs} outputs.")
-
-
-migration.serve_old_names(__name__)

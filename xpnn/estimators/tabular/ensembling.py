@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnn import checks, migration
+from xpnn import checks
 from xpnn.backend import Arrays, choose_backend
 from xpnn.data.loading import placed
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, with_doubt
-from xpnn.estimators.tabular.encoding import Encoding
 from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
 from xpnn.estimators.tabular.parts import Part
 from xpnn.estimators.tabular.portfolio import portfolio
+from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.recipes import ROUNDS
 from xpnn.estimators.tabular.sample import Sample
@@ -142,6 +142,3 @@ def _training_data(task: Task, inputs: np.ndarray, y: np.ndarray, weights: np.nd
     checks.finite("X", X := checks.cast(inputs, "float32"))
     data = {"X": X, "y": task.loss(0.0).check_targets("y", y, "float32", len(task.start))}
     return data | {"weight": checks.cast(weights[:, None], "float32")} if np.ptp(weights) else data
-
-
-migration.serve_old_names(__name__)
