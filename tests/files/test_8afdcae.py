@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import xpnn
 from tests.files.added import CASES, FITS, KEPT, OWN_CLASSES, outcome
 from tests.files.checkpoints import CRASH, EPOCHS
+from tests.files.test_old_checkpoints import allow_for_rounding_in_the_start
 from tests.files.test_old_pickles import IN_FLOAT32
 
 RESULTS = json.loads((KEPT / "results.json").read_text())
@@ -40,8 +42,10 @@ def use(thing, name):
 @pytest.mark.parametrize("case", FITS)
 def test_a_checkpoint_resumes(case, tmp_path):
     name, (trainer, arguments), seen = f"{case}.checkpoint", FITS[case](), []
+    path = Path(shutil.copy(KEPT / name, tmp_path))
+    allow_for_rounding_in_the_start(path, FITS[case])
     callbacks = [*arguments.get("callbacks", ()), lambda trainer, logs: seen.append(logs)]
-    trainer.fit(epochs=EPOCHS, checkpoint=shutil.copy(KEPT / name, tmp_path), **arguments | {"callbacks": callbacks})
+    trainer.fit(epochs=EPOCHS, checkpoint=path, **arguments | {"callbacks": callbacks})
     assert len(seen) == len(RESULTS[name]["loss"]) - CRASH
     assert_as_then(outcome(trainer, arguments), name)
 
