@@ -1,6 +1,6 @@
 """Forward and reverse mode. Each walks the nodes between its inputs and outputs, and adds nodes by the rules.
 
-A change that is zero is left out. Since the builder never makes a node twice, nested derivatives share their work.
+A change that is zero is left out. Since the builder merges what they add, nested derivatives share their work.
 """
 
 import bisect
@@ -94,7 +94,9 @@ def reverse(xp: TracingNamespace, seeds: Sequence[tuple[Node, Node]], inputs: Se
         if node.op == "custom_vjp" and node.pullback.is_bypassed:
             terms[node.args[0]].append(cotangent)
         elif node.op == "custom_vjp":
-            changes = node.pullback.function(xp.builder.expand(_applied(xp, cotangent), node.shape))
+            whole = xp.builder.expand(_applied(xp, cotangent), node.shape)
+            with xp.builder.merging(False):
+                changes = node.pullback.function(whole)
             for arg, change in zip(node.args[1:], changes, strict=True):
                 if change is not None:
                     terms[arg].append(Term(change))

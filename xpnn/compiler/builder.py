@@ -1,7 +1,9 @@
-"""Makes nodes. It simplifies as it goes, and never makes the same node twice."""
+"""Makes nodes. It simplifies as it goes, and merges equal nodes once no derivative can tell them apart."""
 
+import contextlib
 import functools
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from xpnn.compiler.operations import OPERATIONS, Kind
 MAX_NODES = 20_000
 REFUSAL = "The math cannot be compiled: "
 PICKS_EXAMPLES = "it picks examples out of the batch. Arrays have a column per example, so X[0:1, :] is the first input"
+ALIASES = ("alias", "derivative")  # the marks that only tell one array from another
 TWO_BATCH_AXES = "it makes a matrix with a row per example, and compiled code keeps examples in columns"
 
 
@@ -36,10 +39,16 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 class Builder:
-    """The nodes of one trace, in the order that they were made."""
+    """The nodes of one trace, in the order that they were made.
 
-    def __init__(self) -> None:
-        self._nodes: dict[Any, Node] = {}
+    `derivative` may be asked for any array of floats with a column per example, long after that was computed. So unless
+    the builder `merges`, each such array gets a node of its own, and `merge` joins the equal ones later.
+    """
+
+    def __init__(self, *, merges: bool = True) -> None:
+        self.merges = merges
+        self._shared: dict[Any, Node] = {}
+        """The nodes that are handed out again, by what they compute."""
         self._positions: dict[Node, int] = {}
         self._misses: dict[Node, int] = {}
         """Where a computed index lies outside its axis, and the length of that axis."""
@@ -58,7 +67,8 @@ class Builder:
         if op == "matmul" or OPERATIONS[op].kind is Kind.LOOKUP:  # these reach into their operands' memory
             args = tuple(map(self._in_memory, args))
         key = (op, args, shape, dtype, attr)
-        if (node := self._nodes.get(key)) is not None:
+        is_shared = not self._keeps_apart(shape, dtype) or not args or op == "slice"  # a slice is a view, and no copy
+        if is_shared and (node := self._shared.get(key)) is not None:
             return node
         if dtype not in DTYPES:
             raise refuse(f"it uses the dtype {dtype}")
@@ -66,11 +76,47 @@ class Builder:
             raise refuse("it makes an empty array")
         if op != "matmul" and "sparse" in [arg.op for arg in args]:
             raise refuse(f"it applies {op} to sparse data, which can only stand on the right of @")
-        if len(self._nodes) >= MAX_NODES:
+        if len(self._positions) >= MAX_NODES:
             raise refuse(f"it has more than {MAX_NODES:,} operations")
-        node = self._nodes[key] = Node(*key)
+        node = Node(*key)
         self._positions[node] = len(self._positions)
+        if is_shared:
+            self._shared[key] = node
         return node
+
+    def _keeps_apart(self, shape: Shape, dtype: str) -> bool:
+        return not self.merges and shape[1] == BATCH and dtype.startswith("float")
+
+    @contextlib.contextmanager
+    def merging(self, merges: bool = True) -> Iterator[None]:
+        """For making nodes that the math never holds as arrays, and so cannot differentiate for."""
+        before, self.merges = self.merges, merges
+        try:
+            yield
+        finally:
+            self.merges = before
+
+    def alias(self, x: Node, definition: Node | None = None) -> Node:
+        """A new array with the values of x, which `derivative` takes to be computed as `definition`, or else from x."""
+        if not self._keeps_apart(x.shape, x.dtype) or x.op == "sparse":
+            return x
+        return self.mark("alias", x, definition or x)
+
+    def merge(self, inputs: Collection[Node] = ()) -> dict[Node, Node]:
+        """Redirect the nodes from the inputs on to the first of equal operands. Gives what replaces the others."""
+        start = min(map(self._positions.__getitem__, inputs), default=0)
+        firsts: dict[Any, Node] = {}
+        replaced: dict[Node, Node] = {}
+        for node in itertools.islice(self._positions, start, None):
+            node.args = tuple(map(replaced.get, node.args, node.args))
+            if node.op in ALIASES:
+                first = node.args[0]
+            else:
+                first = firsts.setdefault((node.op, node.args, node.shape, node.dtype, node.attr), node)
+            if first is not node:
+                replaced[node] = first
+        self._shared |= firsts
+        return replaced
 
     def _in_memory(self, x: Node) -> Node:
         """A copy of a leaf that is otherwise computed wherever it is used."""
@@ -123,7 +169,7 @@ class Builder:
 
     def reduce(self, op: str, x: Node, axis: int) -> Node:
         if x.shape[axis] == 1:
-            return x
+            return self.alias(x)
         return self.node("reduce", (x,), (1, x.columns) if axis == 0 else (x.rows, 1), x.dtype, (op, axis))
 
     def matmul(self, left: Node, right: Node, flip_left: bool, flip_right: bool) -> Node:
@@ -140,19 +186,9 @@ class Builder:
             raise refuse("sparse data can only stand on the right of @, in W @ X and dZ @ X.mT")
         if right.op == "sparse" and flip_left:  # each entry picks a column of the left operand, as it lies
             return self.matmul(self.transpose(left), right, False, flip_right)
-        if not flip_right and right.op == "copy" and right.args[0].columns == 1 != columns:  # its columns are equal
-            column = self.expand(right.args[0], (right.rows, 1))
-            return self.expand(self.matmul(left, column, flip_left, False), (rows, columns))
-        if not flip_right and (index := _one_hot_index(right)):
-            table, zero = self.transpose(left) if flip_left else left, self.number(0, "int32")
-            is_inside = self.elementwise(
-                "bitwise_and",
-                self.elementwise("less_equal", zero, index),
-                self.elementwise("less", index, self.number(right.rows, "int32")),
-            )
-            inside = self.elementwise("where", is_inside, index, zero)
-            picked = self.node("take_columns", (table, inside), (rows, columns), left.dtype)
-            return self.elementwise("where", is_inside, picked, self.number(0, left.dtype))
+        if not flip_right and (shortcut := self._shortcut(left, unaliased(right), flip_left, (rows, columns))):
+            product = self.node("matmul", (left, right), (rows, columns), left.dtype, (flip_left, False))
+            return self.alias(shortcut, product)  # the shortcut does not read `right`, but changes with it
         if right.op != "sparse" and 1 in (rows, inner):
             # With a single row or a single term there is no tile to fill, and broadcasting does it better.
             if inner == 1:
@@ -162,6 +198,24 @@ class Builder:
             sums = self.reduce("add", self.elementwise("multiply", right, weights), int(flip_right))
             return self.transpose(sums) if flip_right else sums
         return self.node("matmul", (left, right), (rows, columns), left.dtype, (flip_left, flip_right))
+
+    def _shortcut(self, left: Node, right: Node, flip_left: bool, shape: Shape) -> Node | None:
+        """A product with less work, if the columns of `right` are all equal, or one-hot."""
+        if right.op == "copy" and right.args[0].columns == 1 != right.columns:
+            column = self.expand(right.args[0], (right.rows, 1))
+            return self.expand(self.matmul(left, column, flip_left, False), shape)
+        index = _one_hot_index(right)
+        if index is None:
+            return None
+        table, zero = self.transpose(left) if flip_left else left, self.number(0, "int32")
+        is_inside = self.elementwise(
+            "bitwise_and",
+            self.elementwise("less_equal", zero, index),
+            self.elementwise("less", index, self.number(right.rows, "int32")),
+        )
+        inside = self.elementwise("where", is_inside, index, zero)
+        picked = self.node("take_columns", (table, inside), shape, left.dtype)
+        return self.elementwise("where", is_inside, picked, self.number(0, left.dtype))
 
     def slice(self, x: Node, start: int, stop: int) -> Node:
         if stop - start == x.rows:
@@ -218,7 +272,9 @@ class Builder:
         if len({piece.columns for piece in pieces}) > 1:
             raise ValueError(f"The shapes {[piece.shape for piece in pieces]} cannot be stacked.")
         shape = (sum(piece.rows for piece in pieces), pieces[0].columns)
-        return pieces[0] if len(pieces) == 1 else self.node("concat", tuple(pieces), shape, pieces[0].dtype)
+        if len(pieces) == 1:
+            return self.alias(pieces[0])
+        return self.node("concat", tuple(pieces), shape, pieces[0].dtype)
 
     def mark(self, op: str, x: Node, *others: Node, attr: Any = None) -> Node:
         """x, with a note on how to differentiate it."""
@@ -237,17 +293,21 @@ class Builder:
     def ancestors(self, *results: Node) -> list[Node]:
         """The results and all that their values need, with each node after its operands."""
         needed = set(results)
-        for node in reversed(self._nodes.values()):
+        for node in reversed(self._positions):
             if node in needed:
                 needed.update(node.args[:1] if node.is_mark else node.args)
-        return [node for node in self._nodes.values() if node in needed]
+        return [node for node in self._positions if node in needed]
 
     def finish(self, updates: dict[Node, Node], outputs: dict[str, Node]) -> Graph:
         """The graph of what the updates and outputs need."""
+        if not self.merges:
+            replaced = self.merge()
+            updates = {old: replaced.get(new, new) for old, new in updates.items()}
+            outputs = {name: replaced.get(node, node) for name, node in outputs.items()}
         needed = set(self.ancestors(*updates, *updates.values(), *outputs.values()))
         if any(node.is_mark for node in needed):  # what only marks have kept apart is made once in a new builder
             builder, bare = Builder(), dict[Node, Node]()
-            for node in filter(needed.__contains__, self._nodes.values()):
+            for node in filter(needed.__contains__, self._positions):
                 bare[node] = (
                     bare[node.args[0]] if node.is_mark else builder.like(node, *map(bare.__getitem__, node.args))
                 )
@@ -267,13 +327,20 @@ class Builder:
                 nodes.append(final[node])
             return final[node]
 
-        for node in self._nodes.values():
+        for node in self._positions:
             if node in needed and node.op != "constant":
                 final[node] = Node(node.op, tuple(map(use, node.args)), node.shape, node.dtype, node.attr)
                 nodes.append(final[node])
         new_values = {use(old): use(new) for old, new in updates.items()}
         results = {name: use(node) for name, node in outputs.items()}
         return Graph(tuple(nodes), new_values, results, tuple(constants))
+
+
+def unaliased(x: Node) -> Node:
+    """The node that computes the values of x."""
+    while x.op in ALIASES:
+        x = x.args[0]
+    return x
 
 
 def _one_hot_index(x: Node) -> Node | None:

@@ -45,10 +45,12 @@ def derivative(u: Array, X: Array, index: int) -> Array:
     _check_path(xp, u.node, variable)
     seed = np.zeros((variable.rows, 1), variable.dtype)
     seed[start + operator.index(index) % inputs] = 1
-    (tangent,) = autodiff.forward(xp, {variable: xp.builder.constant(seed)}, [u.node])
-    result = _like(u, tangent)
-    xp.derivatives.add(result.node)
-    return result
+    if variable not in xp.variables:
+        xp.variables.append(variable)
+    with xp.builder.merging():
+        (tangent,) = autodiff.forward(xp, {variable: xp.builder.constant(seed)}, [u.node])
+        result = _like(u, tangent)
+    return Tracer(xp, xp.builder.mark("derivative", result.node, u.node), u.ndim, u.flipped)
 
 
 def _check_path(xp: TracingNamespace, u: Node, X: Node) -> None:
@@ -59,8 +61,11 @@ def _check_path(xp: TracingNamespace, u: Node, X: Node) -> None:
             "over the batch, as after a BatchNorm. Use LayerNorm, or put that mean inside stop_gradient."
         )
     sources = {u, *(arg for node in xp.builder.between([X], [u]) for arg in node.args)}
-    if X not in sources and sources.isdisjoint(xp.derivatives):  # an earlier derivative may well be constant
-        raise ValueError("derivative got a u that was not computed from its X. Pass the very array that u was made of.")
+    if X not in sources:
+        raise ValueError(
+            "derivative got a u that was not computed from its X. Pass the very array that u was made of: one that is "
+            "computed again is another input, even if it is equal."
+        )
 
 
 def stop_gradient(A: Array) -> Array:
@@ -99,13 +104,16 @@ def _vjp(xp: TracingNamespace, function: Any, primals: Any, cotangents: Any, oth
     outputs = function(xp, unflatten(structure, arguments), *others)
     xp.open_vjps -= 1
     results, returned = flatten(outputs)
-    if xp.derivatives and (arrays := [y for y in results if isinstance(y, Tracer)]):
-        nodes = iter(factored(xp.builder, [x.node for x in arguments], [y.node for y in arrays]))
-        results = [Tracer(xp, next(nodes), y.ndim, y.flipped, y.weak) if isinstance(y, Tracer) else y for y in results]
+    inputs = [x.node for x in arguments]
+    with xp.builder.merging():
+        nodes = _merged(xp, inputs, [y.node for y in results if isinstance(y, Tracer)])
+        new = iter(factored(xp.builder, inputs, nodes) if xp.variables else nodes)
+        results = [Tracer(xp, next(new), y.ndim, y.flipped, y.weak) if isinstance(y, Tracer) else y for y in results]
+        pairs = zip(results, leaves_for(returned, cotangents), strict=True)
+        seeds = [(y.node, _seed(y, dy)) for y, dy in pairs if dy is not None and isinstance(y, Tracer)]
+        changes = zip(arguments, autodiff.reverse(xp, seeds, inputs), strict=True)
+    if xp.variables:
         outputs = unflatten(returned, results)
-    pairs = zip(results, leaves_for(returned, cotangents), strict=True)
-    seeds = [(y.node, _seed(y, dy)) for y, dy in pairs if dy is not None and isinstance(y, Tracer)]
-    changes = zip(arguments, autodiff.reverse(xp, seeds, [x.node for x in arguments]), strict=True)
     return outputs, unflatten(
         structure, (None if dx is None and unused == "none" else _like(x, dx) for x, dx in changes)
     )
@@ -128,7 +136,15 @@ def _jvp(xp: TracingNamespace, function: Any, primals: Any, tangents: Any, other
     seeds = {
         x.node: _seed(x, dx) for x, dx in zip(arguments, leaves_for(structure, tangents), strict=True) if dx is not None
     }
-    return outputs, unflatten(returned, map(_like, results, autodiff.forward(xp, seeds, [y.node for y in results])))
+    with xp.builder.merging():
+        changes = autodiff.forward(xp, seeds, _merged(xp, [x.node for x in arguments], [y.node for y in results]))
+    return outputs, unflatten(returned, map(_like, results, changes))
+
+
+def _merged(xp: TracingNamespace, inputs: list[Node], outputs: list[Node]) -> list[Node]:
+    """The outputs of a function that has returned, so that nothing can be differentiated for its arrays any more."""
+    replaced = xp.builder.merge(inputs) if inputs else {}
+    return [replaced.get(node, node) for node in outputs]
 
 
 def is_inside_vjp(xp: Namespace) -> bool:
@@ -166,7 +182,7 @@ def _arguments(xp: TracingNamespace, primals: Any) -> tuple[list[Tracer], Any]:
 
 def _seed(x: Tracer, change: Any) -> Node:
     """A change of x as a node that broadcasts to x's."""
-    node: Node = x.xp.astype(change, x.dtype).laid(x.flipped)
+    node: Node = x.xp.astype(change, x.dtype, copy=False).laid(x.flipped)
     x.xp.builder.expand(node, x.node.shape)  # or else this raises
     return node
 

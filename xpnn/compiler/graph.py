@@ -24,7 +24,7 @@ OUT_OF_RANGE: Final = "index out of range"
 
 @dataclass(slots=True, eq=False, repr=False)  # a frozen one takes four times as long to make
 class Node:
-    """One operation, and so one matrix. Nodes are compared by identity, and never changed."""
+    """One operation, and so one matrix. Nodes are compared by identity, and never change their values."""
 
     op: str
     args: tuple["Node", ...]

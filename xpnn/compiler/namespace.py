@@ -25,13 +25,13 @@ class TracingNamespace(Composites, AlongAxes):
     __name__ = "xpnn.compiler"
 
     def __init__(self) -> None:
-        self.builder = Builder()
+        self.builder = Builder(merges=False)
         self.count = Tracer(self, self.builder.node("count", (), SCALAR, "int64"), ndim=0, weak=True)
         """The number of examples, which is what `X.shape[1]` gives."""
         self.open_vjps = 0
         """How many calls of `vjp` are tracing their function."""
-        self.derivatives: set[Node] = set()
-        """What `derivative` has returned."""
+        self.variables: list[Node] = []
+        """What `derivative` has been taken for."""
 
     def __getattr__(self, name: str) -> Any:
         if name in NUMPY_NAMES:
@@ -62,7 +62,8 @@ class TracingNamespace(Composites, AlongAxes):
             return self.asarray(x, dtype)
         if not copy and x.dtype == dtype and not x.weak:
             return x
-        result = Tracer(self, self.builder.cast(x.node, _name(dtype)), x.ndim, x.flipped, weak)
+        node = self.builder.cast(x.node, _name(dtype))
+        result = Tracer(self, self.builder.alias(node) if node is x.node else node, x.ndim, x.flipped, weak)
         result.shares_memory = False
         return result
 
@@ -93,7 +94,7 @@ class TracingNamespace(Composites, AlongAxes):
         """A composite's value, which is to be differentiated as the function `op` of the operands."""
         if value.dtype.kind != "f":
             return value
-        args = [self.astype(operand, value.dtype).laid(value.flipped) for operand in operands]
+        args = [self.astype(operand, value.dtype, copy=False).laid(value.flipped) for operand in operands]
         return Tracer(self, self.builder.mark(op, value.node, *args), value.ndim, value.flipped, value.weak)
 
     def matmul(self, left: Any, right: Any) -> Tracer:
@@ -113,7 +114,7 @@ class TracingNamespace(Composites, AlongAxes):
     def sum(self, x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tracer:
         x = self.asarray(x)
         widened = {"f": x.dtype, "u": np.uint64}.get(x.dtype.kind, np.int64)
-        return self._reduce("add", self.astype(x, widened if dtype is None else dtype), axis, keepdims)
+        return self._reduce("add", self.astype(x, widened if dtype is None else dtype, copy=False), axis, keepdims)
 
     def max(self, x: Any, axis: Any = None, keepdims: bool = False) -> Tracer:
         return self._reduce("maximum", self.asarray(x), axis, keepdims)
@@ -129,7 +130,7 @@ class TracingNamespace(Composites, AlongAxes):
         # Down the columns first: each worker can do that for its own.
         for node_axis in sorted(_node_axis(x, each) for each in axes):
             node = self.builder.reduce(op, node, node_axis)
-        result = Tracer(self, node, x.ndim, x.flipped)
+        result = Tracer(self, node if axes else self.builder.alias(node), x.ndim, x.flipped)
         return result if keepdims else self.astype(self.squeeze(result, axis=axes), x.dtype)
 
     def squeeze(self, x: Tracer, axis: Any) -> Tracer:
@@ -177,7 +178,7 @@ class TracingNamespace(Composites, AlongAxes):
     def full(self, shape: Any, fill_value: Any, dtype: Any = None, device: Any = None) -> Tracer:
         result = self.broadcast_to(self.asarray(fill_value, dtype), shape)
         if result.dtype.kind == "f" and result.node.columns == BATCH:
-            # `derivative` may be taken for it, as at t = 0, and must then tell it from every equal array.
+            # `derivative` may be taken for it, as at t = 0, though it may be filled with an array that has its shape.
             result.node = self.builder.mark("argument", result.node, attr=object())
         result.shares_memory, result.is_buffer = False, True
         return result
@@ -195,7 +196,7 @@ class TracingNamespace(Composites, AlongAxes):
             raise ValueError("Arrays cannot be joined unless they have the same number of dimensions.")
         flipped = normalize_axis_index(axis or 0, ndim) == ndim - 1
         # An empty piece cannot be a node, so callers leave such pieces out.
-        node = self.builder.concat([self.astype(array, dtype).laid(flipped) for array in arrays])
+        node = self.builder.concat([self.astype(array, dtype, copy=False).laid(flipped) for array in arrays])
         return Tracer(self, self.builder.transpose(node), 1) if ndim == 1 else Tracer(self, node, 2, flipped)
 
     def take(self, x: Any, indices: Any, axis: int | None = None) -> Tracer:

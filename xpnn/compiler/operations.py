@@ -77,6 +77,8 @@ OPERATIONS: dict[str, Operation] = {
     "sum_of_parts": Operation(Kind.PARTS, "the total of the partial sums that the workers left in x"),
     "stop_gradient": Operation(Kind.MARK, "x, as a constant"),
     "argument": Operation(Kind.MARK, "x, as a variable of its own to differentiate for"),
+    "alias": Operation(Kind.MARK, "x, as an array of its own that changes as the second operand, which equals it"),
+    "derivative": Operation(Kind.MARK, "x, as an array of its own, which is a derivative of the second operand"),
     "custom_vjp": Operation(Kind.MARK, "x, whose gradient for the other operands comes from a function"),
     **dict.fromkeys(
         ("pow", "logaddexp", "atan2", "asinh"), Operation(Kind.MARK, "x, which is that function of the other operands")

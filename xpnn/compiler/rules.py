@@ -58,6 +58,8 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     # The first operand of a mark is its value.
     "stop_gradient": (None,),
     "argument":  (1,),
+    "alias":     (None, 1),
+    "derivative": (1, None),
     "pow":       (None, lambda xp, y, _, a, b: Only(b != 0, b * a ** (b - 1)),
                         lambda xp, y, _, a, b: Only(a != 0, y * xp.log(a))),
     "logaddexp": (None, lambda xp, y, _, a, b: 1 / (1 + xp.exp(b - a)), lambda xp, y, _, a, b: 1 / (1 + xp.exp(a - b))),
@@ -98,6 +100,9 @@ def _is_least_at_zero(node: Node, variables: set[Node]) -> bool:
         if term in seen or term.op == "abs" or (term.op == "multiply" and term.args[0] is term.args[1]):
             continue
         seen.add(term)
+        if term.op == "alias":
+            terms.append(term.args[1])
+            continue
         larger = [arg for arg in term.args if arg.shape != SCALAR] or term.args[:1]
         is_scaled = (
             term.op in ("multiply", "divide")

@@ -142,7 +142,8 @@ class Tracer:
             node = self.xp.builder.slice(self.node, picked.start, picked.start + len(picked))
             result = self.view(node, 2, self.flipped)
         else:
-            taken = self.xp.take(self, np.array(picked, np.int32), axis=axis)
+            with self.xp.builder.merging():  # equal views are one array
+                taken = self.xp.take(self, np.array(picked, np.int32), axis=axis)
             result = self.view(taken.node, taken.ndim, taken.flipped)
         return result if is_slice else self.xp.squeeze(result, axis=axis)
 
