@@ -1,7 +1,8 @@
 """The memory that state lives in, laid out so that every engine can work on it where it lies."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,11 +32,16 @@ def allocate(xp: Any, sizes: list[int]) -> tuple[list[Array], list[Array]]:
 
     A vector that starts inside a buffer can be read whole: one more follows each.
     """
-    starts = np.cumsum([0, *(aligned(size) + ALIGNMENT for size in sizes)]).tolist()
+    starts = _starts(sizes)
     block = xp.zeros(starts[-1] + ALIGNMENT, dtype=xp.uint8)
     skip = -block.ctypes.data % ALIGNMENT if xp is np else 0  # CUDA's memory is aligned as it comes
     block = block[skip : skip + starts[-1]]
     return [block[start : start + size] for start, size in zip(starts, sizes, strict=False)], [block]
+
+
+def _starts(sizes: list[int]) -> list[int]:
+    """Where each buffer starts in its block, and where the block ends."""
+    return [0, *itertools.accumulate(aligned(size) + ALIGNMENT for size in sizes)]
 
 
 def _copy(matrix: Array, into: Array) -> None:
@@ -54,6 +60,22 @@ def uninterrupted(write: Callable[[], None]) -> None:
     except BaseException:  # half of the layers from another step would be no network at all
         write()
         raise
+
+
+class _Span(NamedTuple):
+    """The bytes of a block that hold a matrix, with the padding of its columns."""
+
+    start: int
+    stop: int
+    shape: tuple[int, int]
+    ld: int
+    dtype: np.dtype
+
+    def within(self, memory: Array, origin: int = 0) -> Array:
+        """The matrix, as a view of bytes that are those of the block from `origin` on."""
+        rows, columns = self.shape
+        elements = memory[self.start - origin : self.stop - origin].view(self.dtype)
+        return elements.reshape(columns, self.ld)[:, :rows].T
 
 
 class Variables(Mapping[str, Array]):
@@ -77,14 +99,14 @@ class Variables(Mapping[str, Array]):
         self.nbytes = sum(value.nbytes for value in host.values())
 
     def _lay_out(self, values: Arrays) -> tuple[Arrays, list[Array]]:
-        shapes = [(value.shape[1], leading_dimension(len(value), value.itemsize)) for value in values.values()]
-        sizes = [columns * ld * value.itemsize for (columns, ld), value in zip(shapes, values.values(), strict=True)]
-        buffers, blocks = allocate(self.backend.xp, sizes)
-        arrays = {
-            name: buffer.view(value.dtype).reshape(shape)[:, : len(value)].T
-            for (name, value), buffer, shape in zip(values.items(), buffers, shapes, strict=True)
+        lds = [leading_dimension(len(value), value.itemsize) for value in values.values()]
+        sizes = [ld * value.shape[1] * value.itemsize for ld, value in zip(lds, values.values(), strict=True)]
+        self._spans = {
+            name: _Span(start, start + size, value.shape, ld, value.dtype)
+            for (name, value), ld, size, start in zip(values.items(), lds, sizes, _starts(sizes), strict=False)
         }
-        return arrays, blocks
+        _, blocks = allocate(self.backend.xp, sizes)
+        return {name: span.within(blocks[0]) for name, span in self._spans.items()}, blocks
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
@@ -99,8 +121,23 @@ class Variables(Mapping[str, Array]):
         """Overwrite some of the matrices."""
         self.writer = None
         with self.backend.active():
+            if self.backend.name == "cupy" and all(isinstance(value, np.ndarray) for value in values.values()):
+                self._upload(values)
+                return
             for name, value in values.items():
                 _copy(self.backend.asarray(value), into=self._arrays[name])
+
+    def _upload(self, values: Mapping[str, np.ndarray]) -> None:
+        """Lay matrices out on the host, so that neighbours go to the GPU in one copy, and no kernel is compiled."""
+        spans = {name: self._spans[name] for name in values}
+        for is_given, group in itertools.groupby(self._spans, key=spans.__contains__):
+            if is_given:
+                names = list(group)
+                start, stop = spans[names[0]].start, spans[names[-1]].stop
+                memory = np.zeros(stop - start, np.uint8)
+                for name in names:
+                    _copy(values[name], into=spans[name].within(memory, start))
+                self.blocks[0][start:stop] = self.backend.asarray(memory)
 
     def is_finite(self) -> bool:
         """Whether no matrix holds NaN or infinity."""
@@ -109,7 +146,10 @@ class Variables(Mapping[str, Array]):
             return all(xp.all(xp.isfinite(array)) for array in self._arrays.values())
 
     def to_numpy(self) -> dict[str, np.ndarray]:
-        """C-contiguous copies on the host."""
+        """C-contiguous copies on the host. From a GPU they come in one piece."""
+        if self.backend.name == "cupy":
+            block = to_numpy(self.blocks[0])
+            return {name: np.array(span.within(block), order="C") for name, span in self._spans.items()}
         return {name: np.array(to_numpy(array), order="C") for name, array in self._arrays.items()}
 
     def copies(self) -> Arrays:

@@ -29,18 +29,18 @@ def test_a_step_has_at_most_six_nodes_a_layer_and_two(machine, force, layers):
     force("cublas")  # the plan with the most nodes
     log = fit_twice([8] * layers + [3], examples=20)
     assert 3 * layers - 1 < machine.graph_nodes <= 6 * layers + 2
-    assert log == ["clear", "upload", *["replay"] * 5]
+    assert log == ["clear", "upload-aside", *["replay"] * 5]
 
 
 def test_an_epoch_of_a_small_network_is_one_kernel(machine):
-    assert fit_twice([8, 8, 3], examples=22) == ["clear", "upload", "resident"]
+    assert fit_twice([8, 8, 3], examples=22) == ["clear", "upload-aside", "resident"]
 
 
 def test_a_long_run_is_cut_up_so_that_ctrl_c_is_heard(machine, force):
     force(segment_cycles=1)
     log = fit_twice([8, 8, 3], examples=22)
     assert log.count("resident") == 6
-    assert "resident" * 3 not in "".join(entry for entry in log if entry in ("resident", "wait"))
+    assert "resident" * 4 not in "".join(entry for entry in log if entry in ("resident", "wait"))
 
 
 def test_the_benchmark_times_xpnn_with_and_without_the_resident_kernel(machine, monkeypatch):

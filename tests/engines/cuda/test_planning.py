@@ -13,8 +13,8 @@ from xpnn.engines.cuda.plan import Place, make_plan
 from xpnn.engines.cuda.stages import Distribution
 from xpnn.engines.cuda.tiling import makespan
 
-H100 = Machine(processors=132, shared_bytes=227 << 10, float64_slowdown=2, capacity=1)
-T4 = Machine(processors=40, shared_bytes=64 << 10, float64_slowdown=32, capacity=1)
+H100 = Machine(processors=132, shared_bytes=227 << 10, float64_slowdown=2, capability=90, capacity=1)
+T4 = Machine(processors=40, shared_bytes=64 << 10, float64_slowdown=32, capability=75, capacity=1)
 
 
 def planned(function, state, data, machine):
@@ -110,3 +110,13 @@ def test_float64_takes_as_long_as_the_card_makes_it(products):
 
     assert cycles("float32", 64) == cycles("float32", 2)
     assert cycles("float64", 64) > 1.5 * cycles("float64", 32) > 6 * cycles("float64", 2)
+
+
+@pytest.mark.parametrize("products", [Distribution.TILES, Distribution.CUBLAS])
+def test_a_large_product_takes_up_to_twice_as_long_with_half_the_lanes(products):
+    def cycles(capability):
+        machine = replace(H100, capacity=2048, capability=capability, tuning=Tuning(products=products))
+        return planned(*descent([2048, 2048]), machine).cycles
+
+    assert cycles(86) == cycles(90)
+    assert 1.2 * cycles(90) < cycles(80) == cycles(75) <= 2 * cycles(90)

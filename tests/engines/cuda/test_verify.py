@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import xpnn
-from xpnn.backend import to_numpy
+from xpnn.backend import choose_backend, to_numpy
 from xpnn.compiler import CompileError
-from xpnn.engines.cuda import expressions
+from xpnn.engines.cuda import cublas, expressions
+from xpnn.engines.options import Options
+from xpnn.engines.runner import Runner
 
 X = np.random.default_rng(0).normal(size=(16, 3))
 y = np.arange(16) % 2
@@ -47,9 +49,27 @@ def test_auto_warns_and_trains_eagerly(cuda, monkeypatch, formula, cause):
 
 def test_a_product_that_cublas_refuses_is_a_compile_error(machine, force, monkeypatch):
     force("cublas")
-    monkeypatch.setattr(machine, "architecture", 75)  # which has no bfloat16
-    with pytest.raises(CompileError, match="could not run.*status 15.*Ampere"):
-        xpnn.MLP([3, 2], backend="cupy", precision="bf16").predict(X)
+    monkeypatch.setitem(cublas.TYPES, "float32", cublas.CUDA_R_16BF)
+    with pytest.raises(CompileError, match="could not run.*cublasGemmEx failed with the status 15"):
+        xpnn.MLP([3, 2], backend="cupy", compile=True).predict(X)
+
+
+def test_a_layer_may_hold_an_array_of_cupys(gpu):
+    """NumPy could not call such a layer."""
+    factors = gpu.asarray([[2.0], [3.0], [4.0]], "float32")
+    function = lambda xp, state, batch: ({}, {"Y": batch["X"] * factors})  # noqa: E731
+    outputs, _ = Runner(function, {}, Options(choose_backend("cupy"), True)).run({"X": X.astype("float32")}, 16)
+    np.testing.assert_allclose(outputs["Y"].get(), X * [2, 3, 4], rtol=1e-6)
+
+
+def test_a_step_that_is_too_large_for_numpy_is_checked_on_the_gpu(cuda, monkeypatch):
+    from xpnn.engines.cuda import verify
+
+    monkeypatch.setattr(verify, "MOST_MULTIPLY_ADDS_ON_HOST", 0)
+    xpnn.MLP([3, 6, 2], "tanh", backend=cuda.name, compile=True, seed=0).predict(X)
+    monkeypatch.setitem(expressions.FORMULAS, "tanh", "{0}")
+    with pytest.raises(CompileError, match="disagree with the eager step"):
+        xpnn.MLP([3, 6, 2], "tanh", backend=cuda.name, compile=True, seed=0).predict(X)
 
 
 def test_a_gradient_that_is_only_rounding_raises_no_alarm(cuda):

@@ -25,8 +25,7 @@ CUBLAS_LATENCY = 12_000  # with the launch of the kernel that follows it
 BYTES_PER_CYCLE = 32  # from the second-level cache
 MAIN_BYTES_PER_CYCLE = 12
 FIRST_LEVEL_BYTES_PER_CYCLE = 128
-FLOAT32_FMAS_PER_CYCLE = 128
-CUBLAS_FMAS_PER_CYCLE = {"full": 95, "tf32": 500, "bf16": 900}
+CUBLAS_FMAS_PER_LANE = {"full": 95 / 128, "tf32": 500 / 128, "bf16": 900 / 128}
 
 SUM_BYTES = 128  # of registers in which a thread holds its part of a product
 FACTOR_BYTES = 384  # and in which it holds what it is about to multiply
@@ -69,7 +68,7 @@ def cublas_cycles(product: Node, machine: Machine) -> float:
     rows, columns, terms = machine.extents(product)
     # The cards that are only twice as slow in float64 make up for that with their tensor cores.
     slowdown = machine.slowdown(product) if machine.float64_slowdown > 2 else 1
-    arithmetic = rows * columns * terms * slowdown / CUBLAS_FMAS_PER_CYCLE[machine.precision]
+    arithmetic = rows * columns * terms * slowdown / (machine.lanes * CUBLAS_FMAS_PER_LANE[machine.precision])
     reading, round_trip = (
         n * product.itemsize / MAIN_BYTES_PER_CYCLE for n in ((rows + columns) * terms, 2 * rows * columns)
     )
@@ -90,7 +89,7 @@ def loop_cycles(task: Task, rows: int, columns: int, parts: int, machine: Machin
     if task.partial and parts > 1:
         matrices += parts - 1
         waits += math.ceil(elements / THREADS) * math.ceil(parts / PARTS_AT_ONCE)
-    arithmetic = len(task.nodes) * machine.slowdown(first) / FLOAT32_FMAS_PER_CYCLE
+    arithmetic = len(task.nodes) / machine.fmas_per_cycle(first)
     return (
         TASK_LATENCY + waits * MEMORY_LATENCY + elements * max(matrices * first.itemsize / BYTES_PER_CYCLE, arithmetic)
     )
@@ -99,12 +98,12 @@ def loop_cycles(task: Task, rows: int, columns: int, parts: int, machine: Machin
 def product_tiles(product: Node, parts: int, machine: Machine) -> dict[tuple[int, int], tuple[float, Registers]]:
     """For each size of tile, the cycles of the best way to share one of `parts` of it among threads, and that way."""
     rows, columns, terms = machine.extents(product)
-    return _product_tiles(rows, columns, math.ceil(terms / parts), product.itemsize, machine.slowdown(product))
+    return _product_tiles(rows, columns, math.ceil(terms / parts), product.itemsize, machine.fmas_per_cycle(product))
 
 
 @functools.lru_cache(maxsize=1024)
 def _product_tiles(
-    rows: int, columns: int, terms: int, itemsize: int, slowdown: int
+    rows: int, columns: int, terms: int, itemsize: int, fmas_per_cycle: float
 ) -> dict[tuple[int, int], tuple[float, Registers]]:
     best: dict[tuple[int, int], tuple[float, Registers]] = {}
     for high, wide in itertools.product(powers_of_two(min(rows, 1024)), powers_of_two(min(columns, 1024))):
@@ -115,16 +114,16 @@ def _product_tiles(
             slices = min(THREADS // threads, MOST_SLICES, power_of_two(terms / 4))
             at_once = evenly(math.ceil(terms / (4 * slices)), max(FACTOR_BYTES // (4 * (height + width) * itemsize), 1))
             registers = Registers(high, wide, height, width, slices, at_once)
-            option = _product_cycles(registers, terms, itemsize, slowdown), registers
+            option = _product_cycles(registers, terms, itemsize, fmas_per_cycle), registers
             best[high, wide] = min(best.get((high, wide), option), option)
     return best
 
 
-def _product_cycles(r: Registers, terms: int, itemsize: int, slowdown: int) -> float:
+def _product_cycles(r: Registers, terms: int, itemsize: int, fmas_per_cycle: float) -> float:
     warps = math.ceil(r.rows // r.height * r.columns // r.width * r.slices / WARP)
     rounds = math.ceil(terms / (4 * r.slices))
     own_terms = min(4 * rounds, terms)
-    arithmetic = own_terms * r.height * r.width * max(warps, 4) * WARP * slowdown / FLOAT32_FMAS_PER_CYCLE
+    arithmetic = own_terms * r.height * r.width * max(warps, 4) * WARP / fmas_per_cycle
     loads = own_terms * (r.height + r.width) * warps * WARP * itemsize / FIRST_LEVEL_BYTES_PER_CYCLE
     fetching = terms * (max(r.rows, SECTOR_BYTES // itemsize) + r.columns) * itemsize / BYTES_PER_CYCLE
     waiting = math.ceil(rounds / r.at_once) * MEMORY_LATENCY

@@ -3,7 +3,6 @@
 from xpnn.backend import Backend
 from xpnn.compiler.graph import Graph
 from xpnn.engines.cuda import gpu
-from xpnn.engines.cuda.machine import Machine
 from xpnn.engines.cuda.plan import Place, make_plan
 from xpnn.engines.cuda.stages import Task
 
@@ -11,7 +10,7 @@ from xpnn.engines.cuda.stages import Task
 def describe(graph: Graph, capacity: int, precision: str, backend: Backend) -> str:
     """The stages and their loops for batches of up to `capacity` examples. Nothing is compiled."""
     with backend.active():
-        machine = Machine(*gpu.properties(), capacity, precision)
+        machine = gpu.machine(capacity, precision)
     plan = make_plan(graph, machine, dict.fromkeys(graph.leaves("state"), Place("state", 0, 1)))
     way = "One resident kernel runs many steps." if plan.is_resident else "Each step is one CUDA graph."
     lines = [f"For a GPU with {machine.processors} multiprocessors. {way}"]

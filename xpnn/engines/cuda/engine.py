@@ -11,14 +11,14 @@ from xpnn.backend import Array, Arrays, Backend
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines.cuda import cublas, gpu
 from xpnn.engines.cuda.feed import Feed, examples_per_segment
-from xpnn.engines.cuda.machine import DEFAULT_TUNING, Machine, Tuning
+from xpnn.engines.cuda.machine import DEFAULT_TUNING, Tuning
 from xpnn.engines.cuda.plan import LaunchPlan, Place, make_plan
 from xpnn.engines.cuda.source import source
 from xpnn.engines.cuda.stages import Task
 from xpnn.engines.protocol import Result, State
 from xpnn.engines.variables import leading_dimension
 
-GRAPHS_KEPT = 8
+GRAPHS_KEPT = 16  # eight sizes of batch, from each of the feed's two buffers
 
 
 class CudaEngine:
@@ -37,13 +37,11 @@ class CudaEngine:
         self._lock = threading.RLock()
         with backend.active():
             variables, self._bases = _locate(graph, state)
-            self.plan = plan = make_plan(graph, Machine(*gpu.properties(), capacity, precision, tuning), variables)
+            self.plan = plan = make_plan(graph, gpu.machine(capacity, precision, tuning), variables)
             self.source = source(plan)
             self._work = gpu.empty((plan.work_bytes,), "uint8")
             self._bases = {"work": gpu.address(self._work)} | self._bases
-            gpu.upload(self._work, constants := _constants(plan))
-            gpu.record_event()()
-            del constants  # only now has the GPU fetched them
+            self._work[: plan.constant_bytes].set(_constants(plan))
             self._feed = Feed()
             self._load_kernels()
         self._replays: dict[tuple[int, int], Callable[[], None]] = {}
@@ -114,7 +112,7 @@ class CudaEngine:
     def _queue_step(self, batch_size: int) -> None:
         arguments = self._arguments(batch_size)
         if self._cublas:
-            self._cublas.use_stream(gpu.stream())
+            self._cublas.use_stream(gpu.current_stream().ptr)
         for launch, kernel in zip(self.plan.launches, self._kernels, strict=True):
             for call in launch.calls:
                 self._multiply(call, batch_size)

@@ -1,7 +1,5 @@
 """Sends a run to the GPU in segments of some steps. One copy carries a segment's order and any rows from the host."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from xpnn.backend import Array
@@ -24,80 +22,111 @@ def examples_per_segment(inputs: list[Array], segment_bytes: int) -> int:
 
 
 class Feed:
-    """A buffer on the GPU, and two on the host, so that one segment is packed while the last one runs."""
+    """Two buffers that take turns, so that one segment is packed and uploaded while the kernels read the last."""
 
     def __init__(self) -> None:
-        self._target = gpu.empty((256,), "uint8")
-        self._buffers = [np.empty(0, np.uint8)] * 2
-        self._waits: list[Callable[[], None]] = [lambda: None] * 2
+        self._buffers = [_Buffer(), _Buffer()]
+        self._uploads = gpu.new_stream()
 
     @property
     def address(self) -> int:
-        """That of the kernels' `Run`. It changes only when a segment is larger than all before it."""
-        return gpu.address(self._target)
+        """That of the latest segment's `Run`. A buffer moves only when it has to grow."""
+        return gpu.address(self._buffers[0].on_gpu)
 
     def send(self, inputs: list[Array], outputs: list[Array], order: np.ndarray | None, start: int, stop: int) -> None:
-        """Queue the copy for the positions from `start` to `stop`, once the segment before the last is done."""
+        """Upload the positions from `start` to `stop`. What is queued next on the current stream waits for them."""
+        segment = _Segment(inputs, outputs, order, start, stop)
+        last, buffer = self._buffers
+        last.release()
+        self._buffers = [buffer, last]
+        buffer.wait_for_upload()
+        buffer.reserve(segment.size)
+        segment.pack(buffer.on_host, self.address)
+        buffer.upload(segment.size, self._uploads)
+
+
+class _Buffer:
+    """Bytes on the host and their copy on the GPU, with the events that say when each may be overwritten."""
+
+    def __init__(self) -> None:
+        self.on_host, self.on_gpu = np.empty(0, np.uint8), gpu.empty((0,), "uint8")
+        self._uploaded, self._released = gpu.new_event(), gpu.new_event()
+
+    def release(self) -> None:
+        """Let the next upload begin once all that is now on the current stream is done."""
+        self._released.record()
+
+    def wait_for_upload(self) -> None:
+        self._uploaded.synchronize()
+
+    def reserve(self, size: int) -> None:
+        if len(self.on_host) < size:
+            room = 1 << (size - 1).bit_length()
+            self.on_gpu = gpu.empty((room,), "uint8")
+            self.release()  # CuPy's pool hands out memory that queued kernels still use
+            self.on_host = gpu.pinned(room)
+
+    def upload(self, size: int, stream: gpu.Stream) -> None:
+        stream.wait_event(self._released)
+        gpu.upload(self.on_gpu, self.on_host[:size], stream)
+        self._uploaded.record(stream)
+        gpu.current_stream().wait_event(self._uploaded)
+
+
+class _Segment:
+    """The layout of one copy: the kernels' `Run`, and then the arrays from the host that it points to."""
+
+    def __init__(
+        self, inputs: list[Array], outputs: list[Array], order: np.ndarray | None, start: int, stop: int
+    ) -> None:
+        self.size = aligned(8 * (HEADER_WORDS + 4 * len(inputs) + len(outputs)))
+        self._words = [0, stop - start, 0]
+        self._pointers: list[int] = []
+        """Which words are offsets into the copy."""
+        self._pieces: list[tuple[np.ndarray, slice | np.ndarray, int, int]] = []
+
         rows = slice(start, stop) if order is None else order[start:stop]
-        # What travels is laid out first, since its addresses go into the header.
-        offsets, pieces = [aligned(8 * (HEADER_WORDS + 4 * len(inputs) + len(outputs)))], []
-        relative: list[int] = []
-        words = [0, stop - start, 0]
-
-        def carry(array: np.ndarray, picked: slice | np.ndarray = slice(None)) -> int:
-            count = len(array[picked]) if isinstance(picked, slice) else len(picked)
-            pieces.append((array, picked, count))
-            offsets.append(offsets[-1] + aligned(count * array[:1].nbytes))
-            return offsets[-2]
-
-        def point_to(offset: int) -> None:
-            relative.append(len(words))
-            words.append(offset)
-
-        carried_order = None
+        order_offset = None
         for array in inputs:
             if is_sparse(array):
                 part = array[rows]  # a copy
                 part.sum_duplicates()
                 for piece in (part.data, part.indptr.astype(np.int64), part.indices.astype(np.int64)):
-                    point_to(carry(piece))
+                    self._point_to(self._add(piece))
             elif not gpu.holds(array):
-                point_to(carry(array, rows))
-                words += [0, array.shape[1], 1]
+                self._point_to(self._add(array, rows))
+                self._words += [0, array.shape[1], 1]
             elif isinstance(rows, slice):
-                words += [gpu.address(array) + start * array.strides[0], 0, *_strides(array)]
+                self._words += [gpu.address(array) + start * array.strides[0], 0, *_strides(array)]
             else:
-                carried_order = carried_order or carry(rows)
-                words.append(gpu.address(array))
-                point_to(carried_order)
-                words += _strides(array)
-        words += [gpu.address(output) + start * output.strides[0] for output in outputs]
+                order_offset = order_offset or self._add(rows)
+                self._words.append(gpu.address(array))
+                self._point_to(order_offset)
+                self._words += _strides(array)
+        self._words += [gpu.address(output) + start * output.strides[0] for output in outputs]
 
-        buffer = self._next_buffer(offsets[-1])
-        header = buffer[: 8 * len(words)].view(np.int64)
-        header[:] = words
-        header[relative] += self.address
-        for (array, picked, count), offset in zip(pieces, offsets, strict=False):
-            space = np.ndarray((count, *array.shape[1:]), array.dtype, buffer, offset)
-            if isinstance(picked, slice):
-                space[...] = array[picked]
-            elif array.flags.c_contiguous:  # of any other, `take` would first copy the whole
-                np.take(array, picked, axis=0, out=space, mode="clip")
+    def _add(self, array: np.ndarray, rows: slice | np.ndarray = slice(None)) -> int:
+        """Make room for some rows of an array, and give their offset."""
+        offset, count = self.size, len(array[rows]) if isinstance(rows, slice) else len(rows)
+        self._pieces.append((array, rows, count, offset))
+        self.size += aligned(count * array[:1].nbytes)
+        return offset
+
+    def _point_to(self, offset: int) -> None:
+        self._pointers.append(len(self._words))
+        self._words.append(offset)
+
+    def pack(self, memory: np.ndarray, address: int) -> None:
+        """Write it into bytes that will be copied to this address on the GPU."""
+        header = memory[: 8 * len(self._words)].view(np.int64)
+        header[:] = self._words
+        header[self._pointers] += address
+        for array, rows, count, offset in self._pieces:
+            space = np.ndarray((count, *array.shape[1:]), array.dtype, memory, offset)
+            if isinstance(rows, slice) or not array.flags.c_contiguous:  # `take` would first copy all of such an array
+                space[...] = array[rows]
             else:
-                space[...] = array[picked]
-        gpu.upload(self._target, buffer)
-        self._waits[0] = gpu.record_event()
-
-    def _next_buffer(self, size: int) -> np.ndarray:
-        self._buffers.reverse()
-        self._waits.reverse()
-        self._waits[0]()
-        room = 1 << (size - 1).bit_length()
-        if len(self._buffers[0]) < size:
-            self._buffers[0] = gpu.pinned(room)
-        if len(self._target) < size:
-            self._target = gpu.empty((room,), "uint8")  # CuPy's pool reuses the old one in the order of the stream
-        return self._buffers[0][:size]
+                np.take(array, rows, axis=0, out=space, mode="clip")
 
 
 def _strides(array: Array) -> list[int]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import cupy
 import numpy as np
@@ -10,20 +10,37 @@ import numpy as np
 from xpnn.backend import Array
 from xpnn.compiler import CompileError
 from xpnn.engines.cuda.costs import THREADS
+from xpnn.engines.cuda.machine import AMPERE, DEFAULT_TUNING, Machine, Tuning
 from xpnn.engines.cuda.source import NVRTC_OPTIONS
 
 HOST_TO_DEVICE = 1
 Kernel = Callable[..., None]
+Stream: TypeAlias = Any
+Event: TypeAlias = Any
 
 
 def number() -> int:
     return int(cupy.cuda.Device().id)
 
 
-def properties() -> tuple[int, int, int]:
-    """The number of multiprocessors, the bytes of shared memory that a block may have, and float64's slowdown."""
-    of = cupy.cuda.Device().attributes
-    return of["MultiProcessorCount"], of["MaxSharedMemoryPerBlockOptin"], of["SingleToDoublePrecisionPerfRatio"]
+def machine(capacity: int, precision: str = "full", tuning: Tuning = DEFAULT_TUNING) -> Machine:
+    """This GPU, for batches of up to `capacity` examples."""
+    device = cupy.cuda.Device()
+    attributes, capability = device.attributes, int(device.compute_capability)
+    if capability < AMPERE and precision == "bf16":  # cuBLAS would refuse it, or be slower than in float32
+        raise CompileError(
+            f'precision="bf16" needs an Ampere GPU or a later one, with compute capability 8.0 or more, but this one '
+            f'has {capability / 10}. Use precision="full".'
+        )
+    return Machine(
+        processors=attributes["MultiProcessorCount"],
+        shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
+        float64_slowdown=attributes["SingleToDoublePrecisionPerfRatio"],
+        capability=capability,
+        capacity=capacity,
+        precision=precision if capability >= AMPERE else "full",  # which is what cuBLAS makes of TF32 there
+        tuning=tuning,
+    )
 
 
 def holds(array: Array) -> bool:
@@ -43,29 +60,31 @@ def pinned(size: int) -> np.ndarray:
     return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
 
-def stream() -> int:
-    return int(cupy.cuda.get_current_stream().ptr)
+def current_stream() -> Stream:
+    return cupy.cuda.get_current_stream()
 
 
-def upload(target: Array, source: np.ndarray) -> None:
+def new_stream() -> Stream:
+    """One that waits for no other, not even for the default stream."""
+    return cupy.cuda.Stream(non_blocking=True)
+
+
+def new_event() -> Event:
+    return cupy.cuda.Event(disable_timing=True)
+
+
+def upload(target: Array, source: np.ndarray, stream: Stream) -> None:
     """Queue a copy of contiguous bytes to the start of `target`."""
-    cupy.cuda.runtime.memcpyAsync(address(target), source.ctypes.data, source.nbytes, HOST_TO_DEVICE, stream())
+    cupy.cuda.runtime.memcpyAsync(address(target), source.ctypes.data, source.nbytes, HOST_TO_DEVICE, stream.ptr)
 
 
 def clear_first_byte(array: Array) -> None:
-    cupy.cuda.runtime.memsetAsync(address(array), 0, 1, stream())
+    cupy.cuda.runtime.memsetAsync(address(array), 0, 1, current_stream().ptr)
 
 
 def first_byte(array: Array) -> int:
     """It waits for all that is queued."""
     return int(array[:1].get()[0])
-
-
-def record_event() -> Callable[[], None]:
-    """A function that waits for what has been queued up to now."""
-    event = cupy.cuda.Event(disable_timing=True)
-    event.record()
-    return event.synchronize  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=128)
@@ -88,7 +107,7 @@ def kernel(source: str, name: str, blocks: int, shared_bytes: int, *, cooperativ
 
 def capture(queue: Callable[[], None]) -> Callable[[], None]:
     """A function that replays, as one CUDA graph, what `queue` would put on the stream."""
-    with cupy.cuda.Stream(non_blocking=True) as recorder:
+    with new_stream() as recorder:
         recorder.begin_capture()
         try:
             queue()

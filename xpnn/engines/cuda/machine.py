@@ -17,13 +17,15 @@ class Tuning:
     products: Distribution | None = None
     """TILES or CUBLAS for every product, in place of the way that the model finds fastest."""
     segment_cycles: float = 2e7
-    """Ctrl-C waits for the three segments that may be queued, and a GPU that drives a screen ends a kernel after two
+    """Ctrl-C waits for the four segments that may be queued, and a GPU that drives a screen ends a kernel after two
     seconds. This leaves room for a GPU that is 30 times slower than the model says."""
-    segment_bytes: int = 32 << 20
-    """Large enough for a copy at full speed, and small enough to pin twice."""
+    segment_bytes: int = 8 << 20
+    """Large enough for a copy at full speed, and small enough that little is copied before the first kernel starts."""
 
 
 DEFAULT_TUNING = Tuning()
+AMPERE = 80  # the first compute capability whose tensor cores take TF32 and bfloat16
+WITH_64_LANES = (60, 70, 72, 75, 80)  # P100, V100, Xavier, T4 and A100
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,16 @@ class Machine:
     shared_bytes: int
     float64_slowdown: int
     """How many times slower its arithmetic is in float64: 2 on an H100, 32 on a T4 and 64 on a recent GeForce."""
+    capability: int
+    """Its compute capability, such as 90 for sm_90."""
     capacity: int
     precision: str = "full"
     tuning: Tuning = DEFAULT_TUNING
+
+    @property
+    def lanes(self) -> int:
+        """The multiply-adds in float32 that a multiprocessor does in a cycle."""
+        return 64 if self.capability in WITH_64_LANES else 128
 
     def columns(self, node: Node) -> int:
         return self.capacity if node.columns == BATCH else node.columns
@@ -48,6 +57,10 @@ class Machine:
     def slowdown(self, node: Node) -> int:
         """How many times slower the node's arithmetic is than in float32."""
         return self.float64_slowdown if node.dtype == "float64" else 1
+
+    def fmas_per_cycle(self, node: Node) -> float:
+        """The multiply-adds in the node's dtype that a multiprocessor does in a cycle."""
+        return self.lanes / self.slowdown(node)
 
     def is_long_sum(self, node: Node) -> bool:
         """Whether the node combines the examples of a batch that is too long to leave to one block."""

@@ -1,20 +1,25 @@
 """Tries new kernels on copies of the state, beside the eager engine, before they may touch the real thing.
 
-GPUs, drivers and compilers are too many to test, so every program is checked where it runs.
+GPUs, drivers and compilers are too many to test, so every program is checked where it runs. NumPy takes the eager
+step, since CuPy would first compile some fifty kernels of its own. It interprets the graph, which unlike the user's
+function holds no array of CuPy's.
 """
 
 import hashlib
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from xpnn.backend import Arrays, to_numpy
+from xpnn.backend import Arrays, Backend, to_numpy
+from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
 from xpnn.compiler.graph import SCALAR, Graph, Node
+from xpnn.compiler.interpreter import Interpreter
 from xpnn.engines.cuda.engine import CudaEngine
-from xpnn.engines.cuda.machine import DEFAULT_TUNING, Tuning
+from xpnn.engines.cuda.machine import DEFAULT_TUNING, Machine, Tuning
 from xpnn.engines.eager import EagerEngine
-from xpnn.engines.protocol import Engine, UntestableBatchError
+from xpnn.engines.protocol import Engine, State, UntestableBatchError
 from xpnn.engines.variables import Variables
 
 # A result may be off by this share of what the step changed.
@@ -28,6 +33,8 @@ FLOAT64_NUDGE = 1e-12
 TIMES_THE_NUDGED = 8
 # Saturated units magnify rounding further. A wrong kernel is still wrong when the parameters are this much smaller.
 SHRINK = 0.25
+# Beyond either of these, a step would take NumPy longer than compiling takes CuPy, or much of the host's memory.
+MOST_MULTIPLY_ADDS_ON_HOST, MOST_ELEMENTS_ON_HOST = 1e11, 1e9
 
 Key = tuple[str, str]  # a group and a name
 Host = dict[Key, np.ndarray]
@@ -42,8 +49,8 @@ def verified_engine(
     key = hashlib.sha256(engine.source.encode()).digest(), repr(eager.backend.device), precision
     if key in _verified:
         return engine
-    trial = _Trial(graph, eager, data, capacity, precision, tuning)
-    start = {(group, name): a for group, arrays in eager.state.items() for name, a in arrays.to_numpy().items()}
+    trial = _Trial(graph, eager.backend, _first_batch(data, capacity), engine.plan.machine)
+    start = _on_host(eager.state)
     if (complaint := trial.complaint(start)) and trial.complaint(_shrunk(start, _parameters(graph))):
         raise CompileError(
             f"The compiled kernels disagree with the eager step {complaint}. No weight was changed. "
@@ -56,23 +63,23 @@ def verified_engine(
 @dataclass(frozen=True)
 class _Trial:
     graph: Graph
-    eager: EagerEngine
-    data: Arrays
-    capacity: int
-    precision: str
-    tuning: Tuning
+    backend: Backend
+    batch: Arrays
+    machine: Machine
 
     def complaint(self, start: Host) -> str | None:
         """Where the two steps from `start` differ by more than rounding explains."""
+        precision = self.machine.precision
         expected, actual = self._step(start, compiled=False), self._step(start, compiled=True)
         errors = {key: _distance(actual[key], wanted) for key, wanted in expected.items()}
-        shares = dict.fromkeys(errors, TOLERANCES[self.precision])
+        shares = dict.fromkeys(errors, TOLERANCES[precision])
         shares |= dict.fromkeys(_derived_updates(self.graph), DERIVED_TOLERANCE)
         allowed = {key: shares[key] * _distance(wanted, start.get(key, 0)) for key, wanted in expected.items()}
+        allowed = {key: allowed[key] + _flushed(wanted) for key, wanted in expected.items()}
         for sign in (1, -1):
             if all(errors[key] <= allowed[key] for key in errors):
                 return None
-            nudged = self._step(_nudged(start, _parameters(self.graph), sign, self.precision), compiled=False)
+            nudged = self._step(_nudged(start, _parameters(self.graph), sign, precision), compiled=False)
             for key, wanted in expected.items():
                 allowed[key] += TIMES_THE_NUDGED * _distance(nudged[key], wanted)
         for (group, name), error in errors.items():
@@ -82,27 +89,40 @@ class _Trial:
 
     def _step(self, start: Host, compiled: bool) -> Host:
         """The outputs and the new state, after one batch."""
-        backend = self.eager.backend
-        state = {
-            group: Variables(backend, {name: start[group, name] for name in names})
-            for group, names in self.eager.state.items()
-        }
-        engine: Engine = EagerEngine(self.eager.function, state, backend)
+        machine = self.machine
+        backend = self.backend if compiled or not _suits_host(self.graph, machine) else Backend()
+        groups: dict[str, Arrays] = {}
+        for (group, name), value in start.items():
+            groups.setdefault(group, {})[name] = value
+        state = {group: Variables(backend, arrays) for group, arrays in groups.items()}
+        engine: Engine = EagerEngine(Interpreter(self.graph), state, backend)
         if compiled:
-            engine = CudaEngine(self.graph, state, backend, self.capacity, self.precision, self.tuning)
-        rows = np.arange(min(next(iter(self.data.values())).shape[0], self.capacity))
+            engine = CudaEngine(self.graph, state, backend, machine.capacity, machine.precision, machine.tuning)
         try:
-            outputs, finite = engine.run(self.data, self.capacity, rows)
+            outputs, finite = engine.run(self.batch, machine.capacity, None)
         except RuntimeError as error:  # those of CUDA and cuBLAS
             if not compiled:
                 raise
-            hint = "" if self.precision == "full" else " This precision needs an Ampere GPU or a later one."
-            raise CompileError(f"The compiled step could not run on this GPU: {error}{hint}") from error
+            raise CompileError(f"The compiled step could not run on this GPU: {error}") from error
         if not (finite or compiled):
             raise UntestableBatchError
         results = {("output", name): to_numpy(output) for name, output in outputs.items()}
-        updated = (old.variable for old in self.graph.updates)
-        return results | {(group, name): to_numpy(state[group][name]) for group, name in updated}
+        new_state = _on_host(state)
+        return results | {old.variable: new_state[old.variable] for old in self.graph.updates}
+
+
+def _on_host(state: State) -> Host:
+    return {(group, name): a for group, variables in state.items() for name, a in variables.to_numpy().items()}
+
+
+def _first_batch(data: Arrays, capacity: int) -> Arrays:
+    return {name: a[:capacity] if is_sparse(a) else to_numpy(a[:capacity]) for name, a in data.items()}
+
+
+def _suits_host(graph: Graph, machine: Machine) -> bool:
+    multiply_adds = sum(math.prod(machine.extents(product)) for product in graph.leaves("matmul"))
+    elements = sum(node.rows * machine.columns(node) for node in graph.nodes)
+    return multiply_adds <= MOST_MULTIPLY_ADDS_ON_HOST and elements <= MOST_ELEMENTS_ON_HOST
 
 
 def _derived_updates(graph: Graph) -> list[Key]:
@@ -127,6 +147,11 @@ def _parameters(graph: Graph) -> set[Key]:
 def _distance(a: np.ndarray, b: np.ndarray | int) -> float:
     with np.errstate(all="ignore"):
         return float(np.linalg.norm(np.subtract(a, b, dtype=np.float64)))
+
+
+def _flushed(values: np.ndarray) -> float:
+    """The most that the distance can be for the subnormal numbers that a GPU makes 0."""
+    return float(np.finfo(np.float32).tiny) * values.size**0.5
 
 
 def _shrunk(values: Host, parameters: set[Key]) -> Host:

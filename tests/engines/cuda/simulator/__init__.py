@@ -61,6 +61,7 @@ def recording():
     """A list that ends up with all that was asked of the GPU, in order.
 
     Its words are the names of kernels, "cublas", "replay", "upload", "download", "copy", "clear" and "wait".
+    Work on a stream that does not wait for the default one ends in "-aside".
     """
     library, log = _library(), []
     library.stop_recording.restype = ctypes.c_char_p

@@ -79,7 +79,7 @@ Status enqueue(Stream* handle, const char* name, Work work) {
     Lock lock(mutex);
     Stream& stream = find(handle);
     if (stream.capture) return stream.capture->push_back(std::move(work)), SUCCESS;
-    log(name);
+    log(*name && stream.flags & NON_BLOCKING ? (name + std::string("-aside")).c_str() : name);
     stream.queue->pending.push_back(std::move(work));
     if (stream.queue->pending.size() > LONGEST_QUEUE) stream.queue->run_until(stream.queue->begun + 1);
     return SUCCESS;

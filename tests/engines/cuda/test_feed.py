@@ -1,0 +1,74 @@
+"""Rows from the host are uploaded while the kernels read earlier ones, and neither overtakes the other."""
+
+import numpy as np
+import pytest
+
+from tests.engines.cuda import simulator
+from xpnn.compiler.trace import trace
+from xpnn.engines.cuda.machine import Tuning
+from xpnn.engines.variables import Variables
+
+X = np.arange(1.0, 193.0).reshape(48, 4)
+
+
+def double(xp, state, batch):
+    return {}, {"Y": 2 * batch["X"]}
+
+
+@pytest.fixture
+def new_engine(cuda):
+    """Each batch of 4 examples is a segment."""
+    from xpnn.engines.cuda.engine import CudaEngine
+
+    return lambda **tuning: CudaEngine(
+        trace(double, {}, {"X": X}), {}, cuda, 4, "full", Tuning(segment_bytes=1, **tuning)
+    )
+
+
+@pytest.mark.parametrize(("tuning", "step"), [({}, "resident"), ({"resident_cycles": 0}, "replay")])
+def test_each_batch_is_uploaded_on_a_stream_of_its_own(machine, new_engine, tuning, step):
+    engine = new_engine(**tuning)
+    with simulator.recording() as log:
+        outputs, _ = engine.run({"X": X}, 4, None)
+    assert [entry for entry in log if entry.startswith(("upload", step))] == ["upload-aside", step] * 12
+    np.testing.assert_array_equal(outputs["Y"].get(), 2 * X)
+
+
+def test_an_upload_does_not_wait_for_the_kernel_before_it(machine, new_engine):
+    engine = new_engine()
+    engine.run({"X": X}, 4, None)
+    outputs, _ = engine.queue({"X": -X}, 4, None)
+    engine._feed._uploads.synchronize()  # the simulator now runs what the last upload waits for, and no more
+    with engine._feed._uploads:
+        so_far = outputs["Y"].get()
+    np.testing.assert_array_equal(so_far[:-8], -2 * X[:-8])
+    assert not np.array_equal(so_far[-8:-4], -2 * X[-8:-4])
+
+
+def test_a_new_buffer_waits_for_the_kernels_that_had_its_memory(gpu, new_engine):
+    engine = new_engine()
+    gpu.get_default_memory_pool().free_all_blocks()
+    for scratch in [gpu.empty(512, "uint8") for _ in range(64)]:
+        scratch.fill(0)
+    del scratch
+    np.testing.assert_array_equal(engine.run({"X": X}, 4, None).outputs["Y"].get(), 2 * X)
+
+
+@pytest.mark.parametrize("wait", ["release", "wait_for_upload"])
+def test_the_simulated_gpu_notices_a_missing_wait(machine, new_engine, monkeypatch, wait):
+    engine = new_engine()
+    engine.run({"X": X}, 4, None)  # so that no kernel finds addresses that were never written
+    monkeypatch.setattr(f"xpnn.engines.cuda.feed._Buffer.{wait}", lambda buffer: None)
+    assert not np.array_equal(engine.run({"X": -X}, 4, None).outputs["Y"].get(), -2 * X)
+
+
+def test_neighbouring_variables_cross_in_one_copy_and_without_a_kernel(machine, cuda):
+    values = {"a": X[:5], "b": np.array([[7]]), "c": X[:1].astype("float32"), "d": X.T}
+    with simulator.recording() as log:
+        variables = Variables(cuda, values)
+        variables.assign({"d": -values["d"], "a": -values["a"]})
+        on_host = variables.to_numpy()
+    assert (log.count("upload"), log.count("download")) == (3, 1)
+    assert set(log) <= {"clear", "upload", "copy", "download", "wait"}
+    np.testing.assert_equal(on_host, values | {"a": -values["a"], "d": -values["d"]})
+    np.testing.assert_array_equal(variables["d"].get(), -values["d"])
