@@ -35,6 +35,8 @@ def to_onnx(net: Network | Exportable, path: storage.FilePath, *, jacobian: bool
         raise ValueError(f"jacobian and dtype are options for a Network, but net is a {type(net).__name__}.")
     else:
         model = net.__xpnn_onnx__()
+    for node in model.graph.node:  # ONNX Runtime 1.20 cannot optimize nodes without names
+        node.name = node.output[0]
     storage.replace_file(path, model.SerializeToString())
 
 

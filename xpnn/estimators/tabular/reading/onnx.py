@@ -20,6 +20,7 @@ from xpnn.estimators.tabular.reading.features import (
     NumericField,
 )
 from xpnn.estimators.tabular.reading.schema import Schema
+from xpnn.export.onnx_writer import Writer
 
 ML_DOMAIN, ML_OPSET, IR_VERSION = "ai.onnx.ml", 4, 9  # the first in which LabelEncoder takes float64
 
@@ -37,7 +38,7 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
         prefix = "_" + prefix
     outputs = [_unused(output.name, names) for output in model.graph.output]
     model = onnx.compose.add_prefix(model, prefix)
-    graph, writer, inputs, features = model.graph, _Writer(prefix + "schema/"), [], []
+    graph, writer, inputs, features = model.graph, _SchemaWriter(prefix + "schema/"), [], []
     for field, name in zip(schema.fields, names, strict=True):
         is_text = isinstance(field, CategoryField) and not field.is_numeric
         kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
@@ -53,7 +54,8 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
     for output, name in zip(graph.output, outputs, strict=True):
         nodes.append(helper.make_node("Identity", [output.name], [name]))
         output.name = name
-    graph.CopyFrom(helper.make_graph(nodes, "table", inputs, graph.output, [*writer.constants, *graph.initializer]))
+    constants = [*writer.used_constants(), *graph.initializer]
+    graph.CopyFrom(helper.make_graph(nodes, "table", inputs, graph.output, constants))
     if any(node.domain == ML_DOMAIN for node in writer.nodes):
         others = [each for each in model.opset_import if each.domain != ML_DOMAIN]
         model.ClearField("opset_import")
@@ -74,23 +76,12 @@ def _unused(name: str, taken: Any) -> str:
     return _unused(name + "_", taken) if name in taken else name
 
 
-class _Writer:
-    """Collects nodes. Values are known by their names, and a float stands for a constant."""
-
-    def __init__(self, prefix: str) -> None:
-        self.prefix = prefix
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
+class _SchemaWriter(Writer):
+    """Writes the features of a schema. A float among an operator's inputs stands for a constant."""
 
     def op(self, operator: str, *inputs: str | float, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        self.nodes.append(helper.make_node(operator, names, [f"{self.prefix}{len(self.nodes)}"], **attributes))
-        return str(self.nodes[-1].output[0])
-
-    def constant(self, value: float) -> str:
-        name = f"{self.prefix}constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.array(value, np.float64), name))
-        return name
+        names = [each if isinstance(each, str) else self.constant(each, "float64") for each in inputs]
+        return super().op(operator, *names, **attributes)
 
     def numeric(self, feature: Feature, name: str) -> str:
         """As `NumericField.write_values`."""
