@@ -1,12 +1,13 @@
 """The memory that state lives in, laid out so that every engine can work on it where it lies."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpnn.backend import Array, Arrays, Backend, to_numpy
+from xpnn.engines import transfer
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 # Columns that lie a multiple of this many bytes apart compete for the same few cache sets.
@@ -120,16 +121,29 @@ class Variables(Mapping[str, Array]):
     def assign(self, values: Mapping[str, Array]) -> None:
         """Overwrite some of the matrices."""
         self.writer = None
+        if self.backend.name == "cupy" and all(isinstance(value, np.ndarray) for value in values.values()):
+            transfer.upload(self.backend, self._laid_out(values))
+            return
         with self.backend.active():
-            if self.backend.name == "cupy" and all(isinstance(value, np.ndarray) for value in values.values()):
-                self._upload(values)
-                return
             for name, value in values.items():
                 _copy(self.backend.asarray(value), into=self._arrays[name])
 
-    def _upload(self, values: Mapping[str, np.ndarray]) -> None:
-        """Lay matrices out on the host, so that neighbours go to the GPU in one copy, and no kernel is compiled."""
-        spans = {name: self._spans[name] for name in values}
+    @staticmethod
+    def assign_together(groups: Sequence[tuple["Variables", Mapping[str, np.ndarray]]]) -> None:
+        """`assign` for several groups on one back end. To a GPU, all go in one copy."""
+        if not groups or groups[0][0].backend.name != "cupy":
+            for variables, values in groups:
+                variables.assign(values)
+            return
+        pieces = []
+        for variables, values in groups:
+            variables.writer = None
+            pieces += variables._laid_out(values)
+        transfer.upload(groups[0][0].backend, pieces)
+
+    def _laid_out(self, values: Mapping[str, np.ndarray]) -> list[tuple[Array, np.ndarray]]:
+        """For each run of neighbours among these matrices, its bytes in the block, and what they are to become."""
+        spans, pieces = {name: self._spans[name] for name in values}, []
         for is_given, group in itertools.groupby(self._spans, key=spans.__contains__):
             if is_given:
                 names = list(group)
@@ -137,7 +151,8 @@ class Variables(Mapping[str, Array]):
                 memory = np.zeros(stop - start, np.uint8)
                 for name in names:
                     _copy(values[name], into=spans[name].within(memory, start))
-                self.blocks[0][start:stop] = self.backend.asarray(memory)
+                pieces.append((self.blocks[0][start:stop], memory))
+        return pieces
 
     def is_finite(self) -> bool:
         """Whether no matrix holds NaN or infinity."""
@@ -146,10 +161,9 @@ class Variables(Mapping[str, Array]):
             return all(xp.all(xp.isfinite(array)) for array in self._arrays.values())
 
     def to_numpy(self) -> dict[str, np.ndarray]:
-        """C-contiguous copies on the host. From a GPU they come in one piece."""
+        """C-contiguous copies on the host."""
         if self.backend.name == "cupy":
-            block = to_numpy(self.blocks[0])
-            return {name: np.array(span.within(block), order="C") for name, span in self._spans.items()}
+            return dict(zip(self, transfer.download(self.backend, list(self.values())), strict=True))
         return {name: np.array(to_numpy(array), order="C") for name, array in self._arrays.items()}
 
     def copies(self) -> Arrays:

@@ -5,6 +5,7 @@ import pytest
 
 from tests.engines.cuda import simulator
 from xpnn.compiler.trace import trace
+from xpnn.engines import transfer
 from xpnn.engines.cuda.machine import Tuning
 from xpnn.engines.variables import Variables
 
@@ -21,7 +22,7 @@ def new_engine(cuda):
     from xpnn.engines.cuda.engine import CudaEngine
 
     return lambda **tuning: CudaEngine(
-        trace(double, {}, {"X": X}), {}, cuda, 4, "full", Tuning(segment_bytes=1, **tuning)
+        trace(double, {}, {"X": X}), {}, cuda, 4, "full", Tuning(**{"segment_bytes": 1} | tuning)
     )
 
 
@@ -68,7 +69,36 @@ def test_neighbouring_variables_cross_in_one_copy_and_without_a_kernel(machine, 
         variables = Variables(cuda, values)
         variables.assign({"d": -values["d"], "a": -values["a"]})
         on_host = variables.to_numpy()
-    assert (log.count("upload"), log.count("download")) == (3, 1)
+    assert (log.count("upload"), log.count("download")) == (2, 1)
     assert set(log) <= {"clear", "upload", "copy", "download", "wait"}
     np.testing.assert_equal(on_host, values | {"a": -values["a"], "d": -values["d"]})
     np.testing.assert_array_equal(variables["d"].get(), -values["d"])
+
+
+@pytest.mark.parametrize("tuning", [{}, {"resident_cycles": 0}], ids=["resident", "graph"])
+def test_a_run_that_repeats_the_last_uploads_nothing(machine, gpu, new_engine, tuning):
+    engine, data = new_engine(segment_bytes=1 << 20, **tuning), {"X": gpu.asarray(X)}
+    engine.run(data, 4, None)
+    data["X"][...] = gpu.asarray(-X)
+    with simulator.recording() as log:
+        outputs, _ = engine.run(data, 4, None)
+    assert not any(entry.startswith("upload") for entry in log)
+    np.testing.assert_array_equal(outputs["Y"].get(), -2 * X)
+
+
+def test_one_flag_may_cover_several_runs(new_engine):
+    engine = new_engine()
+    engine.queue({"X": X * np.inf}, 4, None)
+    assert engine.queue({"X": X}, 4, None, keeps_flag=True)[1].get() == 1
+    assert engine.queue({"X": X}, 4, None)[1].get() == 0
+
+
+def test_any_arrays_cross_with_one_wait_and_groups_with_one_upload(machine, gpu, cuda):
+    first, second = Variables(cuda, {"a": X, "b": X.T}), Variables(cuda, {"c": X[:3]})
+    others = [gpu.asarray(X)[::-2, 1:], gpu.asarray(np.uint8([1])), gpu.empty((0, 2)), X]
+    with simulator.recording() as log:
+        Variables.assign_together([(first, {"b": -X.T}), (second, {"c": X[3:6]})])
+        arrays = transfer.download(cuda, [*others, *first.values(), second["c"]])
+    assert (log.count("upload"), log.count("wait")) == (1, 1)
+    assert set(log) == {"upload", "copy", "download", "wait"}
+    np.testing.assert_equal(arrays, [X[::-2, 1:], [1], np.empty((0, 2)), X, X, -X.T, X[3:6]])

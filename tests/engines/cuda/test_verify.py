@@ -8,7 +8,7 @@ from xpnn.backend import choose_backend, to_numpy
 from xpnn.compiler import CompileError
 from xpnn.engines.cuda import cublas, expressions
 from xpnn.engines.options import Options
-from xpnn.engines.runner import Runner
+from xpnn.engines.running import Runner
 
 X = np.random.default_rng(0).normal(size=(16, 3))
 y = np.arange(16) % 2

@@ -70,10 +70,12 @@ class CudaEngine:
                 is_finite = not gpu.first_byte(self._work)
         return Result(outputs, is_finite)
 
-    def queue(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> tuple[Arrays, Array]:
+    def queue(
+        self, data: Arrays, batch_size: int, order: np.ndarray | None, *, keeps_flag: bool = False
+    ) -> tuple[Arrays, Array]:
         """`run` without the wait: the outputs, and a byte on the GPU that is 1 if anything was not finite.
 
-        The engine's next run overwrites that byte.
+        The engine's next run clears that byte, unless it `keeps_flag`.
         """
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         batch_size, plan, tuning = min(batch_size, examples), self.plan, self.plan.machine.tuning
@@ -82,7 +84,8 @@ class CudaEngine:
         segment = batch_size * max(min(int(tuning.segment_cycles / plan.cycles), fitting), 1)
         with self._lock, self._backend.active():
             outputs = {name: gpu.empty((examples, node.rows), node.dtype) for name, node in plan.graph.outputs.items()}
-            gpu.clear_first_byte(self._work)
+            if not keeps_flag:
+                gpu.clear(self._work, 1)
             for start in range(0, examples, segment):
                 stop = min(start + segment, examples)
                 self._feed.send(inputs, list(outputs.values()), order, start, stop)

@@ -8,6 +8,7 @@ from xpnn.engines.cuda import gpu
 from xpnn.engines.variables import aligned
 
 HEADER_WORDS = 3  # those of `Run` in source.py before its inputs
+COUNTER_BYTES = 16  # the first two, in which the kernels count
 
 
 def examples_per_segment(inputs: list[Array], segment_bytes: int) -> int:
@@ -36,21 +37,27 @@ class Feed:
     def send(self, inputs: list[Array], outputs: list[Array], order: np.ndarray | None, start: int, stop: int) -> None:
         """Upload the positions from `start` to `stop`. What is queued next on the current stream waits for them."""
         segment = _Segment(inputs, outputs, order, start, stop)
-        last, buffer = self._buffers
-        last.release()
-        self._buffers = [buffer, last]
-        buffer.wait_for_upload()
-        buffer.reserve(segment.size)
-        segment.pack(buffer.on_host, self.address)
-        buffer.upload(segment.size, self._uploads)
+        self._buffers[0].release()
+        if not self._buffers[0].holds(segment):
+            self._buffers.reverse()
+        buffer = self._buffers[0]
+        if buffer.holds(segment):
+            gpu.clear(buffer.on_gpu, COUNTER_BYTES)
+        else:
+            buffer.fill(segment, self._uploads)
 
 
 class _Buffer:
     """Bytes on the host and their copy on the GPU, with the events that say when each may be overwritten."""
 
     def __init__(self) -> None:
-        self.on_host, self.on_gpu = np.empty(0, np.uint8), gpu.empty((0,), "uint8")
+        self._on_host, self.on_gpu = np.empty(0, np.uint8), gpu.empty((0,), "uint8")
         self._uploaded, self._released = gpu.new_event(), gpu.new_event()
+        self._header: list[int] | None = None
+
+    def holds(self, segment: "_Segment") -> bool:
+        """Whether it was last filled with the same addresses, and needs nothing from the host."""
+        return segment.is_header_only and segment.words == self._header
 
     def release(self) -> None:
         """Let the next upload begin once all that is now on the current stream is done."""
@@ -59,18 +66,20 @@ class _Buffer:
     def wait_for_upload(self) -> None:
         self._uploaded.synchronize()
 
-    def reserve(self, size: int) -> None:
-        if len(self.on_host) < size:
-            room = 1 << (size - 1).bit_length()
+    def fill(self, segment: "_Segment", stream: gpu.Stream) -> None:
+        self._header = None
+        self.wait_for_upload()
+        if len(self._on_host) < segment.size:
+            room = 1 << (segment.size - 1).bit_length()
             self.on_gpu = gpu.empty((room,), "uint8")
             self.release()  # CuPy's pool hands out memory that queued kernels still use
-            self.on_host = gpu.pinned(room)
-
-    def upload(self, size: int, stream: gpu.Stream) -> None:
+            self._on_host = gpu.pinned(room)
+        segment.pack(self._on_host, gpu.address(self.on_gpu))
         stream.wait_event(self._released)
-        gpu.upload(self.on_gpu, self.on_host[:size], stream)
+        gpu.upload(self.on_gpu, self._on_host[: segment.size], stream)
         self._uploaded.record(stream)
         gpu.current_stream().wait_event(self._uploaded)
+        self._header = segment.words if segment.is_header_only else None
 
 
 class _Segment:
@@ -80,7 +89,7 @@ class _Segment:
         self, inputs: list[Array], outputs: list[Array], order: np.ndarray | None, start: int, stop: int
     ) -> None:
         self.size = aligned(8 * (HEADER_WORDS + 4 * len(inputs) + len(outputs)))
-        self._words = [0, stop - start, 0]
+        self.words = [0, 0, stop - start]
         self._pointers: list[int] = []
         """Which words are offsets into the copy."""
         self._pieces: list[tuple[np.ndarray, slice | np.ndarray, int, int]] = []
@@ -95,15 +104,19 @@ class _Segment:
                     self._point_to(self._add(piece))
             elif not gpu.holds(array):
                 self._point_to(self._add(array, rows))
-                self._words += [0, array.shape[1], 1]
+                self.words += [0, array.shape[1], 1]
             elif isinstance(rows, slice):
-                self._words += [gpu.address(array) + start * array.strides[0], 0, *_strides(array)]
+                self.words += [gpu.address(array) + start * array.strides[0], 0, *_strides(array)]
             else:
                 order_offset = order_offset or self._add(rows)
-                self._words.append(gpu.address(array))
+                self.words.append(gpu.address(array))
                 self._point_to(order_offset)
-                self._words += _strides(array)
-        self._words += [gpu.address(output) + start * output.strides[0] for output in outputs]
+                self.words += _strides(array)
+        self.words += [gpu.address(output) + start * output.strides[0] for output in outputs]
+
+    @property
+    def is_header_only(self) -> bool:
+        return not self._pieces
 
     def _add(self, array: np.ndarray, rows: slice | np.ndarray = slice(None)) -> int:
         """Make room for some rows of an array, and give their offset."""
@@ -113,13 +126,13 @@ class _Segment:
         return offset
 
     def _point_to(self, offset: int) -> None:
-        self._pointers.append(len(self._words))
-        self._words.append(offset)
+        self._pointers.append(len(self.words))
+        self.words.append(offset)
 
     def pack(self, memory: np.ndarray, address: int) -> None:
         """Write it into bytes that will be copied to this address on the GPU."""
-        header = memory[: 8 * len(self._words)].view(np.int64)
-        header[:] = self._words
+        header = memory[: 8 * len(self.words)].view(np.int64)
+        header[:] = self.words
         header[self._pointers] += address
         for array, rows, count, offset in self._pieces:
             space = np.ndarray((count, *array.shape[1:]), array.dtype, memory, offset)

@@ -78,8 +78,9 @@ def upload(target: Array, source: np.ndarray, stream: Stream) -> None:
     cupy.cuda.runtime.memcpyAsync(address(target), source.ctypes.data, source.nbytes, HOST_TO_DEVICE, stream.ptr)
 
 
-def clear_first_byte(array: Array) -> None:
-    cupy.cuda.runtime.memsetAsync(address(array), 0, 1, current_stream().ptr)
+def clear(array: Array, size: int) -> None:
+    """Queue the zeroing of its first bytes."""
+    cupy.cuda.runtime.memsetAsync(address(array), 0, size, current_stream().ptr)
 
 
 def first_byte(array: Array) -> int:

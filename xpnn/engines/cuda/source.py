@@ -29,8 +29,9 @@ def source(plan: LaunchPlan) -> str:
     """The kernel "resident", or else "stage0", "stage1", ... and "advance". All take (shared_run, n, work, *state)."""
     out = Writer()
     with out.block("struct Run", "};"):  # feed.py fills it
-        out.line("int64 start, examples;")
+        out.line("int64 start;")
         out.line("uint32 arrivals, padding;")
+        out.line("int64 examples;")
         for number, node in enumerate(plan.inputs):
             out.line(f"{'Sparse' if node.op == 'sparse' else 'Dense'}<{node.dtype}> input{number};")
         for number, node in enumerate(plan.graph.outputs.values()):
