@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from xpnn.backend import choose_backend
-from xpnn.engines.options import Options
-from xpnn.network.files import checked_network
+from xpnn.network.files import network_from
 from xpnn.serialization import storage
-from xpnn.serialization.codec import UnknownClassError, by_name
+from xpnn.serialization.classes import register
 
 
 def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -> Any:
@@ -20,23 +18,12 @@ def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -
     classes = [classes] if isinstance(classes, type | str) else list(classes)
     if not all(isinstance(cls, type) for cls in classes):
         raise TypeError(f"classes must list classes, as in classes=[MyLayer], but it is {classes!r}.")
-    named = by_name(classes)
+    named: dict[str, type] = {}
+    for cls in classes:
+        register(cls, named)
     arrays, document = storage.read(path, "network", "estimator")
-    try:
-        if isinstance(document, dict) and "estimator" in document:
-            from xpnn.estimators.files import estimator_from
+    if isinstance(document, dict) and "estimator" in document:
+        from xpnn.estimators.files import estimator_from  # it needs scikit-learn
 
-            _check_estimator_options(**options)
-            with storage.interpreting(path, "estimator"):
-                return estimator_from(arrays, document, named, options)
-        with storage.interpreting(path, "network"):
-            stored = checked_network(arrays, document, named)
-    except UnknownClassError as error:
-        raise ValueError(f"Cannot load {path}. {error}") from None
-    return stored.build(**options)
-
-
-def _check_estimator_options(backend: Any = "numpy", compile: Any = "auto", **others: Any) -> None:
-    if others:
-        raise TypeError(f"An estimator is loaded with the options backend and compile, but not {min(others)}.")
-    Options.checked(choose_backend(backend), compile, "full", "float64")
+        return estimator_from(path, named, arrays, document, **options)
+    return network_from(path, named, arrays, document, **options)

@@ -25,7 +25,7 @@ from xpnn.nn.initializers import Initializer
 from xpnn.nn.layers import Dense, Dropout, Layer
 from xpnn.nn.sequential import Sequential, grouped, prefixed
 from xpnn.serialization import storage
-from xpnn.serialization.codec import describe
+from xpnn.serialization.codec import Encoder
 from xpnn.serialization.pickles import Picklable
 
 
@@ -210,7 +210,7 @@ class Network(Picklable):
         storage.write(path, "network", *self._file_contents())
 
     def _file_contents(self) -> tuple[Arrays, dict[str, Any]]:
-        document = {"layers": describe(self.layers), "dtype": self.dtype, "seed": self.seed}
+        document = {"layers": Encoder().encode(self.layers, "layers"), "dtype": self.dtype, "seed": self.seed}
         document |= {"columns": self.columns, "weights": list(self.variables)}
         return self.variables.to_numpy() | self.scaling.arrays(), document
 

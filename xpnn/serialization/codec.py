@@ -1,151 +1,186 @@
-"""Layers and other settings as JSON, and back. No code is stored or run."""
+"""Values as JSON, and back. What JSON lacks is a dict whose key is a tag, as in {"date": ["2024-02-29"]}."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from xpnn import checks
-from xpnn.nn import initializers, schedules
-from xpnn.nn.activations import ActivationFunction
+from xpnn.backend import Arrays
+from xpnn.nn.base import ActivationFunction, Loss
 from xpnn.nn.layers import Dense, Layer
-from xpnn.nn.losses import Loss
-from xpnn.nn.optimizers import Optimizer
+from xpnn.nn.sequential import grouped, prefixed
+from xpnn.serialization.classes import attributes, built_in_classes, class_named, is_built_in, register
 
-# A class from one of these modules is named with it, as users write it: "xpnn.losses.Gaussian" is not "xpnn.Gaussian".
-NAMED_WITH_MODULE = ("initializers", "losses", "schedules")
+COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "dict": dict}
 
-
-class UnknownClassError(Exception):
-    """A description names a class that is neither xpnn's nor among those given."""
-
-
-def describe(layers: Any) -> Any:
-    """Layers as JSON for a file, from which `rebuild` makes equal ones."""
-    classes: set[type] = set()
-    description = _describe(layers, "layers", classes, None)
-    by_name(classes)  # to refuse now what could not be loaded
-    return description
-
-
-def describe_with_objects(value: Any) -> tuple[Any, list[Any]]:
-    """Any value as JSON for a pickle, and the objects that this refers to: arrays, and all that is a user's own."""
-    objects: list[Any] = []
-    return _describe(value, "", set(), objects), objects
+# By type: its tag, the arguments that make a value again, and the function that takes them.
+# Types and functions go by name, because pandas is optional.
+SCALARS: dict[str, tuple[str, Callable[[Any], list[Any]], str]] = {
+    "builtins.float": ("float", lambda x: [float(x)], "builtins:float"),
+    "builtins.bytes": ("bytes", lambda x: [x.hex()], "builtins:bytes.fromhex"),
+    "decimal.Decimal": ("decimal", lambda x: [str(x)], "decimal:Decimal"),
+    "datetime.datetime": ("datetime", lambda x: [x.isoformat()], "datetime:datetime.fromisoformat"),
+    "datetime.date": ("date", lambda x: [x.isoformat()], "datetime:date.fromisoformat"),
+    "datetime.time": ("time", lambda x: [x.isoformat()], "datetime:time.fromisoformat"),
+    "datetime.timedelta": ("timedelta", lambda x: [x.days, x.seconds, x.microseconds], "datetime:timedelta"),
+    "pandas.Timestamp": ("pandas.Timestamp", lambda x: [x.isoformat()], "pandas:Timestamp"),
+    "pandas.Timedelta": ("pandas.Timedelta", lambda x: [x.isoformat()], "pandas:Timedelta"),
+    "pandas.Period": ("pandas.Period", lambda x: [str(x), x.freqstr], "pandas:Period"),
+    "pandas.Interval": ("pandas.Interval", lambda x: [x.left, x.right, x.closed], "pandas:Interval"),
+}
+CONSTRUCTORS = {tag: constructor for tag, _, constructor in SCALARS.values()}
 
 
-def _describe(value: Any, where: str, classes: set[type], objects: list[Any] | None) -> Any:
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if type(value) in (tuple, list):
-        items = [_describe(item, f"{where}[{index}]", classes, objects) for index, item in enumerate(value)]
-        return items if isinstance(value, tuple) else {"list": items}
-    if type(value) is dict:
-        return {"dict": _describe(tuple(value.items()), where, classes, objects)}
-    if objects is not None and not is_ours(type(value)):
-        objects.append(value)
-        return {"object": len(objects) - 1}
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        return {"array": value.ravel().tolist(), "shape": list(value.shape), "dtype": value.dtype.name}
-    if not isinstance(value, type) and (
-        isinstance(value, Layer | ActivationFunction) or dataclasses.is_dataclass(value)
-    ):
-        classes.add(type(value))
-        settings = {key: _describe(each, f"{where}.{key}", classes, objects) for key, each in _settings(value).items()}
-        description = {"class": _name(type(value)), "settings": settings}
-        if objects is not None and (rest := {key: each for key, each in vars(value).items() if key not in settings}):
-            description["attributes"] = _describe(rest, where, classes, objects)  # such as an initializer
-        return description
-    raise TypeError(
-        f"Cannot save {where}, which is {value!r}. A file holds no code, so a layer's attributes must be numbers, "
-        "text, NumPy arrays, layers, activations or dataclasses, or tuples, lists or dicts of those."
-    )
+def encode_name(name: Any) -> Any:
+    """A column's name, or else its text, by which the column is found too."""
+    try:
+        return Encoder().encode(name, "the name")
+    except TypeError:
+        return str(name)
 
 
-def by_name(classes: Iterable[type]) -> dict[str, type]:
-    """The classes under the names that they have in a file."""
-    named: dict[str, type] = {}
-    for cls in classes:
-        if named.setdefault(_name(cls), cls) is not cls:
-            raise ValueError(f"Two classes are called {_name(cls)}, but a file knows each by its name. Rename one.")
-    return named
+@dataclass
+class Encoder:
+    """From values to JSON. It may have one of two places for what is better kept beside the JSON."""
 
+    objects: list[Any] | None = None
+    """For a pickle: arrays, and all that is a user's own."""
+    tensors: Arrays | None = None
+    """For an estimator's file: the numbers of arrays and networks."""
+    classes: dict[str, type] = field(default_factory=dict)
+    """Those that have been named so far, so that what could not be loaded is refused now."""
 
-def rebuild(description: Any, classes: Mapping[str, type], objects: Sequence[Any] | None = None) -> Any:
-    """The value that was described. It may hold xpnn's own pieces, instances of `classes`, and `objects`."""
-    pieces = [*_subclasses(Layer, ActivationFunction, Loss, Optimizer)]
-    pieces += [each for module in (initializers, schedules) for each in vars(module).values() if isinstance(each, type)]
-    return _rebuild(description, {_name(cls): cls for cls in pieces if is_ours(cls)} | dict(classes), objects)
+    def encode(self, value: Any, where: str) -> Any:
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if type(value) is tuple:
+            return tuple(self.encode(item, f"{where}[{index}]") for index, item in enumerate(value))
+        if type(value) is dict:
+            return {"dict": self.encode(tuple(value.items()), where)}
+        if type(value) in (list, set):
+            return {type(value).__name__: self.encode(tuple(value), where)}
+        if self.objects is not None and not is_built_in(type(value)):
+            self.objects.append(value)
+            return {"object": len(self.objects) - 1}
+        if isinstance(value, Layer | ActivationFunction | Loss) or dataclasses.is_dataclass(type(value)):
+            return Encoder(self.objects, None, self.classes)._piece(value, where)  # its attributes keep their types
+        if self.tensors is not None:
+            return self._with_tensors(value, where, self.tensors)
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+            return {"array": value.ravel().tolist(), "shape": list(value.shape), "dtype": value.dtype.name}
+        return self._scalar(value, where)
 
+    def _piece(self, piece: Any, where: str) -> Any:
+        settings = {name: self.encode(value, f"{where}.{name}") for name, value in _settings(piece).items()}
+        encoded = {"class": register(type(piece), self.classes), "settings": settings}
+        others = {name: value for name, value in attributes(piece).items() if name not in settings}
+        if others and self.objects is not None:  # such as an initializer
+            encoded["attributes"] = self.encode(others, where)
+        return encoded
 
-def _rebuild(description: Any, known: Mapping[str, type], objects: Sequence[Any] | None) -> Any:
-    match description:
-        case None | bool() | int() | float() | str():
-            return description
-        case list():
-            return tuple(_rebuild(item, known, objects) for item in description)
-        case {"list": list(items)}:
-            return list(_rebuild(items, known, objects))
-        case {"dict": list(items)}:
-            return dict(_rebuild(items, known, objects))
-        case {"object": int(index)} if objects is not None:
-            return objects[index]
-        case {"array": list(items), "shape": list(shape), "dtype": str(dtype)} if np.dtype(dtype).kind in "biuf":
-            return np.array(items, dtype).reshape(shape)[()]
-        case {"class": str(name), "settings": dict(settings)}:
-            piece = _instance(name, {key: _rebuild(value, known, objects) for key, value in settings.items()}, known)
-            if objects is not None and "attributes" in description:
-                checks.set_frozen(piece, **_rebuild(description["attributes"], known, objects))
-            return piece
-    raise ValueError(f"{str(description)[:80]} describes nothing.")
+    def _with_tensors(self, value: Any, where: str, tensors: Arrays) -> Any:
+        """An estimator's parameter need not keep its exact type, so a pandas Index, say, becomes an array."""
+        key = str(len(tensors))
+        if hasattr(value, "_file_contents"):
+            arrays, document = value._file_contents()
+            tensors |= prefixed(key, arrays)
+            return {"network": document, "arrays": key}
+        if isinstance(value, np.generic):
+            return self.encode(value.item(), where)
+        if isinstance(value, dict | tuple):
+            return self.encode(dict(value) if isinstance(value, dict) else tuple(value), where)
+        if not isinstance(value, range) and not (hasattr(value, "__array__") and np.ndim(value)):
+            return self._scalar(value, where)
+        array = np.asarray(value)
+        if array.dtype.kind in "mM":
+            tensors[key] = array.view(np.int64)
+            return {"array": key, "times": array.dtype.name}
+        if array.dtype.kind in "biuf":
+            tensors[key] = array
+            return {"array": key}
+        return {"objects" if array.dtype == object else "texts": self.encode(tuple(array.tolist()), where)}
 
-
-def _instance(name: str, settings: dict[str, Any], known: Mapping[str, type]) -> Any:
-    if name not in known:
-        raise UnknownClassError(
-            f"It needs {name}, which this xpnn lacks. Upgrade xpnn."
-            if name.startswith("xpnn.")
-            else f"It needs your class {name}, and a file holds no code. Pass it: xpnn.load(path, classes=[{name}])."
+    def _scalar(self, value: Any, where: str) -> Any:
+        for cls in type(value).__mro__:
+            package = cls.__module__.partition(".")[0]
+            if row := SCALARS.get(f"{package}.{cls.__name__}"):
+                tag, arguments, _ = row
+                return {tag: self.encode(tuple(arguments(value)), where)}
+        raise TypeError(
+            f"Cannot save {where}, which is {value!r}. A file holds no code, but only numbers, text, dates, NumPy "
+            "arrays, layers, activations, losses and dataclasses, and tuples, lists, sets and dicts of those."
         )
-    if is_ours(known[name]):
-        return known[name](**settings)
-    # A user's constructor may take other arguments than it keeps, so the attributes are put back as they were.
-    piece: object = object.__new__(known[name])
-    checks.set_frozen(piece, **settings)
-    return piece
-
-
-def attributes(piece: Any) -> dict[str, Any]:
-    """All that an object holds, in its dictionary or in slots."""
-    state: Any = object.__getstate__(piece)
-    return {
-        name: value for part in (state if isinstance(state, tuple) else [state]) for name, value in (part or {}).items()
-    }
 
 
 def _settings(piece: Any) -> dict[str, Any]:
     """A piece's attributes. A dense layer's initializer is left out: its work is done, and it may be a function."""
-    if is_ours(type(piece)):
-        return {field.name: getattr(piece, field.name) for field in dataclasses.fields(piece) if field.compare}
+    if is_built_in(type(piece)):
+        return {each.name: getattr(piece, each.name) for each in dataclasses.fields(piece) if each.compare}
     left_out = ("init", "init_is_default") if isinstance(piece, Dense) else ()
     return {name: value for name, value in attributes(piece).items() if name not in left_out}
 
 
-def is_ours(cls: type) -> bool:
-    """Whether this is one of xpnn's layers, activations, losses, optimizers, schedules or initializers."""
-    return cls.__module__.startswith("xpnn.nn.") and dataclasses.is_dataclass(cls)
+@dataclass
+class Decoder:
+    """From JSON to values, for every tag that any release has written. It runs no code that the JSON names."""
+
+    classes: Mapping[str, type] = field(default_factory=dict)
+    """The user's own, by name."""
+    objects: Sequence[Any] | None = None
+    tensors: Arrays = field(default_factory=dict)
+    read_network: Callable[[Arrays, Any], Any] | None = None
+
+    def decode(self, encoded: Any) -> Any:
+        match encoded:
+            case None | bool() | int() | float() | str():
+                return encoded
+            case [*items]:
+                return tuple(map(self.decode, items))
+            case {"class": str(name), "settings": dict(settings)}:
+                return self._piece(name, settings, encoded.get("attributes"))
+            case {"object": int(index)} if self.objects is not None:
+                return self.objects[index]
+            case {"array": list(items), "shape": list(shape), "dtype": str(dtype)} if np.dtype(dtype).kind in "biuf":
+                return np.array(items, dtype).reshape(shape)[()]
+            case {"array": str(key), "times": str(dtype)} if np.dtype(dtype).kind in "mM":
+                return self.tensors.pop(key).view(dtype)
+            case {"array": str(key)}:
+                return self.tensors.pop(key)  # so that no file can have one array copied over and over
+            case {"network": dict(document), "arrays": str(key)} if self.read_network:
+                own = {name: self.tensors.pop(name) for name in list(self.tensors) if name.startswith(f"{key}.")}
+                return self.read_network(grouped(own)[key], document)
+            case {"objects": [*items]}:
+                return np.fromiter(map(self.decode, items), object, len(items))
+            case {"texts": [*items]}:
+                return _array_of_texts(self.decode(items))
+            case {"piece": inner} | {"label": inner}:  # as estimators were written in version 2
+                return self.decode(inner)
+            case dict() if len(encoded) == 1:
+                ((tag, items),) = encoded.items()
+                if tag in COLLECTIONS:
+                    return COLLECTIONS[tag](self.decode(items))
+                if tag in CONSTRUCTORS:
+                    return pkgutil.resolve_name(CONSTRUCTORS[tag])(*self.decode(items))
+        raise ValueError(f"{str(encoded)[:80]} describes nothing.")
+
+    def _piece(self, class_name: str, encoded_settings: dict[str, Any], others: Any) -> Any:
+        cls = class_named(class_name, {**built_in_classes(), **self.classes})
+        settings = {name: self.decode(value) for name, value in encoded_settings.items()}
+        if is_built_in(cls):
+            piece = cls(**settings)
+        else:  # a user's constructor may take other arguments than it keeps, so the attributes are put back
+            piece = object.__new__(cls)
+            checks.set_frozen(piece, **settings)
+        if others and self.objects is not None:  # a file may not go round a constructor's checks
+            checks.set_frozen(piece, **self.decode(others))
+        return piece
 
 
-def _name(cls: type) -> str:
-    """The name in a file, which does not follow the code when that moves."""
-    if not is_ours(cls):
-        return cls.__name__
-    module = cls.__module__.rpartition(".")[2]
-    return f"xpnn.{module}.{cls.__name__}" if module in NAMED_WITH_MODULE else f"xpnn.{cls.__name__}"
-
-
-def _subclasses(*classes: type) -> Iterator[type]:
-    for cls in classes:
-        yield cls
-        yield from _subclasses(*cls.__subclasses__())
+def _array_of_texts(texts: Sequence[Any]) -> np.ndarray:
+    if len(texts) * max(map(len, texts), default=0) > (1 << 20) + 1000 * sum(map(len, texts)):
+        raise ValueError("An array of its texts would take far more memory than they do.")
+    return np.array(texts)

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self, cast
 
 from xpnn import checks
 from xpnn.serialization import migration
-from xpnn.serialization.codec import UnknownClassError, attributes, describe_with_objects, is_ours, rebuild
+from xpnn.serialization.classes import attributes, is_built_in
+from xpnn.serialization.codec import Decoder, Encoder
 
 PICKLE_VERSION = 1
 CONTENTS = "_xpnn_contents"
@@ -36,8 +37,9 @@ class Picklable:
 
     def __getstate__(self) -> dict[str, Any]:
         others = {name: value for name, value in attributes(self).items() if name not in self._internal_attributes}
-        pieces = {name: others.pop(name) for name in list(others) if is_ours(type(others[name]))}
-        document, objects = describe_with_objects({"contents": self._portable_contents(), "attributes": pieces})
+        pieces = {name: others.pop(name) for name in list(others) if is_built_in(type(others[name]))}
+        objects: list[Any] = []
+        document = Encoder(objects).encode({"contents": self._portable_contents(), "attributes": pieces}, "")
         return others | {CONTENTS: (PICKLE_VERSION, json.dumps(document), objects)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -62,12 +64,9 @@ class Picklable:
                 f"This pickle is from a newer xpnn: its format has version {version}, and this one reads up to "
                 f"{PICKLE_VERSION}. Upgrade xpnn."
             )
-        try:
-            described = rebuild(json.loads(document), {}, objects)
-        except UnknownClassError as error:
-            raise ValueError(f"Cannot open this pickle. {error}") from None
-        self._restore_contents(described["contents"] | replaced)
-        checks.set_frozen(self, **described["attributes"])
+        decoded = Decoder(objects=objects).decode(json.loads(document))
+        self._restore_contents(decoded["contents"] | replaced)
+        checks.set_frozen(self, **decoded["attributes"])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         state, twin = self.__getstate__(), memo.setdefault(id(self), object.__new__(type(self)))

@@ -16,10 +16,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from xpnn.serialization.classes import UnknownClassError
+
 FilePath: TypeAlias = str | os.PathLike[str]
 
-FORMAT_VERSION = 2
-UNCHANGED_SINCE = {"network": 1}  # these kinds are written in that version, so that earlier releases open them too
+FORMAT_VERSION = 3
+# These kinds are written in that version, so that earlier releases open them too.
+UNCHANGED_SINCE = {"network": 1, "checkpoint": 2}
 DEEPEST_JSON = 200  # room for layers nested 60 deep, and little enough for code that walks them by recursion
 PROCESS_START = time.time()
 
@@ -73,6 +76,8 @@ def interpreting(path: FilePath, kind: str) -> Iterator[None]:
     """A block that makes sense of what `read` gave. Errors in it blame the file, whose checksum proves little."""
     try:
         yield
+    except (FileFormatError, UnknownClassError):  # these say more
+        raise
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = f"It lacks {error}." if isinstance(error, KeyError) else error
         raise FileFormatError(f"{path} does not describe a valid {kind}. {cause}") from error

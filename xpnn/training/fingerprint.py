@@ -15,7 +15,7 @@ from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
 from xpnn.engines.compiling import graph_of
 from xpnn.engines.protocol import Function, State
-from xpnn.serialization.codec import attributes
+from xpnn.serialization.classes import attributes
 
 VALUES_PER_PIECE = 1 << 21  # of an array that has to be copied to be hashed
 

@@ -113,8 +113,8 @@ def test_a_saved_classifier_keeps_its_labels(quick, tmp_path, labels):
 
 def more_categories(document):
     def edit(value):
-        if isinstance(value, dict) and value.get("tuple", [0])[:1] == ["categories"]:
-            value["tuple"][1]["list"] *= 2
+        if isinstance(value, list) and value[:1] == ["categories"]:
+            value[1]["list"] *= 2
         for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
             edit(each)
 

@@ -204,21 +204,16 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
         lists: dict[str, Any] = {name: contents[name] for name in ("coefs_", "intercepts_") if name in contents}
         # Weights or parameters that make no network are reported when they are next used.
         with contents.get("backend", Backend()).active(), contextlib.suppress(ValueError, TypeError):
-            self._link = restored_link(Design(*contents["design"]), *lists.values())
+            design = Design(*contents["design"]) if "design" in contents else self._design()  # a file has none
+            self._link = restored_link(design, *lists.values())
         if "_link" not in vars(self):
             self.__dict__.update(lists)
         elif contents["solver"] and (learner := restored_learner(contents["solver"], self._link.net)):
             self._learner = learner
 
-    def _contents_for_file(self) -> dict[str, Any]:
-        return {name: value for name, value in self._portable_contents().items() if name != "design"}
-
-    def _restore_from_file(self, contents: dict[str, Any]) -> None:
+    def _check_contents(self) -> None:
         self._validate_params()
-        self._link = restored_link(self._design(), contents["coefs_"], contents["intercepts_"])
-        inputs, *_, outputs = self._link.net.widths
+        inputs, *_, outputs = self.network_.widths
         classes = len(vars(self).get("classes_", range(outputs)))
         if getattr(self, "n_features_in_", inputs) != inputs or classes not in (outputs, max(outputs, 2)):
             raise ValueError(f"Its columns or classes do not suit weights for {inputs} inputs and {outputs} outputs.")
-        if contents["solver"] and (learner := restored_learner(contents["solver"], self._link.net)):
-            self._learner = learner

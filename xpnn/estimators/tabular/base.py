@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn import checks
 from xpnn.backend import Backend
 from xpnn.estimators.files import Saveable
-from xpnn.estimators.tabular import old_pickles, parts
+from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.ensembling import Settings, Trained, Training
 from xpnn.estimators.tabular.reading import Schema, Table, read_groups
-from xpnn.estimators.tabular.reading.contents import from_json, to_json
+from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.serving import Server
 from xpnn.estimators.tabular.shapley import Shapley
@@ -166,32 +166,19 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
             raise
 
     def _portable_contents(self) -> dict[str, Any]:
-        return {"schema": self._schema.contents(), "network": self.network_} if "_schema" in vars(self) else {}
+        return {"schema": schema_contents(self._schema), "network": self.network_} if "_schema" in vars(self) else {}
 
     def _local_contents(self) -> dict[str, Any]:
         return {"out of fold": self.oof_prediction_.copy()} if "oof_prediction_" in vars(self) else {}
 
     def _restore_contents(self, contents: dict[str, Any]) -> None:
         if "schema" in contents:
-            self._schema, self.network_ = Schema.from_contents(*contents["schema"]), contents["network"]
+            self._schema, self.network_ = schema_from(*contents["schema"]), contents["network"]
             self.column_kinds_ = self._schema.kinds  # skops could not store a key such as a tuple
         if "out of fold" in contents:
             self.oof_prediction_ = contents["out of fold"]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "ensemble_" in state:
-            state = old_pickles.upgraded(state)
-        for name, default in type(self)._added_parameters.items():
-            self.__dict__.setdefault(name, default)
-        super().__setstate__(state)
-
-    _added_parameters: ClassVar[dict[str, Any]] = {"metric": "auto"}
-    """Those that an old pickle lacks."""
-
-    _label_to_json, _label_from_json = staticmethod(to_json), staticmethod(from_json)
-
-    def _restore_from_file(self, contents: dict[str, Any]) -> None:
-        self._restore_contents(contents)
+    def _check_contents(self) -> None:
         net, features = self.network_, self._schema.features
         if not isinstance(net, Network) or net.widths[0] != max(1, len(features)):
             raise ValueError(f"Its schema gives {len(features)} features, which its network does not take.")

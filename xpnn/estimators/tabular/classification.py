@@ -165,8 +165,8 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     def _explained(self) -> slice:
         return slice(1 if len(self.classes_) == 2 else 0, None)
 
-    def _restore_from_file(self, contents: dict[str, Any]) -> None:
-        super()._restore_from_file(contents)
+    def _check_contents(self) -> None:
+        super()._check_contents()
         if self.classes_.shape != self.network_.widths[-1:]:
             raise ValueError(
                 f"It has {self.classes_.size} classes, but its network {self.network_.widths[-1]} outputs."

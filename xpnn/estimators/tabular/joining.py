@@ -38,21 +38,14 @@ def joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[P
         inputs.append([column for taken in columns for column in taken])
         ends = np.cumsum([0, *map(len, columns)])
         firsts.append(parts.side_by_side(branches, map(range, ends, ends[1:])))
-    bodies, W, b = hidden_layers(members, firsts)
-    return [encoding.part(embeddings), parts.side_by_side(bodies, inputs)], W, b
-
-
-def hidden_layers(
-    members: Sequence[TrainedMember], firsts: Sequence[Part]
-) -> tuple[list[Part], np.ndarray, np.ndarray]:
-    """Each member's dense layers behind its first, but for the last, which all become one W and b."""
+    # Each member keeps its dense layers but for the last, which all become one W and b.
     bodies, Ws, b = [], [], np.zeros(1)
-    for (layers, weights, factor), first in zip(members, firsts, strict=True):
+    for (layers, weights, factor), start in zip(members, firsts, strict=True):
         *hidden, last = _dense_layers(layers, weights)
-        bodies.append(parts.in_series([first, *hidden]))
+        bodies.append(parts.in_series([start, *hidden]))
         Ws.append(factor * last.weights["W"])
         b = b + factor * last.weights["b"][:, 0]
-    return bodies, np.hstack(Ws), b
+    return [encoding.part(embeddings), parts.side_by_side(bodies, inputs)], np.hstack(Ws), b
 
 
 def _dense_layers(layers: Sequence[Layer], weights: Arrays) -> list[Part]:

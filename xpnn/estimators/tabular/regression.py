@@ -1,6 +1,6 @@
 """The regressor for raw tables."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -70,7 +70,6 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     """
 
     _internal_attributes = (*TabularEstimator._internal_attributes, "_intervals")
-    _added_parameters: ClassVar[dict[str, Any]] = {"loss": "squared_error", "metric": "auto"}
 
     def __init__(
         self,
@@ -208,8 +207,8 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         if "intervals" in contents:
             self._intervals = Intervals(**contents["intervals"])
 
-    def _restore_from_file(self, contents: dict[str, Any]) -> None:
-        super()._restore_from_file(contents)
+    def _check_contents(self) -> None:
+        super()._check_contents()
         targets, outputs = checks.integer("Its n_outputs_", self.n_outputs_), self.network_.widths[-1]
         if "_intervals" in vars(self):
             self._intervals.check(targets, outputs)

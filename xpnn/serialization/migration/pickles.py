@@ -1,42 +1,40 @@
 """Opens the pickles of commit e64c582, which name internal classes by the paths that those had then.
 
-`pickle.load` imports each path and cannot be told of another. So a module that is gone is made up when it is asked for,
-and one that remains is given the names that it has lost. A public class leads to today's, and any other to a `Relic`.
+`pickle.load` imports each path and cannot be told of another. So a module that is gone is made up, and one that
+remains is given the names that it has lost. A public class leads to today's, and any other to a `Relic`.
 """
 
 import functools
-import importlib
-import importlib.machinery
 import sys
 from types import ModuleType
 from typing import Any
 
-# By old module, each name with the place that it has today, or with None if nothing takes its place.
-OLD_NAMES: dict[str, dict[str, str | None]] = {
-    "xpnn.custody": {"Custody": None},
-    "xpnn.engines.runner": dict.fromkeys(["Options", "Runner"]),
-    "xpnn.estimators.mlp_classifier": {"MLPClassifier": "xpnn:MLPClassifier"},
-    "xpnn.estimators.mlp_regressor": {"MLPRegressor": "xpnn:MLPRegressor"},
-    "xpnn.estimators.mlp_weights": dict.fromkeys(["Design", "Link"]),
-    "xpnn.estimators.tabular.classifier": {"TabularClassifier": "xpnn:TabularClassifier"},
-    "xpnn.estimators.tabular.encoding": dict.fromkeys(["Encoder", "Gaps", "Indicators", "Scaled"]),
-    "xpnn.estimators.tabular.ensemble": {"Ensemble": None},
-    "xpnn.estimators.tabular.regressor": {"TabularRegressor": "xpnn:TabularRegressor", "Units": None},
-    "xpnn.estimators.tabular.schema": dict.fromkeys(["Field", "Schema"]),
-    "xpnn.estimators.tabular.target_means": {"TargetMeans": None},
-    "xpnn.inference": {"Inference": None},
-    "xpnn.network": {"MLP": "xpnn:MLP", "Network": "xpnn:Network"},
-    "xpnn.nn.inference": dict.fromkeys(["Activations", "Jacobian", "Predict"]),
-    "xpnn.nn.scaling": dict.fromkeys(["Scaling", "Units"]),
-    "xpnn.training.learner": {"DivergenceError": "xpnn:DivergenceError", "Learner": None},
-    "xpnn.training.sklearn_rules": dict.fromkeys(
-        (
-            *("ClippedBinaryCrossEntropy", "ClippedCrossEntropy", "PoissonDeviance"),
-            *("FoldedAdam", "PenalizedObjective", "VelocitySGD"),
-        )
-    ),
-    "xpnn.training.step": dict.fromkeys(["Evaluate", "Gradients", "Objective", "Step"]),
+from xpnn.serialization.migration.tabular import tabular_contents
+
+OLD_NAMES = {
+    "xpnn.custody": ["Custody"],
+    "xpnn.engines.runner": ["Options", "Runner"],
+    "xpnn.estimators.mlp_classifier": ["MLPClassifier"],
+    "xpnn.estimators.mlp_regressor": ["MLPRegressor"],
+    "xpnn.estimators.mlp_weights": ["Design", "Link"],
+    "xpnn.estimators.tabular.classifier": ["TabularClassifier"],
+    "xpnn.estimators.tabular.encoding": ["Encoder", "Gaps", "Indicators", "Scaled"],
+    "xpnn.estimators.tabular.ensemble": ["Ensemble"],
+    "xpnn.estimators.tabular.regressor": ["TabularRegressor", "Units"],
+    "xpnn.estimators.tabular.schema": ["Field", "Schema"],
+    "xpnn.estimators.tabular.target_means": ["TargetMeans"],
+    "xpnn.inference": ["Inference"],
+    "xpnn.network": ["MLP", "Network"],
+    "xpnn.nn.inference": ["Activations", "Jacobian", "Predict"],
+    "xpnn.nn.scaling": ["Scaling", "Units"],
+    "xpnn.training.learner": ["DivergenceError", "Learner"],
+    "xpnn.training.sklearn_rules": [
+        *("ClippedBinaryCrossEntropy", "ClippedCrossEntropy", "PoissonDeviance"),
+        *("FoldedAdam", "PenalizedObjective", "VelocitySGD"),
+    ],
+    "xpnn.training.step": ["Evaluate", "Gradients", "Objective", "Step"],
 }
+PUBLIC = {"DivergenceError", "MLP", "MLPClassifier", "MLPRegressor", "Network", "TabularClassifier", "TabularRegressor"}
 
 
 class Relic:
@@ -51,37 +49,16 @@ class Relic:
 
 
 def install() -> None:
-    """Let the old paths be imported. It costs nothing until one is."""
-    sys.meta_path.append(_GoneModules())  # last, so it is asked only for what no file provides
-    for name in OLD_NAMES.keys() & sys.modules.keys():
-        _serve_old_names(name)
+    """Let the old paths be imported. Those that still have a file must have been imported before."""
+    for path in OLD_NAMES:
+        module = sys.modules.setdefault(path, ModuleType(path))
+        vars(module)["__getattr__"] = functools.partial(_old_class, path)
 
 
-def _serve_old_names(module: str) -> None:
-    """Give a module the names that it has lost."""
-    vars(sys.modules[module])["__getattr__"] = functools.partial(_old_class, module)
-
-
-class _GoneModules:
-    """The finder and loader of the modules that no longer exist."""
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        return importlib.machinery.ModuleSpec(name, self) if name in OLD_NAMES else None  # type: ignore[arg-type]
-
-    def create_module(self, spec: Any) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        _serve_old_names(module.__name__)
-
-
-def _old_class(module: str, name: str) -> Any:
-    if name not in OLD_NAMES[module]:
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    if (place := OLD_NAMES[module][name]) is None:
-        return type(name, (Relic,), {})
-    today, _, attribute = place.partition(":")
-    return getattr(importlib.import_module(today), attribute)
+def _old_class(path: str, name: str) -> Any:
+    if name not in OLD_NAMES[path]:
+        raise AttributeError(f"module {path!r} has no attribute {name!r}")
+    return getattr(sys.modules["xpnn"], name) if name in PUBLIC else type(name, (Relic,), {})
 
 
 def take_contents(state: dict[str, Any]) -> dict[str, Any] | None:
@@ -92,7 +69,16 @@ def take_contents(state: dict[str, Any]) -> dict[str, Any] | None:
         return _trainer(state)
     if isinstance(state.get("_link"), Relic):
         return _mlp(state)
+    if {"n_members", "categorical_features"} <= state.keys():
+        return _tabular(state)
     return None
+
+
+def _tabular(state: dict[str, Any]) -> dict[str, Any] | None:
+    state.setdefault("metric", "auto")
+    if "class_weight" not in state:  # a regressor
+        state.setdefault("loss", "squared_error")
+    return tabular_contents(state) if "ensemble_" in state else None
 
 
 def _network(state: dict[str, Any]) -> dict[str, Any]:

@@ -15,8 +15,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 
-from xpnn.estimators.tabular.reading import Schema
-from xpnn.estimators.tabular.reading.contents import from_json, to_json
+from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
 from xpnn.estimators.tabular.reading.onnx import prepend_schema
 
 TEXT = ["colour", "id"]
@@ -140,8 +139,8 @@ def test_what_is_masked_is_a_gap(learn):
 
 
 def through_json(schema):
-    document, arrays = schema.contents()
-    return Schema.from_contents(json.loads(json.dumps(document, allow_nan=False)), arrays)
+    document, arrays = schema_contents(schema)
+    return schema_from(json.loads(json.dumps(document)), arrays)
 
 
 def test_a_schema_survives_json(raw, learn):
@@ -152,19 +151,6 @@ def test_a_schema_survives_json(raw, learn):
     assert (copy.kinds, copy.features, copy.kinds["note"]) == (schema.kinds, schema.features, "text")
     np.testing.assert_array_equal(copy.matrix(X, "Model"), expected)
     np.testing.assert_array_equal(copy.baseline, schema.baseline)
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        *(None, True, 2**70, 0.1, np.inf, "é", b"\xff", (1, ("a", None)), decimal.Decimal("1.10"), dt.time(1, 2)),
-        *(dt.date(2020, 1, 2), dt.datetime(2020, 1, 2, tzinfo=dt.UTC), dt.timedelta(-1, 5), pd.Timedelta(-5)),
-        *(pd.Timestamp(1), pd.Period("2020Q1"), pd.Interval(0, 1.5, "left")),
-    ],
-)
-def test_a_label_survives_json(value):
-    copy = from_json(json.loads(json.dumps(to_json(value), allow_nan=False)))
-    assert (type(copy), copy) == (type(value), value)
 
 
 def in_onnx(schema, columns):

@@ -1,65 +1,42 @@
-"""Fields, names and labels as JSON values and arrays, and back. The keys are part of the files' format."""
+"""A schema as plain values and arrays, and back. The keys are part of the files' format."""
 
-import datetime as dt
-import decimal
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from xpnn.estimators.tabular.reading.categories import CategoryField
 from xpnn.estimators.tabular.reading.dates import DateFormat
 from xpnn.estimators.tabular.reading.features import CYCLES, FIRST_CODE, Feature, NumericField
 from xpnn.estimators.tabular.reading.numerals import NumberFormat
+from xpnn.estimators.tabular.reading.schema import Schema
 from xpnn.estimators.tabular.reading.words import Vocabulary
-
-# The types that JSON lacks, each with the way to a list of simpler values and back. A subclass precedes its base.
-TYPES: dict[str, tuple[type, Callable[[Any], Iterable[Any]], Callable[..., Any]]] = {
-    "float": (float, lambda x: [repr(x)], float),
-    "tuple": (tuple, list, lambda *items: items),
-    "bytes": (bytes, lambda x: [x.hex()], bytes.fromhex),
-    "decimal": (decimal.Decimal, lambda x: [str(x)], decimal.Decimal),
-    "pandas.Timestamp": (pd.Timestamp, lambda x: [x.isoformat()], pd.Timestamp),
-    "pandas.Timedelta": (pd.Timedelta, lambda x: [x.isoformat()], pd.Timedelta),
-    "pandas.Period": (pd.Period, lambda x: [str(x), x.freqstr], pd.Period),
-    "pandas.Interval": (pd.Interval, lambda x: [x.left, x.right, x.closed], pd.Interval),
-    "datetime": (dt.datetime, lambda x: [x.isoformat()], dt.datetime.fromisoformat),
-    "date": (dt.date, lambda x: [x.isoformat()], dt.date.fromisoformat),
-    "time": (dt.time, lambda x: [x.isoformat()], dt.time.fromisoformat),
-    "timedelta": (dt.timedelta, lambda x: [x.days, x.seconds, x.microseconds], dt.timedelta),
-}
+from xpnn.serialization.codec import Decoder, encode_name
 
 
-def to_json(value: Any) -> Any:
-    """A label or a column's name as a JSON value, exactly. It raises a `TypeError` for a type of the user's own."""
-    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_ | np.bytes_) else value
-    if value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value)):
-        return value
-    for name, (cls, parts, _) in TYPES.items():
-        if isinstance(value, cls):
-            return {name: list(map(to_json, parts(value)))}
-    raise TypeError(f"{value!r} is a {type(value).__name__}, which a file cannot hold. Convert such values to text.")
+class AnyNumbers(NumberFormat):
+    """Stored as "either": the model did not record whether it was trained on numbers or on durations."""
+
+    def takes(self, holds: str) -> bool:
+        return "dates" not in holds
 
 
-def from_json(value: Any) -> Any:
-    """The inverse of `to_json`."""
-    if not isinstance(value, dict):
-        return value
-    ((name, parts),) = value.items()
-    return TYPES[name][2](*map(from_json, parts))
+class AnyDates(DateFormat):
+    """Stored as "either": the model did not record a time zone, and was trained on strptime's guess of a century."""
+
+    def takes(self, holds: str) -> bool:
+        return "dates" in holds
+
+    def _lacks_century(self, label: Any) -> bool:
+        return False
 
 
-def contents_of(fields: Iterable[NumericField | CategoryField], has_names: bool) -> tuple[Any, dict[str, np.ndarray]]:
+def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A document with an entry for each column, and the arrays of the vocabularies."""
     columns, arrays = [], dict[str, np.ndarray]()
-    for position, field in enumerate(fields):
-        try:
-            entry = {"name": to_json(field.name), "kind": field.kind}
-        except TypeError:  # a column is also found by the text of its name
-            entry = {"name": str(field.name), "kind": field.kind}
+    for position, field in enumerate(schema.fields):
+        entry = {"name": encode_name(field.name), "kind": field.kind}
         if isinstance(field, NumericField):
             features = [[f.kind, f.part, f.center, f.scale, list(f.levels)] for f in field.features]
             entry |= {"format": asdict(field.format), "median": field.median, "features": features}
@@ -70,15 +47,16 @@ def contents_of(fields: Iterable[NumericField | CategoryField], has_names: bool)
                 entry["words"] = list(words.words)
                 arrays |= {f"schema.{position}.idf": words.idf, f"schema.{position}.directions": words.directions}
         columns.append(entry)
-    return {"columns": columns, "has_names": has_names}, arrays
+    return {"columns": columns, "has_names": schema.has_names}, arrays
 
 
-def fields_from(document: Any, arrays: dict[str, np.ndarray]) -> tuple[NumericField | CategoryField, ...]:
-    """The fields that `contents_of` described. What does not fit together raises a `ValueError`."""
-    return tuple(
+def schema_from(document: Any, arrays: dict[str, np.ndarray]) -> Schema:
+    """The inverse of `schema_contents`. What does not fit together raises a `ValueError`."""
+    fields = tuple(
         _numeric(entry, position) if entry["kind"] in ("number", "date") else _category(entry, position, arrays)
         for position, entry in enumerate(document["columns"])
     )
+    return Schema(fields, bool(document["has_names"]))
 
 
 def _numeric(entry: dict[str, Any], position: int) -> NumericField:
@@ -89,8 +67,9 @@ def _numeric(entry: dict[str, Any], position: int) -> NumericField:
             raise ValueError(f"A feature of column {position} is invalid.")
         count = FIRST_CODE + len(levels) if kind == "category" else 0
         features.append(Feature(kind, position, part, float(center), float(scale), count, tuple(map(float, levels))))
-    form = (NumberFormat if entry["kind"] == "number" else DateFormat)(**entry["format"])
-    return NumericField(from_json(entry["name"]), form, tuple(features), float(entry["median"]))
+    usual, lenient = (NumberFormat, AnyNumbers) if entry["kind"] == "number" else (DateFormat, AnyDates)
+    form = (lenient if entry["format"]["holds"] == "either" else usual)(**entry["format"])
+    return NumericField(Decoder().decode(entry["name"]), form, tuple(features), float(entry["median"]))
 
 
 def _category(entry: dict[str, Any], position: int, arrays: dict[str, np.ndarray]) -> CategoryField:
@@ -102,5 +81,5 @@ def _category(entry: dict[str, Any], position: int, arrays: dict[str, np.ndarray
         if idf.shape != (len(set(words.words)),) or directions.ndim != 2 or len(directions) > len(idf):
             raise ValueError(f"The words of column {position} do not match their weights.")
         features += [Feature("text", position)] * words.width
-    name, is_numeric, mode = from_json(entry["name"]), bool(entry["is_numeric"]), int(entry["mode"])
+    name, is_numeric, mode = Decoder().decode(entry["name"]), bool(entry["is_numeric"]), int(entry["mode"])
     return CategoryField(name, tuple(features), categories, spellings, holds, is_numeric, mode, words)

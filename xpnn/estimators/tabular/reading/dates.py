@@ -28,7 +28,7 @@ HOW_TO_CONVERT = "Convert it with pandas.to_datetime(column, format=...), or wit
 
 @dataclass(frozen=True)
 class DateFormat:
-    """How a column writes its dates, and whether they are "dates" or "zoned dates". An old model takes "either"."""
+    """How a column writes its dates, and whether they are "dates" or "zoned dates"."""
 
     kind: ClassVar[str] = "date"
     holds: str = "dates"
@@ -63,7 +63,7 @@ class DateFormat:
 
     def takes(self, holds: str) -> bool:
         """Whether a column of that dtype means the same."""
-        return "dates" in holds and self.holds in (holds, "either")
+        return holds == self.holds
 
     def read(self, label: Any) -> float | None:
         """A label as seconds since 1970, or None if it is not in this format."""
@@ -89,7 +89,7 @@ class DateFormat:
         return {"dates": "dates without a time zone", "zoned dates": "dates with a time zone"}.get(self.holds, "dates")
 
     def _lacks_century(self, label: Any) -> bool:
-        if "%y" not in self.pattern or self.holds == "either" or moment(label, ISO):
+        if "%y" not in self.pattern or moment(label, ISO):
             return False
         return (moment(label, self.pattern) or EPOCH).year in UNCLEAR_YEARS
 

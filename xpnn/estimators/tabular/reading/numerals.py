@@ -33,7 +33,7 @@ LETTERED_CODE, FEWEST_CODES = re.compile(r"[A-Z]{1,2}\d[\d.]*"), 5  # diagnoses 
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """How a column writes its numbers, and whether they are "numbers" or "durations". An old model takes "either"."""
+    """How a column writes its numbers, and whether they are "numbers" or "durations"."""
 
     kind: ClassVar[str] = "number"
     holds: str = "numbers"
@@ -70,7 +70,7 @@ class NumberFormat:
 
     def takes(self, holds: str) -> bool:
         """Whether a column of that dtype means the same. A bare number for a percentage may be 15 or 0.15."""
-        return self.holds in (holds, "either") and "dates" not in holds and "%" not in self.unit
+        return holds == self.holds and "%" not in self.unit
 
     def read(self, label: Any) -> float | None:
         """A label as a float, or None if it is not in this format."""

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from xpnn.estimators.tabular.reading import contents
 from xpnn.estimators.tabular.reading.categories import CategoryField
 from xpnn.estimators.tabular.reading.column import Column, how_to_declare
 from xpnn.estimators.tabular.reading.dates import DateFormat
@@ -89,15 +88,6 @@ class Schema:
             column = table.column(position, as_labels=isinstance(field, CategoryField))
             field.write(column, matrix[:, start : (start := start + len(field.features))])
         return matrix
-
-    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The schema as a JSON document and arrays of numbers."""
-        return contents.contents_of(self.fields, self.has_names)
-
-    @classmethod
-    def from_contents(cls, document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        """The inverse of `contents`."""
-        return cls(contents.fields_from(document, arrays), bool(document["has_names"]))
 
     @cached_property
     def _encoders(self) -> list[tuple[Any, Callable[[Any], list[float]]]]:
