@@ -1,5 +1,7 @@
 """The random numbers that a layer draws."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -78,3 +80,82 @@ def test_passes_with_one_context_repeat_so_that_noise_passes_the_gradient_check(
 
     net = xpnn.Network([xpnn.Dense(2, 3), Noise()], seed=0)
     assert max(xpnn.check_gradients(net, "squared_error", np.eye(2), np.ones((2, 3))).values()) < 1e-5
+
+
+class Noise(xpnn.Layer):
+    """Multiplies by random numbers, which its `backward` draws again."""
+
+    def forward(self, xp, params, X, context):
+        return X * context.uniform(xp, X) if context.training else X, None
+
+    def backward(self, xp, params, saved, dY, context):
+        return dY * context.uniform(xp, dY), {}
+
+
+class DerivedNoise(Noise):
+    backward = xpnn.Layer.backward
+
+
+@dataclass(frozen=True)
+class Twice(xpnn.Container):
+    """Stacks the outputs of two calls of one layer."""
+
+    layer: xpnn.Layer
+
+    def forward(self, xp, params, X, context):
+        inner = self.bind(xp, params, context)
+        return xp.concat([inner["layer"](X), inner["layer"](X)])
+
+
+class TwiceWritten(Twice):
+    """Binds anew for each call, and goes back through them in the opposite order."""
+
+    def forward(self, xp, params, X, context):
+        (A, first), (B, second) = (self.bind(xp, params, context)["layer"].forward(X) for _ in range(2))
+        return xp.concat([A, B]), (first, second)
+
+    def backward(self, xp, params, saved, dY, context):
+        layer, half = self.bind(xp, params, context)["layer"], dY.shape[0] // 2
+        return layer.backward(saved[1], dY[half:, :])[0] + layer.backward(saved[0], dY[:half, :])[0], {}
+
+
+class Offset(xpnn.Layer):
+    """Adds weights that start at 0, so that their gradient is its dY."""
+
+    def __init__(self, rows):
+        self.rows = rows
+
+    def input_width(self):
+        return self.rows
+
+    def initialize(self, rng):
+        return {"b": np.zeros((self.rows, 1))}
+
+    def forward(self, xp, params, X, context):
+        return X + params["b"]
+
+
+def factors(middle, calls, **options):
+    """What each call of the layer in `middle` multiplies 200 ones by, and the gradient for those ones."""
+    net = xpnn.Network([Offset(200), middle, Offset(200 * calls)], **options)
+    grads = xpnn.Trainer(net, "squared_error", seed=0).gradients(np.ones((1, 200)), np.zeros((1, 200 * calls)))
+    return to_numpy(grads["2.b"]).reshape(calls, 200), to_numpy(grads["0.b"])[:, 0]
+
+
+@pytest.mark.parametrize("container", [Twice, TwiceWritten])
+@pytest.mark.parametrize(
+    "layer", [xpnn.Dropout(0.5), Noise(), xpnn.Sequential([DerivedNoise()])], ids=["mask", "again", "derived"]
+)
+def test_each_call_of_a_sublayer_draws_its_own_numbers_and_backward_gets_the_same(engine, container, layer):
+    drawn, dX = factors(container(container(layer)), 4, **engine)
+    np.testing.assert_allclose(np.corrcoef(drawn), np.eye(4), atol=0.25)
+    np.testing.assert_allclose(dX, np.sum(drawn**2, axis=0), rtol=1e-5)  # of the loss ½ Σ (factor · x)², at x = 1
+    np.testing.assert_array_equal(drawn, factors(Twice(Twice(layer)), 4, compile=False)[0])
+
+
+def test_a_first_call_draws_what_a_lone_one_does():
+    class Once(Twice):
+        def forward(self, xp, params, X, context):
+            return self.bind(xp, params, context)["layer"](X)
+
+    np.testing.assert_array_equal(factors(Twice(Noise()), 2)[0][0], factors(Once(Noise()), 1)[0][0])

@@ -25,12 +25,24 @@ class Context:
     statistics: Arrays = field(default_factory=dict)
     """The weights that layers have replaced during this pass, by their full names."""
     _draws: Iterator[int] = field(default_factory=itertools.count, init=False, repr=False, compare=False)
+    _calls: dict[str, int] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """How often this layer has called each inner one."""
 
-    def inside(self, name: str, needs_dX: bool = True) -> "Context":
-        """The context of the inner layer called `name`. Its random numbers start from their beginning."""
+    def inside(self, name: str, needs_dX: bool = True, call: int = 0) -> "Context":
+        """The context of the inner layer called `name`, with the random numbers of that `call` from their beginning."""
         inner = object.__new__(type(self))  # `dataclasses.replace` would take a twentieth of a small eager step
-        vars(inner).update(vars(self), needs_dX=needs_dX, prefix=f"{self.prefix}{name}.", _draws=itertools.count())
+        prefix = f"{self.prefix}{name}."
+        vars(inner).update(vars(self), needs_dX=needs_dX, prefix=prefix, _draws=itertools.count(), _calls={})
+        if call and self.key is not None:
+            vars(inner)["key"] = scramble(self.key ^ zlib.crc32(f"{prefix}call {call}".encode()))
         return inner
+
+    def count_call(self, name: str) -> int:
+        """The number of a new call of the inner layer `name`, from 0. Without random numbers, all calls are alike."""
+        if self.key is None or not self.prefix:  # the outermost context may serve several passes, which must repeat
+            return 0
+        self._calls[name] = self._calls.get(name, -1) + 1
+        return self._calls[name]
 
     def update(self, name: str, value: Array) -> None:
         """Replace one of the layer's `statistics` when the step ends."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -83,8 +83,15 @@ class Container(Layer):
         return ()
 
 
+class _LaterCall(NamedTuple):
+    """What is kept of a sublayer's second call, or a later one, whose `backward` must draw that call's numbers."""
+
+    call: int
+    saved: Any
+
+
 class Bound:
-    """A sublayer together with its weights, for one pass."""
+    """A sublayer together with its weights, for one pass. Each call draws its own random numbers."""
 
     __slots__ = ("layer", "name", "outer", "params", "xp")
 
@@ -97,20 +104,21 @@ class Bound:
 
     def forward(self, X: Array) -> tuple[Array, Any]:
         """The layer's output, and what its `backward` will need."""
-        context = self.outer.inside(self.name)
+        call = self.outer.count_call(self.name)
+        context = self.outer.inside(self.name, call=call)
         if (width := self.layer.input_width()) not in (None, X.shape[0]):
             raise ValueError(f"Layer {context.prefix[:-1]} takes {width} inputs, but {X.shape[0]} reach it.")
         Y, saved = derived.output_and_saved(self.layer.forward(self.xp, self.params, X, context))
         if Y.ndim != 2:
             raise ValueError(f"Layer {context.prefix[:-1]} gives {Y.ndim} axes, but it must give a matrix.")
         if not derived.is_written(self.layer, Layer, "backward"):
-            return Y, derived.Pass(X, saved)
-        if is_inside_vjp(self.xp):  # what holds this layer is being differentiated, and must use the written backward
-            Y = custom_vjp(self.xp, Y, (X, self.params), functools.partial(self._pullback, saved))
-        return Y, saved
+            saved = derived.Pass(X, saved)
+        elif is_inside_vjp(self.xp):  # what holds this layer is being differentiated, and must use the written backward
+            Y = custom_vjp(self.xp, Y, (X, self.params), functools.partial(self._pullback, call, saved))
+        return Y, _LaterCall(call, saved) if call else saved
 
-    def _pullback(self, saved: Any, dY: Array) -> tuple[Array, Arrays]:
-        dX, grads = self.layer.backward(self.xp, self.params, saved, dY, self.outer.inside(self.name))
+    def _pullback(self, call: int, saved: Any, dY: Array) -> tuple[Array, Arrays]:
+        dX, grads = self.layer.backward(self.xp, self.params, saved, dY, self.outer.inside(self.name, call=call))
         if missing := self.params.keys() - grads.keys() - set(self.layer.statistics()):
             name = f"{self.outer.prefix}{self.name}.{min(missing)}"
             raise ValueError(f"backward gives no gradient for {name}. Add one, or list it in statistics().")
@@ -118,7 +126,8 @@ class Bound:
 
     def backward(self, saved: Any, dY: Array, needs_dX: bool = True) -> tuple[Array, Arrays]:
         """The layer's dX, and its gradients under the names that its container knows them by."""
-        dX, grads = self.layer.backward(self.xp, self.params, saved, dY, self.outer.inside(self.name, needs_dX))
+        call, saved = saved if isinstance(saved, _LaterCall) else (0, saved)
+        dX, grads = self.layer.backward(self.xp, self.params, saved, dY, self.outer.inside(self.name, needs_dX, call))
         return dX, prefixed(self.name, grads)
 
     def learns(self) -> bool:
