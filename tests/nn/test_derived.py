@@ -1,6 +1,7 @@
 """A piece needs only `forward`, and what is derived from that equals what is written by hand."""
 
 import copy
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -202,6 +203,22 @@ def test_a_written_backward_is_used_inside_a_derived_one_and_in_the_jacobian(eng
     np.testing.assert_allclose(net.jacobian(X)[0], -to_numpy(net.weights()["0.W"]))
     assert has_own_backward(net.model)
     assert not has_own_backward(Sequential([*plain, Gated(), xpnn.Dense(3, 1, Softsign())]))
+
+
+def test_a_backward_that_takes_the_name_of_a_built_in_one_is_still_used_in_the_jacobian():
+    class Reversed(xpnn.Dense):
+        @functools.wraps(xpnn.Dense.backward)
+        def backward(self, xp, params, saved, dY, context):
+            return super().backward(xp, params, saved, -dY, context)
+
+    net = xpnn.Network([Reversed(4, 30)])
+    np.testing.assert_allclose(net.jacobian(X)[0], -net.weights()["0.W"])
+
+
+def test_every_built_in_backward_is_known_to_be_exact():
+    assert not has_own_backward(Sequential([xpnn.Activation(name) for name in xpnn.activations.ACTIVATIONS]))
+    inner = [xpnn.Scale(2), xpnn.LayerNorm(2), xpnn.BatchNorm(2), xpnn.Dropout(), xpnn.Parallel([xpnn.Dense(2, 2)])]
+    assert not has_own_backward(Sequential([xpnn.Embedding(1, {0: 2}, 2), xpnn.Residual(inner)]))
 
 
 def test_derivative_differentiates_forward_whatever_the_backward_says(run):

@@ -8,9 +8,11 @@ from xpnn.backend import Array, Namespace
 from xpnn.compiler.derivatives import one_sided_maximum
 from xpnn.compiler.purity import pure
 from xpnn.nn.base import ActivationFunction as ActivationFunction
+from xpnn.nn.derived import exact_backward
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Identity(ActivationFunction):
     """f(z) = z."""
@@ -28,6 +30,7 @@ class Identity(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Sigmoid(ActivationFunction):
     """f(z) = 1 / (1 + e⁻ᶻ). Where e⁻ᶻ overflows, the quotient is still the right 0."""
@@ -40,6 +43,7 @@ class Sigmoid(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Tanh(ActivationFunction):
     """f(z) = tanh z."""
@@ -52,6 +56,7 @@ class Tanh(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class ReLU(ActivationFunction):
     """f(z) = max(z, 0)."""
@@ -66,6 +71,7 @@ class ReLU(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class LeakyReLU(ActivationFunction):
     """f(z) = z where z is positive, and slope · z elsewhere."""
@@ -84,6 +90,7 @@ class LeakyReLU(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class ELU(ActivationFunction):
     """f(z) = z where z is positive, and α (eᶻ − 1) elsewhere."""
@@ -103,6 +110,7 @@ class ELU(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class SELU(ActivationFunction):
     """f(z) = λ ELU(z), with the λ and α under which a mean of 0 and a variance of 1 pass from layer to layer."""
@@ -120,6 +128,7 @@ class SELU(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class SiLU(ActivationFunction):
     """f(z) = z σ(z), also called swish."""
@@ -135,6 +144,7 @@ class SiLU(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class GELU(ActivationFunction):
     """f(z) = z · ½ (1 + tanh u), where u = √(2/π) (z + 0.044715 z³). That is z σ(2u), which is quicker."""
@@ -155,6 +165,7 @@ class GELU(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Softplus(ActivationFunction):
     """f(z) = log(1 + eᶻ), arranged so that exp never overflows."""
@@ -170,6 +181,7 @@ class Softplus(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Mish(ActivationFunction):
     """f(z) = z tanh(softplus z). With N = eᶻ (eᶻ + 2) the tanh is N / (N + 2), which takes a single exp."""
@@ -191,6 +203,7 @@ class Mish(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Exp(ActivationFunction):
     """f(z) = eᶻ, for an output that is a rate."""
@@ -203,6 +216,7 @@ class Exp(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Sine(ActivationFunction):
     """f(z) = sin(frequency · z), as in SIREN, for signals with fine detail over inputs in about [−1, 1]."""
@@ -221,6 +235,7 @@ class Sine(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Softmax(ActivationFunction):
     """f(z)ᵢ = exp(zᵢ) / Σⱼ exp(zⱼ), down each column."""
@@ -234,6 +249,7 @@ class Softmax(ActivationFunction):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Gaussian(ActivationFunction):
     """A normal distribution for each target: the means μ = z, and then the deviations σ = softplus(z) + 10⁻⁶."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler import CompileError, DefinitionError
@@ -12,6 +12,11 @@ from xpnn.compiler.derivatives import custom_vjp, jvp, stop_gradient, vjp
 from xpnn.compiler.interpreted import Callback, on_tracers
 from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
+
+Piece = TypeVar("Piece", bound=type)
+
+_EXACT: set[Callable[..., Any]] = set()
+"""The methods that `exact_backward` has vouched for. An attribute on them would be copied by `functools.wraps`."""
 
 
 class Pass(NamedTuple):
@@ -102,6 +107,19 @@ def _derive(xp: Namespace, function: Callable[..., Any], piece: Any, *args: Any)
 def is_written(piece: Any, base: type, name: str) -> bool:
     """Whether a method of the piece is another than its base's, which derives it."""
     return getattr(getattr(piece, name), "__func__", None) is not getattr(base, name)
+
+
+def exact_backward(cls: Piece) -> Piece:
+    """Vouch that the backward pass written in a class is the derivative of its `forward`, so either may be used."""
+    _EXACT.update(getattr(cls, name) for name in ("forward", "backward", "derivative") if hasattr(cls, name))
+    return cls
+
+
+def may_differ_from_derived(piece: Any, base: type, *names: str) -> bool:
+    """Whether one of these methods is written, and nobody has vouched that it is the derivative of this `forward`."""
+    written = [name for name in names if is_written(piece, base, name)]
+    functions = (getattr(getattr(piece, name), "__func__", None) for name in ("forward", *written))
+    return bool(written) and not _EXACT.issuperset(functions)
 
 
 def refuse_if_inherited(cls: type, base: type, name: str) -> None:

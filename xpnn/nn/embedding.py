@@ -11,12 +11,14 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace, scatter_add
 from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
+from xpnn.nn.derived import exact_backward
 from xpnn.nn.layers import Layer, Shapes
 
 MOST_CATEGORIES = 1 << 24  # they arrive as floats, and float32 has no larger run of whole numbers
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True, init=False)
 class Embedding(Layer):
     """Replaces each category by a learned vector of `size` numbers, and lets the other inputs through.

@@ -12,12 +12,14 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
+from xpnn.nn.derived import exact_backward
 from xpnn.nn.layers import Layer, Shapes
 
 NARROWEST_BIN = 1e-30  # the ramp of a narrower one stays short of its height
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Scale(Layer):
     """Y = gain · s · X, with a learned s for each input, so that a network can turn useless inputs down.

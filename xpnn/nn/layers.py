@@ -13,6 +13,7 @@ from xpnn.compiler.purity import pure
 from xpnn.nn import derived
 from xpnn.nn.activations import ActivationFunction, Identity, Sine, as_activation
 from xpnn.nn.context import Context
+from xpnn.nn.derived import exact_backward
 from xpnn.nn.initializers import Glorot, Initializer, Siren, as_initializer
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
@@ -73,6 +74,7 @@ class Layer:
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True, init=False)
 class Dense(Layer):
     """A = f(W X + b), where W is (outputs, inputs) and b is (outputs, 1).
@@ -146,6 +148,7 @@ class Dense(Layer):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True, init=False)
 class Activation(Layer):
     """A = f(Z) as a layer of its own, to follow a normalization or a residual sum."""
@@ -168,6 +171,7 @@ class Activation(Layer):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class Dropout(Layer):
     """While training, zeroes each input with probability `p` and divides the others by 1 − p. Otherwise Y = X."""

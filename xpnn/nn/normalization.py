@@ -9,6 +9,7 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
+from xpnn.nn.derived import exact_backward
 from xpnn.nn.layers import Layer, Shapes
 
 
@@ -39,6 +40,7 @@ class Normalization(Layer):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class LayerNorm(Normalization):
     """Y = γ (X − mean) / √(variance + ε) + β, with the mean and variance of each example over its `width` inputs."""
@@ -58,6 +60,7 @@ class LayerNorm(Normalization):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True)
 class BatchNorm(Normalization):
     """Y = γ (X − mean) / √(variance + ε) + β, with the mean and variance of each input over the batch.

@@ -13,11 +13,13 @@ from xpnn.compiler.purity import pure
 from xpnn.nn.activations import ActivationFunction, Exp, Identity, Sigmoid
 from xpnn.nn.base import PerBranch
 from xpnn.nn.context import Context
+from xpnn.nn.derived import exact_backward
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Container, Sequential
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True, init=False)
 class Parallel(Container):
     """Each branch works on the inputs, and their outputs are stacked in order. A branch is a layer or a list of them.

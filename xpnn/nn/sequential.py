@@ -14,6 +14,7 @@ from xpnn.compiler.purity import pure
 from xpnn.nn import derived
 from xpnn.nn.activations import ActivationFunction, Identity, Sine
 from xpnn.nn.context import Context
+from xpnn.nn.derived import exact_backward
 from xpnn.nn.layers import Activation, Dense, Layer, Shapes
 
 T = TypeVar("T")
@@ -145,20 +146,15 @@ def walk(layer: Layer, path: str) -> Iterator[tuple[str, Layer]]:
 
 def has_own_backward(model: Layer) -> bool:
     """Whether a user has written a backward pass in it. Unlike ours, that need not be the derivative of `forward`."""
-
-    def is_own(piece: Any, base: type, *names: str) -> bool:
-        modules = (getattr(getattr(piece, name), "__module__", None) for name in ("forward", *names))
-        is_ours = all(str(module).startswith("xpnn.nn.") for module in modules)
-        return not is_ours and any(derived.is_written(piece, base, name) for name in names)
-
     layers = [layer for _, layer in walk(model, "")]
     activations = [layer.activation for layer in layers if isinstance(layer, Dense | Activation)]
-    return any(is_own(layer, Layer, "backward") for layer in layers) or any(
-        is_own(activation, ActivationFunction, "backward", "derivative") for activation in activations
-    )
+    if any(derived.may_differ_from_derived(layer, Layer, "backward") for layer in layers):
+        return True
+    return any(derived.may_differ_from_derived(f, ActivationFunction, "backward", "derivative") for f in activations)
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True, init=False)
 class Sequential(Container):
     """Each layer feeds the next. A weight's name starts with the index of its layer."""
@@ -215,6 +211,7 @@ class Sequential(Container):
 
 
 @pure
+@exact_backward
 @dataclass(frozen=True, init=False)
 class Residual(Sequential):
     """Y = X + F(X), where F is `layers` in a row. The gradient too goes both through them and around them."""
