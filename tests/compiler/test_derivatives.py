@@ -159,7 +159,7 @@ def test_the_root_has_an_infinite_slope_at_zero():
 
 def test_every_operation_on_floats_has_a_rule():
     has_none = {name for name, operation in OPERATIONS.items() if operation.compares or operation.kind.name == "LEAF"}
-    has_none |= {name for name in OPERATIONS if name.startswith("bitwise")} | {"sum_of_parts", "callback"}
+    has_none |= {name for name in OPERATIONS if name.startswith("bitwise")} | {"sum_of_parts", "callback", "clipping"}
     assert OPERATIONS.keys() - has_none <= {*PARTIALS, *LINEAR, "custom_vjp"}
 
 

@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from xpnn.backend import Array, Namespace
-from xpnn.compiler import autodiff
+from xpnn.compiler.autodiff import Differentiation, Pullback, mixes_examples
 from xpnn.compiler.factoring import factored
 from xpnn.compiler.graph import BATCH, Node
 from xpnn.compiler.interpreted import on_tracers
 from xpnn.compiler.namespace import TracingNamespace
 from xpnn.compiler.purity import pure
+from xpnn.compiler.ranges import Ranges
 from xpnn.compiler.tracer import Tracer
 from xpnn.compiler.trees import flatten, leaves_for, unflatten
 
@@ -42,25 +43,26 @@ def derivative(u: Array, X: Array, index: int) -> Array:
         raise IndexError(f"derivative got the index {index}, but the {inputs} inputs run from 0 to {inputs - 1}.")
     # Some rows of a matrix stand for those inputs, even where u was computed from the whole of it.
     variable, start = (X.node.args[0], X.node.start) if X.node.op == "slice" else (X.node, 0)
-    _check_path(xp, u.node, variable)
+    differentiation = Differentiation(xp, [variable], [u.node], xp.ranges)
+    _check_path(differentiation, u.node, variable)
     seed = np.zeros((variable.rows, 1), variable.dtype)
     seed[start + operator.index(index) % inputs] = 1
     if variable not in xp.variables:
         xp.variables.append(variable)
     with xp.builder.merging():
-        (tangent,) = autodiff.forward(xp, {variable: xp.builder.constant(seed)}, [u.node])
+        (tangent,) = differentiation.forward([xp.builder.constant(seed)])
         result = _like(u, tangent)
     return Tracer(xp, xp.builder.mark("derivative", result.node, u.node), u.ndim, u.flipped)
 
 
-def _check_path(xp: TracingNamespace, u: Node, X: Node) -> None:
-    changing = {X, *autodiff.path(xp, [X], [u])}
-    if any(autodiff.mixes_examples(node, changing) for node in changing):
+def _check_path(differentiation: Differentiation, u: Node, X: Node) -> None:
+    changing = {X, *differentiation.path}
+    if any(mixes_examples(node, changing) for node in changing):
         raise ValueError(
             "derivative is taken example by example, but u mixes the examples: it depends on X through a sum or a mean "
             "over the batch, as after a BatchNorm. Use LayerNorm, or put that mean inside stop_gradient."
         )
-    sources = {u, *(arg for node in xp.builder.between([X], [u]) for arg in node.args)}
+    sources = {u, *(arg for node in differentiation.builder.between([X], [u]) for arg in node.args)}
     if X not in sources:
         raise ValueError(
             "derivative got a u that was not computed from its X. Pass the very array that u was made of: one that is "
@@ -110,8 +112,9 @@ def _vjp(xp: TracingNamespace, function: Any, primals: Any, cotangents: Any, oth
         new = iter(factored(xp.builder, inputs, nodes) if xp.variables else nodes)
         results = [Tracer(xp, next(new), y.ndim, y.flipped, y.weak) if isinstance(y, Tracer) else y for y in results]
         pairs = zip(results, leaves_for(returned, cotangents), strict=True)
-        seeds = [(y.node, _seed(y, dy)) for y, dy in pairs if dy is not None and isinstance(y, Tracer)]
-        changes = zip(arguments, autodiff.reverse(xp, seeds, inputs), strict=True)
+        seeded = [(y, dy) for y, dy in pairs if dy is not None and isinstance(y, Tracer)]
+        differentiation = Differentiation(xp, inputs, [y.node for y, _ in seeded], Ranges(inputs))
+        changes = zip(arguments, differentiation.reverse([_seed(y, dy) for y, dy in seeded]), strict=True)
     if xp.variables:
         outputs = unflatten(returned, results)
     return outputs, unflatten(
@@ -137,7 +140,9 @@ def _jvp(xp: TracingNamespace, function: Any, primals: Any, tangents: Any, other
         x.node: _seed(x, dx) for x, dx in zip(arguments, leaves_for(structure, tangents), strict=True) if dx is not None
     }
     with xp.builder.merging():
-        changes = autodiff.forward(xp, seeds, _merged(xp, [x.node for x in arguments], [y.node for y in results]))
+        inputs = [x.node for x in arguments]
+        nodes = _merged(xp, inputs, [y.node for y in results])
+        changes = Differentiation(xp, list(seeds), nodes, Ranges(inputs)).forward(list(seeds.values()))
     return outputs, unflatten(returned, map(_like, results, changes))
 
 
@@ -166,7 +171,7 @@ def custom_vjp(xp: Namespace, value: Array, inputs: Any, pullback: Callable[[Arr
         changes = leaves_for(structure, pullback(Tracer(xp, cotangent, y.ndim, y.flipped)))
         return [None if changes[n] is None else _seed(x, changes[n]) for n, x in varying.items()]
 
-    node = xp.builder.mark("custom_vjp", y.node, *(x.node for x in varying.values()), attr=autodiff.Pullback(function))
+    node = xp.builder.mark("custom_vjp", y.node, *(x.node for x in varying.values()), attr=Pullback(function))
     return Tracer(xp, node, y.ndim, y.flipped)
 
 

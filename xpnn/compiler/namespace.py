@@ -13,6 +13,7 @@ from xpnn.compiler.builder import Builder, refuse
 from xpnn.compiler.composites import Composites
 from xpnn.compiler.graph import BATCH, DTYPES, SCALAR, Node
 from xpnn.compiler.operations import ELEMENTWISE, OPERATIONS
+from xpnn.compiler.ranges import Ranges
 from xpnn.compiler.tracer import Tracer
 
 # What has the same meaning whether or not anything is traced.
@@ -32,6 +33,7 @@ class TracingNamespace(Composites, AlongAxes):
         """How many calls of `vjp` are tracing their function."""
         self.variables: list[Node] = []
         """What `derivative` has been taken for."""
+        self.ranges = Ranges()
 
     def __getattr__(self, name: str) -> Any:
         if name in NUMPY_NAMES:

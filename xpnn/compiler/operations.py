@@ -84,6 +84,7 @@ OPERATIONS: dict[str, Operation] = {
         ("pow", "logaddexp", "atan2", "asinh"), Operation(Kind.MARK, "x, which is that function of the other operands")
     ),
     "one_sided_maximum": Operation(Kind.MARK, "x, the larger of the other operands, which at a tie is the second"),
+    "clipping": Operation(Kind.MARK, "x, the condition under which an operand of a maximum or a minimum is its result"),
     "callback": Operation(Kind.LOOP, "the column that the interpreter's callback of that `number` makes of x"),
 }
 

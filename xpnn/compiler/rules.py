@@ -4,7 +4,10 @@ An elementwise operation has a diagonal Jacobian, so its partial derivatives ser
 each operand that is not an index: forward mode applies them to the tangent, and reverse mode applies their transposes.
 """
 
-from collections.abc import Callable
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +15,7 @@ import numpy as np
 from xpnn.backend import Array, Namespace
 from xpnn.compiler.builder import Builder, values_of
 from xpnn.compiler.graph import SCALAR, Node
+from xpnn.compiler.tracer import Tracer
 
 
 class Only(NamedTuple):
@@ -23,7 +27,11 @@ class Only(NamedTuple):
 
 def _winner(xp: Namespace, wins: Array, a: Array, b: Array) -> Only:
     """A tie is shared, as in JAX and PyTorch. With abs′(0) = 0, that is right for smooth functions made of the two."""
-    return Only(wins, xp.where(a == b, xp.asarray(0.5, a.dtype), 1))
+    return _clipping(xp, wins, xp.where(a == b, xp.asarray(0.5, a.dtype), 1))
+
+
+def _clipping(xp: Namespace, wins: Array, factor: Array = 1) -> Only:
+    return Only(Tracer(xp, xp.builder.mark("clipping", wins.node)), factor)
 
 
 def _over_radius_squared(numerator: Array, a: Array, b: Array) -> Only:
@@ -66,7 +74,8 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "atan2":     (None, lambda xp, y, _, a, b: _over_radius_squared(b, a, b),
                         lambda xp, y, _, a, b: _over_radius_squared(-a, a, b)),
     "asinh":     (None, lambda xp, y, _, x: 1 / xp.sqrt(1 + x * x)),
-    "one_sided_maximum": (None, lambda xp, y, _, a, b: Only(y > b), lambda xp, y, _, a, b: Only(y <= b)),
+    "one_sided_maximum": (None, lambda xp, y, _, a, b: _clipping(xp, y > b),
+                                lambda xp, y, _, a, b: _clipping(xp, y <= b)),
     # Compositions that `as_function` recognizes.
     "square":    (lambda xp, y, x: 2 * x,),
     "norm":      (lambda xp, y, x: Only(y != 0, 1 / (2 * y)),),
@@ -123,6 +132,21 @@ class Band(NamedTuple):
 
     start: int
     rows: Node
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.rows.rows
+
+
+def cut_into_pieces(b: Builder, bands: Sequence[Band], rows: int) -> list[tuple[int, list[Node]]]:
+    """A matrix of that many rows, cut at every edge of a band: each piece's height, and the bands' parts in it."""
+    cuts = sorted({0, rows, *(edge for band in bands for edge in (band.start, band.stop))})
+    parts: dict[int, list[Node]] = defaultdict(list)
+    for band in bands:
+        inside = cuts[bisect.bisect_left(cuts, band.start) : bisect.bisect_right(cuts, band.stop)]
+        for top, bottom in itertools.pairwise(inside):
+            parts[top].append(b.slice(band.rows, top - band.start, bottom - band.start))
+    return [(bottom - top, parts[top]) for top, bottom in itertools.pairwise(cuts)]
 
 
 class Linear(NamedTuple):
