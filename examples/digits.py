@@ -8,14 +8,15 @@ from sklearn.model_selection import train_test_split
 import xpnn
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--backend", choices=["numpy", "cupy", "auto"], default="numpy")
+parser.add_argument("--backend", choices=["numpy", "cupy", "torch", "auto"], default="numpy")
+parser.add_argument("--device", help="one of PyTorch's, such as mps or cuda")
 args = parser.parse_args()
 
 images, labels = load_digits(return_X_y=True)
 X, X_test, y, y_test = train_test_split(images / 16, labels, stratify=labels, random_state=0)
 
 # On a GPU, "auto" would find so short a job not worth compiling.
-options = {"backend": args.backend, "compile": True if args.backend == "cupy" else "auto"}
+options = {"backend": args.backend, "device": args.device, "compile": True if args.backend == "cupy" else "auto"}
 net = xpnn.MLP([64, 128, 10], activation="relu", output_activation="softmax", seed=0, **options)
 trainer = xpnn.Trainer(net, loss="cross_entropy", optimizer=xpnn.Adam(3e-3), batch_size=32, seed=0)
 history = trainer.fit(X, y, epochs=30)

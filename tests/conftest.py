@@ -11,7 +11,8 @@ import pytest
 
 from tests.engines.cuda import simulator
 
-BACKENDS = ("numpy", "array-api-strict", "cupy")
+BACKENDS = ("numpy", "array-api-strict", "cupy", "torch", "torch-without-float64")
+COMPILING_BACKENDS = ("numpy", "cupy")
 
 # A fixture here only names a back end, so examples may share it. Compiling makes an example slow, not wrong.
 hypothesis.settings.register_profile(
@@ -42,7 +43,7 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "engine_name" in metafunc.fixturenames:
-        compiles = metafunc.config.getoption("backend") != "array-api-strict"
+        compiles = metafunc.config.getoption("backend") in COMPILING_BACKENDS
         metafunc.parametrize("engine_name", ["eager", "compiled"] if compiles else ["eager"])
 
 
@@ -51,6 +52,17 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("backend") != "numpy":
         config.hook.pytest_deselected(items=[item for item in items if "backend_name" not in item.fixturenames])
         items[:] = [item for item in items if "backend_name" in item.fixturenames]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """On a device without float64, skip the tests that are refused a network of that dtype."""
+    try:
+        return (yield)
+    except ValueError as error:
+        if item.config.getoption("backend") == "torch-without-float64" and "has no float64" in str(error):
+            pytest.skip("needs a network of float64")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,13 +75,23 @@ def _hear_ctrl_c():
 
 @pytest.fixture(scope="session")
 def backend_name(request):
-    """The value of --backend. A test runs on every back end if it uses this fixture, however indirectly."""
-    return request.config.getoption("backend")
+    """The library that --backend names. A test runs on every back end if it uses this fixture, however indirectly."""
+    return request.config.getoption("backend").removesuffix("-without-float64")
 
 
 @pytest.fixture(scope="session")
-def xp(backend_name):
-    """The back end's Array API namespace."""
+def compiles(backend_name):
+    """Whether the back end has a compiler."""
+    return backend_name in COMPILING_BACKENDS
+
+
+@pytest.fixture(scope="session")
+def xp(request, backend_name):
+    """The back end's Array API namespace. On PyTorch it is the one that a network hands to its pieces."""
+    if backend_name == "torch":
+        from xpnn.backend import choose_backend
+
+        return choose_backend("torch", request.getfixturevalue("device")).xp
     modules = {
         "numpy": "array_api_compat.numpy",
         "array-api-strict": "array_api_strict",
@@ -79,15 +101,20 @@ def xp(backend_name):
 
 
 @pytest.fixture(scope="session")
-def device(backend_name, xp):
+def device(request, backend_name):
     """The device for arrays of `xp`. array-api-strict's second one refuses to mix with host arrays, as a GPU does."""
-    return xp.Device("device1") if backend_name == "array-api-strict" else None
+    if request.config.getoption("backend") == "torch-without-float64":
+        return importlib.import_module("tests.without_float64").DEVICE
+    if backend_name == "array-api-strict":
+        return importlib.import_module("array_api_strict").Device("device1")
+    return None
 
 
 @pytest.fixture
 def on_backend(backend_name, xp, device):
     """The keyword arguments that put a `Network` or an `MLP` on the back end."""
-    return {"backend": xp, "device": device} if backend_name == "array-api-strict" else {"backend": backend_name}
+    backend = xp if backend_name == "array-api-strict" else backend_name
+    return {"backend": backend} if device is None else {"backend": backend, "device": device}
 
 
 @pytest.fixture

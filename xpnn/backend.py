@@ -1,20 +1,24 @@
 """Back ends: from a name to an Array API namespace and a device, and arrays on their way in and out."""
 
 import contextlib
+import functools
 import importlib
 import math
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import array_api_compat
 import numpy as np
 
 from xpnn import optional
+from xpnn.namespaces import requirements
+from xpnn.namespaces.single_precision import SinglePrecision
 
-# The standard defines no types to check against, and the math runs on four kinds of array.
+# The standard defines no types to check against, and the math runs on many kinds of array.
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 Arrays: TypeAlias = dict[str, Array]
@@ -25,11 +29,13 @@ OUT_OF_MEMORY = (
 )
 BYTES_UPLOADED_FREELY = 1 << 20  # to ask the driver what is free takes longer than to send these
 SHARE_OF_MEMORY_FOR_DATA = 0.5  # the rest is for the step
+MOST_BYTES_PLACED = 1 << 30  # on a device of PyTorch's, not all of which can tell what is free
 # Where Open MPI, MPICH and Intel MPI, MVAPICH, Cray's PALS and Slurm put a process's number on its machine.
 LOCAL_RANKS = (
     "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID",
 )  # fmt: skip
 _ANYWHERE = contextlib.nullcontext()
+_IS_SINGLE_PRECISION: dict[tuple[str, str], bool] = {}
 
 
 @dataclass(frozen=True)
@@ -39,13 +45,42 @@ class Backend:
     name: str = "numpy"
     device: Any = None
 
-    @cached_property
+    @functools.cached_property
     def xp(self) -> Namespace:
-        """The Array API namespace. NumPy is its own, and CuPy needs array-api-compat to fill the gaps."""
-        return importlib.import_module("array_api_compat.cupy" if self.name == "cupy" else self.name)
+        """The Array API namespace. On a device that has no float64, that name stands for float32."""
+        return self.xp_for("float64")
+
+    def xp_for(self, dtype: str) -> Namespace:
+        """The namespace for a network of `dtype`. On PyTorch, whose `@` does not promote, new floats are of that."""
+        match self.name:
+            case "numpy":
+                return np
+            case "cupy":
+                return importlib.import_module("array_api_compat.cupy")
+            case "torch":
+                return _torch_namespace(self.device, dtype)
+        return _other_namespace(importlib.import_module(self.name), self.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Backend, (self.name, self.device)  # a namespace can be neither pickled nor copied
+
+    @property
+    def has_float64(self) -> bool:
+        return not isinstance(self.xp, SinglePrecision)
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether its arrays are known to lie in the host's memory."""
+        return self.name == "numpy" or (self.name, self.device) == ("torch", "cpu")
+
+    def finest(self, dtype: str) -> str:
+        """`dtype`, or float32 if the device has nothing finer."""
+        return dtype if self.has_float64 else "float32"
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which the library computes on our device. CuPy uses the current GPU, not the array's."""
+        if self.name == "torch":
+            return _pytorch().plain_modes(self.device)  # type: ignore[no-any-return]
         return _on_gpu(self.device) if self.name == "cupy" else _ANYWHERE
 
     def asarray(self, array: Array) -> Array:
@@ -56,26 +91,67 @@ class Backend:
             array = _exportable(array)
             if self.name == "cupy" and is_on_gpu(array) and not array_api_compat.is_cupy_array(array):
                 array = self.xp.from_dlpack(array)
-            elif not self.owns(array):
+            elif not self.holds(array):
                 array = to_numpy(array)
             return self.xp.asarray(array, device=self.device)
 
     def place(self, data: Array) -> Array:
         """Checked data, where a whole fit reads it best. The engines fetch what stays on the host batch by batch."""
-        if not isinstance(data, np.ndarray) or (self.name == "cupy" and not _fits_on(self.device, data.nbytes)):
+        if not isinstance(data, np.ndarray) or self.is_cpu:
             return data
         if self.name != "cupy":
-            return self.asarray(data)
+            return self.asarray(data) if data.nbytes <= MOST_BYTES_PLACED else data
+        if not _fits_on(self.device, data.nbytes):
+            return data
         with self.active():  # CuPy's `asarray` would stage it in pinned host memory, and keep that
             placed = self.xp.empty(data.shape, dtype=data.dtype)
             placed.set(data)
         return placed
 
-    def owns(self, array: Array) -> bool:
-        """Whether `array` belongs to this library, on any device."""
-        return array_api_compat.is_array_api_obj(array) and _library(array_api_compat.array_namespace(array)) == (
-            self.name
-        )
+    def holds(self, array: Array) -> bool:
+        """Whether this back end takes `array` directly. Any other goes by way of NumPy, and keeps its digits there."""
+        if not array_api_compat.is_array_api_obj(array):
+            return False
+        if _library(array_api_compat.array_namespace(array)) != self.name:
+            return False
+        if self.name == "torch":
+            return str(array.device) == self.device and array.dtype not in _pytorch().WIDE_UNSIGNED
+        return self.has_float64 or array.device == self.device
+
+
+def _pytorch() -> Any:
+    return importlib.import_module("xpnn.namespaces.pytorch")
+
+
+@functools.cache
+def _torch_namespace(device: str, dtype: str) -> Namespace:
+    xp = _pytorch().TorchNamespace(device, dtype)
+    if requirements.is_single_precision(xp, device):
+        return SinglePrecision(_pytorch().TorchNamespace(device, "float32"))
+    return xp
+
+
+def _other_namespace(xp: Namespace, device: Any) -> Namespace:
+    key = (_library(xp), repr(device))  # a device need not be hashable
+    if key not in _IS_SINGLE_PRECISION:
+        _IS_SINGLE_PRECISION[key] = requirements.is_single_precision(xp, device)
+    return SinglePrecision(xp) if _IS_SINGLE_PRECISION[key] else xp
+
+
+def namespace(array: Array) -> Namespace:
+    """The namespace for an array of any library, on its device."""
+    if isinstance(array, np.ndarray):
+        return np
+    if array_api_compat.is_torch_array(array):
+        return _torch_namespace(str(array.device), "float64")
+    xp = array_api_compat.array_namespace(array)
+    return xp if array_api_compat.is_cupy_array(array) else _other_namespace(xp, array_api_compat.device(array))
+
+
+@functools.lru_cache(typed=True)
+def dtype_name(dtype: Any) -> str:
+    """What the standard calls a dtype of any library, such as "float32"."""
+    return str(dtype).rpartition(".")[2]
 
 
 def choose_backend(backend: str | Namespace, device: Any = None) -> Backend:
@@ -85,18 +161,39 @@ def choose_backend(backend: str | Namespace, device: Any = None) -> Backend:
         name = "numpy" if _why_no_gpu() else "cupy"
     if name == "numpy":
         if device not in (None, "cpu"):
-            raise ValueError(f'device is {device!r}, but NumPy has only the CPU. For a GPU, pass backend="cupy".')
+            raise ValueError(f'device is {device!r}, but NumPy has only the CPU. Pass backend="cupy" or "torch".')
         return Backend()
     if name == "cupy":
         return Backend(name, _gpu(device))
+    if name == "torch":
+        optional.require('backend="torch"', "torch")
+        return Backend(name, _pytorch().usable_device(device))
     if isinstance(backend, str) or not hasattr(backend, "asarray"):
-        raise ValueError(f'backend is {backend!r}. Choose "numpy", "cupy", "auto" or an Array API namespace.')
+        raise ValueError(f'backend is {backend!r}. Choose "numpy", "cupy", "torch", "auto" or an Array API namespace.')
+    if sys.modules.get(name) is not backend:
+        lacking = ["a name under which it can be imported"]
+    else:
+        lacking = requirements.lacks(backend, device, to_numpy)
+    if lacking:
+        raise ValueError(
+            f"backend is {name or backend!r}, which lacks what a network needs: {'; '.join(lacking)}. "
+            'Choose "numpy", "cupy" or "torch", which take the arrays of other libraries as data.'
+        )
     return Backend(name, device)
+
+
+def nearest_backend(name: str, device: Any = None) -> Backend:
+    """The back end that a pickle names. Where this machine lacks the device it is the CPU, and the library, NumPy."""
+    for place in (device, None):
+        with contextlib.suppress(ImportError, RuntimeError, ValueError):
+            return choose_backend(name if name in ("auto", "cupy", "torch") else importlib.import_module(name), place)
+    return Backend()
 
 
 def _library(namespace: Namespace) -> str:
     name = str(getattr(namespace, "__name__", ""))
-    return {"array_api_compat.numpy": "numpy", "array_api_compat.cupy": "cupy"}.get(name, name)
+    wrapped = name.removeprefix("array_api_compat.")
+    return wrapped if wrapped in ("numpy", "cupy", "torch") else name
 
 
 def _why_no_gpu() -> str | None:
@@ -162,7 +259,7 @@ def is_on_gpu(array: Array) -> bool:
     cuda, cuda_managed = 2, 13  # DLPack's device types
     try:
         return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (cuda, cuda_managed)
-    except (TypeError, BufferError):  # DLPack cannot describe it, as with Arrow's text, booleans and nulls
+    except (TypeError, ValueError, BufferError):  # DLPack cannot describe it, as with Arrow's text, booleans and nulls
         return False
 
 
@@ -196,8 +293,8 @@ def like(given: Any, result: Array) -> Array:
     is_array = not isinstance(given, np.ndarray | np.generic) and array_api_compat.is_array_api_obj(given)
     if not is_array or array_api_compat.is_pydata_sparse_array(given):
         return to_numpy(result)
-    xp = array_api_compat.array_namespace(given)
-    if type(result) is not type(given):
+    xp = namespace(given)
+    if type(result) is not type(given) or array_api_compat.device(result) != array_api_compat.device(given):
         result = xp.from_dlpack(result) if is_on_gpu(given) and is_on_gpu(result) else to_numpy(result)
     return xp.asarray(result, device=array_api_compat.device(given))
 
@@ -207,6 +304,8 @@ def scatter_add(xp: Namespace, values: Array, indices: Array, columns: int) -> A
 
     It is the gradient of `xp.take(W, indices, axis=1)`, and the one operation that the standard lacks.
     """
+    if isinstance(xp, ModuleType) and _library(xp) == "torch":  # whose own `scatter_add` is another function
+        xp = namespace(values)
     if hasattr(xp, "scatter_add"):  # the tracer records it
         return xp.scatter_add(values, indices, columns)
     if _library(xp) not in ("numpy", "cupy"):

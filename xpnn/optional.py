@@ -23,6 +23,7 @@ PACKAGES = {
     "pandas": Package("pandas", "2.2", "pip install 'xpnn[sklearn]'"),
     "scipy": Package("SciPy", "1.13", "pip install 'xpnn[sklearn]'"),
     "sklearn": Package("scikit-learn", "1.6", "pip install 'xpnn[sklearn]'"),
+    "torch": Package("torch", "2.13", "pip install 'xpnn[torch]'"),
 }
 
 

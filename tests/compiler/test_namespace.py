@@ -178,8 +178,8 @@ def laid_out(xp, array):
 
 
 @pytest.mark.parametrize("group", AS_IN_NUMPY)
-def test_compiled_expressions_equal_numpys(group, backend_name):
-    if backend_name == "array-api-strict":
+def test_compiled_expressions_equal_numpys(group, backend_name, compiles):
+    if not compiles:
         pytest.skip("it has no compiler")
     batch, weights = operands()
     with np.errstate(all="ignore"):

@@ -102,9 +102,11 @@ class RandomFunction:
                     size = rng.choice(WIDTHS)
                     return xpnn.scatter_add(xp, x, index[0, :] % size, size) / x.shape[1], (rows, size)
                 case "i":
-                    down = xp.arange(rows, dtype=xp.uint32, device=x.device)[:, None]
-                    along = xp.arange(x.shape[1], dtype=xp.uint32, device=x.device)[None, :]
-                    return x * xp.astype(((down * 0x9E3779B9) ^ (along << 29)) >> 30, dtype) / 3, (rows, columns)
+                    word = xp.int64 if getattr(xp, "lacks_unsigned", False) else xp.uint32
+                    down = xp.arange(rows, dtype=word, device=x.device)[:, None]
+                    along = xp.arange(x.shape[1], dtype=word, device=x.device)[None, :]
+                    bits = ((down * 0x9E3779B9) ^ (along << 29)) >> 30
+                    return x * xp.astype(bits & 3 if word == xp.int64 else bits, dtype) / 3, (rows, columns)
             return None
 
         for _ in range(self.operations):

@@ -7,9 +7,9 @@ from xpnn.backend import choose_backend
 
 
 @pytest.fixture
-def options(on_backend, backend_name):
-    """array-api-strict has no compiler, so there its own eager run is held against NumPy's."""
-    return {**on_backend, "compile": backend_name != "array-api-strict"}
+def options(on_backend, compiles):
+    """Where a back end has no compiler, its own eager run is held against NumPy's."""
+    return {**on_backend, "compile": compiles}
 
 
 @pytest.mark.parametrize("seed", range(40))

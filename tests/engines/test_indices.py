@@ -9,7 +9,7 @@ import xpnn
 from tests.engines.random_programs import run_function
 from xpnn.backend import choose_backend
 from xpnn.compiler.interpreted import Interpreted
-from xpnn.engines.indices import with_checked_indices
+from xpnn.engines.indices import IndexWatcher
 
 W = np.array([[10.0, 11.0, 12.0], [20.0, 21.0, 22.0]])
 
@@ -75,9 +75,13 @@ def test_a_library_that_wraps_indices_around_is_checked(lookup):
     wrapping = SimpleNamespace(**vars(np))
     wrapping.take = lambda x, index, axis: np.take(x, index % 3, axis)
     wrapping.take_along_axis = lambda x, index, axis: np.take_along_axis(x, index % 3, axis)
-    step, state = with_checked_indices(function_of(lookup)), {"weights": {"W": W}}
+    step, state, xp = function_of(lookup), {"weights": {"W": W}}, IndexWatcher(wrapping)
     I = np.array([[-3, 2]])
-    np.testing.assert_array_equal(step(wrapping, state, {"I": I})[1]["A"], LOOKUPS[lookup](np, W, I))
+    np.testing.assert_array_equal(step(xp, state, {"I": I})[1]["A"], LOOKUPS[lookup](np, W, I))
+    xp.check()
     for index in (3, -4):
+        xp = IndexWatcher(wrapping)
+        step(xp, state, {"I": np.array([[index]])})
+        step(xp, state, {"I": I})
         with pytest.raises(IndexError, match="axis of length 3"):
-            step(wrapping, state, {"I": np.array([[index]])})
+            xp.check()

@@ -1,10 +1,10 @@
 """What users pass, made into clean arrays and numbers, or into an error that names the cause."""
 
+from xpnn.backend import namespace
 from xpnn.checks.arrays import (
     cast,
     inputs,
     is_sparse,
-    namespace,
     per_example,
     real_array,
     refuse_lazy,

@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from xpnn.backend import Array, Backend, is_on_gpu, to_numpy
+from xpnn.backend import Array, Backend, is_on_gpu, namespace, to_numpy
 from xpnn.checks.errors import RowTypeError
 
 # The methods by which lazy frames and queries are run: Polars' and Arrow's, Spark's, DuckDB's and Ibis'.
@@ -41,17 +41,12 @@ def scipy_if_sparse(name: str, value: Any) -> Any:
     return value.asformat("coo").tocsr()
 
 
-def namespace(array: Array) -> Any:
-    """The namespace of a checked array, which lies either on the host or on the back end."""
-    return np if isinstance(array, np.ndarray) else array_api_compat.array_namespace(array)
-
-
 def real_array(name: str, value: Any, backend: Backend) -> Array:
     """`value` as an array of real numbers. What is on the back end's device stays there, and the rest is NumPy's."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
     value = scipy_if_sparse(name, value)
-    if backend.name != "numpy" and (backend.owns(value) or (backend.name == "cupy" and is_on_gpu(value))):
+    if backend.name != "numpy" and (backend.holds(value) or (backend.name == "cupy" and is_on_gpu(value))):
         array = backend.asarray(value)
     else:
         array = _host_array(name, value)

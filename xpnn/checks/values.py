@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend import Array, Backend, to_numpy
-from xpnn.checks.arrays import cast, is_sparse, namespace, per_example
+from xpnn.backend import Array, Backend, namespace, to_numpy
+from xpnn.checks.arrays import cast, is_sparse, per_example
 from xpnn.checks.errors import RowError
 
 # Arrays are searched a piece at a time, so that a mask stays in the cache and costs no memory.

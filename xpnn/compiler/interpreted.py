@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend import Array, Arrays, Namespace
+from xpnn.backend import Array, Arrays, Namespace, dtype_name
 from xpnn.compiler.builder import refuse
 from xpnn.compiler.graph import DTYPES, OUT_OF_RANGE, Graph, Node
 from xpnn.compiler.interpreter import Interpreter, check_indices
@@ -38,8 +38,8 @@ class Interpreted:
             return self.function(xp, state, batch)  # type: ignore[no-any-return]
         signature = tuple((name, array.shape[0], array.dtype, _is_sparse(array)) for name, array in batch.items())
         if signature not in self._interpreters:
-            variables = {group: {n: _stand_in(xp, a) for n, a in arrays.items()} for group, arrays in state.items()}
-            data = {name: _stand_in(xp, array).T for name, array in batch.items()}
+            variables = {group: {n: _stand_in(a) for n, a in arrays.items()} for group, arrays in state.items()}
+            data = {name: _stand_in(array).T for name, array in batch.items()}
             tracing = trace if is_pure(self.function) else trace_twice
             self._interpreters[signature] = Interpreter(tracing(self.function, variables, data, flag_indices=True))
         updates, outputs = self._interpreters[signature](xp, state, batch)
@@ -93,7 +93,7 @@ def on_tracers(xp: Namespace, function: Callable[..., Any], *args: Any) -> Any:
     stays = is_pure(pieces)
     key = (structure, stays, *(_signature(leaf, stays) for leaf in (function, *leaves)))
     if (traced := _CACHE.get(key)) is None or not stays:
-        traced = _trace(xp, function, leaves, structure, pieces, traced)
+        traced = _trace(function, leaves, structure, pieces, traced)
         if len(_CACHE) >= MOST_GRAPHS:
             _CACHE.clear()
         _CACHE[key] = traced
@@ -115,7 +115,6 @@ def on_tracers(xp: Namespace, function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _trace(
-    xp: Namespace,
     function: Callable[..., Any],
     leaves: list[Any],
     structure: Any,
@@ -140,7 +139,7 @@ def _trace(
             if len(leaf.shape) > 2:
                 raise refuse(f"it uses an array of {len(leaf.shape)} dimensions")
             op, (rows, columns) = "sparse" if _is_sparse(leaf) else "data", (1, 1, *leaf.shape)[-2:]
-            node = tracing.builder.node(op, (), (rows, columns), _stand_in(xp, leaf).dtype.name, str(position))
+            node = tracing.builder.node(op, (), (rows, columns), _stand_in(leaf).dtype.name, str(position))
             return Tracer(tracing, node, len(leaf.shape))
 
         args = unflatten(structure, (argument(position, leaf) for position, leaf in enumerate(leaves)))
@@ -178,11 +177,11 @@ def _is_sparse(leaf: Any) -> bool:
     return _is_array(leaf) and hasattr(leaf, "matrix")
 
 
-def _stand_in(xp: Namespace, array: Array) -> Any:
+def _stand_in(array: Array) -> Any:
     """What NumPy or SciPy would hold in place of the array, as far as tracing looks."""
     if _is_sparse(array):
         return array.matrix
-    dtype = next((name for name in DTYPES if array.dtype == getattr(xp, name)), None)
-    if dtype is None:
+    dtype = dtype_name(array.dtype)
+    if dtype not in DTYPES:
         raise refuse(f"it uses the dtype {array.dtype}")
     return np.broadcast_to(np.zeros((), dtype), array.shape)

@@ -4,12 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from xpnn.backend import Array, Arrays, Namespace, scatter_add
+from xpnn.backend import Array, Arrays, Namespace, namespace, scatter_add
 from xpnn.compiler.graph import BATCH, Graph, Node
 
 REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
+UNSIGNED = ("uint32", "uint64")
+# What these do to the bits of a 64-bit integer does not depend on whether it has a sign.
+SIGN_BLIND = (
+    *("add", "subtract", "multiply", "negative", "equal", "not_equal", "where", "copy", "iota", "cast"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert", "bitwise_left_shift"),
+    *("transpose", "slice", "concat", "take_rows", "take_columns"),
+)
 
 
 class Interpreter:
@@ -39,6 +45,7 @@ class Interpreter:
         device = next((array.device for array in arrays if hasattr(array, "device")), None)
         examples = next((array.shape[1] for array in batch.values()), 0)
         values = dict(self._constants_on(xp, device))
+        evaluate = _evaluate_signed if getattr(xp, "lacks_unsigned", False) else _evaluate
         with np.errstate(all="ignore"):  # `where` computes the branch that it drops
             for node, finished in self._steps:
                 args = [values[arg] for arg in node.args]
@@ -49,7 +56,7 @@ class Interpreter:
                 elif node.op == "callback":
                     values[node] = callbacks[node.number](*args)
                 else:
-                    values[node] = _evaluate(xp, node, args, examples, device)
+                    values[node] = evaluate(xp, node, args, examples, device)
                 for arg in finished:
                     del values[arg]
 
@@ -70,15 +77,28 @@ class Interpreter:
         return self._constants[key]
 
 
-def _evaluate(xp: Namespace, node: Node, args: list[Array], examples: int, device: Any) -> Array:
+def _evaluate_signed(xp: Namespace, node: Node, args: list[Array], examples: int, device: Any) -> Array:
+    """`_evaluate` for a library that cannot compute with unsigned integers. Their bits are kept in int64."""
+    if node.args and node.args[-1].dtype == "uint64":
+        if node.op in ("less", "less_equal"):
+            args = [arg ^ -(1 << 63) for arg in args]  # which turns the unsigned order into the signed one
+        elif node.op not in SIGN_BLIND or node.dtype.startswith("float"):
+            raise TypeError(f"The back end cannot compute {node.op} of uint64. Cast to int64 first.")
+    result = _evaluate(xp, node, args, examples, device, "int64" if node.dtype in UNSIGNED else None)
+    return result & 0xFFFFFFFF if node.dtype == "uint32" else result
+
+
+def _evaluate(
+    xp: Namespace, node: Node, args: list[Array], examples: int, device: Any, dtype: str | None = None
+) -> Array:
     shape = (node.rows, examples if node.columns == BATCH else node.columns)
     match node.op, args:
         case "count", []:
             return xp.full(shape, examples, dtype=xp.int64, device=device)
         case "iota", []:
-            return xp.reshape(xp.arange(max(shape), dtype=getattr(xp, node.dtype), device=device), shape)
+            return xp.reshape(xp.arange(max(shape), dtype=getattr(xp, dtype or node.dtype), device=device), shape)
         case "cast", [x]:
-            return xp.astype(x, getattr(xp, node.dtype))
+            return xp.astype(x, getattr(xp, dtype or node.dtype))
         case "copy", [x]:
             return xp.broadcast_to(x, shape)
         case "transpose", [x]:
@@ -109,7 +129,7 @@ def check_indices(flags: Array) -> None:
     """Raise if a graph's output `OUT_OF_RANGE` says that an index was."""
     if isinstance(flags, np.ndarray) and not np.count_nonzero(flags):  # a fifth of the time of `max` on one example
         return
-    if length := int(array_namespace(flags).max(flags)):
+    if length := int(namespace(flags).max(flags)):
         raise IndexError(
             f"An index is out of range for an axis of length {length}, in xp.take, xp.take_along_axis or scatter_add. "
             f"It must lie from {-length} to {length - 1}."

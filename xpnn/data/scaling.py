@@ -22,6 +22,7 @@ ELEMENTS_PER_PIECE = 1 << 18  # a float64 copy of this many stays in the cache
 FLOAT64_ROUNDING, FLOAT32_ROUNDING = 1024 * 2.0**-52, 4 * 2.0**-23
 # A constant column has a spread of 1, unless it is so large that its rounding errors would then look like a signal.
 NEGLIGIBLE_RANGE, SPREAD_OF_A_LARGE_CONSTANT = 1e-3, 2.0**-12
+COARSEST_STEP = 1e-3  # in deviations, between neighbouring values of a column that was measured more finely
 
 Table: TypeAlias = Callable[[], Iterable[np.ndarray]]
 """Gives all rows of a finite table, a window at a time, as often as it is called."""
@@ -131,6 +132,22 @@ class Scaling:
         if self.inputs is None:
             return checks.inputs(name, X, backend, dtype, width)
         return self.inputs.standardized(exact_inputs(name, X, backend, width), dtype)
+
+    def check_device(self, backend: Backend) -> None:
+        """Refuse to compute in the user's units on a device whose float32 would round the signal away."""
+        if backend.has_float64:
+            return
+        for side, units in vars(self).items():
+            if units is None or units.center.dtype == np.float32:
+                continue
+            is_blurred = np.abs(units.center) * np.finfo(np.float32).eps > COARSEST_STEP * units.spread
+            if is_blurred.any():
+                column = int(np.argmax(is_blurred))
+                raise ValueError(
+                    f"Column {column} of the {side} varies by {units.spread[0, column]:.3g} around "
+                    f"{units.center[0, column]:.9g}, which takes float64, but the device {backend.device} has no "
+                    "float64. Subtract that offset from the data, or use another device."
+                )
 
     def restore(self, A: Array) -> Array:
         """`from_network` for a row per example."""

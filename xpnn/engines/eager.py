@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend import Array, Arrays, Backend
+from xpnn.backend import Array, Arrays, Backend, Namespace, dtype_name
 from xpnn.checks import cast, is_sparse
 from xpnn.engines.blas import ONE_BLAS_THREAD
-from xpnn.engines.indices import with_checked_indices
+from xpnn.engines.indices import IndexWatcher
 from xpnn.engines.protocol import Function, Groups, Result, State
-from xpnn.engines.variables import uninterrupted
+from xpnn.engines.variables import are_finite, uninterrupted
 
 # The running means of a dead unit decay into subnormal numbers, on which a CPU is many times slower.
 STEPS_BETWEEN_FLUSHES = 64
@@ -58,37 +58,49 @@ class EagerEngine:
         self, function: Function, state: State, backend: Backend, steps_taken: Callable[[], int] | None = None
     ) -> None:
         self.function, self.state, self.backend = function, state, backend
-        self._steps_taken = steps_taken if backend.xp is np else None
-        self._largest = max((math.prod(a.shape) for arrays in state.values() for a in arrays.values()), default=0)
+        self._steps_taken = steps_taken if backend.is_cpu else None
+        matrices = [matrix for variables in state.values() for matrix in variables.values()]
+        self._largest = max((math.prod(matrix.shape) for matrix in matrices), default=0)
+        self._dtype = dtype_name(matrices[0].dtype) if matrices else "float32"
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
-        xp = self.backend.xp
+        xp = self.backend.xp_for(self._dtype)
+        watcher = IndexWatcher(xp) if self.backend.name in ("cupy", "torch") else None
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         state = self._first_state(data, examples // batch_size)
-        function = with_checked_indices(self.function) if self.backend.name == "cupy" else self.function
         changed: Groups = {}
         pieces: list[Arrays] = []
         # Overflow is part of the math (a sigmoid of −1000), and what is not finite in the end is reported.
         with self.backend.active(), self._blas_threads(min(batch_size, examples)), np.errstate(all="ignore"):
             first_step = self._steps_taken() if self._steps_taken else 0
+            orders = self._orders(data, order)
             try:
                 for step, start in enumerate(range(0, examples, batch_size), first_step + 1):
                     rows = slice(start, min(start + batch_size, examples))
                     batch = {
-                        name: self._batch(array, rows if order is None else order[rows]) for name, array in data.items()
+                        name: self._batch(array, rows if order is None else orders[name][rows])
+                        for name, array in data.items()
                     }
-                    updates, outputs = function(xp, state, batch)
+                    updates, outputs = self.function(watcher or xp, state, batch)
                     if self._steps_taken and step % STEPS_BETWEEN_FLUSHES == 0:
-                        updates = {group: _without_subnormals(arrays) for group, arrays in updates.items()}
+                        updates = {group: _without_subnormals(xp, arrays) for group, arrays in updates.items()}
                     changed = updates  # one assignment, so Ctrl-C finds either a whole step or none of it
                     state = {group: arrays | changed.get(group, {}) for group, arrays in state.items()}
                     pieces.append(outputs)
                 outputs = {name: xp.concat([piece[name].mT for piece in pieces]) for name in pieces[0]}
             finally:
                 self._store(changed)
+                if watcher:
+                    watcher.check()  # also after Ctrl-C, which must not keep steps that took a wrong index
             written = [array for arrays in (outputs, *changed.values()) for array in arrays.values()]
-            is_true = np.ndarray.all if xp is np else xp.all  # NumPy's function takes longer than a small array does
-            return Result(outputs, all([is_true(xp.isfinite(array)) for array in written]))  # noqa: C419 (a GPU queues all)
+            return Result(outputs, are_finite(xp, written))
+
+    def _orders(self, data: Arrays, order: np.ndarray | None) -> Arrays:
+        """For each array, the order where that array lies. A device is sent it once, and not batch by batch."""
+        if order is None:
+            return {}
+        placed = [name for name, array in data.items() if not (isinstance(array, np.ndarray) or is_sparse(array))]
+        return dict.fromkeys(data, order) | (dict.fromkeys(placed, self.backend.asarray(order)) if placed else {})
 
     def _blas_threads(self, batch_size: int) -> contextlib.AbstractContextManager[None]:
         is_short = SMALLEST_THREADED_PRODUCT <= self._largest * batch_size < PRODUCT_THAT_REPAYS_THREADS
@@ -100,7 +112,7 @@ class EagerEngine:
             return {group: dict(variables) for group, variables in self.state.items()}
         return {group: variables.to_numpy() for group, variables in self.state.items()}
 
-    def _batch(self, array: Array, rows: slice | np.ndarray) -> Array:
+    def _batch(self, array: Array, rows: slice | Array) -> Array:
         """Some rows of the data, as columns on the back end."""
         if is_sparse(array):
             if self.backend.name == "numpy":
@@ -110,7 +122,7 @@ class EagerEngine:
             return self.backend.asarray(cast(array[rows], array.dtype)).mT  # BLAS may round other layouts differently
         if isinstance(rows, slice):
             return array[rows, :].mT
-        return self.backend.xp.take(array, self.backend.asarray(rows), axis=0).mT
+        return self.backend.xp.take(array, rows, axis=0).mT
 
     def _store(self, changed: Groups) -> None:
         # A new value may be another variable as it was, such as the previous W, so all are read before any is written.
@@ -123,9 +135,7 @@ class EagerEngine:
             self.state[group].assign(arrays)
 
 
-def _without_subnormals(arrays: Arrays) -> Arrays:
+def _without_subnormals(xp: Namespace, arrays: Arrays) -> Arrays:
     """Zero what is subnormal, or could decay that far before the next flush."""
-    return {
-        name: array * (np.abs(array) >= np.finfo(array.dtype).tiny * 2**10) if array.dtype.kind == "f" else array
-        for name, array in arrays.items()
-    }
+    floats = {name: array for name, array in arrays.items() if array.dtype in (xp.float32, xp.float64)}
+    return arrays | {name: A * (xp.abs(A) >= xp.finfo(A.dtype).smallest_normal * 2**10) for name, A in floats.items()}

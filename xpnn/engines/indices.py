@@ -1,6 +1,6 @@
 """Makes an index that is out of range an error, where the engine or the library would clamp it or wrap it around."""
 
-import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from xpnn.backend import Array, Arrays, Namespace, scatter_add
 from xpnn.compiler.graph import OUT_OF_RANGE, Graph
 from xpnn.compiler.interpreter import check_indices
-from xpnn.engines.protocol import Engine, Function, Groups, Repeat, Repeatable, Result
+from xpnn.engines.protocol import Engine, Repeat, Repeatable, Result
+from xpnn.namespaces.single_precision import Wrapper
 
 
 def checked(graph: Graph, engine: Engine) -> Engine:
@@ -54,40 +55,32 @@ class _CheckedRepeat:
         return call
 
 
-def with_checked_indices(function: Function) -> Function:
-    """The function for eager CuPy, which wraps indices around. A step that takes any waits for the GPU once."""
-
-    def step(xp: Namespace, state: Groups, batch: Arrays, **options: Any) -> tuple[Groups, Arrays]:
-        watching = _Watching(xp)
-        result = function(watching, state, batch, **options)
-        if watching.flags:
-            check_indices(functools.reduce(xp.maximum, watching.flags))
-        return result
-
-    return step
-
-
-class _Watching:
-    """A namespace that notes, as a graph does, the length of each axis that an index has missed."""
+class IndexWatcher(Wrapper):
+    """For an eager library that wraps indices around. Like a graph, it notes the length of an axis that one missed."""
 
     def __init__(self, xp: Namespace) -> None:
-        self._xp, self.flags = xp, list[Array]()
+        super().__init__(xp)
+        self._missed: Array | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._xp, name)
+    def check(self) -> None:
+        """Raise if any index so far was out of range. Only this waits for the device."""
+        if self._missed is not None:
+            check_indices(self._missed)
 
     def _watched(self, indices: Array, length: int) -> Array:
-        index = self._xp.asarray(indices)
-        self.flags.append(
-            self._xp.any((index >= length) | (index < (0 if index.dtype.kind == "u" else -length))) * length
-        )
-        return indices
+        xp = self.library
+        index = xp.asarray(indices)
+        lowest = 0 if xp.isdtype(index.dtype, "unsigned integer") else -length
+        missed = xp.any((index >= length) | (index < lowest)) * length
+        self._missed = missed if self._missed is None else xp.maximum(self._missed, missed)
+        return index
 
     def take(self, x: Array, indices: Array, axis: int | None = None) -> Array:
-        return self._xp.take(x, self._watched(indices, x.size if axis is None else x.shape[axis]), axis=axis)
+        length = math.prod(x.shape) if axis is None else x.shape[axis]
+        return self.library.take(x, self._watched(indices, length), axis=axis)
 
     def take_along_axis(self, x: Array, indices: Array, axis: int = -1) -> Array:
-        return self._xp.take_along_axis(x, self._watched(indices, x.shape[axis]), axis=axis)
+        return self.library.take_along_axis(x, self._watched(indices, x.shape[axis]), axis=axis)
 
     def scatter_add(self, values: Array, indices: Array, columns: int) -> Array:
-        return scatter_add(self._xp, values, self._watched(indices, columns), columns)
+        return scatter_add(self.library, values, self._watched(indices, columns), columns)

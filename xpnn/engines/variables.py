@@ -1,12 +1,14 @@
 """The memory that state lives in, laid out so that every engine can work on it where it lies."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnn.backend import Array, Arrays, Backend, to_numpy
+from xpnn.backend import Array, Arrays, Backend, Namespace, to_numpy
 from xpnn.engines import transfer
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
@@ -63,6 +65,14 @@ def uninterrupted(write: Callable[[], None]) -> None:
         raise
 
 
+def are_finite(xp: Namespace, arrays: Iterable[Array]) -> bool:
+    """Whether no array holds NaN or infinity. A device is waited for once."""
+    if xp is np:  # whose function `all` takes longer than a small array does
+        return all(np.isfinite(array).all() for array in arrays)
+    answers = [xp.all(xp.isfinite(array)) for array in arrays]
+    return not answers or bool(functools.reduce(operator.and_, answers))
+
+
 class _Span(NamedTuple):
     """The bytes of a block that hold a matrix, with the padding of its columns."""
 
@@ -90,6 +100,8 @@ class Variables(Mapping[str, Array]):
         self.writer: object = None
         """Whoever wrote the present values, if they say so. `assign` clears it, which tells them of others' edits."""
         host = {name: to_numpy(value) for name, value in values.items()}
+        self._dtypes = {name: value.dtype for name, value in host.items()}
+        """Those on the host. A device that lacks one holds the nearest that it has."""
         with backend.active():
             if backend.name in ("numpy", "cupy"):
                 self._arrays, self.blocks = self._lay_out(host)
@@ -156,15 +168,14 @@ class Variables(Mapping[str, Array]):
 
     def is_finite(self) -> bool:
         """Whether no matrix holds NaN or infinity."""
-        xp = self.backend.xp
         with self.backend.active():
-            return all(xp.all(xp.isfinite(array)) for array in self._arrays.values())
+            return are_finite(self.backend.xp, self._arrays.values())
 
     def to_numpy(self) -> dict[str, np.ndarray]:
         """C-contiguous copies on the host."""
         if self.backend.name == "cupy":
             return dict(zip(self, transfer.download(self.backend, list(self.values())), strict=True))
-        return {name: np.array(to_numpy(array), order="C") for name, array in self._arrays.items()}
+        return {name: np.array(to_numpy(array), self._dtypes[name], order="C") for name, array in self._arrays.items()}
 
     def copies(self) -> Arrays:
         """Copies on the back end."""

@@ -1,6 +1,5 @@
 """A network is its layers, their weights, and the back end that those live on."""
 
-import importlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
@@ -8,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from xpnn import checks
-from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, to_numpy
+from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, nearest_backend, to_numpy
 from xpnn.data import windows
 from xpnn.data.columns import Names, in_order, names_of
 from xpnn.data.scaling import Scaling
@@ -43,8 +42,8 @@ class Origin(NamedTuple):
 class Network(Picklable):
     """A feed-forward network. Its methods take and give a row per example.
 
-    `backend` is "numpy", "cupy", "auto" or an Array API namespace, and `device` one of its devices. `dtype` is
-    "float32" or "float64". `precision` is "full", or "tf32" or "bf16" for faster and coarser matrix products.
+    `backend` is "numpy", "cupy", "torch", "auto" or an Array API namespace, and `device` one of its devices. `dtype`
+    is "float32" or "float64". `precision` is "full", or "tf32" or "bf16" for faster and coarser matrix products.
     `compile` is "auto" to compile once the work repays it, True or False. `seed` fixes the starting weights.
     """
 
@@ -81,6 +80,11 @@ class Network(Picklable):
         self._bind(Variables(options.backend, weights), options, Scaling())
 
     def _bind(self, variables: Variables, options: Options, scaling: Scaling) -> None:
+        if self.dtype != options.backend.finest(self.dtype):
+            raise ValueError(
+                f"The network is float64, but the device {options.backend.device} has no float64. "
+                'Make it or load it with dtype="float32".'
+            )
         self.variables = variables
         """The weights themselves, which engines overwrite in place."""
         self.options, self._scaling = options, scaling
@@ -106,7 +110,7 @@ class Network(Picklable):
 
     def _restore_contents(self, contents: dict[str, Any]) -> None:
         (library, device), (trained, given, checkpoint) = contents["backend"], contents["origin"]
-        backend = choose_backend(library if library in ("auto", "cupy") else importlib.import_module(library), device)
+        backend = nearest_backend(library, device)
         self.model, self.dtype, self.seed = Sequential(contents["layers"]), contents["dtype"], contents["seed"]
         self.widths, self.columns = contents["widths"], contents["columns"]
         self.origin, self.lock = Origin(trained, frozenset(given), checkpoint), Lock()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from xpnn.backend import Array, Arrays, Namespace
+from xpnn.backend import Array, Arrays, Namespace, dtype_name
 
 GOLDEN_RATIO = 0x9E3779B9  # 2³² / φ: its multiples spread evenly over 32 bits
 
@@ -18,7 +18,10 @@ class Context:
 
     training: bool = False
     key: Array | None = None
-    """A (1, 1) uint32 that differs from step to step, and from which all random numbers of the step follow."""
+    """32 bits that differ from step to step, and from which all random numbers of the step follow.
+
+    They are a (1, 1) uint32, or an int64 where the library cannot compute with the former.
+    """
     needs_dX: bool = True
     """False for a layer whose `dX` nobody reads, so that it can save the work and return None."""
     prefix: str = ""
@@ -65,8 +68,8 @@ class Context:
         """
         if self.key is None:
             raise ValueError("Random numbers are for training alone. Draw them under `if context.training:`.")
-        rows = xp.arange(like.shape[0], dtype=xp.uint32, device=like.device)[:, None]
-        columns = xp.arange(like.shape[1], dtype=xp.uint32, device=like.device)[None, :]
+        rows = xp.arange(like.shape[0], dtype=self.key.dtype, device=like.device)[:, None]
+        columns = xp.arange(like.shape[1], dtype=self.key.dtype, device=like.device)[None, :]
         draw = f"{self.prefix}{next(self._draws) or ''}"  # a path ends in a dot, so this is no other layer's
         layer_key = scramble(self.key ^ zlib.crc32(draw.encode()))
         bits = scramble(scramble(layer_key + columns * GOLDEN_RATIO) + rows * GOLDEN_RATIO)
@@ -80,11 +83,16 @@ class Context:
 
 def scramble(x: Array) -> Array:
     """MurmurHash3's 32-bit finalizer: each bit of x flips each bit of the result about half of the time."""
-    x = (x ^ (x >> 16)) * 0x85EBCA6B
-    x = (x ^ (x >> 13)) * 0xC2B2AE35
+    x = _low_32_bits(x)
+    x = _low_32_bits((x ^ (x >> 16)) * 0x85EBCA6B)
+    x = _low_32_bits((x ^ (x >> 13)) * 0xC2B2AE35)
     return x ^ (x >> 16)
+
+
+def _low_32_bits(x: Array) -> Array:
+    return x if dtype_name(x.dtype) == "uint32" else x & 0xFFFFFFFF
 
 
 def step_key(xp: Namespace, seed: Array, step: Array) -> Array:
     """The key of one training step."""
-    return scramble(seed + xp.astype(step, xp.uint32) * GOLDEN_RATIO)
+    return scramble(seed + xp.astype(step, seed.dtype) * GOLDEN_RATIO)
