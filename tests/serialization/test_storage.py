@@ -151,3 +151,12 @@ def test_a_path_that_cannot_be_a_file_is_named(tmp_path):
         storage.write(tmp_path / "missing" / "a", "sample", {}, None)
     with pytest.raises(OSError, match="is a folder"):
         storage.write(tmp_path, "sample", {}, None)
+
+
+def test_a_document_that_is_too_long_for_a_header_is_saved(path):
+    document = ['"' * 1000] * 26_000  # escaped twice, as in a header, that is 104 MB
+    storage.write(path, "network", ARRAYS, document)
+    arrays, found = storage.read(path, "network")
+    assert (arrays.keys(), found == document) == (ARRAYS.keys(), True)
+    with safetensors.safe_open(path, framework="np") as file:
+        assert file.metadata()["version"] == "3"  # so that earlier releases ask for an upgrade

@@ -24,6 +24,9 @@ FORMAT_VERSION = 3
 # These kinds are written in that version, so that earlier releases open them too.
 UNCHANGED_SINCE = {"network": 1, "checkpoint": 2}
 DEEPEST_JSON = 200  # room for layers nested 60 deep, and little enough for code that walks them by recursion
+# safetensors limits its header to 100 MB, and escapes make a document up to twice as long there.
+LONGEST_IN_HEADER = 32_000_000
+DOCUMENT_TENSOR = "__document__"  # holds a longer one, since version 3
 PROCESS_START = time.time()
 
 
@@ -36,8 +39,11 @@ def write(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], document:
     if _is_too_deep(document):
         raise ValueError(f"Cannot write {path}: its settings are nested over {DEEPEST_JSON} deep. Flatten the layers.")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}  # safetensors ignores strides
-    version = UNCHANGED_SINCE.get(kind, FORMAT_VERSION)
-    metadata = {"format": "xpnn", "version": str(version), "kind": kind, "document": json.dumps(document)}
+    version, text = UNCHANGED_SINCE.get(kind, FORMAT_VERSION), json.dumps(document)
+    if len(text) > LONGEST_IN_HEADER:
+        arrays[DOCUMENT_TENSOR] = np.frombuffer(text.encode(), np.uint8)
+        version, text = FORMAT_VERSION, ""
+    metadata = {"format": "xpnn", "version": str(version), "kind": kind, "document": text}
     replace_file(path, safetensors.numpy.save(arrays, metadata | {"sha256": _checksum(arrays, metadata)}))
 
 
@@ -65,7 +71,7 @@ def read(path: FilePath, kind: str, *other_kinds: str) -> tuple[dict[str, np.nda
         article = "an" if metadata["kind"] == "estimator" else "a"
         raise FileFormatError(f"{path} holds {article} {metadata['kind']}, not a {kind}.")
     with interpreting(path, kind):
-        document = json.loads(metadata["document"])
+        document = json.loads(metadata["document"] or arrays.pop(DOCUMENT_TENSOR).tobytes())
         if _is_too_deep(document):
             raise ValueError(f"Its settings are nested over {DEEPEST_JSON} deep.")
     return arrays, document
