@@ -1,9 +1,9 @@
 """Feed-forward neural networks from one body of Array API math, compiled for the CPU and the GPU."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from xpnn import datasets
+from xpnn import activations, datasets, initializers, losses, schedules
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
 from xpnn.compiler.derivatives import derivative, stop_gradient
@@ -12,7 +12,6 @@ from xpnn.export.c import to_c
 from xpnn.export.onnx import to_onnx
 from xpnn.loading import load
 from xpnn.network.network import MLP, Network
-from xpnn.nn import activations, initializers, losses, schedules
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
 from xpnn.nn.embedding import Embedding
@@ -51,6 +50,13 @@ _LAZY = {
     "MLPRegressor": "xpnn.estimators.mlp.regressor",
     "TabularClassifier": "xpnn.estimators.tabular.classification",
     "TabularRegressor": "xpnn.estimators.tabular.regression",
+}
+_NEEDS = {
+    "MLPClassifier": ["sklearn"],
+    "MLPRegressor": ["sklearn"],
+    "TabularClassifier": ["sklearn", "narwhals", "pandas"],
+    "TabularRegressor": ["sklearn", "narwhals", "pandas"],
+    "plot": ["matplotlib"],
 }
 
 __all__ = [
@@ -121,3 +127,9 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'xpnn' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    """The public names. One is left out while its extra is missing, because `help` fetches all that are listed."""
+    usable = [name for name, packages in _NEEDS.items() if all(map(importlib.util.find_spec, packages))]
+    return [*__all__, *usable, "__version__"]

@@ -10,12 +10,12 @@ import scipy.sparse
 
 import xpnn
 from tests.engines.random_programs import run_function
-from xpnn import activations, losses
 from xpnn.backend import choose_backend, to_numpy
 from xpnn.compiler.derivatives import derivative, vjp
 from xpnn.compiler.interpreted import Interpreted
 from xpnn.compiler.schedule import schedule
 from xpnn.compiler.trace import trace
+from xpnn.nn import activations, losses
 from xpnn.nn.context import Context
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Container, Sequential, has_own_backward

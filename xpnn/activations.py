@@ -1,0 +1,40 @@
+"""The built-in activation functions."""
+
+from xpnn.nn.activations import ACTIVATIONS as ACTIVATIONS
+from xpnn.nn.activations import (
+    ELU,
+    GELU,
+    SELU,
+    Exp,
+    Gaussian,
+    Identity,
+    LeakyReLU,
+    Mish,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Sine,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from xpnn.nn.base import ActivationFunction
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "SELU",
+    "ActivationFunction",
+    "Exp",
+    "Gaussian",
+    "Identity",
+    "LeakyReLU",
+    "Mish",
+    "ReLU",
+    "SiLU",
+    "Sigmoid",
+    "Sine",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+]
