@@ -8,6 +8,7 @@ A lone example takes a column for each direction, and all of them share one forw
 
 import contextlib
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,13 +21,12 @@ from xpnn.compiler.derivatives import jvp
 from xpnn.compiler.equal_columns import given_equal_columns
 from xpnn.compiler.interpreted import on_tracers
 from xpnn.compiler.purity import is_pure, pure
-from xpnn.data.scaling import Scaling
 from xpnn.engines.compiling import graph_of, why_no_compiler
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Groups, State
 from xpnn.engines.running import Runner
-from xpnn.network.forward import Activations
+from xpnn.network.forward import Activations, Predict
 from xpnn.nn.context import Context
 from xpnn.nn.sequential import Sequential, has_own_backward
 from xpnn.system import require_memory
@@ -43,22 +43,15 @@ SMALLEST_BATCH = 128
 
 @pure
 @dataclass(frozen=True)
-class Jacobian:
+class Jacobian(Predict):
     """From a user's inputs to the derivatives in the user's units, for some directions, one below the other.
 
     The batch's row "direction" says with which each column starts. Without it they all start with the first.
     """
 
-    model: Sequential
-    scaling: Scaling
-    dtype: str
     inputs: int
     outputs: int
     most_per_column: int = 1
-    is_standardized: bool = False
-    """Whether X is in the network's units already."""
-    is_unchecked: bool = False
-    """Whether X may hold NaN or infinity. Such an example then gets NaN, which the engines report."""
     is_lone: bool = False
     """Whether all columns hold the same example."""
 
@@ -87,7 +80,7 @@ class Jacobian:
         return np.result_type(self.dtype, *self.scaling.arrays().values())
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
-        X = batch["X"] if self.is_standardized else self.scaling.to_network(xp, batch["X"], self.dtype)
+        X = self._inputs(xp, batch["X"])
         numbers = xp.arange(self.directions, dtype=xp.int32, device=X.device)[:, None]
         seeds = [xp.astype(numbers == batch.get("direction", 0) + n, X.dtype) for n in range(self.per_column)]
         if self.is_forward:
@@ -134,24 +127,31 @@ class Jacobian:
 
 
 class JacobianRunner:
-    """Runs a `Jacobian` with as many directions in a column as suit the call. `batch_size` is that of a prediction."""
+    """Runs a `Jacobian` with as many directions in a column as suit the call.
 
-    def __init__(self, function: Jacobian, state: State, options: Options, batch_size: int) -> None:
-        self._function, self._state, self._options, self._batch_size = function, state, options, batch_size
+    `batch_size` is that of a prediction, and `add` gives the predictor's runner for a key, a function and a policy.
+    """
+
+    def __init__(
+        self, function: Jacobian, state: State, options: Options, batch_size: int, add: Callable[..., Runner]
+    ) -> None:
+        self._function, self._state, self._options = function, state, options
+        self._batch_size, self._add = batch_size, add
         self._bytes_per_example = function.outputs * function.inputs * function.precision.itemsize
         self._is_small = function.directions * sum(math.prod(W.shape) for W in state["weights"].values()) < LITTLE_WORK
         # To a GPU, a few more columns cost less than the launch that would make one of them.
         self._shares_forward_pass = function.directions > FEW_DIRECTIONS and options.backend.name == "numpy"
-        self._runners: dict[tuple[int, bool], tuple[Jacobian, Runner, int]] = {}
+        self._plans: dict[Hashable, tuple[Jacobian, Runner, int]] = {}
         with contextlib.suppress(CompileError):  # what cannot be traced cannot be told
             X = np.empty((1, function.inputs), function.dtype)
-            if graph_of(Activations(function.model), state, {"X": X}).mixes_examples:
+            layers = Activations(function.model, function.scaling, function.dtype, is_standardized=True)
+            if graph_of(layers, state, {"X": X}).mixes_examples:
                 raise ValueError(
                     "jacobian gives the derivatives of each example by itself, but a layer mixes the examples when it "
                     "predicts, or uses their number. Do that only under `if context.training:`, as BatchNorm does."
                 )
 
-    def run(self, X: Array) -> Array | None:
+    def run(self, X: Array, is_checked: bool) -> Array | None:
         """The derivatives in the shape (examples, outputs, inputs), or None if they are not finite."""
         first, examples = self._function, X.shape[0]
         require_memory("The Jacobian of this many rows", examples * self._bytes_per_example)
@@ -161,22 +161,25 @@ class JacobianRunner:
             most = 1
         else:
             most = next(n for n, enough in DIRECTIONS_PER_COLUMN.items() if examples * first.directions >= enough)
-        if (most, is_lone) not in self._runners:
-            function = replace(first, most_per_column=self._affordable(min(most, first.directions)), is_lone=is_lone)
-            batch_size = max(SMALLEST_BATCH, self._batch_size >> (function.per_column - 1).bit_length())
-            policy = _Policy(self._options, self._state, function.per_column)
-            runner = Runner(function, self._state, self._options, policy=policy)
-            self._runners[most, is_lone] = function, runner, batch_size
-        function, runner, batch_size = self._runners[most, is_lone]
+        key = most, is_lone, is_checked
+        function, runner, batch_size = self._plans.get(key) or self._plan(*key)
         if function.columns == 1 and type(X) is np.ndarray and (result := runner.repeat(X, batch_size)) is not None:
             return function.arranged(result)
         with self._options.backend.active():
             outputs, finite = runner.run(function.batch(X.toarray() if checks.is_sparse(X) else X), batch_size)
             return function.arranged(outputs["jacobian"]) if finite else None
 
-    def _affordable(self, directions: int) -> int:
-        """How many of these one graph may hold. More than one repay only a graph that is compiled and kept."""
-        function, options = self._function, self._options
+    def _plan(self, most: int, is_lone: bool, is_checked: bool) -> tuple[Jacobian, Runner, int]:
+        key = most, is_lone, is_checked
+        function = replace(self._function, is_standardized=is_checked, is_unchecked=not is_checked)
+        function = replace(function, most_per_column=self._affordable(function, most), is_lone=is_lone)
+        runner = self._add(key, function, _Policy(self._options, self._state, function.per_column))
+        batch_size = max(SMALLEST_BATCH, self._batch_size >> (function.per_column - 1).bit_length())
+        return self._plans.setdefault(key, (function, runner, batch_size))
+
+    def _affordable(self, function: Jacobian, most: int) -> int:
+        """How many directions one graph may hold. More than one repay only a graph that is compiled and kept."""
+        directions, options = min(most, function.directions), self._options
         if directions == 1 or options.compile is False or not is_pure(function) or why_no_compiler(options.backend):
             return 1
         try:

@@ -180,11 +180,11 @@ class Network(Picklable):
                 table = checks.real_array("X", in_order("X", X, self.columns.get("X"), backend), backend)
             if (A := self.predictor.try_predict(table)) is not None:
                 return A
-        return like(X, self.predictor.predict(checked_inputs(self, "X", table)))
+        return like(X, self.predictor.run(checked_inputs(self, "X", table))["output"])
 
     def activations(self, X: Any) -> list[Array]:
         """Every layer's output. Where the targets are standardized, so is the last."""
-        outputs = self.predictor.run(Activations(self.model), {"X": checked_inputs(self, "X", X)})
+        outputs = self.predictor.run(checked_inputs(self, "X", X), Activations)
         return [like(X, A) for A in outputs.values()]
 
     def jacobian(self, X: Any) -> Array:

@@ -1,6 +1,6 @@
 """Runs a network forward over users' examples, by the quickest way that is safe for them."""
 
-from dataclasses import replace
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +9,10 @@ import numpy as np
 from xpnn.backend import Array, Arrays
 from xpnn.data.scaling import Scaling
 from xpnn.engines.options import Options
-from xpnn.engines.protocol import Function
+from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
-from xpnn.network.forward import Predict, PredictUnchecked
+from xpnn.network.forward import Predict
 from xpnn.network.jacobian import Jacobian, JacobianRunner
 from xpnn.nn.layers import Layer
 from xpnn.nn.parallel import Parallel
@@ -27,7 +27,11 @@ FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Predictor:
-    """The runners of the functions that only read a network's weights."""
+    """The runners of the functions that only read a network's weights. A `kind` of function is a `Predict` class.
+
+    A method that tries takes a user's X where it lies, and gives None if the engines cannot or anything is not finite.
+    The others take an X that is checked and in the network's units.
+    """
 
     def __init__(
         self,
@@ -38,74 +42,60 @@ class Predictor:
         weights: Variables,
         options: Options,
     ) -> None:
-        self._model, self._widths, self._dtype, self._scaling = model, widths, dtype, scaling
+        self._network, self._widths, self._dtype = (model, scaling, dtype), widths, dtype
         self._state, self._options = {"weights": weights}, options
         budget = ACTIVATIONS_PER_BATCH.get(options.backend.name, ACTIVATIONS_PER_CPU_BATCH)
         self.batch_size = 1 << (max(SMALLEST_BATCH, budget // sum(widths)).bit_length() - 1)
-        self._runners: dict[type, Runner] = {}
-        self._of_standardized = Predict(model, replace(scaling, inputs=None), dtype)
-        self._unchecked: Runner | None = None
-        if options.backend.name == "numpy" and not _checks_inputs(model.layers[0]):
-            self._unchecked = Runner(PredictUnchecked(model, scaling, dtype), self._state, options)
+        self._takes_unchecked = options.backend.name == "numpy" and not _checks_inputs(model.layers[0])
+        self.runners: dict[Hashable, Runner] = {}
 
-    def run(self, function: Function, data: Arrays) -> Arrays:
-        """The outputs for checked data. Of each class of function, only one instance may ever be passed."""
-        if type(function) not in self._runners:
-            self._runners[type(function)] = Runner(function, self._state, self._options)
-        outputs, finite = self._runners[type(function)].run(data, self.batch_size)
+    def add(self, key: Hashable, function: Predict, policy: CompilePolicy | None = None) -> Runner:
+        """A new runner, which `runners` keeps under `key`."""
+        self.runners[key] = runner = Runner(function, self._state, self._options, policy=policy)
+        return runner
+
+    def run(self, X: Array, kind: type[Predict] = Predict) -> Arrays:
+        key = kind, "checked"
+        runner = self.runners.get(key) or self.add(key, kind(*self._network, is_standardized=True))
+        outputs, finite = runner.run({"X": X}, self.batch_size)
         if not finite:
             raise self._overflow()
         return outputs
+
+    def try_predict(self, X: Any, kind: type[Predict] = Predict) -> np.ndarray | None:
+        runner = self.runners.get(kind)
+        if runner is not None and type(X) is np.ndarray and (A := runner.repeat(X, self.batch_size)) is not None:
+            return A
+        if not self._is_readable(X):
+            return None
+        runner = runner or self.add(kind, kind(*self._network, is_unchecked=True))
+        outputs, finite = runner.run({"X": X}, self.batch_size)
+        return outputs["output"] if finite else None
+
+    def jacobian(self, X: Array) -> Array:
+        """The derivatives of the prediction, in the shape (examples, outputs, inputs)."""
+        if (J := self._jacobian.run(X, is_checked=True)) is None:
+            raise self._overflow()
+        return J
+
+    def try_jacobian(self, X: Any) -> np.ndarray | None:
+        return self._jacobian.run(X, is_checked=False) if self._is_readable(X) else None
+
+    @cached_property
+    def _jacobian(self) -> JacobianRunner:
+        function = Jacobian(*self._network, self._widths[0], self._widths[-1])
+        return JacobianRunner(function, self._state, self._options, self.batch_size, self.add)
+
+    def _is_readable(self, X: Any) -> bool:
+        if not self._takes_unchecked or type(X) is not np.ndarray or X.ndim != 2:
+            return False
+        return X.shape[1] == self._widths[0] and X.size > 0 and X.itemsize in X.strides and X.dtype in FLOATS
 
     def _overflow(self) -> FloatingPointError:
         return FloatingPointError(
             f"The network's output is not finite for this X: a value overflowed {self._dtype} on the way. "
             "Scale X as the training data was scaled."
         )
-
-    def predict(self, X: Array) -> Array:
-        """The outputs in the user's units, for inputs that are checked and in the network's."""
-        return self.run(self._of_standardized, {"X": X})["output"]
-
-    def try_predict(self, X: Any) -> np.ndarray | None:
-        """The outputs for a user's X, if the engines can read it where it lies and all is finite. Otherwise None."""
-        if (runner := self._unchecked) is None or type(X) is not np.ndarray:
-            return None
-        if (A := runner.repeat(X, self.batch_size)) is not None:
-            return A
-        if not self._is_readable(X):
-            return None
-        outputs, finite = runner.run({"X": X}, self.batch_size)
-        return outputs["output"] if finite else None
-
-    def _is_readable(self, X: np.ndarray) -> bool:
-        is_table = X.shape[1:] == self._widths[:1] and X.size > 0 and X.itemsize in X.strides
-        return is_table and X.dtype in FLOATS
-
-    def jacobian(self, X: Array) -> Array:
-        """The derivatives of `predict`, in the shape (examples, outputs, inputs), for inputs such as that takes."""
-        if (J := self._checked_jacobian.run(X)) is None:
-            raise self._overflow()
-        return J
-
-    def try_jacobian(self, X: Any) -> np.ndarray | None:
-        """The derivatives for a user's X, where `try_predict` would give the outputs. Otherwise None."""
-        if self._unchecked is None or type(X) is not np.ndarray or not self._is_readable(X):
-            return None
-        return self._unchecked_jacobian.run(X)
-
-    @cached_property
-    def _checked_jacobian(self) -> JacobianRunner:
-        return self._jacobian_runner(is_checked=True)
-
-    @cached_property
-    def _unchecked_jacobian(self) -> JacobianRunner:
-        return self._jacobian_runner(is_checked=False)
-
-    def _jacobian_runner(self, *, is_checked: bool) -> JacobianRunner:
-        function = Jacobian(self._model, self._scaling, self._dtype, self._widths[0], self._widths[-1])
-        function = replace(function, is_standardized=is_checked, is_unchecked=not is_checked)
-        return JacobianRunner(function, self._state, self._options, self.batch_size)
 
 
 def _checks_inputs(layer: Layer) -> bool:

@@ -15,12 +15,12 @@ from sklearn.utils.metaestimators import available_if
 from xpnn import checks
 from xpnn.backend import Array, Arrays, like, to_numpy
 from xpnn.data.argmax import argmax_of_rows
-from xpnn.engines.running import Runner
 from xpnn.estimators.mlp import conversion
 from xpnn.estimators.mlp.base import BaseMLP
 from xpnn.estimators.mlp.data import inputs, on_host, row_major
 from xpnn.estimators.mlp.labels import class_factors, class_indices, find_classes, indicators, labels_at, listed_classes
-from xpnn.estimators.mlp.rules import ClippedBinaryCrossEntropy, ClippedCrossEntropy, LogProbabilities
+from xpnn.estimators.mlp.log_probabilities import LogProbabilities
+from xpnn.estimators.mlp.rules import ClippedBinaryCrossEntropy, ClippedCrossEntropy
 from xpnn.network.network import checked_inputs
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.losses import Loss
@@ -100,11 +100,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`. It stays finite and right where a probability rounds to 0."""
         net, X = self._linked().net, inputs(self, X)
-        runner = Runner(LogProbabilities(net.model), {"weights": net.variables}, net.options)
-        outputs, finite = runner.run({"X": checked_inputs(net, "X", X)}, net.predictor.batch_size)
-        if not finite:
-            raise FloatingPointError(f"A value overflowed {net.dtype} for this X. Scale it as the training data was.")
-        return row_major(like(X, outputs["log P"]))
+        return row_major(like(X, net.predictor.run(checked_inputs(net, "X", X), LogProbabilities)["output"]))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of examples that are predicted right, in all of their labels."""

@@ -7,7 +7,6 @@ import numpy as np
 from xpnn.backend import Arrays, to_numpy
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompileAtOnce
-from xpnn.engines.running import Runner
 from xpnn.network.forward import Predict
 from xpnn.network.network import Network
 
@@ -19,11 +18,10 @@ class Server:
 
     def __init__(self, net: Network, compile: Any) -> None:
         self.variables = net.variables
-        state, rows = {"weights": net.variables}, np.zeros((BATCH_SIZE, net.widths[0]), np.float32)
-        function = Predict(net.model, net.scaling, net.dtype)
         options = Options.checked(net.options.backend, compile, net.options.precision, net.dtype)
-        self._runner = Runner(function, state, options, policy=CompileAtOnce(options, state))
-        self._engine = self._runner.engine({"X": rows}, BATCH_SIZE)
+        policy = CompileAtOnce(options, {"weights": net.variables})
+        self._runner = net.predictor.add(Server, Predict(net.model, net.scaling, net.dtype), policy)
+        self._engine = self._runner.engine({"X": np.zeros((BATCH_SIZE, net.widths[0]), np.float32)}, BATCH_SIZE)
         self._has_code_for_a_row = False
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
