@@ -12,6 +12,8 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import RidgeClassifier
 
+from xpnn.estimators.tabular.reading.contents import schema_contents
+
 BIG = 2**60
 NEW = "never seen"
 
@@ -137,6 +139,6 @@ def test_nothing_that_is_in_fewer_than_three_rows_is_stored(learn):
     schema = learn(X, ["account"], weights=np.arange(600) < 599)[0]
     assert schema.kinds == {"email": "ignored", "town": "category", "note": "text", "account": "ignored"}
     schema.matrix(X, "Model")
-    for stored in (json.dumps(schema.contents()[0]), repr(pickle.dumps(schema))):
+    for stored in (json.dumps(schema_contents(schema)[0]), repr(pickle.dumps(schema))):
         assert "Oslo" in stored
         assert not any(rare in stored for rare in ("secret", "777000", " Oslo "))
