@@ -57,7 +57,8 @@ def check_widths(model: Sequential, weights: Arrays, dtype: str, own_classes: It
         frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
         if not any(module in modules and not module.startswith("xpnn.") for module in frames):
             raise
-    if (activations := inputs + sum(dict(_heights(passes)).values())) > limit:
+    activations = inputs + sum(dict(_heights(passes)).values())
+    if activations > limit:
         raise ValueError(f"One example would take {activations:,} numbers, but its weights allow for {limit:,}.")
 
 

@@ -21,7 +21,7 @@ BOX_WIDTH = 0.3  # as a share of the distance between columns
 INK = "0.25"
 
 
-class Column(NamedTuple):
+class DrawnLayer(NamedTuple):
     """The units of one layer that are drawn."""
 
     x: int
@@ -59,17 +59,17 @@ def diagram(net: Network, *, limit: int = 10, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _column(x: int, width: int, limit: int) -> Column:
+def _column(x: int, width: int, limit: int) -> DrawnLayer:
     slots = np.arange(min(width, limit))
     heights = slots.mean() - slots
     if width <= limit:
-        return Column(x, slots, heights)
+        return DrawnLayer(x, slots, heights)
     gap = limit // 2
     units = np.where(slots < gap, slots, slots + width - limit)
-    return Column(x, np.delete(units, gap), np.delete(heights, gap))
+    return DrawnLayer(x, np.delete(units, gap), np.delete(heights, gap))
 
 
-def _draw_units(ax: Axes, column: Column, width: int, diameter: float) -> None:
+def _draw_units(ax: Axes, column: DrawnLayer, width: int, diameter: float) -> None:
     x, units, heights = column
     ax.scatter(np.full(len(units), x), heights, s=diameter**2, c="white", edgecolors=INK, zorder=3)
     if len(units) < width:
@@ -77,7 +77,7 @@ def _draw_units(ax: Axes, column: Column, width: int, diameter: float) -> None:
         ax.scatter([x] * 3, gap + np.array([-0.22, 0, 0.22]), s=(diameter / 7) ** 2, c=INK, zorder=3)
 
 
-def _draw_weights(ax: Axes, before: Column, after: Column, W: np.ndarray) -> None:
+def _draw_weights(ax: Axes, before: DrawnLayer, after: DrawnLayer, W: np.ndarray) -> None:
     shown = W[np.ix_(after.units, before.units)].ravel()
     strength = shown / (np.abs(shown).max() or 1)
     ends = np.array([[(before.x, start), (after.x, end)] for end in after.heights for start in before.heights])
@@ -88,7 +88,7 @@ def _draw_weights(ax: Axes, before: Column, after: Column, W: np.ndarray) -> Non
     ax.add_collection(lines)
 
 
-def _draw_box(ax: Axes, before: Column, after: Column, title: str) -> None:
+def _draw_box(ax: Axes, before: DrawnLayer, after: DrawnLayer, title: str) -> None:
     ax.hlines(before.heights, before.x, after.x, colors="0.7", linewidths=0.8, zorder=1)
     top = max(before.heights[0], after.heights[0], 0.5) + 0.4
     corner = (after.x - BOX_WIDTH / 2, -top)

@@ -86,7 +86,8 @@ def _network(state: dict[str, Any]) -> dict[str, Any]:
     options, custody, scaling = (state.pop(name) for name in ("options", "custody", "scaling"))
     arrays = state.pop("variables").to_numpy()
     for side in ("inputs", "targets"):
-        if (units := getattr(scaling, side)) is not None:
+        units = getattr(scaling, side)
+        if units is not None:
             arrays |= {f"{side}.center": units.center, f"{side}.spread": units.spread}
     return {name: state.pop(name) for name in ("dtype", "seed", "widths")} | {
         "layers": state.pop("model").layers,
@@ -123,7 +124,8 @@ def _mlp(state: dict[str, Any]) -> dict[str, Any]:
 
 def _solver(learner: dict[str, Any]) -> dict[str, Any] | None:
     optimizer, groups = learner["optimizer"], learner["state"]
-    if (name := {"FoldedAdam": "adam", "VelocitySGD": "sgd"}.get(type(optimizer).__name__)) is None:
+    name = {"FoldedAdam": "adam", "VelocitySGD": "sgd"}.get(type(optimizer).__name__)
+    if name is None:
         return None
     settings = {key: value for key, value in vars(optimizer).items() if key != "args"}
     random = groups["random"].to_numpy()

@@ -50,7 +50,7 @@ class CategoryField:
         often = (labels[index] for index in np.flatnonzero(column.counts >= FEWEST_ROWS).tolist())
         vocabulary = Vocabulary.of(counts) if may_be_text else None
         varies = bool(kept) and max(counts.values()) < rows
-        features = [Feature("category", position, count=FIRST_CODE + len(kept))] * varies
+        features = [Feature("category", position, count=FIRST_CODE + len(kept))] if varies else []
         features += [Feature("text", position)] * (vocabulary.width if vocabulary else 0)
         field = cls(
             column.name,
@@ -84,8 +84,9 @@ class CategoryField:
 
     def code(self, label: Any) -> int | None:
         """The code of a label, or None if the training rows held nothing of its kind, such as a number among words."""
-        if (code := self.codes.get(name := name_of(label))) is not None:
-            return code
+        name = name_of(label)
+        if name in self.codes:
+            return self.codes[name]
         meanings = _meanings(name)
         for meaning in meanings:
             if meaning in self._codes_by_meaning:
@@ -121,15 +122,18 @@ class CategoryField:
         codes, vocabulary = self.codes, self.vocabulary
 
         def category(value: Any) -> list[float]:
-            if (code := codes.get(value)) is None:  # which raises for a list
-                code = GAP if (label := plain(value)) is None else self.code(label)
+            code = codes.get(value)  # which raises for a list
+            if code is None:
+                label = plain(value)
+                code = GAP if label is None else self.code(label)
             if code is None:
                 raise ValueError(value)
             return [code]
 
         def text(value: Any) -> list[float]:
             assert vocabulary is not None
-            words = vocabulary.encode("" if (label := plain(value)) is None else name_of(label))
+            label = plain(value)
+            words = vocabulary.encode("" if label is None else name_of(label))
             return category(value)[: len(codes)] + words
 
         return text if vocabulary else category

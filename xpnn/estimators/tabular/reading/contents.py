@@ -43,7 +43,8 @@ def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarra
         else:
             entry |= {key: list(getattr(field, key)) for key in ("categories", "spellings", "holds")}
             entry |= {"is_numeric": field.is_numeric, "mode": field.mode}
-            if words := field.vocabulary:
+            words = field.vocabulary
+            if words:
                 entry["words"] = list(words.words)
                 arrays |= {f"schema.{position}.idf": words.idf, f"schema.{position}.directions": words.directions}
         columns.append(entry)
@@ -74,7 +75,8 @@ def _numeric(entry: dict[str, Any], position: int) -> NumericField:
 
 def _category(entry: dict[str, Any], position: int, arrays: dict[str, np.ndarray]) -> CategoryField:
     categories, spellings, holds = (tuple(map(str, entry[key])) for key in ("categories", "spellings", "holds"))
-    features, words = [Feature("category", position, count=FIRST_CODE + len(categories))] * bool(categories), None
+    features = [Feature("category", position, count=FIRST_CODE + len(categories))] if categories else []
+    words = None
     if entry["kind"] == "text":
         idf, directions = (arrays[f"schema.{position}.{name}"] for name in ("idf", "directions"))
         words = Vocabulary(tuple(map(str, entry["words"])), idf, directions)

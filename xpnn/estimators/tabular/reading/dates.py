@@ -77,7 +77,8 @@ class DateFormat:
         labels = column.labels or ()
         values = _in_bulk(labels, self.pattern)
         for index in np.flatnonzero(np.isnan(values)).tolist():
-            if (value := self.read(labels[index])) is None:
+            value = self.read(labels[index])
+            if value is None:
                 raise ValueError(
                     f"Column {column.name!r} is read as {self} ({self.pattern}), but it holds {column.example(index)}"
                     f"{self._why_not(labels[index])} {otherwise}"

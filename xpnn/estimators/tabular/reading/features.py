@@ -110,7 +110,8 @@ class NumericField:
 
     def typical(self) -> np.ndarray:
         """The features of the median."""
-        self.write_values(np.array([self.median]), out := np.empty((1, len(self.features))))
+        out = np.empty((1, len(self.features)))
+        self.write_values(np.array([self.median]), out)
         return out.ravel()
 
     def encoder(self) -> Callable[[Any], list[float]]:
@@ -120,10 +121,12 @@ class NumericField:
 
         def encode(value: Any) -> list[float]:
             if not (takes_numbers and isinstance(value, (float, int, np.floating)) and value == value):
-                if (value := plain(value)) is None:
+                value = plain(value)
+                if value is None:
                     return gap
                 value = read(value)
-            if math.isinf(value := float(value)):
+            value = float(value)
+            if math.isinf(value):
                 raise ValueError(value)
             return [steps[0](value)] if len(steps) == 1 else [step(value) for step in steps]
 
@@ -170,9 +173,11 @@ def _features(values: np.ndarray, weights: Any, position: int, kind: str) -> Ite
             continue
         low, center, high = _quantiles(x / 2, weights, [0.25, 0.5, 0.75])
         noise = max(ROUNDING * abs(center), np.finfo(float).tiny)
-        if (spread := high - low) <= noise:  # most values are one, so the others' usual distance from it must do
+        spread = high - low
+        if spread <= noise:  # most values are one, so the others' usual distance from it must do
             distances = np.abs(x / 2 - center)
-            if not (differ := distances > noise).any():
+            differ = distances > noise
+            if not differ.any():
                 continue
             (spread,) = _quantiles(distances[differ], None if weights is None else weights[differ], [0.5])
         yield Feature("number", position, part, 2 * center, min(2 * spread, float(np.finfo(float).max)))

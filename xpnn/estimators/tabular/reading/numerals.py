@@ -55,7 +55,7 @@ class NumberFormat:
                     f"minutes. Convert it to durations. {otherwise}"
                 )
             return cls("durations")
-        texts = {i: x for i, label in enumerate(column.labels) if isinstance(x := tidy(label), str)}
+        texts = {i: x for i, x in enumerate(map(tidy, column.labels)) if isinstance(x, str)}
         parts = {i: found for i, text in texts.items() if (found := PARTS.fullmatch(text))}
         units = Counter(map(_unit, parts.values()))
         if len(units) > 1:
@@ -105,9 +105,11 @@ class NumberFormat:
     def _number(self, text: str) -> float | None:
         if self.decimal_mark != "," and "%" not in self.unit and PLAIN_NUMBER.fullmatch(text):
             return float(text)
-        if not (parts := PARTS.fullmatch(text)):
+        parts = PARTS.fullmatch(text)
+        if not parts:
             return TRUTH_VALUES.get(text.lower())
-        if (unit := _unit(parts)) != self.unit and (unit or "%" in self.unit):
+        unit = _unit(parts)
+        if unit != self.unit and (unit or "%" in self.unit):
             return None
         readings = {_value(parts[4], mark) for mark in self.decimal_mark or DIGITS if DIGITS[mark].fullmatch(parts[4])}
         return (-1 if (parts[1] + parts[3]).strip("+") else 1) * readings.pop() if len(readings) == 1 else None
@@ -159,7 +161,8 @@ def _is_number(label: Any, are_measurements: bool) -> bool:
         return isinstance(label, numbers.Real | decimal.Decimal)
     if PLAIN_NUMBER.fullmatch(label):
         return True
-    if not (parts := PARTS.fullmatch(label)) or not any(form.fullmatch(parts[4]) for form in DIGITS.values()):
+    parts = PARTS.fullmatch(label)
+    if not parts or not any(form.fullmatch(parts[4]) for form in DIGITS.values()):
         return False
     before, after = parts[2], parts[5]
     if any(unicodedata.category(character) == "Sc" for character in before + after):  # a currency sign
@@ -176,7 +179,8 @@ def _is_duration(label: Any) -> bool:
 
 def _clock(text: str) -> float | None:
     """A time of day such as "7:30 PM", or a duration as pandas prints it, in seconds."""
-    if not (found := CLOCK.fullmatch(text)):
+    found = CLOCK.fullmatch(text)
+    if not found:
         return None
     days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[:4])
     if found[5]:

@@ -41,7 +41,8 @@ class Schema:
         matrix, start = np.empty((table.rows, sum(block.shape[1] for block in blocks)), np.float32, order="F"), 0
         while blocks:  # each is freed as it is copied
             block = blocks.pop(0)
-            matrix[:, start : (start := start + block.shape[1])] = block
+            matrix[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
         return cls(tuple(fields), table.has_names), matrix
 
     @property
@@ -86,7 +87,8 @@ class Schema:
         matrix, start = np.empty((table.rows, len(self.features)), np.float32, order="F"), 0
         for field, position in used:
             column = table.column(position, as_labels=isinstance(field, CategoryField))
-            field.write(column, matrix[:, start : (start := start + len(field.features))])
+            field.write(column, matrix[:, start : start + len(field.features)])
+            start += len(field.features)
         return matrix
 
     @cached_property
@@ -113,10 +115,12 @@ class Schema:
                 )
             return list(range(len(self.fields)))
         names, present = self.names, {name: position for position, name in enumerate(table.names)}
-        if spare := present.keys() - set(names):  # JSON makes text of any name, and NaN does not equal itself
+        spare = present.keys() - set(names)
+        if spare:  # JSON makes text of any name, and NaN does not equal itself
             spelled = {str(name): present[name] for name in spare}
             present |= {name: spelled[str(name)] for name in names if name not in present and str(name) in spelled}
-        if missing := [field.name for field in self.fields if field.features and field.name not in present]:
+        missing = [field.name for field in self.fields if field.features and field.name not in present]
+        if missing:
             more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
             raise ValueError(
                 f"X lacks the columns {missing[:10]}{more}, which {estimator} was fitted on."
@@ -130,14 +134,17 @@ def _learn(column: Column, position: int, is_declared: bool, weights: Any) -> tu
     counted = slice(None) if weights is None else weights > 0
     seen = column if isinstance(counted, slice) or counted.all() else column.where(counted)
     field: Field
-    if not is_declared and (form := _format(seen)):
+    form = None if is_declared else _format(seen)
+    if form:
         values = read_values(column, form, how_to_declare(column))
         field = NumericField.of(column, position, form, values[counted], None if weights is None else weights[counted])
-        field.write_values(values, block := np.empty((len(values), len(field.features)), np.float32, order="F"))
+        block = np.empty((len(values), len(field.features)), np.float32, order="F")
+        field.write_values(values, block)
     else:
         rows, may_be_text = len(column.values[counted]), not (is_declared or column.is_category)
         field = CategoryField.of(seen, position, rows, may_be_text)
-        field.write(column, block := np.empty((len(column.values), len(field.features)), np.float32, order="F"))
+        block = np.empty((len(column.values), len(field.features)), np.float32, order="F")
+        field.write(column, block)
     return field, block
 
 

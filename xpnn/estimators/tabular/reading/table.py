@@ -31,7 +31,8 @@ class Table:
             self.rows, self.names = len(source), list(source.columns)
         else:
             checks.refuse_lazy("X", X)
-            if (source := as_array(X)).shape[:1] == (0,):  # scikit-learn would advise to reshape an empty list
+            source = as_array(X)
+            if source.shape[:1] == (0,):  # scikit-learn would advise to reshape an empty list
                 raise ValueError("X is empty: it has no rows. Pass at least one row or record.")
             source = check_array(source, dtype=None, ensure_all_finite=False)
             self.rows, self.names = len(source), list(range(source.shape[1]))

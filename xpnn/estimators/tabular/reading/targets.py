@@ -121,7 +121,8 @@ def _columns(values: Any, rows: int, name: str, as_labels: bool, remedy: str) ->
     for column in columns:
         if len(column.values) != rows:
             raise ValueError(f"X has {rows} rows, but {name} has {len(column.values)}. They must be as many.")
-        if (gaps := column.gaps).any():
+        gaps = column.gaps
+        if gaps.any():
             raise ValueError(
                 f"{column.name} has a gap (NaN, None or blank) in row {np.argmax(gaps)}, and {gaps.sum()} in all. "
                 + remedy
