@@ -11,6 +11,7 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from tests.counting import calls_in
 from tests.estimators.small_mlps import small, weights_of
 from xpnn import MLPRegressor
 
@@ -45,6 +46,24 @@ def test_log_probabilities_stay_finite_and_right(tasks, kind):
     expected = log_softmax(Z, axis=1) if kind == "multiclass" else log_expit(np.c_[-Z, Z] if kind == "binary" else Z)
     assert expected.min() < -1e4
     assert_allclose(mlp.predict_log_proba(1e5 * X), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass"])
+def test_log_probabilities_of_a_row_cost_what_its_probabilities_do(tasks, kind):
+    mlp, X, y = small(tasks[kind], compile=True, max_iter=1)
+    mlp.fit(X, y)
+    assert calls_in(lambda: mlp.predict_log_proba(X[:1])) <= calls_in(lambda: mlp.predict_proba(X[:1]))
+    assert_allclose(mlp.predict_log_proba(X[:1]), np.log(mlp.predict_proba(X[:1])))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_log_probabilities_refuse_an_input_that_tanh_would_hide(tasks, value, mlp_engine):
+    mlp, X, y = small(tasks["multiclass"], activation="tanh", max_iter=1, **mlp_engine)
+    row = X[:1].copy()
+    mlp.fit(X, y).predict_log_proba(row)
+    row[0, 1] = value
+    with pytest.raises(ValueError, match="row 0"):
+        mlp.predict_log_proba(row)
 
 
 @pytest.mark.parametrize(("rate", "message"), [(1e100, "non-finite"), (1e5, "diverged")])

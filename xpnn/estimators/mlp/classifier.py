@@ -100,7 +100,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`. It stays finite and right where a probability rounds to 0."""
         net, X = self._linked().net, inputs(self, X)
-        return row_major(like(X, net.predictor.run(checked_inputs(net, "X", X), LogProbabilities)["output"]))
+        log_P = net.predictor.try_predict(X, LogProbabilities)
+        if log_P is None:
+            log_P = like(X, net.predictor.run(checked_inputs(net, "X", X), LogProbabilities)["output"])
+        return row_major(log_P)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of examples that are predicted right, in all of their labels."""

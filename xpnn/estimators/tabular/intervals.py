@@ -33,7 +33,7 @@ class Intervals(NamedTuple):
     @classmethod
     def of(cls, answers: np.ndarray, y: np.ndarray, weights: np.ndarray, training_y: np.ndarray) -> Self:
         """From the network's answers for held-out rows."""
-        (prediction, below, above), widths = np.split(answers, 3, axis=1), _log_widths(answers)
+        (prediction, below, above), widths = _blocks(answers), _log_widths(answers)
         with np.errstate(all="ignore"):
             needed = np.nan_to_num(np.maximum((prediction - y) / below, (y - prediction) / above))
         bands, count = int(np.clip(len(y) // ROWS_PER_BAND, 1, MOST_BANDS)), min(len(y), MOST_STRETCHES)
@@ -57,7 +57,7 @@ class Intervals(NamedTuple):
                 f"coverage is {coverage}, but {count} held-out rows can vouch for "
                 f"{math.floor(1e4 * count / (count + 1)) / 1e4} at most. Ask for less."
             )
-        prediction, below, above = np.split(answers, 3, axis=1)
+        prediction, below, above = _blocks(answers)
         with np.errstate(over="ignore"):
             stretch = self.stretches[rank - 1] * _interpolated(_log_widths(answers), self.log_widths, self.factors)
             return np.stack([np.maximum(prediction - stretch * below, self.low), prediction + stretch * above], axis=1)
@@ -70,8 +70,14 @@ class Intervals(NamedTuple):
         checks.finite("The calibration of its intervals", np.vstack(self))
 
 
+def _blocks(answers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`np.split` would take as long as to predict a record."""
+    targets = answers.shape[1] // 3
+    return answers[:, :targets], answers[:, targets : 2 * targets], answers[:, 2 * targets :]
+
+
 def _log_widths(answers: np.ndarray) -> np.ndarray:
-    _, below, above = np.split(answers, 3, axis=1)
+    _, below, above = _blocks(answers)
     return np.asarray(np.log(np.maximum(below / 2 + above / 2, SMALLEST)))
 
 
