@@ -9,6 +9,10 @@ import numpy as np
 import pytest
 
 import xpnn
+from tests.export.formulas import every_layer
+from xpnn.data import windows
+from xpnn.export.traced import traced
+from xpnn.network import prediction
 
 X = np.random.default_rng(0).normal(size=(40, 4))
 
@@ -150,3 +154,54 @@ def test_a_data_frame_of_floats_is_not_copied(compile):
     finally:
         tracemalloc.stop()
     np.testing.assert_array_equal(predicted, expected)
+
+
+class Centered(xpnn.Layer):
+    def input_width(self):
+        return 200
+
+    def forward(self, xp, params, X, context):
+        return X - xp.mean(X, axis=1, keepdims=True)
+
+
+class CenteredIfFinite(Centered):
+    """Its `if` cannot be traced."""
+
+    def forward(self, xp, params, X, context):
+        return super().forward(xp, params, X, context) if xp.all(xp.isfinite(X)) else X
+
+
+class CenteredActivation(xpnn.ActivationFunction):
+    def forward(self, xp, Z):
+        return Z - xp.mean(Z, axis=1, keepdims=True)
+
+
+RISING = np.arange(1500.0)[:, None] * np.ones(200)
+
+
+@pytest.mark.parametrize("layers", [[Centered()], [xpnn.Scale(200), xpnn.Activation(CenteredActivation())]])
+def test_a_layer_that_mixes_the_examples_sees_them_all(layers, engine):
+    net = xpnn.Network(layers, dtype="float64", **engine)
+    assert net.predictor.batch_size < len(RISING)
+    for found in (net.predict(RISING), net.predict(RISING), net.predict(RISING.tolist()), net.activations(RISING)[-1]):
+        np.testing.assert_allclose(found, RISING - 749.5)
+
+
+def test_a_layer_that_cannot_be_traced_sees_all_examples():
+    net = xpnn.Network([CenteredIfFinite()], dtype="float64", compile=False)
+    np.testing.assert_allclose(net.predict(RISING), RISING - 749.5)
+
+
+def test_a_layer_that_mixes_the_examples_sees_all_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "VALUES_PER_WINDOW", 10_000)
+    np.save(tmp_path / "X.npy", RISING)
+    net = xpnn.Network([Centered()], dtype="float64", compile=False)
+    np.testing.assert_allclose(net.predict(np.load(tmp_path / "X.npy", mmap_mode="r")), RISING - 749.5)
+
+
+def test_built_in_layers_are_not_traced_to_learn_that_none_mixes_the_examples(monkeypatch):
+    net, rows = every_layer(2, "float64")
+    assert not traced(net, "float64", jacobian=False).graph.mixes_examples
+    monkeypatch.delattr(prediction, "graph_of")
+    repeats = net.predictor.batch_size
+    np.testing.assert_allclose(net.predict(np.tile(rows, (repeats, 1))), np.tile(net.predict(rows), (repeats, 1)))

@@ -6,7 +6,6 @@ which share its forward pass. An example with more is repeated in further column
 A lone example takes a column for each direction, and all of them share one forward pass.
 """
 
-import contextlib
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -26,7 +25,7 @@ from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.protocol import Groups, State
 from xpnn.engines.running import Runner
-from xpnn.network.forward import Activations, Predict
+from xpnn.network.forward import Predict
 from xpnn.nn.context import Context
 from xpnn.nn.sequential import Sequential, has_own_backward
 from xpnn.system import require_memory
@@ -142,14 +141,6 @@ class JacobianRunner:
         # To a GPU, a few more columns cost less than the launch that would make one of them.
         self._shares_forward_pass = function.directions > FEW_DIRECTIONS and options.backend.name == "numpy"
         self._plans: dict[Hashable, tuple[Jacobian, Runner, int]] = {}
-        with contextlib.suppress(CompileError):  # what cannot be traced cannot be told
-            X = np.empty((1, function.inputs), function.dtype)
-            layers = Activations(function.model, function.scaling, function.dtype, is_standardized=True)
-            if graph_of(layers, state, {"X": X}).mixes_examples:
-                raise ValueError(
-                    "jacobian gives the derivatives of each example by itself, but a layer mixes the examples when it "
-                    "predicts, or uses their number. Do that only under `if context.training:`, as BatchNorm does."
-                )
 
     def run(self, X: Array, is_checked: bool) -> Array | None:
         """The derivatives in the shape (examples, outputs, inputs), or None if they are not finite."""

@@ -171,7 +171,9 @@ class Network(Picklable):
         """The last layer's output, as a new array of the kind that X is. A file is read a slice at a time."""
         if (A := self.predictor.try_predict(X)) is not None:
             return A
-        return windows.map_rows(self._predict, X) if windows.is_stored(X) else self._predict(X)
+        if not windows.is_stored(X):
+            return self._predict(X)
+        return self._predict(to_numpy(X[:])) if self.predictor.mixes_examples else windows.map_rows(self._predict, X)
 
     def _predict(self, X: Any) -> Array:
         table, backend = X, self.options.backend

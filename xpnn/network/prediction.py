@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from xpnn.backend import Array, Arrays
+from xpnn.compiler import CompileError
 from xpnn.data.scaling import Scaling
+from xpnn.engines.compiling import graph_of
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
-from xpnn.network.forward import Predict
+from xpnn.network.forward import Activations, Predict
 from xpnn.network.jacobian import Jacobian, JacobianRunner
+from xpnn.nn.built_in import is_built_in
 from xpnn.nn.layers import Layer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Sequential, walk
@@ -57,7 +60,7 @@ class Predictor:
     def run(self, X: Array, kind: type[Predict] = Predict) -> Arrays:
         key = kind, "checked"
         runner = self.runners.get(key) or self.add(key, kind(*self._network, is_standardized=True))
-        outputs, finite = runner.run({"X": X}, self.batch_size)
+        outputs, finite = runner.run({"X": X}, self._batch_size_for(X))
         if not finite:
             raise self._overflow()
         return outputs
@@ -69,7 +72,7 @@ class Predictor:
         if not self._is_readable(X):
             return None
         runner = runner or self.add(kind, kind(*self._network, is_unchecked=True))
-        outputs, finite = runner.run({"X": X}, self.batch_size)
+        outputs, finite = runner.run({"X": X}, self._batch_size_for(X))
         return outputs["output"] if finite else None
 
     def jacobian(self, X: Array) -> Array:
@@ -83,8 +86,29 @@ class Predictor:
 
     @cached_property
     def _jacobian(self) -> JacobianRunner:
+        if self.mixes_examples:
+            raise ValueError(
+                "jacobian gives the derivatives of each example by itself, but a layer mixes the examples when it "
+                "predicts, or uses their number. Do that only under `if context.training:`, as BatchNorm does."
+            )
         function = Jacobian(*self._network, self._widths[0], self._widths[-1])
         return JacobianRunner(function, self._state, self._options, self.batch_size, self.add)
+
+    @cached_property
+    def mixes_examples(self) -> bool | None:
+        """Whether an example's outputs depend on the others. None if the layers cannot be traced."""
+        if is_built_in(self._network[0]):
+            return False
+        layers, X = Activations(*self._network, is_standardized=True), np.empty((1, self._widths[0]), self._dtype)
+        try:
+            return graph_of(layers, self._state, {"X": X}).mixes_examples
+        except CompileError:
+            return None
+
+    def _batch_size_for(self, X: Array) -> int:
+        """Rows are divided only where that is known to change no result."""
+        rows: int = X.shape[0]
+        return self.batch_size if rows <= self.batch_size or self.mixes_examples is False else rows
 
     def _is_readable(self, X: Any) -> bool:
         if not self._takes_unchecked or type(X) is not np.ndarray or X.ndim != 2:
