@@ -13,6 +13,7 @@ x, t = X[:1], X[1:]
 EQUAL_ARRAYS = """0 * x; x + 0; 1 * x; +x; x ** 1; xp.sin(x); xp.asarray(x, copy=True); xp.astype(x, x.dtype);
     xp.sum(x, axis=0, keepdims=True); xp.max(x, axis=0)[None, :]; xp.sum(x, axis=()); xp.prod(x, axis=0, keepdims=True);
     xp.concat([x]); xp.stack([x[0]]); xp.roll(x, 0, axis=0); xp.cumulative_sum(x, axis=0); xp.clip(x); X[[0]];
+    xp.flip(x, axis=0); xp.linalg.vector_norm(X, axis=0, ord=3)[None, :];
     (2 * X)[0:1]; np.ones((1, 2)) @ X; xp.zeros_like(x); xp.broadcast_to(xp.asarray(2.0), x.shape);
     xp.astype(x > 0, x.dtype); stop_gradient(x); derivative(x * t, X, 1)"""
 
@@ -38,6 +39,8 @@ EXPECTED = {
     # What a derivative computes on the side is none of the user's arrays.
     "derivative((c := xp.cos(x)) * derivative(xp.sin(x), x, 0), c, 0)": np.cos(x),
     "derivative(derivative(xp.sin(x), x, 0) * (c := xp.cos(x)), c, 0)": np.cos(x),
+    # A product of equal arrays is a square for x, but not for one of them.
+    "derivative(derivative((a := xp.sin(x)) * xp.sin(x), x, 0), a, 0)": np.cos(x),
     # A slice is a view of some inputs, however often it is taken.
     "derivative(X[0:1] * X[0:1] ** 2, X[0:1], 0)": 3 * x**2,
     "derivative(x * (W @ X)[1:], X[0], 0)": 6 * x + 5 * t,

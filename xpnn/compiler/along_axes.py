@@ -19,7 +19,7 @@ class AlongAxes:
         x = xp.asarray(x)
         for each in _axes(x, axis):
             x = _part(x, each, slice(_length("flip", x, each), None, -1))
-        return x
+        return xp.asarray(x, copy=True)
 
     def roll(xp: Namespace, x: Array, shift: Any, axis: Any = None) -> Array:
         if axis is None:
@@ -80,8 +80,12 @@ class AlongAxes:
             return (xp.max if ord > 0 else xp.min)(xp.abs(x), **along)
         if ord == 0:
             return xp.sum(xp.astype(x != 0, x.dtype), **along)
-        total = xp.sum(xp.abs(x) ** ord, **along)
-        return xp.where(total == 0, 0 if ord > 0 else math.inf, total ** (1 / ord))  # so the gradient at 0 is 0
+        if ord == 1:
+            return xp.sum(xp.abs(x), **along)
+        total = xp.sum(xp.abs(x) ** ord, axis=axis, keepdims=True)
+        norm = xp.where(total == 0, 0 if ord > 0 else math.inf, total ** (1 / ord))  # so the gradient at 0 is 0
+        norm = xp._marked("vector_norm", norm, x)
+        return norm if keepdims else xp.asarray(xp.squeeze(norm, axis=_axes(x, axis)), copy=True)
 
 
 def _axes(x: Array, axis: Any) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xpnn.compiler import supports
-from xpnn.compiler.builder import broadcast, values_of
+from xpnn.compiler.builder import are_equal, broadcast, values_of
 from xpnn.compiler.graph import BATCH, Node
 from xpnn.compiler.namespace import TracingNamespace
 from xpnn.compiler.ranges import Ranges
@@ -35,6 +35,9 @@ class Change(NamedTuple):
     def all_conditions(self) -> Support:
         return tuple(dict.fromkeys(self.conditions + self.support))
 
+    def only_where(self, condition: Node) -> "Change":
+        return self._replace(conditions=(*self.conditions, condition))
+
 
 @dataclass(eq=False)
 class Pullback:
@@ -51,6 +54,8 @@ class Differentiation:
     def __init__(self, xp: TracingNamespace, inputs: Sequence[Node], outputs: Sequence[Node], ranges: Ranges) -> None:
         self.xp, self.builder, self.ranges = xp, xp.builder, ranges
         self.inputs, self.outputs, self.variables = inputs, outputs, set(inputs)
+        self.equals_change_alike = all(x.op in ("data", "argument") for x in inputs)
+        """Whether equal nodes change alike, as they do if no other node can equal an input."""
         self.path = self._path()
         """The nodes through which a change of the inputs reaches the outputs, in order."""
         self.follows_supports = not all(map(ranges.is_finite, outputs))
@@ -72,6 +77,8 @@ class Differentiation:
         """Those for which the node has a derivative, with their positions in its rule."""
         if node.op in PARTIALS:
             name, operands = as_function(node, self.variables)
+            if name == "alias" and self.equals_change_alike:
+                return list(enumerate(operands))
             return [(position, arg) for position, arg in enumerate(operands) if PARTIALS[name][position] is not None]
         return list(enumerate(node.args))
 
@@ -114,9 +121,22 @@ class Differentiation:
         if node.op == "custom_vjp":
             node.pullback.is_bypassed |= bool(moving)
             return [t for position, t in moving if position == 0]
+        if node.op == "alias" and self.equals_change_alike:
+            return [self._aliased(moving[0][1], moving[-1][1])] if node.args[1] in tangents else []
+        if node.op == "multiply" and self.equals_change_alike and len(moving) == 2 and are_equal(*node.args):
+            square = self.builder.like(node, node.args[0], node.args[0])
+            cheaper = self._times_partial(moving[0][1], square, 0, node.dtype)
+            by_parts = self._sum([self._times_partial(t, node, n, node.dtype) for n, t in moving], node)
+            return [self._aliased(cheaper, by_parts)]
         if node.op in PARTIALS:
             return [self._times_partial(t, node, position, node.dtype) for position, t in moving]
         return [self._linear(self._share_of_extreme(t, node), node, n, is_forward=True) for n, t in moving]
+
+    def _aliased(self, cheaper: Change, definition: Change) -> Change:
+        """One of two equal tangents. A later derivative for one of two equal arrays needs the other."""
+        if cheaper is definition or cheaper.conditions != definition.conditions:
+            return definition
+        return cheaper._replace(value=self.builder.mark("alias", cheaper.value, definition.value))
 
     def _pulled_back(self, g: Change, node: Node, position: int, arg: Node) -> Change:
         if node.op in PARTIALS:
@@ -150,7 +170,7 @@ class Differentiation:
         return Change(result, support=support)
 
     def _times_partial(self, change: Change, node: Node, position: int, dtype: str) -> Change:
-        xp, (name, operands) = self.xp, as_function(node, self.variables)
+        xp, (name, operands) = self.xp, as_function(self.xp.sides.get(node, node), self.variables)
         rule, value, conditions = PARTIALS[name][position], Tracer(xp, change.value), change.conditions
         factor = rule(xp, *(Tracer(xp, each) for each in (node, *operands))) if callable(rule) else rule
         if isinstance(factor, Only):
@@ -167,7 +187,7 @@ class Differentiation:
         """The largest or the smallest term changes as the mean of those that equal it. Other nodes change nothing."""
         if node.op != "reduce" or node.reduction == "add":
             return change
-        xp = self.xp
+        xp, node = self.xp, self.xp.sides.get(node, node)
         is_extreme = Tracer(xp, node.args[0]) == Tracer(xp, node)
         ties = xp.sum(xp.astype(is_extreme, node.dtype), axis=node.axis, keepdims=True)
         return Change((Tracer(xp, change.value) / ties).node, (*change.conditions, is_extreme.node), change.support)

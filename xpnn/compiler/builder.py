@@ -343,6 +343,20 @@ def unaliased(x: Node) -> Node:
     return x
 
 
+def are_equal(a: Node, b: Node) -> bool:
+    """Whether `Builder.merge` would make them one."""
+    waiting, seen = [(a, b)], set()
+    while waiting:
+        a, b = map(unaliased, waiting.pop())
+        if a is b or (a, b) in seen:
+            continue
+        if (a.op, len(a.args), a.shape, a.dtype, a.attr) != (b.op, len(b.args), b.shape, b.dtype, b.attr):
+            return False
+        seen.add((a, b))
+        waiting += zip(a.args, b.args, strict=True)
+    return True
+
+
 def _one_hot_index(x: Node) -> Node | None:
     """The row `index`, if x is `arange(n)[:, None] == index` as numbers. A product with that only picks columns."""
     if x.op != "cast" or x.args[0].op != "equal":

@@ -54,7 +54,7 @@ class Composites:
         return 1 / x
 
     def sign(xp: Namespace, x: Array) -> Array:
-        return xp._marked("stop_gradient", xp.where(x > 0, 1, x if x.dtype.kind == "u" else xp.where(x < 0, -1, x)))
+        return xp._marked("sign", xp.where(x > 0, 1, x if x.dtype.kind == "u" else xp.where(x < 0, -1, x)), x)
 
     def ceil(xp: Namespace, x: Array) -> Array:
         return -xp.floor(-x)

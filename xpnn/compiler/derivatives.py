@@ -11,6 +11,7 @@ from xpnn.compiler.autodiff import Differentiation, Pullback, mixes_examples
 from xpnn.compiler.factoring import factored
 from xpnn.compiler.graph import BATCH, Node
 from xpnn.compiler.interpreted import on_tracers
+from xpnn.compiler.kinks import OneSided, choose_sides_of_signs
 from xpnn.compiler.namespace import TracingNamespace
 from xpnn.compiler.purity import pure
 from xpnn.compiler.ranges import Ranges
@@ -43,7 +44,7 @@ def derivative(u: Array, X: Array, index: int) -> Array:
         raise IndexError(f"derivative got the index {index}, but the {inputs} inputs run from 0 to {inputs - 1}.")
     # Some rows of a matrix stand for those inputs, even where u was computed from the whole of it.
     variable, start = (X.node.args[0], X.node.start) if X.node.op == "slice" else (X.node, 0)
-    differentiation = Differentiation(xp, [variable], [u.node], xp.ranges)
+    differentiation = OneSided(xp, variable, [u.node])
     _check_path(differentiation, u.node, variable)
     seed = np.zeros((variable.rows, 1), variable.dtype)
     seed[start + operator.index(index) % inputs] = 1
@@ -83,6 +84,13 @@ def one_sided_maximum(xp: Namespace, a: Array, b: Array) -> Array:
     return xp._marked("one_sided_maximum", larger, a, b) if isinstance(xp, TracingNamespace) else larger
 
 
+def with_harmless_ties(xp: Namespace, A: Array) -> Array:
+    """A, a maximum or a minimum whose kink cancels or is lost in rounding, so that its side does not matter."""
+    if isinstance(xp, TracingNamespace):
+        xp.harmless_ties.add(A.node)
+    return A
+
+
 def vjp(
     xp: Namespace,
     function: Callable[..., Any],
@@ -113,7 +121,7 @@ def _vjp(xp: TracingNamespace, function: Any, primals: Any, cotangents: Any, oth
         results = [Tracer(xp, next(new), y.ndim, y.flipped, y.weak) if isinstance(y, Tracer) else y for y in results]
         pairs = zip(results, leaves_for(returned, cotangents), strict=True)
         seeded = [(y, dy) for y, dy in pairs if dy is not None and isinstance(y, Tracer)]
-        differentiation = Differentiation(xp, inputs, [y.node for y, _ in seeded], Ranges(inputs))
+        differentiation = _differentiation(xp, inputs, [y.node for y, _ in seeded])
         changes = zip(arguments, differentiation.reverse([_seed(y, dy) for y, dy in seeded]), strict=True)
     if xp.variables:
         outputs = unflatten(returned, results)
@@ -140,16 +148,22 @@ def _jvp(xp: TracingNamespace, function: Any, primals: Any, tangents: Any, other
         x.node: _seed(x, dx) for x, dx in zip(arguments, leaves_for(structure, tangents), strict=True) if dx is not None
     }
     with xp.builder.merging():
-        inputs = [x.node for x in arguments]
-        nodes = _merged(xp, inputs, [y.node for y in results])
-        changes = Differentiation(xp, list(seeds), nodes, Ranges(inputs)).forward(list(seeds.values()))
+        nodes = _merged(xp, [x.node for x in arguments], [y.node for y in results])
+        changes = _differentiation(xp, list(seeds), nodes).forward(list(seeds.values()))
     return outputs, unflatten(returned, map(_like, results, changes))
 
 
 def _merged(xp: TracingNamespace, inputs: list[Node], outputs: list[Node]) -> list[Node]:
     """The outputs of a function that has returned, so that nothing can be differentiated for its arrays any more."""
     replaced = xp.builder.merge(inputs) if inputs else {}
+    xp.sides = {replaced.get(node, node): side for node, side in xp.sides.items()} | xp.sides
     return [replaced.get(node, node) for node in outputs]
+
+
+def _differentiation(xp: TracingNamespace, inputs: list[Node], outputs: list[Node]) -> Differentiation:
+    differentiation = Differentiation(xp, inputs, outputs, Ranges(inputs))
+    choose_sides_of_signs(differentiation)
+    return differentiation
 
 
 def is_inside_vjp(xp: Namespace) -> bool:

@@ -34,6 +34,11 @@ class TracingNamespace(Composites, AlongAxes):
         self.variables: list[Node] = []
         """What `derivative` has been taken for."""
         self.ranges = Ranges()
+        self.sides: dict[Node, Node] = {}
+        """For a kink, the same operation on operands whose ties are broken. Its partial derivatives are used."""
+        self.slopes: dict[tuple[Node, ...], list[Node | None]] = {}
+        """The tangents that have broken ties, by the variable and the operands."""
+        self.harmless_ties: set[Node] = set()
 
     def __getattr__(self, name: str) -> Any:
         if name in NUMPY_NAMES:

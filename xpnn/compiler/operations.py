@@ -84,6 +84,10 @@ OPERATIONS: dict[str, Operation] = {
         ("pow", "logaddexp", "atan2", "asinh"), Operation(Kind.MARK, "x, which is that function of the other operands")
     ),
     "one_sided_maximum": Operation(Kind.MARK, "x, the larger of the other operands, which at a tie is the second"),
+    "sign": Operation(Kind.MARK, "x, the sign of the second operand"),
+    "vector_norm": Operation(Kind.MARK, "x, a norm of the second operand, which has no derivative where it is 0"),
+    "singular": Operation(Kind.MARK, "x, which has no derivative for the second operand"),
+    "must_stay_zero": Operation(Kind.MARK, "x, which is 0 where the second operand is, and else NaN"),
     "clipping": Operation(Kind.MARK, "x, the condition under which an operand of a maximum or a minimum is its result"),
     "callback": Operation(Kind.LOOP, "the column that the interpreter's callback of that `number` makes of x"),
 }

@@ -6,6 +6,7 @@ each operand that is not an index: forward mode applies them to the tangent, and
 
 import bisect
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xpnn.backend import Array, Namespace
-from xpnn.compiler.builder import Builder, values_of
+from xpnn.compiler.builder import Builder, are_equal, values_of
 from xpnn.compiler.graph import SCALAR, Node
 from xpnn.compiler.tracer import Tracer
 
@@ -32,6 +33,12 @@ def _winner(xp: Namespace, wins: Array, a: Array, b: Array) -> Only:
 
 def _clipping(xp: Namespace, wins: Array, factor: Array = 1) -> Only:
     return Only(Tracer(xp, xp.builder.mark("clipping", wins.node)), factor)
+
+
+def _power_rule(a: Array, b: Array) -> Only:
+    """0⁰ has the slope 0. Elsewhere the exponent 0 needs no care, and its own derivative must not be dropped."""
+    is_fixed = b.node.op in ("constant", "literal")
+    return Only(b != 0 if is_fixed else (b != 0) | (a != 0), b * a ** (b - 1))
 
 
 def _over_radius_squared(numerator: Array, a: Array, b: Array) -> Only:
@@ -65,10 +72,14 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "copy":      (1,),
     # The first operand of a mark is its value.
     "stop_gradient": (None,),
+    "sign":      (None, None),
+    "must_stay_zero": (None, None),
+    "singular":  (None, lambda xp, y, _, x: xp.asarray(math.nan, y.dtype)),
+    "vector_norm": (1, None),
     "argument":  (1,),
     "alias":     (None, 1),
     "derivative": (1, None),
-    "pow":       (None, lambda xp, y, _, a, b: Only(b != 0, b * a ** (b - 1)),
+    "pow":       (None, lambda xp, y, _, a, b: _power_rule(a, b),
                         lambda xp, y, _, a, b: Only(a != 0, y * xp.log(a))),
     "logaddexp": (None, lambda xp, y, _, a, b: 1 / (1 + xp.exp(b - a)), lambda xp, y, _, a, b: 1 / (1 + xp.exp(a - b))),
     "atan2":     (None, lambda xp, y, _, a, b: _over_radius_squared(b, a, b),
@@ -91,7 +102,7 @@ def as_function(node: Node, variables: set[Node]) -> tuple[str, tuple[Node, ...]
     """
     if node.op == "multiply" and node.args[0] is node.args[1]:
         return "square", node.args[:1]
-    if node.op == "sqrt" and _is_least_at_zero(node.args[0], variables):
+    if node.op == "sqrt" and terms_under_root(node, variables):
         return "norm", node.args
     if node.op == "divide" and (b := node.args[1]).op == "add":
         for c, power in (b.args, b.args[::-1]):
@@ -100,28 +111,26 @@ def as_function(node: Node, variables: set[Node]) -> tuple[str, tuple[Node, ...]
     return node.op, node.args
 
 
-def _is_least_at_zero(node: Node, variables: set[Node]) -> bool:
-    """Whether it is a sum or a mean of squares or absolute values."""
-    terms, seen = [node], set()
-    while terms:
-        if (term := terms.pop()) in variables:
-            return False
-        if term in seen or term.op == "abs" or (term.op == "multiply" and term.args[0] is term.args[1]):
+def terms_under_root(root: Node, variables: set[Node]) -> list[Node]:
+    """The squares and absolute values whose sum or mean it is the root of. Empty if anything else is under it."""
+    waiting, seen, terms = list(root.args), set(), []
+    while waiting:
+        if (node := waiting.pop()) in variables:
+            return []
+        if node in seen:
             continue
-        seen.add(term)
-        if term.op == "alias":
-            terms.append(term.args[1])
-            continue
-        larger = [arg for arg in term.args if arg.shape != SCALAR] or term.args[:1]
-        is_scaled = (
-            term.op in ("multiply", "divide")
-            and len(larger) == 1
-            and (term.op == "multiply" or larger[0] is term.args[0])
-        )
-        if not (is_scaled or term.op in ("add", "transpose") or (term.op == "reduce" and term.reduction == "add")):
-            return False
-        terms += larger if is_scaled else term.args
-    return True
+        seen.add(node)
+        larger = [arg for arg in node.args if arg.shape != SCALAR] or node.args[:1]
+        is_scaled = len(larger) == 1 and (node.op == "multiply" or (node.op == "divide" and larger[0] is node.args[0]))
+        if node.op == "abs" or (node.op == "multiply" and are_equal(*node.args)):
+            terms.append(node)
+        elif is_scaled:
+            waiting += larger
+        elif node.op in ("add", "transpose", "alias") or (node.op == "reduce" and node.reduction == "add"):
+            waiting += node.args
+        else:
+            return []
+    return terms
 
 
 # Tangents and cotangents need only broadcast to the shape of their node, so that a seed costs nothing per example.

@@ -49,8 +49,9 @@ def summed(b: Builder, support: Support, axis: int) -> Support:
         return kept
     mask = _joined(b, "bitwise_and", [each for each in support if each not in kept])
     if mask.op == "constant":
-        return kept + _needed(b.constant(values_of(mask).any(axis, keepdims=True)))
-    return (*kept, b.cast(b.reduce("maximum", b.cast(mask, "int32"), axis), "bool"))
+        return kept + _needed(b.constant(np.asarray(values_of(mask).any(axis, keepdims=True))))
+    any_holds = b.cast(b.reduce("maximum", b.cast(mask, "int32"), axis), "bool")
+    return (_joined(b, "bitwise_and", [*kept, any_holds]),)  # as one, or they would pile up from layer to layer
 
 
 def stacked(b: Builder, bands: Sequence[tuple[Band, Support]], rows: int) -> Support:
