@@ -20,6 +20,7 @@ from xpnn.compiler.derivatives import jvp
 from xpnn.compiler.equal_columns import given_equal_columns
 from xpnn.compiler.interpreted import on_tracers
 from xpnn.compiler.purity import is_pure, pure
+from xpnn.data.scaling import Scaling
 from xpnn.engines.compiling import graph_of, why_no_compiler
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
@@ -94,12 +95,9 @@ class Jacobian(Predict):
 
     def _in_users_units(self, xp: Namespace, change: Array, seed: Array) -> Array:
         """Times the spread of the output, over that of the input."""
-        inputs, targets = self.scaling.inputs, self.scaling.targets
-        if inputs is None and targets is None:
+        if self.scaling.inputs is None and self.scaling.targets is None:
             return change
-        rise = np.ones((1, self.outputs)) if targets is None else targets.of_outputs(self.outputs).spread
-        run = np.ones((1, self.inputs)) if inputs is None else inputs.spread
-        rise, run = rise.astype(self.precision), run.astype(self.precision)
+        rise, run = (row.astype(self.precision) for row in spreads(self.scaling, self.inputs, self.outputs))
         factors = [xp.asarray(row.T, device=change.device) for row in (rise, 1 / run)]
         of_rows, of_directions = factors if self.is_forward else factors[::-1]
         of_direction = xp.sum(xp.astype(seed, of_rows.dtype) * of_directions, axis=0, keepdims=True)
@@ -189,6 +187,13 @@ class _Policy(CompilePolicy):
 
     def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:
         return self._passes * super()._saving(data, examples, batch_size)
+
+
+def spreads(scaling: Scaling, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """A row with the spread of each output, and one with that of each input."""
+    rise = np.ones((1, outputs)) if scaling.targets is None else scaling.targets.of_outputs(outputs).spread
+    run = np.ones((1, inputs)) if scaling.inputs is None else scaling.inputs.spread
+    return rise, run
 
 
 @pure

@@ -182,7 +182,7 @@ class Network(Picklable):
                 table = checks.real_array("X", in_order("X", X, self.columns.get("X"), backend), backend)
             if (A := self.predictor.try_predict(table)) is not None:
                 return A
-        return like(X, self.predictor.run(checked_inputs(self, "X", table))["output"])
+        return like(X, self.predictor.predict(checked_inputs(self, "X", table)))
 
     def activations(self, X: Any) -> list[Array]:
         """Every layer's output. Where the targets are standardized, so is the last."""

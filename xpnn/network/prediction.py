@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend import Array, Arrays
+from xpnn.backend import Array, Arrays, to_numpy
 from xpnn.compiler import CompileError
 from xpnn.data.scaling import Scaling
 from xpnn.engines.compiling import graph_of
@@ -15,15 +15,14 @@ from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 from xpnn.network.forward import Activations, Predict
-from xpnn.network.jacobian import Jacobian, JacobianRunner
+from xpnn.network.jacobian import Jacobian, JacobianRunner, spreads
 from xpnn.nn.built_in import is_built_in
 from xpnn.nn.layers import Layer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Sequential, walk
 
 # How many activations a batch may hold when only outputs are wanted. A CPU wants them in its cache, a GPU wants many.
-ACTIVATIONS_PER_BATCH = {"cupy": 1 << 25}
-ACTIVATIONS_PER_CPU_BATCH = 1 << 17
+ACTIVATIONS_PER_CPU_BATCH, ACTIVATIONS_PER_GPU_BATCH = 1 << 17, 1 << 25
 # Weights that do not fit in a cache are fetched again for each batch, which takes as long as some dozen examples.
 SMALLEST_BATCH = 512
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -45,9 +44,13 @@ class Predictor:
         weights: Variables,
         options: Options,
     ) -> None:
-        self._network, self._widths, self._dtype = (model, scaling, dtype), widths, dtype
+        # A device without float64 would round the user's units, so results get those on the host.
+        is_too_fine = not options.backend.has_float64 and any(a.dtype == np.float64 for a in scaling.arrays().values())
+        self._host_scaling = scaling if is_too_fine else None
+        self._network = model, Scaling() if is_too_fine else scaling, dtype
+        self._widths, self._dtype = widths, dtype
         self._state, self._options = {"weights": weights}, options
-        budget = ACTIVATIONS_PER_BATCH.get(options.backend.name, ACTIVATIONS_PER_CPU_BATCH)
+        budget = ACTIVATIONS_PER_CPU_BATCH if options.backend.is_cpu else ACTIVATIONS_PER_GPU_BATCH
         self.batch_size = 1 << (max(SMALLEST_BATCH, budget // sum(widths)).bit_length() - 1)
         self._takes_unchecked = options.backend.name == "numpy" and not _checks_inputs(model.layers[0])
         self.runners: dict[Hashable, Runner] = {}
@@ -65,6 +68,10 @@ class Predictor:
             raise self._overflow()
         return outputs
 
+    def predict(self, X: Array) -> Array:
+        A = self.run(X)["output"]
+        return A if self._host_scaling is None else self._host_scaling.restore(to_numpy(A))
+
     def try_predict(self, X: Any, kind: type[Predict] = Predict) -> np.ndarray | None:
         runner = self.runners.get(kind)
         if runner is not None and type(X) is np.ndarray and (A := runner.repeat(X, self.batch_size)) is not None:
@@ -79,7 +86,10 @@ class Predictor:
         """The derivatives of the prediction, in the shape (examples, outputs, inputs)."""
         if (J := self._jacobian.run(X, is_checked=True)) is None:
             raise self._overflow()
-        return J
+        if self._host_scaling is None:
+            return J
+        rise, run = spreads(self._host_scaling, self._widths[0], self._widths[-1])
+        return to_numpy(J) * (rise.T / run)
 
     def try_jacobian(self, X: Any) -> np.ndarray | None:
         return self._jacobian.run(X, is_checked=False) if self._is_readable(X) else None
