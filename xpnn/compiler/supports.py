@@ -42,8 +42,7 @@ def of_sum(b: Builder, supports: Sequence[Support]) -> Support:
 
 def summed(b: Builder, support: Support, axis: int) -> Support:
     """That of the sums along an axis."""
-    if axis == 1:  # a maximum drops no NaN, and searching the batch for units that are off would slow down ReLU layers
-        support = tuple(each for each in support if each.op != "clipping" or each.columns != BATCH)
+    support = _without_clipping(support) if axis == 1 else support
     kept = tuple(each for each in support if each.shape[axis] == 1)
     if len(kept) == len(support):
         return kept
@@ -139,8 +138,14 @@ def _shared(b: Builder, y: Node, support: Support, source: int, target: int) -> 
     flip_left, flip_right = y.flips
     axes = ("ki" if flip_left else "ik", "jk" if flip_right else "kj", "ij")
     (common,) = set(axes[source]) & set(axes[target])
+    support = support if source == RESULT else _without_clipping(support)
     support = summed(b, support, 1 - axes[source].index(common))
     return support if axes[source].index(common) == axes[target].index(common) else tuple(map(b.transpose, support))
+
+
+def _without_clipping(support: Support) -> Support:
+    """A maximum drops no NaN, and to search a layer or a batch for units that are off would slow down ReLU networks."""
+    return tuple(each for each in support if each.op != "clipping" or each.columns != BATCH)
 
 
 def _joined(b: Builder, op: str, masks: Sequence[Node]) -> Node:
