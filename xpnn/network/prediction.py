@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # as np.ndarray it would add a hundredth to the time of one row
 
 from xpnn.backend import Array, Arrays, to_numpy
 from xpnn.compiler import CompileError
@@ -72,9 +73,11 @@ class Predictor:
         A = self.run(X)["output"]
         return A if self._host_scaling is None else self._host_scaling.restore(to_numpy(A))
 
-    def try_predict(self, X: Any, kind: type[Predict] = Predict) -> np.ndarray | None:
+    def try_predict(self, X: Any, kind: type[Predict] = Predict) -> ndarray | None:
+        if type(X) is not ndarray:
+            return None
         runner = self.runners.get(kind)
-        if runner is not None and type(X) is np.ndarray and (A := runner.repeat(X, self.batch_size)) is not None:
+        if runner is not None and (A := runner.repeat(X, self.batch_size)) is not None:
             return A
         if not self._is_readable(X):
             return None
@@ -91,7 +94,7 @@ class Predictor:
         rise, run = spreads(self._host_scaling, self._widths[0], self._widths[-1])
         return to_numpy(J) * (rise.T / run)
 
-    def try_jacobian(self, X: Any) -> np.ndarray | None:
+    def try_jacobian(self, X: Any) -> ndarray | None:
         return self._jacobian.run(X, is_checked=False) if self._is_readable(X) else None
 
     @cached_property
@@ -121,7 +124,7 @@ class Predictor:
         return self.batch_size if rows <= self.batch_size or self.mixes_examples is False else rows
 
     def _is_readable(self, X: Any) -> bool:
-        if not self._takes_unchecked or type(X) is not np.ndarray or X.ndim != 2:
+        if not self._takes_unchecked or type(X) is not ndarray or X.ndim != 2:
             return False
         return X.shape[1] == self._widths[0] and X.size > 0 and X.itemsize in X.strides and X.dtype in FLOATS
 

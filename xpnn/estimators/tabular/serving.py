@@ -4,38 +4,68 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.backend import Arrays, to_numpy
+from xpnn.backend import Arrays, Namespace, to_numpy
+from xpnn.compiler.purity import pure
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompileAtOnce
+from xpnn.engines.protocol import Groups
 from xpnn.network.forward import Predict
 from xpnn.network.network import Network
+from xpnn.nn.context import Context
+from xpnn.nn.layers import Dense
 
-BATCH_SIZE = 128  # the code for this many rows takes any smaller batch too
+CPU_BATCH_SIZE = 128  # the code for this many rows takes any smaller batch too
+
+
+@pure
+class PredictInMixedPrecision(Predict):
+    """Runs the members in float32, as they were trained. Most GPUs are 32 times slower in float64, or more.
+
+    The rest stays in float64: the encodings match keys and divide close numbers, and the blend gives the user's units.
+    """
+
+    def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
+        blend = max((index for index, layer in enumerate(self.model.layers) if isinstance(layer, Dense)), default=0)
+        A = self._inputs(xp, batch["X"])
+        for index, layer in enumerate(self.model.bind(xp, state["weights"], Context()).values()):
+            dtype = xp.float32 if index == blend - 1 else getattr(xp, self.dtype)
+            layer.params = {name: xp.astype(W, dtype, copy=False) for name, W in layer.params.items()}
+            A = layer(xp.astype(A, dtype, copy=False))
+        return {}, {"output": self.scaling.from_network(xp, A)}
 
 
 class Server:
-    """A `Network` compiles anew for each size of batch, once that repays it. This compiles for one row and for many."""
+    """A `Network` compiles anew for each size of batch, once that repays it. This compiles for one row and for many.
+
+    On a GPU, whose compiler is slow, the code for many takes one row too.
+    """
 
     def __init__(self, net: Network, compile: Any) -> None:
         self.variables = net.variables
+        self._is_on_cpu = net.options.backend.is_cpu
+        kind = Predict if self._is_on_cpu else PredictInMixedPrecision
+        self._batch_size = CPU_BATCH_SIZE if self._is_on_cpu else net.predictor.batch_size
         options = Options.checked(net.options.backend, compile, net.options.precision, net.dtype)
         policy = CompileAtOnce(options, {"weights": net.variables})
-        self._runner = net.predictor.add(Server, Predict(net.model, net.scaling, net.dtype), policy)
-        self._engine = self._runner.engine({"X": np.zeros((BATCH_SIZE, net.widths[0]), np.float32)}, BATCH_SIZE)
-        self._has_code_for_a_row = False
+        self._runner = net.predictor.add(Server, kind(net.model, net.scaling, net.dtype), policy)
+        rows = np.zeros((self._batch_size, net.widths[0]), np.float32)
+        self._engine = self._runner.engine({"X": rows}, self._batch_size)
+        self._needs_code_for_a_row = self._is_on_cpu
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """The network's outputs. The schema has seen to it that X is finite and that its codes are in range."""
-        if not self._has_code_for_a_row:
+        if self._needs_code_for_a_row:
             self._runner.run({"X": np.zeros((1, X.shape[1]), np.float32)}, 1)
-            self._has_code_for_a_row = True
-        if len(X) == 1:
-            return _checked(*self._runner.run({"X": np.ascontiguousarray(X)}, 1))
-        return self.in_batches(X)
+            self._needs_code_for_a_row = False
+        if len(X) > 1 or not self._is_on_cpu:
+            return self.in_batches(X)
+        row = np.ascontiguousarray(X)
+        A = self._runner.repeat(row, 1)
+        return _checked(*self._runner.run({"X": row}, 1)) if A is None else A
 
     def in_batches(self, X: np.ndarray) -> np.ndarray:
         """The same without the code for one row, for which `fit` has no use."""
-        return _checked(*self._engine.run({"X": X}, BATCH_SIZE, None))
+        return _checked(*self._engine.run({"X": X}, self._batch_size, None))
 
 
 def _checked(outputs: Arrays, finite: bool) -> np.ndarray:
