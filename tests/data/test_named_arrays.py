@@ -8,8 +8,11 @@ import pytest
 import zarr
 
 import xpnn
-from xpnn.training.data import open_data, prepare, unpacked
+from xpnn.data.columns import Columns
+from xpnn.training.inputs.by_term import unpacked
+from xpnn.training.inputs.data import open_sources, prepare
 from xpnn.training.ranks import Ranks
+from xpnn.training.terms import Term, Terms
 
 ROWS = 1200
 NUMBERS = np.arange(ROWS, dtype=np.float32)
@@ -33,7 +36,8 @@ def small_windows(monkeypatch):
 
 def epoch(loss, X, y=None, sample_weight=None):
     """All rows of a shuffled epoch, by their engine names."""
-    source = open_data(xpnn.MLP([2, 1]), loss, Ranks(), (X, y, sample_weight), passes=1)
+    net, given = xpnn.MLP([2, 1]), {"loss": (X, y, sample_weight)}
+    source = open_sources(net, Terms.single(Term(net.model, loss)), Ranks(), Columns({}), given, passes=1)["loss"]
     with source.parts(10, np.random.default_rng(0)) as parts:
         rows = [{name: array[order] for name, array in data.items()} for data, order in parts]
     return {name: np.concatenate([part[name] for part in rows]) for name in rows[0]}

@@ -148,7 +148,7 @@ def test_each_epoch_has_every_row_once_in_whole_batches_and_in_a_new_order(store
 
     trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(0.0), batch_size=64, metrics=record)
     trainer.fit(*chunked.get(kind) or (store(table, kind), numbers), epochs=2)
-    assert trainer.learner.state.steps == 2 * -(-ROWS // 64)
+    assert trainer._learner.state.steps == 2 * -(-ROWS // 64)
     np.testing.assert_array_equal(np.sort(seen), [numbers, numbers])
     assert np.mean(seen[0] == seen[1]) < 0.05
     assert np.mean(np.diff(seen[0]) == 1) < 0.05
@@ -236,7 +236,7 @@ def test_a_generator_serves_for_one_epoch_only():
     chunks = Chunks(X[mixed], y[mixed])
     with pytest.raises(ValueError, match="can be read only once"):
         trainer.fit(iter(chunks), epochs=2)
-    assert trainer.learner.state.steps == 0
+    assert trainer._learner.state.steps == 0
     assert trainer.fit(iter(chunks)) == new_trainer().fit(chunks)
 
     class SameGenerator:

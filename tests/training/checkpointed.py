@@ -35,4 +35,4 @@ def fit(trainer, path, *callbacks, **changes):
 
 
 def bits(trainer):
-    return trainer.epoch, {name: array.tobytes() for name, array in trainer.learner.state.export().items()}
+    return trainer.epoch, {name: array.tobytes() for name, array in trainer._learner.state.export().items()}

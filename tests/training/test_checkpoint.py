@@ -45,7 +45,7 @@ def test_a_resumed_fit_validates_on_the_engines_of_an_unbroken_one(path, monkeyp
         trainer = xpnn.Trainer(xpnn.MLP([20, 33, 3], "tanh", seed=0), "squared_error", batch_size=None)
         return trainer.fit(inputs, targets, 60, validation=(inputs, targets), checkpoint=checkpoint, callbacks=evaluate)
 
-    monkeypatch.setattr("xpnn.training.checkpoint.TRAINING_PER_WRITE", 0)
+    monkeypatch.setattr("xpnn.training.checkpoint.file.TRAINING_PER_WRITE", 0)
     inputs, targets = np.split(np.random.default_rng(0).normal(size=(60, 23)), [20], axis=1)
     with pytest.raises(Crash):
         history(path, crash=30)
@@ -144,7 +144,7 @@ def test_writes_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
     def epoch_of_ten_seconds(*_):
         clock[0] += 10.0
 
-    monkeypatch.setattr("xpnn.training.checkpoint.monotonic", lambda: clock[0])
+    monkeypatch.setattr("xpnn.training.checkpoint.file.monotonic", lambda: clock[0])
     monkeypatch.setattr("xpnn.serialization.storage.write", write)
     fit(trainer := new_trainer(), tmp_path / "fit", epoch_of_ten_seconds)
     assert written == [1, 6, 8]
@@ -159,7 +159,7 @@ def die(descriptor):
         os.ftruncate(descriptor, 1000)
         os.kill(os.getpid(), signal.SIGKILL)
 
-os.fsync, xpnn.training.checkpoint.TRAINING_PER_WRITE = die, 0
+os.fsync, xpnn.training.checkpoint.file.TRAINING_PER_WRITE = die, 0
 tests["fit"](tests["new_trainer"](), sys.argv[2])
 """
 

@@ -30,9 +30,13 @@ class Part(NamedTuple):
     data: Arrays
     order: np.ndarray | None = None
 
+    @property
+    def examples(self) -> int:
+        return int(self.data["X"].shape[0]) if self.order is None else len(self.order)
+
     def runs(self, length: int) -> list["Part"]:
         """The same examples in parts of at most `length`."""
-        examples = self.data["X"].shape[0] if self.order is None else len(self.order)
+        examples = self.examples
         if examples <= length:
             return [self]
         order = np.arange(examples, dtype=np.int64) if self.order is None else self.order

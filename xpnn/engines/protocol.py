@@ -17,6 +17,10 @@ Function: TypeAlias = Callable[[Namespace, Groups, Arrays], tuple[Groups, Arrays
 State: TypeAlias = Mapping[str, Variables]
 
 
+class Scope:
+    """Runs that are given the same one share a trace: their caller vouches that no piece changes between them."""
+
+
 class UntestableBatchError(Exception):
     """New kernels cannot be checked on this batch, because the eager step is not finite on it either."""
 

@@ -7,21 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnn.backend import Arrays
+from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
+from xpnn.compiler.graph import Graph
 from xpnn.compiler.interpreted import Interpreted
-from xpnn.engines.compiling import (
-    Build,
-    EngineCache,
-    compiled_engine,
-    graph_of,
-    is_traced,
-    is_tracing_once,
-    note_traced,
-)
+from xpnn.compiler.purity import is_pure
+from xpnn.engines import indices
+from xpnn.engines.compiling import Build, batch_capacity, compiled_engine, graph_of
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
-from xpnn.engines.protocol import Engine, Function, Repeatable, Result, State, UntestableBatchError
+from xpnn.engines.protocol import Engine, Function, Repeatable, Result, Scope, State, UntestableBatchError
 
 MOST_SIGNATURES = 64  # bounds the memory of a program whose batches keep changing their size
 
@@ -32,6 +28,14 @@ class PreparedCall(NamedTuple):
     on_arrays: Callable[[Arrays], Result]
     on_one_array: Callable[[np.ndarray], np.ndarray | None] | None
     """For a function from one array to another. It gives None in place of an output that is not finite."""
+
+
+class Compiled(NamedTuple):
+    """An engine, with its graph and the scope in which that was last traced."""
+
+    engine: Engine
+    graph: Graph
+    scope: Scope | None
 
 
 class Runner:
@@ -59,19 +63,22 @@ class Runner:
         )
         self.compiled = False
         """Whether the last run was."""
-        build = build or functools.partial(compiled_engine, state=state, options=options, reference=self.eager)
-        self._engines = EngineCache(function, state, build)
-        self.is_pure = self._engines.is_pure
+        self._build = build or functools.partial(compiled_engine, state=state, options=options, reference=self.eager)
+        self.is_pure = is_pure(function)
+        self._own_scope = Scope() if self.is_pure else None
+        self._eager_scope = self._own_scope
+        self._engines: dict[Any, Compiled] = {}
+        """By the kind of data and the largest batch that each takes."""
         self._calls: dict[Any, PreparedCall] = {}
 
-    def run(self, data: Arrays, batch_size: int, order: np.ndarray | None = None) -> Result:
-        """See `Engine.run`."""
+    def run(self, data: Arrays, batch_size: int, order: np.ndarray | None = None, scope: Scope | None = None) -> Result:
+        """See `Engine.run`. A function that is not pure is traced again, unless it has been in this `scope`."""
         # Choosing and checking take longer than a small run, so a signature that has passed goes straight to its call.
         signature = _signature(data, batch_size) if order is None else None
         if (call := self._calls.get(signature)) is not None:
             self.compiled = True
             return call.on_arrays(data)
-        engine = self.engine(data, batch_size, order)
+        engine = self.engine(data, batch_size, order, scope)
         result = engine.run(data, batch_size, order)
         if signature and self.is_pure and isinstance(engine, Repeatable):
             repeat = engine.call(data, batch_size)
@@ -85,30 +92,41 @@ class Runner:
         call = self._calls.get((batch_size, "X", X.shape, X.strides[-1:], X.dtype))
         return call.on_one_array(X) if call and call.on_one_array else None
 
-    def engine(self, data: Arrays, batch_size: int, order: np.ndarray | None = None) -> Engine:
+    def engine(
+        self, data: Arrays, batch_size: int, order: np.ndarray | None = None, scope: Scope | None = None
+    ) -> Engine:
         """The engine for this run."""
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
-        batch_size = min(batch_size, examples)
-        engine = self._engines.current(data, batch_size) or self._compiled_anew(data, examples, batch_size)
-        self.compiled = engine is not None
-        return engine or self.eager
+        batch_size, scope = min(batch_size, examples), self._own_scope or scope
+        key = batch_capacity(batch_size), *[(name, a.shape[1], a.dtype, is_sparse(a)) for name, a in data.items()]
+        compiled = self._engines.get(key)
+        if not (compiled and scope and compiled.scope is scope):
+            traces_anew = scope is None and not self._interprets
+            wanted = self.policy.wants_compiled(data, examples, batch_size, traces_anew=traces_anew)
+            compiled = self._compile(key, data, scope) if wanted else None
+        self.compiled = compiled is not None
+        if compiled:
+            return compiled.engine
+        if self._interprets and not (scope and scope is self._eager_scope):
+            self.eager.function, self._eager_scope = Interpreted(self.function), scope
+        return self.eager
 
-    def _compiled_anew(self, data: Arrays, examples: int, batch_size: int) -> Engine | None:
-        if self._interprets and not (self.is_pure or is_traced(self)):
-            self.eager.function = Interpreted(self.function)
-            note_traced(self)
-        traces_anew = not (self.is_pure or self._interprets or is_tracing_once())
-        if not self.policy.wants_compiled(data, examples, batch_size, traces_anew=traces_anew):
-            return None
+    def _compile(self, key: tuple[Any, ...], data: Arrays, scope: Scope | None) -> Compiled | None:
+        """Trace the function, and build an engine unless the graph is that of the last."""
+        last = self._engines.get(key)
         try:
-            return self._engines.renewed(data, batch_size)
+            graph = graph_of(self.function, self.state, data, last.graph if last else None)
+            if last is None or not graph.same_as(last.graph):
+                last = Compiled(indices.checked(graph, self._build(graph, data, key[0])), graph, scope)
         except UntestableBatchError:
-            pass  # the eager engine reports it, and the next run tries again
+            return None  # the eager engine reports it, and the next run tries again
         except CompileError as error:
             if self._interprets:
                 graph_of(self.function, self.state, data)  # without a graph, there is no running eagerly either
             self.policy.give_up(error)
-        return None
+            return None
+        self._engines[key] = last._replace(scope=scope)
+        return self._engines[key]
 
 
 def _signature(data: Arrays, batch_size: int) -> tuple[Any, ...] | None:

@@ -97,8 +97,8 @@ class Variables(Mapping[str, Array]):
 
     def __init__(self, backend: Backend, values: Arrays) -> None:
         self.backend = backend
-        self.writer: object = None
-        """Whoever wrote the present values, if they say so. `assign` clears it, which tells them of others' edits."""
+        self.version = 0
+        """Rises whenever the matrices are written. Whoever writes to their memory without `assign` raises it."""
         host = {name: to_numpy(value) for name, value in values.items()}
         self._dtypes = {name: value.dtype for name, value in host.items()}
         """Those on the host. A device that lacks one holds the nearest that it has."""
@@ -132,7 +132,7 @@ class Variables(Mapping[str, Array]):
 
     def assign(self, values: Mapping[str, Array]) -> None:
         """Overwrite some of the matrices."""
-        self.writer = None
+        self.version += 1
         if self.backend.name == "cupy" and all(isinstance(value, np.ndarray) for value in values.values()):
             transfer.upload(self.backend, self._laid_out(values))
             return
@@ -149,7 +149,7 @@ class Variables(Mapping[str, Array]):
             return
         pieces = []
         for variables, values in groups:
-            variables.writer = None
+            variables.version += 1
             pieces += variables._laid_out(values)
         transfer.upload(groups[0][0].backend, pieces)
 

@@ -11,8 +11,7 @@ from xpnn import checks
 from xpnn.nn.optimizers import Optimizer
 from xpnn.nn.quasi_newton import QuasiNewton
 from xpnn.nn.sequential import grouped, prefixed
-from xpnn.training.logs import Logs
-from xpnn.training.searching import require_rate
+from xpnn.training.totals import Logs
 
 Trainer: TypeAlias = Any
 """An `xpnn.Trainer`. Its module imports this one."""
@@ -128,15 +127,15 @@ class EarlyStopping(Watcher):
         values = trainer.history[self.monitor]
         record = math.inf if self.best_epoch is None else self._sign * values[self.best_epoch]
         if self._sign * values[-1] < record:
-            self._kept, self.best_epoch = trainer.learner.state.export(), len(values) - 1
+            self._kept, self.best_epoch = trainer._learner.state.export(), len(values) - 1
             self._optimizer = trainer.optimizer
         return has_stalled
 
     def end(self, trainer: Trainer) -> None:
         if self.best_epoch is not None:
-            trainer.learner.state.load(self._kept)
+            trainer._learner.state.load(self._kept)
             if self._optimizer is not None and not trainer.optimizer.continues_schedule_of(self._optimizer):
-                trainer.learner.state.restart_schedule()  # a callback has assigned it since the best epoch
+                trainer._learner.state.restart_schedule()  # a callback has assigned it since the best epoch
             self.best, self._kept, self._optimizer = trainer.history[self.monitor][self.best_epoch], {}, None
 
     def state(self) -> dict[str, np.ndarray]:
@@ -180,6 +179,15 @@ class _FunctionCallback(Callback):
 
     def end_epoch(self, trainer: Trainer, logs: Logs) -> bool | None:
         return self.function(trainer, logs)
+
+
+def require_rate(what: str, optimizer: Optimizer) -> None:
+    """Refuse to turn a learning rate that the optimizer does not have."""
+    if isinstance(optimizer, QuasiNewton):
+        raise ValueError(
+            f"{what} changes the learning rate, but {type(optimizer).__name__} has none: a line search finds the "
+            "length of each step. Leave it out."
+        )
 
 
 def with_state(callbacks: Iterable[Callback]) -> list[Callback]:

@@ -7,17 +7,16 @@ import numpy as np
 from xpnn.backend import Arrays
 from xpnn.compiler import CompileError
 from xpnn.compiler.printer import format_graph, format_schedule
-from xpnn.compiler.purity import is_pure
 from xpnn.compiler.schedule import schedule
 from xpnn.engines.compiling import batch_capacity, graph_of, why_no_compiler
 from xpnn.engines.running import Runner
-from xpnn.training.terms import SOLE
+from xpnn.training.terms import DEFAULT_TERM
 
 TRACED_ANEW = "It holds a piece that is not marked with xpnn.pure, so it is traced again in every call."
 
 
 def describe(runners: dict[str, Runner], data: dict[str, Arrays], batch_size: int | None) -> str:
-    """What `Learner.step_runners` would do with each term's data. Nothing is compiled, and nothing changes."""
+    """What a stepper's runners would do with each term's data. Nothing is compiled, and nothing changes."""
     rows = {term: own["X"].shape[0] for term, own in data.items()}
     share = min(1.0, (batch_size or math.inf) / max(rows.values()))
     sizes = {term: max(1, round(share * count)) for term, count in rows.items()}
@@ -26,7 +25,8 @@ def describe(runners: dict[str, Runner], data: dict[str, Arrays], batch_size: in
 
 
 def _one(term: str, runner: Runner, data: Arrays, batch_size: int) -> str:
-    options, title = runner.policy.options, {SOLE: "A step", "": "The update"}.get(term, f"The gradients of {term!r}")
+    options = runner.policy.options
+    title = {DEFAULT_TERM: "A step", "": "The update"}.get(term, f"The gradients of {term!r}")
     heading = f"{title}, on {options.backend.name}"
     try:
         graph = graph_of(runner.function, runner.state, data)
@@ -43,6 +43,7 @@ def _one(term: str, runner: Runner, data: Arrays, batch_size: int) -> str:
         from xpnn.engines.cpu import describe as cpu
 
         kernels = cpu.describe(graph, capacity, options.precision)
-    verdict = [runner.policy.explanation(data, batch_size)] * bool(term)
-    verdict += [TRACED_ANEW] * (not is_pure(runner.function))
+    verdict = [runner.policy.explanation(data, batch_size)] if term else []
+    if not runner.is_pure:
+        verdict.append(TRACED_ANEW)
     return "\n".join([heading, *verdict, "", "Graph, for B examples:", format_graph(graph), "", "Kernels:", kernels])

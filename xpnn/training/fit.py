@@ -1,25 +1,25 @@
 """One call of `fit`: epoch after epoch, with validation, callbacks and checkpoints in between."""
 
 import contextlib
-from dataclasses import dataclass
+import functools
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xpnn import checks
 from xpnn.data.columns import Columns
-from xpnn.data.sources import Source
-from xpnn.engines.blas import ONE_BLAS_THREAD
-from xpnn.engines.compiling import tracing_once
-from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau
+from xpnn.engines.protocol import Scope
+from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau, settings_of
 from xpnn.training.checkpoint import Checkpoint
-from xpnn.training.epochs import Epochs, evaluate
-from xpnn.training.learner import Learner
-from xpnn.training.logs import Logs
-from xpnn.training.metrics import Metric
+from xpnn.training.inputs.by_term import Examples, metrics_by_term
+from xpnn.training.inputs.data import open_sources
+from xpnn.training.inputs.loader import Loader
+from xpnn.training.learning import Learner
 from xpnn.training.progress import Progress
-from xpnn.training.searching import warn_of_stall
 from xpnn.training.state import DivergenceError
+from xpnn.training.totals import Logs, log_names
 
 
 def checked_batch_size(batch_size: Any) -> int | None:
@@ -27,100 +27,141 @@ def checked_batch_size(batch_size: Any) -> int | None:
     return None if batch_size is None else checks.integer("batch_size", batch_size)
 
 
-@dataclass
 class Fit:
-    """Runs a learner over the data of its terms, and fills `history`."""
+    """Fills the history of `trainer`, which callbacks are given. They may assign its settings between epochs."""
 
-    trainer: Any
-    """What callbacks are given. They may change its `batch_size` and `shuffle`, which are read for each epoch."""
-    learner: Learner
-    data: Epochs
-    validation: dict[str, Source]
-    metrics: dict[str, dict[str, Metric]]
-    callbacks: list[Callback]
-    history: dict[str, list[float]]
-    columns: Columns
-    """The names of the data's columns, which the network takes over once it has trained on them."""
+    def __init__(
+        self,
+        trainer: Any,
+        learner: Learner,
+        training: dict[str, Examples],
+        validation: dict[str, Examples],
+        epochs: int,
+        callbacks: list[Callback],
+    ) -> None:
+        self._trainer, self._learner, self._epochs, self._callbacks = trainer, learner, epochs, callbacks
+        self._given = training, validation
+        self._metrics = metrics_by_term(learner.terms, trainer.metrics)
+        self._columns = Columns(learner.state.net.columns)
+        """The names of the data's columns, which the network takes over once it has trained on them."""
+        names = log_names({term: self._metrics[term] for term in validation}) if validation else []
+        self.history: dict[str, list[float]] = {name: [] for name in log_names(self._metrics)}
+        self.history |= {f"val_{name}": [] for name in names}
+        self.stall: str | None = None
+        """See `Stepper.stall`."""
 
-    def run(self, epochs: int, checkpoint: Checkpoint | None, show: bool | None) -> None:
-        """Train until the history holds `epochs` epochs, a callback says to stop, or no step lowers the loss."""
-        ranks = self.learner.ranks
+    def run(self, path: Path | None, show: bool | None) -> None:
+        """Train until the history is full, a callback says to stop, or the stepper stalls."""
+        trainer, learner, ranks = self._trainer, self._learner, self._learner.ranks
+        plan = {"epochs": (trainer.epoch, self._epochs), "history": list(self.history), "checkpoint": path is not None}
+        ranks.synchronize(learner.stepper, plan | {"callbacks": settings_of(self._callbacks, learner.optimizer)})
+        learner.state.accept_edits()
+        self._open(passes=self._epochs + (path is not None))
+        trainer.history = self.history
+        loaders = self._data, self._held_out
+        self._checkpoint = None if path is None else Checkpoint(path, trainer, learner, *loaders, self._callbacks)
+        begun: list[Callback] = []
         with contextlib.ExitStack() as endings:
-            if checkpoint is not None:
-                endings.callback(checkpoint.end)
-            begun: list[Callback] = []
-            endings.callback(self._end, begun, self.learner.state.steps)
-            with ranks.together():
-                for callback in self.callbacks:
-                    callback.begin(self.trainer)
+            if self._checkpoint is not None:
+                endings.callback(self._checkpoint.end)
+            endings.callback(self._end, begun, learner.state.steps)
+            with ranks.together("epochs"):  # so that callbacks end on all ranks at once
+                for callback in self._callbacks:
+                    callback.begin(trainer)
                     begun.append(callback)
-                self._batch_size()  # refused here, a wrong one on one rank raises on all
-            # This comes first, so that a resumed fit goes on with the checkpoint's counts, and picks the same engines.
-            if held_out := sum(source.examples or 0 for source in self.validation.values()):
-                self.learner.announce_evaluations(held_out, epochs)
-            stopped = checkpoint is not None and checkpoint.resume(epochs)
-            done = len(self.history["loss"])
-            if stopped or done == epochs:
-                return
-            self.data.announce(epochs - done, self._batch_size())
-            examples = self.data.examples
-            callbacks_are_ours = all(type(each) in (EarlyStopping, ReduceOnPlateau) for each in self.callbacks)
-            if callbacks_are_ours and examples is not None:  # or else the user's code runs between runs
-                endings.enter_context(tracing_once())
-            if self.learner.searches:  # each step would set and lift this limit, which is a tenth of a small one's time
-                endings.enter_context(ONE_BLAS_THREAD.held())
-            bar = endings.enter_context(Progress(done, epochs, examples, ranks.rank == 0 and show))
-            is_watched = bool(self.validation or self.callbacks or checkpoint)
-            while done < epochs and not stopped:
-                count = 1 if is_watched else min(epochs - done, self.data.at_once(self._batch_size()))
+                learner.stepper.run_fit(functools.partial(self._resume_and_train, show))
+
+    def _open(self, passes: int) -> None:
+        learner, (training, validation) = self._learner, self._given
+        opened = functools.partial(open_sources, learner.state.net, learner.terms, learner.ranks, self._columns)
+        sources = opened(training, passes + learner.stepper.takes_all_rows, trains=True)
+        chunked = [term for term, source in sources.items() if source.examples is None]
+        if chunked and len(sources) > 1:
+            raise TypeError(
+                f"The data of the term {chunked[0]!r} is a series of chunks, but each step takes a share of every "
+                "term's rows, so their number must be known. Pass arrays, which may be memory maps."
+            )
+        callbacks_are_ours = all(type(each) in (EarlyStopping, ReduceOnPlateau) for each in self._callbacks)
+        scope = Scope() if callbacks_are_ours and not chunked else None
+        self._data = Loader(learner.state, learner.ranks, sources, self._metrics, None, False, scope)
+        self._held_out = replace(self._data, sources=opened(validation, passes, "_val")) if validation else None
+
+    def _resume_and_train(self, show: bool | None) -> None:
+        learner, data, checkpoint, losses = self._learner, self._data, self._checkpoint, self.history["loss"]
+        # This comes first, so that a resumed fit goes on with the checkpoint's counts, and picks the same engines.
+        if self._held_out and (examples := sum(source.examples or 0 for source in self._held_out.sources.values())):
+            learner.evaluator.announce(examples, self._epochs)
+        stopped = checkpoint is not None and checkpoint.resume(self._epochs)
+        self._read_settings()
+        if stopped or len(losses) == self._epochs:
+            return
+        data.announce(learner.stepper.policy, self._epochs - len(losses))
+        one_by_one = bool(self._held_out or self._callbacks or checkpoint)
+        with Progress(len(losses), self._epochs, data.examples, learner.ranks.rank == 0 and show) as bar:
+            data.on_progress = bar.advance
+            while len(losses) < self._epochs and not stopped:
+                self._read_settings()
+                count = 1 if one_by_one else min(self._epochs - len(losses), learner.stepper.epochs_at_once(data))
                 try:
-                    logs = self._epoch(bar) if count == 1 else self._several_epochs(count, bar)
+                    logs = self._epoch() if count == 1 else self._short_epochs(count)
                 except DivergenceError:
                     if count == 1:
                         raise
-                    is_watched = True  # go through these epochs one by one, to keep those before the divergence
+                    one_by_one = True  # to keep the epochs before the divergence
                     continue
                 bar.end_epochs(count, logs)
-                stopped, done = self._call_back(logs, done + count == epochs) or self.data.stalled, done + count
+                stopped = self._call_back(logs) or self.stall is not None
                 if checkpoint is not None:
-                    checkpoint.end_epoch(stopped, is_last=stopped or done == epochs)
-        if self.data.stalled:
-            warn_of_stall(self.learner.state, self.learner.optimizer)
+                    checkpoint.end_epoch(stopped, is_last=stopped or len(losses) == self._epochs)
 
-    def _batch_size(self) -> int:
-        return self.data.batch_size(checked_batch_size(self.trainer.batch_size))
+    def _read_settings(self) -> None:
+        self._data.batch_size, self._data.shuffle = checked_batch_size(self._trainer.batch_size), self._trainer.shuffle
 
-    def _epoch(self, bar: Progress) -> Logs:
-        logs = self.data.train(self._batch_size(), self.trainer.shuffle, bar.advance)
-        self.columns.share(self.learner.ranks.gather)  # a stream shows its names only once it is read
-        self.learner.net.columns = dict(self.columns.names)
-        held_out = evaluate(self.learner, self.validation, self.metrics) if self.validation else {}
-        logs |= {f"val_{name}": value for name, value in held_out.items()}
+    def _epoch(self) -> Logs:
+        learner, data, stepper = self._learner, self._data, self._learner.stepper
+        logs, self.stall = stepper.epoch(data), stepper.stall
+        learner.state.epoch += 1
+        self._columns.share(learner.ranks.gather)  # a stream shows its names only once it is read
+        learner.state.net.columns = dict(self._columns.names)
+        measured = {term: source for term, source in data.sources.items() if self._metrics[term]}
+        if measured and not logs.keys() >= set(log_names(self._metrics)):
+            logs = learner.evaluator.logs(replace(data, sources=measured, on_progress=None)) | logs
+        if self._held_out:
+            logs |= {f"val_{name}": value for name, value in learner.evaluator.logs(self._held_out).items()}
         for name, value in logs.items():
             self.history[name].append(value)
         return logs
 
-    def _several_epochs(self, count: int, bar: Progress) -> Logs:
-        losses = self.data.train_several(count, self._batch_size(), self.trainer.shuffle)
-        self.history["loss"] += losses
-        bar.advance(count * (self.data.examples or 0))
-        return {"loss": losses[-1]}
+    def _short_epochs(self, count: int) -> Logs:
+        """An exception loses the logs. So the epochs are then all taken back, as if it had come before them."""
+        state, done = self._learner.state, len(self.history["loss"])
+        before, first = state.snapshot(), state.epoch
+        try:
+            epochs = self._learner.stepper.short_epochs(self._data, count)
+            for name, values in self.history.items():
+                values += [logs[name] for logs in epochs]
+            state.epoch += count
+        except BaseException:
+            before.restore()
+            state.epoch = first
+            for values in self.history.values():
+                del values[done:]
+            raise
+        return epochs[-1]
 
-    def _call_back(self, logs: Logs, is_last: bool) -> bool:
-        """Whether a callback on any rank stops the training."""
-        with self.learner.ranks.together():
-            verdicts = [callback.end_epoch(self.trainer, dict(logs)) for callback in self.callbacks]
-            # Only a truth value counts: a callback such as `lambda *_: log.write(...)` returns what it happens to.
-            stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
-            if not (stops or is_last):
-                self._batch_size()  # the next epoch would refuse it on this rank alone, and the others would hang
-        return any(self.learner.ranks.gather(stops))
+    def _call_back(self, logs: Logs) -> bool:
+        """Whether a callback stops the training."""
+        verdicts = [callback.end_epoch(self._trainer, dict(logs)) for callback in self._callbacks]
+        # Only a truth value counts: a callback such as `lambda *_: log.write(...)` returns what it happens to.
+        stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
+        return any(self._learner.ranks.gather(stops))
 
     def _end(self, begun: list[Callback], first_step: int) -> None:
         """End the callbacks in order, even if one raises. Early stopping goes first, so that all see its weights."""
-        if self.history["loss"] or self.learner.state.steps != first_step:
-            self.learner.net.columns = dict(self.columns.names)
+        state = self._learner.state
+        if self.history["loss"] or state.steps != first_step:
+            state.net.columns = dict(self._columns.names)
         in_order = sorted(begun, key=lambda each: not isinstance(each, EarlyStopping))
         with contextlib.ExitStack() as endings:  # which calls the last one first
             for callback in reversed(in_order):
-                endings.callback(callback.end, self.trainer)
+                endings.callback(callback.end, self._trainer)

@@ -9,7 +9,7 @@ from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss, as_loss
 from xpnn.nn.objective import Objective
-from xpnn.training.data import prepare
+from xpnn.training.inputs.data import prepare
 from xpnn.training.terms import Term
 
 # A difference that straddles a kink, such as ReLU's, is wrong. So an entry that fails is tried again with finer steps.

@@ -25,6 +25,7 @@ class ObjectiveTerm(Term):
     needs_graph = True
 
     def on(self, net: Network) -> Self:
+        net.scaling.check_device(net.options.backend)
         return replace(self, scaling=net.scaling)
 
     def unknowns(self) -> Arrays:

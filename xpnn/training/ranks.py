@@ -1,28 +1,43 @@
-"""The processes that train one network together. Here there is just one, and `mpi.ranks` has several."""
+"""The one interface to MPI: the processes that train a network together. Here it is one, and `mpi/` has several."""
 
 import contextlib
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from xpnn.engines.policy import CompilePolicy
+from xpnn.network.network import Network
+from xpnn.nn.optimizers import Optimizer
 
 T = TypeVar("T")
 
 
 class Ranks:
-    """One process, alone."""
+    """One process, which has nobody to agree with."""
 
     rank, size = 0, 1
+    policy: type[CompilePolicy] = CompilePolicy
+
+    def together(self, call: str) -> contextlib.AbstractContextManager[None]:
+        """The block around a call that all ranks make. If one raises in it, all do, with its message."""
+        return _ALONE
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in the order of the ranks."""
         return [value]
 
-    def from_first(self, value: T) -> T:
-        """The value of rank 0."""
-        return value
+    def adopt(self, net: Network) -> None:
+        """Prepare a network for a new trainer."""
 
-    def together(self) -> contextlib.AbstractContextManager[None]:
-        """A block that all ranks leave in the same way: if one raises, all do, with its message."""
-        return contextlib.nullcontext()
+    def stepper_class(self, kind: T, optimizer: Optimizer) -> T:
+        """The stepper that takes the place of a single process's."""
+        return kind
 
-    def deferring_interrupts(self) -> contextlib.AbstractContextManager[None]:
-        """A block in which Ctrl-C waits for a point at which the other ranks can be told."""
-        return contextlib.nullcontext()
+    def synchronize(self, stepper: Any, plan: dict[str, Any]) -> None:
+        """See that all ranks have the same settings and `plan`, and go on from the state of the first."""
+
+    def has_no_rows(self, X: Any) -> bool:
+        """Whether X is an empty shard, which is no error."""
+        return False
+
+
+_ALONE = contextlib.nullcontext()
+ONE_PROCESS = Ranks()

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from xpnn.backend import Array, Arrays, to_numpy
-from xpnn.engines.protocol import Result
 from xpnn.engines.variables import Variables, uninterrupted
 from xpnn.network.network import Network, Origin
 from xpnn.nn.optimizers import Optimizer
@@ -17,6 +17,7 @@ from xpnn.system import require_memory
 EXAMPLES_BETWEEN_SNAPSHOTS = 4096
 BYTES_COPIED_FREELY = 1 << 16
 
+T = TypeVar("T")
 TRAINED = Origin(trained=True)
 NOT_FINITE_AT_THE_START = (
     "The loss or a gradient is not finite at the starting weights, so no step was taken. Scale the inputs and targets, "
@@ -48,7 +49,7 @@ class Snapshot:
         uninterrupted(lambda: self._copy(self._copies, self._blocks))
         self._net.origin = self._origin
         for variables in self._groups:
-            variables.writer = None
+            variables.version += 1
 
     def _copy(self, sources: list[np.ndarray], targets: list[np.ndarray]) -> None:
         with self._backend.active():
@@ -80,14 +81,15 @@ class TrainingState:
             "weights": self.net.variables,
             **({"learned": Variables(backend, learned)} if learned else {}),
             "optimizer": Variables(backend, optimizer_state),
-            "random": Variables(backend, random_state or dict(self.groups["random"])),
+            "random": Variables(backend, random_state or self.groups["random"].to_numpy()),
         }
         self._changing = [variables for group, variables in self.groups.items() if group != "random"]
         self._backup: Snapshot | None = None
         self._examples_since_backup = math.inf
+        self._own_versions: list[int] = []
 
     def _random_state(self) -> Arrays:
-        """Each rank has its own, and so draws other dropout masks."""
+        """Processes that train together each have their own, and so draw other dropout masks."""
         return {"seed": np.random.SeedSequence(self._seed).generate_state(self._rank + 1)[-1:].reshape(1, 1)}
 
     def _initial_state(self, optimizer: Optimizer, unknowns: Arrays) -> Arrays:
@@ -108,7 +110,7 @@ class TrainingState:
     def follow_network(self) -> None:
         """Take up the weights of a network that was replaced, or has moved to another back end."""
         if self.groups["weights"] is not self.net.variables:
-            self._allocate(self.learned(), dict(self.groups["optimizer"]))
+            self._allocate(self.learned(), self.groups["optimizer"].to_numpy())
 
     def reconfigure(self, old: Optimizer, new: Optimizer, unknowns: Arrays) -> None:
         """An optimizer of the same kind keeps its memory, and an unknown with the same start what it has learned."""
@@ -122,7 +124,8 @@ class TrainingState:
             memory, anew = self.groups["optimizer"], unknowns.keys() - kept.keys()
             if has_same_unknowns and start.keys() == memory.keys():
                 return
-            start |= {key: memory[key] for key in start.keys() & memory.keys() if key.rpartition("/")[0] not in anew}
+            saved = memory.to_numpy()
+            start |= {key: saved[key] for key in start.keys() & saved.keys() if key.rpartition("/")[0] not in anew}
         self._starts, self.curvature = unknowns, {}
         self._allocate(unknowns | kept, start)
 
@@ -173,7 +176,8 @@ class TrainingState:
         """Go back to what `export` gave. An optimizer of another kind than it was then keeps its own state."""
 
         def assign() -> None:
-            self.curvature = (groups := grouped(exported)).get("curvature", {})
+            groups = grouped(exported)
+            self.curvature = groups.get("curvature", {})
             for group, arrays in groups.items():
                 if group in self.groups and arrays.keys() == self.groups[group].keys():
                     self.groups[group].assign(arrays)
@@ -186,44 +190,44 @@ class TrainingState:
         """The memory of all that training changes."""
         return [block for variables in self._changing for block in variables.blocks]
 
+    def versions(self) -> list[int]:
+        """Numbers that change whenever any of that is written."""
+        return [variables.version for variables in self._changing]
+
     def was_edited(self) -> bool:
         """Whether anything but its own runs has written to the state since `accept_edits` or the last of them."""
-        return any(variables.writer is not self for variables in self._changing)
+        return self.versions() != self._own_versions
 
     def accept_edits(self) -> None:
         """Let no rollback go further back than the present. It must never undo `set_weights`, for one."""
-        self._examples_since_backup = math.inf
-        self._sign()
+        self._examples_since_backup, self._own_versions = math.inf, self.versions()
 
-    def _sign(self) -> None:
-        for variables in self._changing:
-            variables.writer = self
+    def update(self, run: Callable[[], tuple[T, int]]) -> T:
+        """The result of a run that takes steps, and also gives how many examples those had.
 
-    def update(self, run: Callable[[], Result], examples: int, batch_size: int = 0) -> Arrays:
-        """The outputs of a run that takes steps on so many examples. The state is finite afterwards, come what may.
-
-        Whatever trains a network does it through here. The caller holds the network's lock, and passes `batch_size` if
-        the outputs have a "loss".
+        Whatever trains a network does it through here, and raises `diverged` if anything stops being finite. The state
+        is finite afterwards, come what may.
         """
-        self._renew_backup()
-        first_step = None if self.net.origin is TRAINED else self.steps
-        try:
-            outputs, finite = run()
-        except BaseException as error:
-            # Ctrl-C may cut short a run that was diverging, and compiled code reports a wrong index only at its end.
-            if isinstance(error, IndexError) or not self.is_finite():
-                self.roll_back()
-            elif self.steps != first_step:
+        with self.net.lock.held():
+            self._renew_backup()
+            first_step = None if self.net.origin is TRAINED else self.steps
+            try:
+                result, examples = run()
+            except BaseException as error:
+                # Ctrl-C may cut short a diverging run, and compiled code reports a wrong index only at its end.
+                if isinstance(error, IndexError) or not all(variables.is_finite() for variables in self._changing):
+                    self.roll_back()
+                elif self.steps != first_step:
+                    self.net.origin = TRAINED
+                raise
+            finally:
+                for variables in self._changing:  # engines write to their memory directly
+                    variables.version += 1
+                self._own_versions = self.versions()
+            if examples:
                 self.net.origin = TRAINED
-            raise
-        finally:
-            self._sign()
-        if not finite:
-            is_at_backup = batch_size > 0 and self._examples_since_backup == 0
-            raise self.diverged(at_once=is_at_backup and not np.isfinite(to_numpy(outputs["loss"])[:batch_size]).all())
-        self.net.origin = TRAINED
-        self._examples_since_backup += examples
-        return outputs
+            self._examples_since_backup += examples
+            return result
 
     def _renew_backup(self) -> None:
         is_small = self.net.variables.nbytes <= BYTES_COPIED_FREELY
@@ -235,23 +239,16 @@ class TrainingState:
                 backup.retake()
             self._backup, self._examples_since_backup = backup, 0
 
-    def is_finite(self) -> bool:
-        return all(variables.is_finite() for variables in self._changing)
-
     def roll_back(self) -> None:
         """Return to the state before the latest run or, if the weights are many, before one of the last few."""
         if self._backup is not None and math.isfinite(self._examples_since_backup):
             self._backup.restore()
-            self._sign()
+            self._own_versions = self.versions()
 
     def diverged(self, *, at_once: bool) -> DivergenceError:
-        """Roll back, unless the state has been edited since the latest run, and give the error to raise.
-
-        `at_once` says that it happened at the very weights that the state goes back to.
-        """
-        if not self.was_edited():
-            self.roll_back()
-        if at_once and self.steps == 0:
+        """Roll back, and give the error for the run to raise. `at_once` says that its first batch was the cause."""
+        self.roll_back()
+        if at_once and self._examples_since_backup == 0 and self.steps == 0:
             return DivergenceError(NOT_FINITE_AT_THE_START)
         return DivergenceError(
             "Training diverged: the loss, a weight or the optimizer's state is no longer finite. All are back as "

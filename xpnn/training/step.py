@@ -1,22 +1,41 @@
 """A step of training, as pure functions for an engine to run.
 
-`TrainStep` does all of it. With several terms or ranks, `SumGradients` runs for each, and then `Apply`.
+`TrainStep` does all of it. With several terms, `SumGradients` runs for each, and then `Apply`.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+import numpy as np
 
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
 from xpnn.engines.protocol import Groups
 from xpnn.nn.context import Context, step_key
 from xpnn.nn.optimizers import Optimizer
+from xpnn.training.state import TrainingState
 from xpnn.training.terms import Term
 
 HEADER = "the header"  # which no weight or unknown can be called
 """A column beside the sums of gradients, whose first entry counts their examples."""
 FACTORS = "loss weights"
 """The group of state that holds the factor on each group of sums. As state, they change without a new trace."""
+
+
+def group_of(term: str) -> str:
+    """The group of state that holds a term's sums."""
+    return f"sums of {term}"
+
+
+def blank_sums(state: TrainingState) -> Arrays:
+    """A zero for every weight, statistic and unknown, and the header."""
+    shapes = {name: W.shape for group in state.parameters().values() for name, W in group.items()} | {HEADER: (3, 1)}
+    return {name: np.zeros(shape, state.net.dtype) for name, shape in shapes.items()}
+
+
+def no_batch(state: TrainingState) -> Arrays:
+    """The data of a function that needs none."""
+    return {"X": np.zeros((1, 1), state.net.dtype)}
 
 
 def training_context(xp: Namespace, state: Groups) -> Context:

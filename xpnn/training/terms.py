@@ -13,8 +13,8 @@ from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss
 from xpnn.nn.sequential import Sequential
 
-SOLE = "loss"
-"""The name of the term where there is only one."""
+DEFAULT_TERM = "loss"
+"""The name of a loss that is not given in a dict."""
 
 
 @pure
@@ -106,8 +106,13 @@ class Terms:
     factors: dict[str, float]
 
     @classmethod
-    def sole(cls, term: Term) -> Self:
-        return cls({SOLE: term}, {SOLE: 1.0})
+    def single(cls, term: Term) -> Self:
+        return cls({DEFAULT_TERM: term}, {DEFAULT_TERM: 1.0})
+
+    @property
+    def is_single(self) -> bool:
+        """Whether the loss was given by itself, and not in a dict."""
+        return DEFAULT_TERM in self.by_name
 
     def on(self, net: Network) -> "Terms":
         """See `Term.on`."""

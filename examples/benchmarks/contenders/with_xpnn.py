@@ -9,7 +9,7 @@ from cases import Case
 
 import xpnn
 from contenders import Ways, stepped
-from xpnn.training import data
+from xpnn.training.inputs import data
 
 OPTIMIZERS = {
     "adamw": xpnn.AdamW(
@@ -89,5 +89,5 @@ def compile_seconds(case: Case, X: np.ndarray, y: np.ndarray) -> float:
     trainer = new_trainer(case)
     checked = data.prepare(trainer.net, trainer.loss, X, y)
     start = time.perf_counter()
-    trainer.learner.step_runners({"loss": False})["loss"].engine(checked, case.batch)
+    trainer._learner.stepper.runners({"loss": False})["loss"].engine(checked, case.batch)
     return time.perf_counter() - start

@@ -115,14 +115,14 @@ def test_ctrl_c_stops_a_long_epoch_part_of_the_way(gpu):
     trainer.fit(X[:2], y[:2])
 
     def interrupt():
-        while trainer.learner.state.steps <= 2:
+        while trainer._learner.state.steps <= 2:
             time.sleep(0.01)
         _thread.interrupt_main()
 
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         trainer.fit(X, y)
-    assert 2 < trainer.learner.state.steps < len(X)
+    assert 2 < trainer._learner.state.steps < len(X)
 
 
 def test_a_gpu_can_be_chosen_by_its_number(gpu):

@@ -9,6 +9,7 @@ import xpnn
 from tests.engines.cuda import simulator
 from xpnn.backend import LOCAL_RANKS
 from xpnn.compiler.trace import trace
+from xpnn.engines.queue import RunQueue
 from xpnn.training.mpi import hardware
 from xpnn.training.mpi.exchange import Exchange
 from xpnn.training.mpi.step import HEADER
@@ -86,23 +87,25 @@ def test_a_step_waits_for_the_gpu_once_and_still_hears_of_a_divergence(cuda, mac
     def invert(xp, state, batch):
         return {"last": {"sum": xp.sum(1 / batch["X"], axis=1, keepdims=True)}}, {}
 
-    blank = {HEADER: np.zeros((3, 1)), "sum": np.zeros((1, 1))}
-    exchange = Exchange(cuda, {"first": blank, "last": blank}, all_reduce=lambda buffer: None)
+    blank, queue = {HEADER: np.zeros((3, 1)), "sum": np.zeros((1, 1))}, RunQueue(cuda)
+    exchange = Exchange(cuda, {"first": blank, "last": blank}, queue)
     engine = CudaEngine(trace(invert, exchange.messages, {"X": np.ones((2, 1))}), exchange.messages, cuda, 2, "full")
 
     def step(value):
+        queue.reset()
+        exchange.restart(all_reduce=lambda buffer: None)
         exchange.own_examples = 2
         with simulator.recording() as log:
             exchange.send()
-            exchange.run(engine, {"X": np.full((2, 1), value)}, 2, None)
+            queue.run_on(engine, {"X": np.full((2, 1), value)}, 2, None)
             exchange.send()
-        return log.count("download"), exchange.examples, exchange.has_diverged
+        return log.count("download"), exchange.examples, queue.finite
 
-    assert [step(value) for value in (1.0, 0.0, 4.0)] == [(1, 2, False), (1, 2, True), (1, 2, False)]
+    assert [step(value) for value in (1.0, 0.0, 4.0)] == [(1, 2, True), (1, 2, False), (1, 2, True)]
     assert exchange.messages["last"].to_numpy()["sum"] == 0.5
-    assert exchange.is_finite()
-    exchange.run(engine, {"X": np.zeros((2, 1))}, 2, None)
-    assert not exchange.is_finite()
+    queue.run_on(engine, {"X": np.zeros((2, 1))}, 2, None)
+    queue.download([])
+    assert not queue.finite
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ def test_a_wrong_kernel_raises_and_leaves_the_weights(cuda, monkeypatch, op, for
 def test_auto_warns_and_trains_eagerly(cuda, monkeypatch, formula, cause):
     monkeypatch.setitem(expressions.FORMULAS, "less", formula)
     trainer, eager = trainer_on(cuda), trainer_on(cuda, compile=False)
-    trainer.learner.announce({}, 10**12, 1)
+    trainer._learner.stepper.policy.announce({}, 10**12, 1)
     with pytest.warns(RuntimeWarning, match=f"Running eagerly.*{cause}"):
         trainer.fit(X, y)
     eager.fit(X, y)

@@ -8,7 +8,7 @@ import pytest
 import threadpoolctl
 
 import xpnn
-from xpnn.training.learner import Learner
+from xpnn.training.steppers.fused import FusedStepper
 
 
 @pytest.fixture
@@ -34,8 +34,8 @@ def raw():
 @pytest.fixture
 def a_second_a_round(monkeypatch):
     """A clock that only training moves, and one thread, so that members take turns."""
-    rounds, train = [], Learner.train
-    monkeypatch.setattr(Learner, "train", lambda *arguments: rounds.append(None) or train(*arguments))
+    rounds, train = [], FusedStepper.train
+    monkeypatch.setattr(FusedStepper, "train", lambda *arguments: rounds.append(None) or train(*arguments))
     monkeypatch.setattr(time, "monotonic", lambda: len(rounds))
     with threadpoolctl.threadpool_limits(1):
         yield

@@ -45,7 +45,7 @@ def new_trainer(layers=plain, compile=False, comm=COMM, seed=0, **settings):
 
 
 def state(trainer):
-    return trainer.learner.state.export()
+    return trainer._learner.state.export()
 
 
 def assert_close(arrays, expected):
@@ -170,7 +170,10 @@ class Interrupting:
 
 def interrupts():
     trainer = new_trainer(normalized, comm=(comm := Interrupting()))
-    for number in range(1, 30):
+    before = comm.calls
+    trainer.fit(X[OWN][:5], y[OWN][:5], 3, validation=(X[OWN], y[OWN]))
+    assert comm.calls - before > 20
+    for number in range(1, comm.calls - before):  # after the last call, the others cannot be told
         comm.interrupts_at = comm.calls + number
         with pytest.raises(KeyboardInterrupt):
             trainer.fit(X[OWN][:5], y[OWN][:5], 3, validation=(X[OWN], y[OWN]))
@@ -199,7 +202,7 @@ def failures():
             patch.setattr("xpnn.data.windows.VALUES_PER_WINDOW", 60)
             with pytest.raises(OSError, match=f"^{last}bad sector"):
                 trainer.fit(chunks())
-        assert trainer.learner.state.steps > 0
+        assert trainer._learner.state.steps > 0
         assert not [thread for thread in threading.enumerate() if thread.name.startswith("xpnn-reader")]
         assert_same_on_all_ranks(bits(trainer))
 
@@ -236,13 +239,24 @@ def failures():
         new_trainer().fit(iter([(table, y)]))
     with pytest.raises(ValueError, match="BFGS does not train on MPI"):
         new_trainer().optimizer = xpnn.BFGS()
+    wrong = {"net": None, "loss": "nothing", "optimizer": 1, "batch_size": 0, "shuffle": 1, "seed": -1, "metrics": 1}
+    for name, value in (wrong | {"loss_weights": {"a": 1}}).items():
+        arguments = {"net": new_trainer().net, "loss": "cross_entropy"} | ({name: value} if IS_LAST else {})
+        with pytest.raises((TypeError, ValueError), match=f"^{last}"):
+            xpnn.Trainer(**arguments, comm=COMM)
+    trainer = new_trainer()
+    for name, value in {"epochs": -1, "callbacks": 1, "checkpoint": 1, "sample_weight": 1}.items():
+        with pytest.raises((TypeError, ValueError), match=f"^{last}"):
+            trainer.fit(X, y, **{name: value} if IS_LAST else {})
+    with pytest.raises(TypeError, match=f"^{last}A metric"):
+        trainer.evaluate(X, y, metrics=1 if IS_LAST else None)
     with pytest.raises(ValueError, match="differ in their layers"):
         new_trainer(normalized if IS_LAST else plain)
 
 
 def fit_with_checkpoint(callback, name="fit"):
     """Each rank names a file of its own, as if they had no file system in common."""
-    xpnn.training.checkpoint.TRAINING_PER_WRITE = 0
+    xpnn.training.checkpoint.file.TRAINING_PER_WRITE = 0
     trainer, path = new_trainer(with_dropout), name and FOLDER / f"{name}-{RANK}"
     return trainer.fit(X[OWN], y[OWN], 6, callbacks=[callback], checkpoint=path), bits(trainer)
 

@@ -17,9 +17,10 @@ from xpnn.estimators.mlp.solvers import Solver
 from xpnn.estimators.mlp.weights import Link, draw_weights
 from xpnn.network.network import Network
 from xpnn.nn.losses import Loss, SquaredError
-from xpnn.nn.optimizers import SGD, Optimizer
-from xpnn.training.data import prepare
-from xpnn.training.learner import Learner
+from xpnn.nn.optimizers import Optimizer
+from xpnn.nn.quasi_newton import LBFGS
+from xpnn.training.inputs.data import prepare
+from xpnn.training.learning import Learner
 from xpnn.training.terms import Term, Terms
 
 CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
@@ -191,9 +192,9 @@ class BaseMLP(MLPModel):
 
     def _configured_learner(self, net: Network, random: np.random.RandomState) -> Learner:
         """The last call's learner, which has the optimizer's memory and compiled code, for as long as it fits."""
-        terms, optimizer = Terms.sole(self._term(net)), self._optimizer()
+        terms, optimizer = Terms.single(self._term(net)), self._optimizer()
         learner: Learner | None = self.__dict__.pop("_learner", None)
-        if learner is None or (learner.net is not net and _layout(learner.net) != _layout(net)):
+        if learner is None or (learner.state.net is not net and _layout(learner.state.net) != _layout(net)):
             # Without dropout nothing is drawn, so the shuffles that follow are scikit-learn's.
             return Learner(net, terms, optimizer, int(random.randint(2**31)) if self.dropout else 0)
         learner.state.net = net
@@ -218,7 +219,7 @@ class BaseMLP(MLPModel):
             return FoldedAdam(rate, float(self.beta_1), float(self.beta_2), float(self.epsilon))
         if self.solver == "sgd":
             return VelocitySGD(rate, float(self.momentum), bool(self.nesterovs_momentum))
-        return SGD()  # L-BFGS uses the learner only to validate
+        return LBFGS(history=10)  # as SciPy keeps, which takes the steps
 
 
 def _layout(net: Network) -> list[tuple[Any, ...]]:

@@ -8,7 +8,7 @@ from xpnn.estimators.mlp.rules import FoldedAdam, VelocitySGD
 from xpnn.estimators.mlp.weights import Design, Link
 from xpnn.network.network import Network
 from xpnn.nn.losses import SquaredError
-from xpnn.training.learner import Learner
+from xpnn.training.learning import Learner
 from xpnn.training.terms import Term, Terms
 
 OPTIMIZERS = {"adam": FoldedAdam, "sgd": VelocitySGD}
@@ -25,7 +25,7 @@ def solver_contents(learner: Learner | None) -> dict[str, Any] | None:
 
 def restored_learner(solver: dict[str, Any], net: Network) -> Learner | None:
     """The inverse of `solver_contents`, unless weights of other shapes have been assigned since."""
-    any_loss = Terms.sole(Term.of(net.model, SquaredError()))  # each call of the estimator sets its own
+    any_loss = Terms.single(Term.of(net.model, SquaredError()))  # each call of the estimator sets its own
     learner = Learner(net, any_loss, OPTIMIZERS[solver["name"]](**solver["settings"]), seed=0)
     if _layout(solver["optimizer"]) != _layout(learner.state.groups["optimizer"].to_numpy()):
         return None

@@ -13,10 +13,10 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays
 from xpnn.engines.variables import uninterrupted
 from xpnn.estimators.mlp.lbfgs import ScipyLBFGS
-from xpnn.training import short_epochs
-from xpnn.training.learner import Learner
+from xpnn.training.learning import Learner
 from xpnn.training.state import Snapshot
-from xpnn.training.terms import SOLE
+from xpnn.training.terms import DEFAULT_TERM
+from xpnn.training.totals import total
 
 AUTO_BATCH_SIZE = 200
 ADAPTIVE_DIVISOR, LOWEST_ADAPTIVE_RATE = 5.0, 1e-6
@@ -38,7 +38,7 @@ class Solver:
     def lbfgs(self) -> None:
         """Minimize over all of the data at once."""
         mlp = self.mlp
-        search = ScipyLBFGS(self.learner.net, self.learner.terms.by_name[SOLE], self.data, float(mlp.alpha))
+        search = ScipyLBFGS(self.learner.state, self.learner.terms.by_name[DEFAULT_TERM], self.data, float(mlp.alpha))
         try:
             result = search.run(
                 mlp.max_iter, mlp.max_fun, mlp.tol, lambda: self._report(search.iterations, search.loss)
@@ -59,15 +59,15 @@ class Solver:
         """Train by minibatches until a rule says to stop, or for one epoch if `incremental`."""
         mlp, examples, batch_size = self.mlp, len(self.rows), self._batch_size()
         limit = 1 if incremental else mlp.max_iter
-        self.learner.announce(self.data, limit * examples, batch_size)
+        self.learner.fused.policy.announce(self.data, limit * examples, batch_size)
         if self.held_out is not None:
-            self.learner.announce_evaluations(self.held_out["X"].shape[0], int(min(limit, mlp.n_iter_no_change + 1)))
+            self.learner.evaluator.announce(self.held_out["X"].shape[0], int(min(limit, mlp.n_iter_no_change + 1)))
         mlp.n_iter_ = 0
         try:
             while not self._has_stopped and mlp.n_iter_ < limit:
                 count = self._epochs_at_once(batch_size, limit - mlp.n_iter_)
                 orders = [self._next_order(random) for _ in range(count)]
-                losses = iter(short_epochs.train(self.learner, self.data, batch_size, orders))
+                losses = iter(self._train(batch_size, orders))
                 uninterrupted(functools.partial(self._end_epochs, losses))  # the weights have had them all
         except KeyboardInterrupt:
             self._has_stopped = True
@@ -83,6 +83,16 @@ class Solver:
                 stacklevel=CALLER,
             )
 
+    def _train(self, batch_size: int, orders: list[np.ndarray]) -> list[float]:
+        """An exception loses the losses. So several epochs are then all taken back, as if it had come before them."""
+        before = self.learner.state.snapshot() if len(orders) > 1 else None
+        try:
+            return self.learner.fused.train_epochs(self.data, batch_size, orders)
+        except BaseException:
+            if before is not None:
+                before.restore()
+            raise
+
     def _next_order(self, random: np.random.RandomState) -> np.ndarray:
         if self.mlp.shuffle:
             self.rows = random.permutation(self.rows)
@@ -94,7 +104,7 @@ class Solver:
         if self.held_out is not None or mlp.verbose or self._decays():
             return 1
         until_plateau = mlp.n_iter_no_change + 1 - mlp._no_improvement_count
-        return max(1, int(min(left, until_plateau, short_epochs.how_many(self.learner, len(self.rows), batch_size))))
+        return max(1, int(min(left, until_plateau, self.learner.fused.most_epochs(len(self.rows), batch_size))))
 
     def _decays(self) -> bool:
         return (self.mlp.solver, self.mlp.learning_rate) == ("sgd", "invscaling")
@@ -115,8 +125,8 @@ class Solver:
         self._say(f"Iteration {iteration}, loss = {loss:.8f}")
         if self.held_out is None:
             return None
-        outputs = self.learner.evaluate(self.held_out, predicts=predicts)
-        self.mlp.validation_loss_curve_.append(self.learner.total(outputs) / outputs["loss"].shape[0])
+        outputs = self.learner.evaluator.outputs(self.held_out, predicts=predicts)
+        self.mlp.validation_loss_curve_.append(total(outputs["loss"]) / outputs["loss"].shape[0])
         return outputs.get("prediction")
 
     def _end_epochs(self, losses: Iterator[float]) -> None:
@@ -155,28 +165,29 @@ class Solver:
         """On a plateau, lower an adaptive rate. False if there is none to lower."""
         mlp = self.mlp
         measure = "Validation score" if mlp.early_stopping else "Training loss"
-        news = f"{measure} did not improve more than tol={mlp.tol:f} for {mlp.n_iter_no_change} consecutive epochs."
+        plateau = f"{measure} did not improve more than tol={mlp.tol:f} for {mlp.n_iter_no_change} consecutive epochs."
         if mlp.solver != "sgd" or mlp.learning_rate != "adaptive":
-            self._say(f"{news} Stopping.")
+            self._say(f"{plateau} Stopping.")
             return False
         factor = self.learner.state.lr_factor
         if mlp.learning_rate_init * factor <= LOWEST_ADAPTIVE_RATE:
-            self._say(f"{news} Learning rate too small. Stopping.")
+            self._say(f"{plateau} Learning rate too small. Stopping.")
             return False
         self.learner.state.lr_factor = factor / ADAPTIVE_DIVISOR
-        self._say(f"{news} Setting learning rate to {mlp.learning_rate_init * factor / ADAPTIVE_DIVISOR:f}")
+        self._say(f"{plateau} Setting learning rate to {mlp.learning_rate_init * factor / ADAPTIVE_DIVISOR:f}")
         mlp._no_improvement_count = 0
         return True
 
     def _refuse_blow_up(self) -> None:
-        net, y, worst_loss = self.learner.net, self.data["y"], self._worst_loss
+        net, y, worst_loss = self.learner.state.net, self.data["y"], self._worst_loss
         xp, Y = checks.namespace(y), y[:: math.ceil(y.shape[0] / SAMPLED_TARGETS), :].mT
         zeros = xp.zeros((net.widths[-1], Y.shape[1]), dtype=getattr(xp, net.dtype), device=Y.device)
-        loss = self.learner.terms.by_name[SOLE].loss
+        loss = self.learner.terms.by_name[DEFAULT_TERM].loss
         if worst_loss <= DIVERGED_LOSS_RATIO * float(xp.mean(loss.forward(xp, zeros, Y))):
             return
         xp = net.options.backend.xp
-        if (largest := max(float(xp.max(xp.abs(W))) for W in net.variables.values())) > DIVERGED_WEIGHT:
+        largest = max(float(xp.max(xp.abs(W))) for W in net.variables.values())
+        if largest > DIVERGED_WEIGHT:
             self.learner.state.roll_back()
             raise ValueError(
                 f"Training diverged: the loss rose to {worst_loss:.3g}, and a weight to {largest:.3g}. "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnn import checks
-from xpnn.backend import Array, like, to_numpy
+from xpnn.backend import Array, choose_backend, like, to_numpy
 from xpnn.network.network import Network, Origin
 from xpnn.nn.layers import Dense, Dropout, Layer
 
@@ -22,6 +22,7 @@ class Design(NamedTuple):
     dropout: float
     backend: Any
     compile: Any
+    device: Any = None
 
     def build(self, widths: Sequence[int], dtype: str) -> Network:
         *hidden, last = itertools.pairwise(widths)
@@ -31,7 +32,7 @@ class Design(NamedTuple):
             if self.dropout:
                 layers.append(Dropout(self.dropout))
         layers.append(Dense(*last, _our_name(self.output_activation), init="zeros"))
-        return Network(layers, backend=self.backend, compile=self.compile, dtype=dtype)
+        return Network(layers, backend=self.backend, device=self.device, compile=self.compile, dtype=dtype)
 
 
 def _our_name(activation: Any) -> Any:
@@ -62,12 +63,14 @@ class Link:
         self._copies: list[Array] = []
         self._synced: list[Array] = []
         """What the network held when the copies last followed it. Where a copy differs, the user has edited it."""
+        self._synced_version = -1
 
     @classmethod
     def of(cls, design: Design, coefs: Sequence[Any], intercepts: Sequence[Any]) -> "Link":
-        """A new network with copies of these values. It is float32 if they all are."""
+        """A new network with copies of these values. It is float32 if they all are, or if the device has no float64."""
         coefs, intercepts = [to_numpy(W) for W in coefs], [to_numpy(b).ravel() for b in intercepts]
         dtype = "float32" if all(array.dtype == np.float32 for array in coefs + intercepts) else "float64"
+        dtype = choose_backend(design.backend, design.device).finest(dtype)
         link = cls(design.build(_widths(coefs, intercepts), dtype), design)
         link._write(coefs + intercepts)
         link.net.origin = Origin(trained=True)
@@ -108,14 +111,14 @@ class Link:
 
     def update_copies(self) -> None:
         """Let the copies follow the network, except where they have been edited."""
-        if not self._copies or self.net.variables.writer is self:  # nothing has written to it since the last time
+        if not self._copies or self.net.variables.version == self._synced_version:
             return
         with self.net.options.backend.active():
             for copy, synced, view in zip(self._copies, self._synced, self.views(), strict=True):
                 view = like(copy, view)
                 copy[...] = checks.namespace(copy).where(copy == synced, view, copy)
                 synced[...] = view
-        self.net.variables.writer = self
+        self._synced_version = self.net.variables.version
 
     def apply_edits(self) -> None:
         """Let the network follow whatever has been edited in the copies."""

@@ -10,7 +10,7 @@ import numpy as np
 from xpnn.backend import Arrays
 from xpnn.estimators.tabular.recipes import MemberConfig
 from xpnn.network.network import Network
-from xpnn.training.learner import Learner
+from xpnn.training.learning import Learner
 from xpnn.training.terms import Term, Terms
 
 # The average of the weights keeps this share of itself each round. It predicts better than the weights ever do.
@@ -31,14 +31,14 @@ class Member:
         # A category that is seldom seen keeps its first vector, which must not be noise.
         vectors = {name: np.zeros(W.shape) for name, W in self.net.variables.items() if ".E" in name}
         self.net.set_weights(vectors | {f"{len(config.layers) - 1}.b": start})
-        self.learner = Learner(self.net, Terms.sole(Term.of(self.net.model, config.loss)), config.optimizer, seed)
+        self.learner = Learner(self.net, Terms.single(Term.of(self.net.model, config.loss)), config.optimizer, seed)
         self._average = self.net.variables.to_numpy()
         self._rng, self._queue = np.random.default_rng([seed, 1]), rows[:0]
 
     def announce(self, data: Arrays, members: int) -> None:
         """Count the work to come. The members of a recipe share their compiled code, so the work of all repays it."""
         batch_size = self.config.batch_size
-        self.learner.announce(data, members * self.config.steps * batch_size, batch_size)
+        self.learner.fused.policy.announce(data, members * self.config.steps * batch_size, batch_size)
 
     def _next_rows(self, count: int) -> np.ndarray:
         """The next rows of an endless series of shuffled epochs, so that every batch is full."""
@@ -56,7 +56,7 @@ class Member:
         self.learner.state.lr_factor = self.config.lr_factor(round)
         deadline = math.inf
         for start in range(0, steps, stretch):
-            self.learner.train(data, batch_size, self._next_rows(min(stretch, steps - start) * batch_size))
+            self.learner.fused.train(data, batch_size, self._next_rows(min(stretch, steps - start) * batch_size))
             deadline = min(deadline, time.monotonic() + seconds)
             if stop.is_set() or time.monotonic() >= deadline:
                 break

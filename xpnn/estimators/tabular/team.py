@@ -75,7 +75,7 @@ class Team:
             self._members[index].announce(course.data, len(self.folds))
         weights = (member := self._members[index]).train(course.data, round, seconds, stop)
         if not round:
-            options: dict[str, Any] = course.options | {"compile": member.learner.compiled}
+            options: dict[str, Any] = course.options | {"compile": member.learner.stepper.compiled}
             self._judges[index] = Network(self.config.layers, _weights=weights, **options)
         return weights, self.predict(index, weights, fold.judged)
 

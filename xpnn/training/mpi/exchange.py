@@ -5,73 +5,58 @@ from collections.abc import Callable
 import numpy as np
 
 from xpnn.backend import Array, Arrays, Backend, to_numpy
-from xpnn.engines.protocol import Engine, Groups, Result
+from xpnn.engines.protocol import Groups
+from xpnn.engines.queue import RunQueue
 from xpnn.engines.variables import Variables
-from xpnn.training.mpi.ranks import StoppedByAnotherRank
 from xpnn.training.step import HEADER
+
+
+class StoppedByAnotherRank(Exception):  # noqa: N818 (the error is the other rank's)
+    """Takes a healthy rank to the end of its call. It holds the other rank's error, once that is known."""
 
 
 class Exchange:
     """Every rank sends the same messages in the same order, so that none is ever left waiting.
 
-    Only the last message of a step is read on the host, so that a GPU is waited for once in a step.
+    Only the last message of a step is read on the host, so that a GPU is waited for once in a step. It tells `queue`
+    whether the runs of all ranks were finite.
     """
 
-    def __init__(self, backend: Backend, blank: Groups, all_reduce: Callable[[Array], None]) -> None:
-        self.backend, self._all_reduce = backend, all_reduce
+    def __init__(self, backend: Backend, blank: Groups, queue: RunQueue) -> None:
+        self.backend, self.queue = backend, queue
         self.messages = {name: Variables(backend, arrays) for name, arrays in blank.items()}
         self._in_order = list(self.messages.values())
-        # A message is one block of memory, and so one all-reduce. Its padding is summed too, and never read.
-        self._buffers = [message.blocks[0].view(message[HEADER].dtype) for message in self._in_order]
-        self.restart()
 
-    def restart(self) -> None:
+    def restart(self, all_reduce: Callable[[Array], None]) -> None:
         """Begin with the first message of a step."""
-        self._position = 0
-        self._unread: list[Array] = []
-        """The bytes on the GPU that say which of the queued runs were not finite."""
+        self._all_reduce, self._position = all_reduce, 0
         self.own_examples = 0
-        """This rank's examples in the present step. Without any, it sends zeros."""
-        self.examples, self.has_diverged = 0, False
-        """What the latest step's last message said of all ranks together."""
-        self.has_stopped = False
-        """Whether all ranks know that no more messages follow."""
+        """This rank's examples of the present term. Without any, it sends zeros."""
+        self.examples = 0
+        """Those of all ranks together, in the latest step's last term."""
 
-    def run(self, engine: Engine, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
-        """`engine.run`, but a GPU is not waited for. Its run counts as finite until a step's last message tells."""
-        if not hasattr(engine, "queue"):
-            return engine.run(data, batch_size, order)
-        outputs, flag = engine.queue(data, batch_size, order)
-        self._unread.append(flag)
-        return Result(outputs, True)
-
-    def is_finite(self) -> bool:
-        """Whether the latest step was finite on all ranks, and each run since then on this one. It waits for those."""
-        with self.backend.active():
-            return not (self.has_diverged or any(to_numpy(flag).any() for flag in self._unread))
-
-    def send(self, sums: Arrays | None = None, *, failed: bool = False, diverged: bool = False) -> None:
+    def send(self, sums: Arrays | None = None, *, failed: bool = False) -> None:
         """Replace the next message by its sum over all ranks. An engine has written it, or `sums` gives it."""
-        message, buffer = self._in_order[self._position], self._buffers[self._position]
+        message = self._in_order[self._position]
         is_last = message is self._in_order[-1]
         with self.backend.active():
+            # A message is one block of memory, and so one all-reduce. Its padding is summed too, and never read.
+            buffer = message.blocks[0].view(message[HEADER].dtype)
             if not self.own_examples:
                 buffer.fill(0)
-            header = [[self.own_examples], [failed], [diverged]]
+            header = [[self.own_examples], [failed], [not self.queue.finite]]
             message.assign({HEADER: np.array(header, buffer.dtype), **(sums or {})})
-            while is_last and self._unread:
+            for flag in self.queue.flags.values() if is_last else ():
                 count = message[HEADER][2]  # a view: to assign to the index would launch a copy too
-                count += self._unread.pop()
-            self._position = (self._position + 1) % len(self._buffers)
+                count += flag
+            self._position = (self._position + 1) % len(self._in_order)
             self._all_reduce(buffer)
             if not is_last:
                 return
             examples, failures, divergences = to_numpy(message[HEADER])[:, 0].tolist()
-        self.examples, self.has_diverged = int(examples), divergences > 0
-        if failures:
-            self.has_stopped = True
-            if not failed:
-                raise StoppedByAnotherRank
+        self.examples, self.queue.finite = int(examples), not divergences
+        if failures and not failed:
+            raise StoppedByAnotherRank
 
     def send_until(self, position: int) -> None:
         """Send the messages before the one at `position`."""
@@ -80,7 +65,6 @@ class Exchange:
 
     def abandon(self) -> None:
         """Send zeros for the rest of the step, and tell the ranks that wait for them that this one has failed."""
-        if not self.has_stopped:
-            self.own_examples = 0
-            self.send_until(len(self._buffers) - 1)
-            self.send(failed=True)
+        self.own_examples = 0
+        self.send_until(len(self._in_order) - 1)
+        self.send(failed=True)

@@ -14,10 +14,10 @@ from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.derivatives import custom_vjp
 from xpnn.compiler.purity import pure
 from xpnn.engines.protocol import Groups
+from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.training.state import TrainingState
-from xpnn.training.step import HEADER, SumGradients, examples_of, training_context
-from xpnn.training.sums import blank_sums
+from xpnn.training.step import HEADER, SumGradients, blank_sums, examples_of, training_context
 from xpnn.training.terms import Term
 
 Send: TypeAlias = Callable[[Arrays], object]
@@ -74,16 +74,20 @@ class _Rehearsal(Context):
         return mean
 
 
-def blank_messages(state: TrainingState, term: Term, group: str) -> Groups:
-    """A term's messages, in order. A rehearsal shows them, so that a rank without examples knows them too."""
-    net = state.net
+def means_over_the_batch(net: Network, term: Term) -> list[Array | None]:
+    """Those that a term's layers take in a step, in order, with None where one asks for the size of the batch."""
     weights, X = net.variables.to_numpy(), np.zeros((net.widths[0], 2), net.dtype)
     context = _Rehearsal(training=True, key=np.zeros((1, 1), np.uint32), needs_dX=False)
     with np.errstate(all="ignore"):
         A, saved = term.model.forward(np, weights, X, context)
         term.model.backward(np, weights, saved, np.zeros_like(A), context)
-    sums = blank_sums(state)
-    header, means = {HEADER: sums[HEADER]}, [mean for mean in context.asked if mean is not None]
-    messages = {f"{group}: count": header} if context.asked else {}
-    messages |= {f"{group}: {i}": header | {"sum": np.zeros(a.shape, net.dtype)} for i, a in enumerate(means)}
+    return context.asked
+
+
+def blank_messages(state: TrainingState, term: Term, group: str) -> Groups:
+    """A term's messages, in order. A rehearsal shows them, so that a rank without examples knows them too."""
+    sums, asked = blank_sums(state), means_over_the_batch(state.net, term)
+    header, means = {HEADER: sums[HEADER]}, [mean for mean in asked if mean is not None]
+    messages = {f"{group}: count": header} if asked else {}
+    messages |= {f"{group}: {i}": header | {"sum": np.zeros(a.shape, state.net.dtype)} for i, a in enumerate(means)}
     return messages | {group: sums}

@@ -1,7 +1,7 @@
-"""Checkpoints: all that a fit needs to go on after a crash."""
+"""Reads and writes the file of one fit."""
 
+import functools
 import os
-from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -10,15 +10,14 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Arrays
-from xpnn.data.sources import Source
 from xpnn.network.network import Origin
 from xpnn.nn.sequential import grouped, prefixed
 from xpnn.serialization import storage
 from xpnn.serialization.migration import upgraded_checkpoint
 from xpnn.training.callbacks import Callback, with_state
-from xpnn.training.fingerprint import fingerprint
-from xpnn.training.identity import data_and_math, start_hashes
-from xpnn.training.learner import Learner
+from xpnn.training.checkpoint.identity import data_and_math, settings_of_fit, start_hashes
+from xpnn.training.inputs.loader import Loader
+from xpnn.training.learning import Learner
 from xpnn.version import __version__
 
 # Between two writes, training goes on for this many times as long as the last one took. So they cost about 2%.
@@ -37,44 +36,42 @@ def checked_path(path: Any) -> Path:
 
 
 class Checkpoint:
-    """The file of one fit. Under MPI only rank 0 touches it, so the ranks need no file system in common.
-
-    `settings` gives the fit's settings by name, as they are at that moment.
-    """
+    """The file of one call of `trainer.fit`. Only the first rank touches it, so ranks need no common file system."""
 
     def __init__(
         self,
         path: Path,
+        trainer: Any,
         learner: Learner,
-        settings: Callable[[], dict[str, Any]],
-        sources: tuple[dict[str, Source], dict[str, Source]],
+        data: Loader,
+        held_out: Loader | None,
         callbacks: list[Callback],
-        history: dict[str, list[float]],
     ) -> None:
-        self._path, self._learner, self._history, self._callbacks = path, learner, history, with_state(callbacks)
-        self._present_settings, self._settings = settings, fingerprint(settings())
-        self._data, self._math = data_and_math(learner, *sources)
+        self._path, self._learner, self._callbacks = path, learner, with_state(callbacks)
+        self._history: dict[str, list[float]] = trainer.history
+        self._present_settings = functools.partial(settings_of_fit, trainer, data.metrics, callbacks)
+        self._settings = self._present_settings()
+        self._data, self._math = data_and_math(learner.stepper, data.sources, held_out.sources if held_out else {})
         self._start: list[str] = []
         self._next_write = 0.0
 
     def resume(self, epochs: int) -> bool:
         """Put the fit where the file has it, if there is a file. It gives whether a callback had stopped the fit."""
-        ranks, saved, start = self._learner.ranks, None, start_hashes(self._learner.state)
-        with ranks.together():
-            if ranks.rank == 0 and self._path.exists():
-                saved = self._read(start, epochs)
-            elif ranks.rank == 0:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                if not os.access(self._path.parent, os.W_OK):
-                    raise PermissionError(f"The checkpoint {self._path} cannot be written: its folder is read-only.")
-        if (saved := ranks.from_first(saved)) is None:
+        ranks, start = self._learner.ranks, start_hashes(self._learner.state)
+        saved = ranks.gather(self._read(start, epochs) if ranks.rank == 0 else None)[0]
+        if saved is None:
             self._start = start
             return False
         with storage.interpreting(self._path, "checkpoint"):
             return self._load(*saved)
 
-    def _read(self, start: list[str], epochs: int) -> tuple[dict[str, Arrays], dict[str, Any]]:
-        net, (arrays, document) = self._learner.net, storage.read(self._path, "checkpoint")
+    def _read(self, start: list[str], epochs: int) -> tuple[dict[str, Arrays], dict[str, Any]] | None:
+        if not self._path.exists():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            if not os.access(self._path.parent, os.W_OK):
+                raise PermissionError(f"The checkpoint {self._path} cannot be written: its folder is read-only.")
+            return None
+        net, (arrays, document) = self._learner.state.net, storage.read(self._path, "checkpoint")
         with storage.interpreting(self._path, "checkpoint"):
             if "xpnn" not in document:
                 arrays, document = upgraded_checkpoint(arrays, document)
@@ -112,9 +109,10 @@ class Checkpoint:
         if not state.matches(groups["learner"]):
             raise ValueError("It holds other weights, or another optimizer's state, than this fit has.")
         state.load(groups["learner"])
-        state.seed, state.epoch, learner.net.origin = document["seed"], document["epoch"], Origin(trained=True)
-        learner.resume_policies(document["policies"][learner.ranks.rank])
-        self._history.update(history)
+        state.seed, state.epoch, state.net.origin = document["seed"], document["epoch"], Origin(trained=True)
+        learner.build(document["policies"][learner.ranks.rank])
+        for name, values in history.items():
+            self._history[name] += values
         self._start = document["start"]
         for number, callback in enumerate(self._callbacks):
             callback.load_state(groups.get(f"callback{number}", {}))
@@ -124,20 +122,19 @@ class Checkpoint:
         """Write the file after the first epoch, after the last, and in between as often as is cheap."""
         ranks = self._learner.ranks
         policies = ranks.gather(self._learner.policy_counts())
-        with ranks.together():
-            if ranks.rank == 0 and (is_last or monotonic() >= self._next_write):
-                began = monotonic()
-                self._write(stopped, policies)
-                self._next_write = monotonic() + TRAINING_PER_WRITE * (monotonic() - began)
+        if ranks.rank == 0 and (is_last or monotonic() >= self._next_write):
+            began = monotonic()
+            self._write(stopped, policies)
+            self._next_write = monotonic() + TRAINING_PER_WRITE * (monotonic() - began)
 
     def end(self) -> None:
         """Let the same fit be resumed with the network as this call leaves it, as happens in a notebook."""
-        if self._start and self._learner.net.origin.trained:
-            self._learner.net.origin = Origin(trained=True, checkpoint=tuple(self._start))
+        if self._start and self._learner.state.net.origin.trained:
+            self._learner.state.net.origin = Origin(trained=True, checkpoint=tuple(self._start))
 
     def _write(self, stopped: bool, policies: list[Any]) -> None:
         state = self._learner.state
-        present = fingerprint(self._present_settings())
+        present = self._present_settings()
         if changed := [name for name, value in present.items() if value != self._settings[name]]:
             raise ValueError(
                 f"The trainer's {', '.join(changed)} changed during a fit with a checkpoint, which a resumed fit could "

@@ -65,6 +65,7 @@ def _between(low: _Trial, high: _Trial) -> float:
     width = high.length - low.length
     near, far = low.slope * width, high.slope * width
     bend = near + far - 3 * (high.loss - low.loss)
-    root = math.sqrt(square) if (square := bend * bend - near * far) >= 0 else math.nan
+    square = bend * bend - near * far
+    root = math.sqrt(square) if square >= 0 else math.nan
     share = (root + bend - near) / ((far - near + 2 * root) or math.nan)
     return low.length + width * (min(max(share, MARGIN), 1 - MARGIN) if math.isfinite(share) else MARGIN)

@@ -6,34 +6,49 @@ from typing import Any
 from xpnn.backend import Arrays, to_numpy
 from xpnn.checks import is_sparse
 from xpnn.data.sources import Part, Source
-from xpnn.engines.protocol import Function, State
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Container
+from xpnn.training.callbacks import Callback, settings_of
 from xpnn.training.fingerprint import digest, fingerprint, graph_hash, hashed
-from xpnn.training.learner import Learner
+from xpnn.training.metrics import Metric
 from xpnn.training.state import TrainingState
-from xpnn.training.step import TrainStep
+from xpnn.training.step import no_batch
+from xpnn.training.steppers.base import Stepper
+from xpnn.training.totals import log_names
+
+
+def settings_of_fit(trainer: Any, metrics: dict[str, dict[str, Metric]], callbacks: list[Callback]) -> Any:
+    """The fingerprint of each setting, by the name that a message gives it."""
+    net = trainer.net
+    settings = {
+        "layers": net.layers,
+        "dtype": net.dtype,
+        "precision": net.options.precision,
+        "scaling": net.scaling.arrays(),
+        "loss": [trainer.loss, trainer.loss_weights] if trainer.loss_weights else trainer.loss,
+        "optimizer": trainer.optimizer,
+        "batch_size": trainer.batch_size,
+        "shuffle": bool(trainer.shuffle),
+        "seed": [net.seed, trainer.given_seed],
+        "metrics": log_names(metrics)[1:],
+        "callbacks": settings_of(callbacks, trainer.optimizer),
+    }
+    return fingerprint(settings)
 
 
 def data_and_math(
-    learner: Learner, data: dict[str, Source], validation: dict[str, Source]
+    stepper: Stepper, data: dict[str, Source], validation: dict[str, Source]
 ) -> tuple[dict[str, Any], str | None]:
-    """Hashes of the data of every rank, by the names that a message gives them, and of what a step computes."""
-    with learner.ranks.together():
-        training = {term: _read_through(source) for term, source in data.items()}
-        held_out = [_read_through(source)[0] for source in validation.values()]
-        graphs = [graph_hash(*_step(learner, term), sample) for term, (_, sample) in training.items() if sample]
+    """Hashes of the data, by the names that a message gives them, and of what a step computes."""
+    training = {term: _read_through(source) for term, source in data.items()}
+    held_out = [_read_through(source)[0] for source in validation.values()]
+    samples = {term: sample for term, (_, sample) in training.items() if sample} | {"": no_batch(stepper.state)}
+    runners = stepper.runners(dict.fromkeys(data, False)).items()
+    graphs = [graph_hash(runner.function, runner.state, samples[term]) for term, runner in runners if term in samples]
     own = " ".join(contents for contents, _ in training.values()), " ".join(held_out) or None
-    of_training, of_validation = map(list, zip(*learner.ranks.gather(own), strict=True))
-    hashes = {"number of ranks": learner.ranks.size, "training data": of_training, "validation data": of_validation}
-    return hashes, hashed(graphs) if graphs and all(graphs) else None
-
-
-def _step(learner: Learner, term: str) -> tuple[Function, State]:
-    if learner.searches:
-        runner = learner.searcher().problem.runners[term]
-        return runner.function, runner.state
-    return TrainStep(learner.terms.by_name[term], learner.optimizer), learner.state.groups
+    of_training, of_validation = map(list, zip(*stepper.ranks.gather(own), strict=True))
+    hashes = {"number of ranks": stepper.ranks.size, "training data": of_training, "validation data": of_validation}
+    return hashes, hashed(graphs) if all(graphs) else None
 
 
 def _read_through(source: Source) -> tuple[str, Arrays]:
