@@ -59,6 +59,42 @@ def test_an_unknown_back_end_or_device_is_named(options, message):
         xpnn.MLP([2, 1], **options)
 
 
+def test_jax_is_refused_with_what_it_lacks():
+    jnp = pytest.importorskip("jax.numpy")
+    with pytest.raises(ValueError, match="jax.numpy.*lacks.*int64.*arrays that can be written to"):
+        xpnn.MLP([2, 1], backend=jnp)
+
+
+@pytest.mark.parametrize(
+    ("change", "lacked"),
+    [
+        ({"expm1": None}, "the functions expm1"),
+        ({"asarray": lambda array, device: np.broadcast_to(array, array.shape)}, "arrays that can be written to"),
+        ({"int64": np.int32}, "the dtype int64"),
+        ({"__name__": "elsewhere"}, "a name under which it can be imported"),
+    ],
+)
+def test_a_namespace_is_refused_with_what_it_lacks(monkeypatch, change, lacked):
+    library = types.ModuleType("library")
+    names = vars(np) | {"__name__": "library", "__getattr__": None} | change
+    vars(library).update({name: value for name, value in names.items() if value is not None})
+    monkeypatch.setitem(sys.modules, "library", library)
+    with pytest.raises(ValueError, match=f"lacks what a network needs: {lacked}"):
+        xpnn.MLP([2, 1], backend=library)
+
+
+def test_any_librarys_device_without_float64_trains_in_float32():
+    strict = pytest.importorskip("array_api_strict", "2.6")
+    X = np.random.default_rng(0).normal(size=(20, 2))
+
+    def losses(**options):
+        net = xpnn.MLP([2, 4, 2], dropout=0.2, seed=0, **options).standardize(X)
+        trainer = xpnn.Trainer(net, "cross_entropy", xpnn.Adam(xpnn.schedules.Cosine(0.1, 9)), batch_size=8, seed=0)
+        return trainer.fit(X, X[:, 0] > 0, epochs=3)["loss"]
+
+    np.testing.assert_allclose(losses(backend=strict, device=strict.Device("no_float64")), losses(), rtol=1e-5)
+
+
 def test_arrays_come_back_from_the_back_end_as_they_went(on_backend):
     host = np.arange(6, dtype=np.float32).reshape(2, 3)
     placed = choose_backend(**on_backend).asarray(host)

@@ -67,6 +67,11 @@ class TorchNamespace(Wrapper):
             a = self.full((), a, dtype=self._dtype_of(a, b), device=condition.device)
         return compat.where(condition, a, b)
 
+    def searchsorted(self, known: Any, values: Any, /, **options: Any) -> Any:
+        """PyTorch's takes no booleans, and warns of tensors that are not contiguous."""
+        arrays = (array.byte() if array.dtype == torch.bool else array for array in (known, values))
+        return torch.searchsorted(*(array.contiguous() for array in arrays), **options)
+
     # Indices wrap around, as CuPy's do, and the eager engine reports those that were out of range. PyTorch's devices
     # differ here: one raises, one gives zeros, and one is of no use for the rest of the process.
 
