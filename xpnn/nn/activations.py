@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from xpnn import checks
 from xpnn.backend import Array, Namespace
-from xpnn.compiler.derivatives import one_sided_maximum
+from xpnn.compiler.derivatives import one_sided_maximum, with_harmless_ties
 from xpnn.compiler.purity import pure
 from xpnn.nn.base import ActivationFunction as ActivationFunction
 from xpnn.nn.derived import exact_backward
@@ -197,7 +197,7 @@ class Mish(ActivationFunction):
         return T + Z * (1.0 - T * T) * E / (1.0 + E)
 
     def _exp_and_tanh(self, xp: Namespace, Z: Array) -> tuple[Array, Array]:
-        E = xp.exp(xp.minimum(Z, 20.0))  # from there on the tanh rounds to 1, and N might overflow
+        E = xp.exp(with_harmless_ties(xp, xp.minimum(Z, 20.0)))  # from there the tanh rounds to 1, and N may overflow
         N = E * (E + 2.0)
         return E, N / (N + 2.0)
 
@@ -241,7 +241,8 @@ class Softmax(ActivationFunction):
     """f(z)ᵢ = exp(zᵢ) / Σⱼ exp(zⱼ), down each column."""
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
-        E = xp.exp(Z - xp.max(Z, axis=0, keepdims=True))  # the shift cancels, and keeps exp from overflowing
+        shift = with_harmless_ties(xp, xp.max(Z, axis=0, keepdims=True))  # it cancels, and keeps exp from overflowing
+        E = xp.exp(Z - shift)
         return E / xp.sum(E, axis=0, keepdims=True)
 
     def backward(self, xp: Namespace, Z: Array, A: Array, dA: Array) -> Array:
