@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpnn.export.c_graph import Constants, Function
+from xpnn.export.c_graph import CFunction, Constants
 from xpnn.export.c_names import function_name, quoted
 from xpnn.export.c_operations import TYPES, Operations
 from xpnn.export.traced import require_network, traced
@@ -32,17 +32,20 @@ def to_c(net: Network, path: storage.FilePath, *, jacobian: bool = False, dtype:
     source = Path(path).expanduser()
     name, header = function_name(source), source.with_suffix(".h")
     for file in (source, header):
-        if file.is_file() and (text := file.read_bytes()) and SIGNATURE.encode() not in text:
+        text = file.read_bytes() if file.is_file() else b""
+        if text and SIGNATURE.encode() not in text:
             raise FileExistsError(f"{file} belongs to other code, and would be overwritten. Choose another path.")
-    if (weights := sum(W.shape[0] * W.shape[1] for W in net.variables.values())) > MOST_WEIGHTS:
+    weights = sum(W.shape[0] * W.shape[1] for W in net.variables.values())
+    if weights > MOST_WEIGHTS:
         raise ValueError(f"The network has {weights:,} weights, but a C file holds {MOST_WEIGHTS:,}. Use to_onnx.")
 
     dtype = np.dtype(_default_dtype(net) if dtype is None else dtype)
     graphs = [traced(net, dtype, jacobian=each, is_strict=True) for each in (False, True)[: 1 + bool(jacobian)]]
     T, operations, constants = TYPES[dtype.name], Operations(name), Constants(name)
     prototypes = [f"void {name}(const {T} *x, {T} *y)", f"void {name}_jacobian(const {T} *x, {T} *y, {T} *J)"]
-    functions = {head: Function(each, operations, constants) for head, each in zip(prototypes, graphs, strict=False)}
-    if (stack := max(function.stack for function in functions.values())) > LARGEST_STACK:
+    functions = {head: CFunction(each, operations, constants) for head, each in zip(prototypes, graphs, strict=False)}
+    stack = max(function.stack for function in functions.values())
+    if stack > LARGEST_STACK:
         raise ValueError(
             f"The C code would keep {stack >> 10:,} KiB on the stack, but only {LARGEST_STACK >> 10} are safe. "
             "Use narrower layers, or to_onnx."
@@ -80,7 +83,8 @@ def _default_dtype(net: Network) -> np.dtype:
     if inputs is not None and dtype != np.result_type(dtype, inputs.center):
         with np.errstate(all="ignore"):
             gaps = np.spacing((np.abs(inputs.center) + inputs.spread).astype(dtype)) / inputs.spread
-        if len(coarse := np.flatnonzero(~(gaps <= COARSEST_INPUT) & (inputs.spread != 1))):  # a constant's spread is 1
+        coarse = np.flatnonzero(~(gaps <= COARSEST_INPUT) & (inputs.spread != 1))  # a constant's spread is 1
+        if len(coarse):
             center, spread = inputs.center[0, coarse[0]], inputs.spread[0, coarse[0]]
             raise ValueError(
                 f"The network answers in float32, but a float is too coarse for input {coarse[0]}, which is about "

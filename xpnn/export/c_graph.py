@@ -38,7 +38,8 @@ class Constants:
     def element(self, label: str, matrix: np.ndarray) -> Element:
         if matrix.size == 1:
             return lambda i, j: operand(matrix[0, 0], matrix.dtype.name)
-        if (key := (matrix.dtype.name, matrix.tobytes("F"))) not in self._names:
+        key = matrix.dtype.name, matrix.tobytes("F")
+        if key not in self._names:
             name = f"{self.prefix}_{re.sub('[^A-Za-z0-9]+', '_', label)[:40]}"
             while name in self.arrays:
                 name += f"_{len(self.arrays)}"
@@ -52,7 +53,7 @@ class Constants:
         return f"static const {TYPES[dtype]} {name}[{array.size}] = {{\n    " + ",\n    ".join(lines) + "\n};"
 
 
-class Function:
+class CFunction:
     """The `body` of a function from x to y and perhaps J, and the bytes that its arrays take on the `stack`."""
 
     def __init__(self, traced: Traced, operations: Operations, constants: Constants) -> None:
@@ -197,8 +198,9 @@ def _array(name: str, rows: int, columns: int) -> Element:
     """An axis of length 1 ignores its index, and so it broadcasts."""
 
     def element(i: str, j: str) -> str:
-        offsets = [f"{j} * {rows}" if rows > 1 else j] * (columns > 1) + [i] * (rows > 1)
-        return f"{name}[{' + '.join(offsets) or 0}]"
+        if rows == 1:
+            return f"{name}[{j if columns > 1 else 0}]"
+        return f"{name}[{j} * {rows} + {i}]" if columns > 1 else f"{name}[{i}]"
 
     return element
 

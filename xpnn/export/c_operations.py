@@ -96,7 +96,8 @@ class Operations:
 
     def apply(self, op: str, dtype: str, *args: str) -> str:
         """An operation on operands of `dtype`."""
-        kind, T, f = np.dtype(dtype).kind, TYPES[dtype], "f" * (dtype == "float32")
+        kind, T = np.dtype(dtype).kind, TYPES[dtype]
+        f = "f" if dtype == "float32" else ""
         if kind == "b" and op in LOGICAL:
             return LOGICAL[op].format(*args)
         if kind == "f" and op in OPERATORS:

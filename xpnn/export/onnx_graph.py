@@ -11,7 +11,7 @@ from onnx import helper
 
 from xpnn.compiler.graph import BATCH, Graph, Node, Shape
 from xpnn.export import onnx_operations
-from xpnn.export.onnx_writer import Writer, tensor_type
+from xpnn.export.onnx_writer import OnnxWriter, tensor_type
 from xpnn.export.traced import Traced
 from xpnn.network.jacobian import Jacobian
 
@@ -75,7 +75,7 @@ def _declaration(name: str, dtype: str, *extents: int) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, tensor_type(dtype), ["batch", *extents])
 
 
-class GraphWriter(Writer):
+class GraphWriter(OnnxWriter):
     """Writes the nodes of a traced graph. The value named `data` has a row for each of the graph's columns."""
 
     def __init__(self, graph: Graph, state: Mapping[str, Mapping[str, np.ndarray]], data: str) -> None:

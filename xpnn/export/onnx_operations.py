@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from xpnn.export.onnx_writer import Writer
+from xpnn.export.onnx_writer import OnnxWriter
 
 OPERATORS = {
     "sqrt": "Sqrt", "exp": "Exp", "log": "Log", "tanh": "Tanh", "sin": "Sin", "cos": "Cos", "floor": "Floor",
@@ -22,7 +22,7 @@ REDUCTIONS = {"add": "ReduceSum", "maximum": "ReduceMax", "minimum": "ReduceMin"
 SIGNED = {"bool": "int32", "uint32": "int32", "uint64": "int64"}
 
 
-def elementwise(writer: Writer, operation: str, dtype: str, *args: str) -> str:
+def elementwise(writer: OnnxWriter, operation: str, dtype: str, *args: str) -> str:
     """`operation` on operands of `dtype`."""
     op, x = writer.op, args[0]
 
@@ -74,7 +74,7 @@ def elementwise(writer: Writer, operation: str, dtype: str, *args: str) -> str:
     return op(OPERATORS[operation], *args)
 
 
-def reduce(writer: Writer, reduction: str, dtype: str, x: str, axis: int) -> str:
+def reduce(writer: OnnxWriter, reduction: str, dtype: str, x: str, axis: int) -> str:
     """The `reduction` along `axis`, which is kept."""
     op, axes = writer.op, writer.constant([axis])
     if dtype.startswith("float"):
@@ -93,13 +93,13 @@ def reduce(writer: Writer, reduction: str, dtype: str, x: str, axis: int) -> str
     return op("GatherElements", x, op("ArgMax" if reduction == "maximum" else "ArgMin", keys, axis=axis), axis=axis)
 
 
-def _signed_in_order(writer: Writer, x: str, dtype: str) -> str:
+def _signed_in_order(writer: OnnxWriter, x: str, dtype: str) -> str:
     """Signed integers that compare as the unsigned ones do."""
     top_bit = writer.constant(np.iinfo(SIGNED[dtype]).min, SIGNED[dtype])
     return writer.op("BitwiseXor", writer.cast(x, SIGNED[dtype]), top_bit)
 
 
-def _remainder(writer: Writer, dtype: str, x: str, divisor: str) -> str:
+def _remainder(writer: OnnxWriter, dtype: str, x: str, divisor: str) -> str:
     op, zero, one = writer.op, writer.constant(0, dtype), writer.constant(1, dtype)
     if dtype.startswith("float"):  # fmod has the sign of the dividend, not of the divisor
         rest = op("Mod", x, divisor, fmod=1)
@@ -112,7 +112,7 @@ def _remainder(writer: Writer, dtype: str, x: str, divisor: str) -> str:
     return op("Mod", x, op("Where", traps, one, divisor))
 
 
-def _shift(writer: Writer, direction: str, dtype: str, x: str, places: str) -> str:
+def _shift(writer: OnnxWriter, direction: str, dtype: str, x: str, places: str) -> str:
     """ONNX shifts unsigned integers alone. A negative one goes right by way of its complement."""
     op = writer.op
     if dtype not in SIGNED:

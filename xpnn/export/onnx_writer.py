@@ -12,7 +12,7 @@ def tensor_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-class Writer:
+class OnnxWriter:
     """Values are known by their names. Those that it makes up start with `prefix`."""
 
     def __init__(self, prefix: str = "") -> None:

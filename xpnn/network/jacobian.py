@@ -146,10 +146,11 @@ class JacobianRunner:
         require_memory("The Jacobian of this many rows", examples * self._bytes_per_example)
         if self._is_small:
             most, is_lone = MOST_PER_COLUMN, False
-        elif is_lone := examples == 1 and self._shares_forward_pass:
-            most = 1
+        elif examples == 1 and self._shares_forward_pass:
+            most, is_lone = 1, True
         else:
             most = next(n for n, enough in DIRECTIONS_PER_COLUMN.items() if examples * first.directions >= enough)
+            is_lone = False
         key = most, is_lone, is_checked
         function, runner, batch_size = self._plans.get(key) or self._plan(*key)
         if function.columns == 1 and type(X) is np.ndarray and (result := runner.repeat(X, batch_size)) is not None:

@@ -114,7 +114,8 @@ class Network(Picklable):
         self.model, self.dtype, self.seed = Sequential(contents["layers"]), contents["dtype"], contents["seed"]
         self.widths, self.columns = contents["widths"], contents["columns"]
         self.origin, self.lock = Origin(trained, frozenset(given), checkpoint), Lock()
-        scaling = stored_scaling(weights := contents["arrays"], self.model)
+        weights = contents["arrays"]
+        scaling = stored_scaling(weights, self.model)
         options = Options(backend, contents["compile"], contents["precision"]).on(backend)
         self._bind(Variables(backend, weights), options, scaling)
 

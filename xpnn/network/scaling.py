@@ -70,7 +70,8 @@ def _estimates(model: Sequential) -> tuple[str, ...]:
 
 def _table(name: str, given: Any, as_matrix: Callable[[Any], np.ndarray]) -> Table:
     def checked(rows: Any) -> np.ndarray:
-        checks.finite(name, matrix := as_matrix(rows))
+        matrix = as_matrix(rows)
+        checks.finite(name, matrix)
         return matrix
 
     if windows.is_stored(given) and given.shape[0]:

@@ -32,7 +32,7 @@ def _rows(model: Container, weights: Arrays, widths: tuple[int, ...], prefix: st
         sublayers = layer.sublayers() if isinstance(layer, Container) else {}
         own = {weight: W for weight, W in inside.items() if weight.partition(".")[0] not in sublayers}
         shapes = [f"{weight} {W.shape[0]}x{W.shape[1]}" for weight, W in own.items()]
-        shown = shapes[:SHAPES_SHOWN] + ["..."] * (len(shapes) > SHAPES_SHOWN)
+        shown = shapes if len(shapes) <= SHAPES_SHOWN else [*shapes[:SHAPES_SHOWN], "..."]
         yield name, title, outputs, ", ".join(shown), f"{_parameters(layer, own):,}" if own or not sublayers else ""
         if isinstance(layer, Container):
             yield from _rows(layer, inside, (), f"{name}.")

@@ -51,7 +51,7 @@ def sharing_small_work(parts, skips=None, strip=None):
     With `skips` every product that can skips zeros, however few it has. With False none does. `strip` is the length
     of all strips.
     """
-    tuning = target.Tuning(
+    tuning = target.Thresholds(
         work_for_two_workers=0,
         work_per_worker_squared=1,
         work_per_barrier=0,

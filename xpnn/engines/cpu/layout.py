@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines.variables import aligned
 
-# A program takes one tuple of NumPy arrays: the frames, the team, the arguments, the order, the data and the outputs.
+# A program takes one tuple of NumPy arrays: the frames, the pool, the arguments, the order, the data and the outputs.
 # The run takes the positions from BEGIN up to END in batches, through the order unless that is empty. SHARES workers
 # share each batch, or if APART each takes whole batches. With INSPECT it ends by checking that the state is finite.
 ARGUMENTS = SHARES, APART, BEGIN, END, BATCH_SIZE, INSPECT = range(6)
@@ -14,7 +14,7 @@ ORDER, NOT_FINITE, NEXT_BATCH = 7, 8, 9
 FIRST_ARRAY = 16  # from here on, these fields of each of the user's arrays, and after them the buffers
 ARRAY_FIELDS = ADDRESS, ROW_STRIDE, COLUMN_STRIDE = range(3)
 
-# A team is an array of int64 with a mailbox for each share. The leader needs none, so the first holds what all read.
+# A pool is an array of int64 with a mailbox for each share. The leader needs none, so the first holds what all read.
 MAILBOX_LENGTH = 16  # two cache lines, because processors fetch them in pairs
 WANTED, YIELD = range(2)  # how many shares the running program has, and the address of sched_yield
 

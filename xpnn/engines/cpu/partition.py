@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.schedule import Split
-from xpnn.engines.cpu.target import Target, Tuning
+from xpnn.engines.cpu.target import Target, Thresholds
 
 # Work is counted in multiply-adds.
 WORK_PER_ELEMENT = 2  # of any other operation
@@ -39,14 +39,14 @@ def work(graph: Graph) -> tuple[float, float]:
     return fixed, per_example
 
 
-def likely_workers(work: float, most: int, tuning: Tuning) -> int:
+def likely_workers(work: float, most: int, tuning: Thresholds) -> int:
     """How many workers can share this much work between two barriers, and on most machines be faster for it."""
     if work < tuning.work_for_two_workers:
         return 1
     return min(most, max(2, math.isqrt(int(work / tuning.work_per_worker_squared))))
 
 
-def most_workers(work: float, most: int, tuning: Tuning) -> int:
+def most_workers(work: float, most: int, tuning: Thresholds) -> int:
     """How many may be faster where the cores are near one another, so that it is worth timing them."""
     return likely_workers(work * tuning.nearest_cores, most, tuning)
 
@@ -95,10 +95,11 @@ def partition(graph: Graph, batch_size: int, target: Target) -> Partition:
     return Partition(*_with_sums_of_parts(graph, splits | partial), parts if partial else None, parts, step_work)
 
 
-def _partial_sums(graph: Graph, examples: int, parts: int, step_work: float, tuning: Tuning) -> dict[Node, Split]:
+def _partial_sums(graph: Graph, examples: int, parts: int, step_work: float, tuning: Thresholds) -> dict[Node, Split]:
     """The sums to do in parts, or none if that would save too little."""
     products = [node for node in graph.nodes if node.is_dense_product]
-    savings = {node: saving for node in products if (saving := _saving(node, graph, examples, parts, tuning)) > 0}
+    savings = {node: _saving(node, graph, examples, parts, tuning) for node in products}
+    savings = {node: saving for node, saving in savings.items() if saving > 0}
     # Data that is fetched by rows is with the worker that sums those columns of its gradient, so that stays whole.
     by_rows = {node.args[1] for node in savings if node.terms != BATCH and node.args[1].op == "data"}
     savings = {node: saving for node, saving in savings.items() if node.terms != BATCH or node.args[1] not in by_rows}
@@ -123,7 +124,7 @@ def _is_used_by_terms(X: Node, graph: Graph, partial: dict[Node, Split]) -> bool
     )
 
 
-def _is_mostly_weights(product: Node, examples: int, tuning: Tuning) -> bool:
+def _is_mostly_weights(product: Node, examples: int, tuning: Thresholds) -> bool:
     """Whether it is better for every worker to read all of the examples than all of the left operand."""
     left, right = product.args
     if product.columns != BATCH:
@@ -132,7 +133,7 @@ def _is_mostly_weights(product: Node, examples: int, tuning: Tuning) -> bool:
     return (left.rows * int(left.columns) / 2 - passed) * WORK_PER_NUMBER_PASSED > 4 * tuning.work_per_barrier
 
 
-def _saving(product: Node, graph: Graph, examples: int, parts: int, tuning: Tuning) -> float:
+def _saving(product: Node, graph: Graph, examples: int, parts: int, tuning: Thresholds) -> float:
     """The work that one of two workers saves in a step if the product's sum is done in parts."""
     left, right = product.args
     flip_left, flip_right = product.flips

@@ -111,7 +111,8 @@ class _Task:
         self.code.call(self.module.add(scope.code, label), *span, self.count, self.start, *more, *wanted)
 
     def _write(self, kernel: Kernel) -> Scope:
-        _writer(kernel.nodes[0])(scope := Scope(self.module, self.memory, kernel))
+        scope = Scope(self.module, self.memory, kernel)
+        _writer(kernel.nodes[0])(scope)
         return scope
 
     def run_in_strips(self, kernels: list[Kernel]) -> None:
@@ -174,7 +175,7 @@ def _write_run(module: Module, layout: Layout, phases: list[str], inspection: st
     def field(item: int, offset: int) -> Pointer:
         return member(item, offset).to("pointer").load().as_pointer("int64")
 
-    frames, team, arguments, rows = (field(item, ARRAY_DATA) for item in range(4))
+    frames, pool, arguments, rows = (field(item, ARRAY_DATA) for item in range(4))
     shares, apart, begin, end, batch_size, inspect = ((arguments + position).load() for position in ARGUMENTS)
     order = field(3, ARRAY_SHAPE).load().equals(0).select(code.null(), rows.address)
     header = {ORDER: order, END: end, BATCH_SIZE: batch_size, NOT_FINITE: code.constant(0), NEXT_BATCH: begin}
@@ -189,7 +190,7 @@ def _write_run(module: Module, layout: Layout, phases: list[str], inspection: st
 
     def together(task: str, start: Value | int = 0, count: Value | int = 0) -> None:
         share_out, address = module.routine(mailboxes.share_out), Value(code, POINTER, task)
-        code.call(share_out, team, address, frames, layout.frame_length, start, count, shares)
+        code.call(share_out, pool, address, frames, layout.frame_length, start, count, shares)
 
     with mailboxes.flushing_subnormals(code):
         with code.when(apart.equals(0)), code.loop(begin, end, batch_size) as start:

@@ -10,7 +10,7 @@ from xpnn.system import cache_bytes
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Thresholds:
     """The thresholds from which a program is large enough for an optimization. Work is counted in multiply-adds."""
 
     work_for_two_workers: float = 6e5
@@ -46,7 +46,7 @@ class Target:
     """The data caches of one core. These sizes are small ones, for a system that does not tell."""
     cores: int = os.cpu_count() or 1
     """All that the machine has. The threads that we may use can change, and must not change the code."""
-    tuning: Tuning = Tuning()
+    tuning: Thresholds = Thresholds()
 
     @property
     def is_x86(self) -> bool:

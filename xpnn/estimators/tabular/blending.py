@@ -48,7 +48,7 @@ def best_blend(
     It aims at the likelihood, or `by_metric` at the metric. Only the largest shares are kept, so that prediction stays
     quick: two, and one more for every ten `members`.
     """
-    error, votes = task.error if by_metric else task.surprise, np.zeros(len(outputs))
+    error, votes = task.error if by_metric else task.log_loss, np.zeros(len(outputs))
     votes[bests] = VOTES_FOR_EVEN / len(bests)
     total = _plain(votes).of(outputs)(slice(None))
 
@@ -84,11 +84,11 @@ def _calibrated(task: Task, outputs: np.ndarray, held_out: HeldOut) -> Blend:
         of_start = np.exp(logs[1]) if isinstance(task, Classification) else 1.0
         return Blend(np.ones(1), gain, (of_start - gain) * start)
 
-    def surprise(logs: np.ndarray) -> float:
+    def objective(logs: np.ndarray) -> float:
         prior = np.sum((logs / LOG_GAIN_DEVIATION) ** 2) / 2 / rows
-        return float(task.surprise(blend(logs).of([outputs]), held_out.y, weights) + prior)
+        return float(task.log_loss(blend(logs).of([outputs]), held_out.y, weights) + prior)
 
-    return blend(minimize(surprise, np.zeros(2), method="L-BFGS-B", bounds=[(-5, 5)] * 2).x)
+    return blend(minimize(objective, np.zeros(2), method="L-BFGS-B", bounds=[(-5, 5)] * 2).x)
 
 
 def with_doubt(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut, groups: np.ndarray) -> Blend:
@@ -105,10 +105,12 @@ def with_doubt(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut,
         return np.asarray(np.sum((descent * (A - start))[:, judged], axis=1))
 
     groups, weights = np.unique(groups, return_inverse=True)[1], held_out.weights
-    if (count := groups.max() + 1) < 2:
+    count = groups.max() + 1
+    if count < 2:
         return blend
     by_row, trust = weights * by_chunks(agreement, blend.of([outputs]), held_out.y), LEAST_TRUST
-    if (total := by_row.sum()) > 0:
+    total = by_row.sum()
+    if total > 0:
         means = blend.of([weighted_means(outputs, groups, count, weights)])(slice(None))
         within = by_row - weights * by_chunks(agreement, lambda rows: means[groups[rows]], held_out.y)
         sums = np.bincount(groups, within)
@@ -121,7 +123,8 @@ def with_doubt(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut,
 
 def _beyond_luck(sums: np.ndarray, weights: np.ndarray) -> float:
     """The share of the total of some independent sums that chance does not explain."""
-    if (total := sums.sum()) <= 0:
+    total = sums.sum()
+    if total <= 0:
         return 0.0
     count, deviations = len(sums), sums / total - weights / weights.sum()
     return float(max(0, 1 - stdtrit(count - 1, CONFIDENCE) ** 2 * (deviations @ deviations) * count / (count - 1)))

@@ -124,7 +124,8 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         if self.class_weight is not None:
             factors = class_factors(self.class_weight, classes, indices, weights[:, None])
         training = Examples(table, indices[:, None], weights, factors[indices])
-        if len(np.unique(indices[counts := weights * training.factors > 0])) < 2:
+        counts = weights * training.factors > 0
+        if len(np.unique(indices[counts])) < 2:
             among = "" if counts.all() else " among the rows whose weight is above zero"
             raise ValueError(f"y has only one class{among}, but a classifier needs two or more to tell apart.")
         given = X_val, y_val, sample_weight_val

@@ -103,13 +103,14 @@ class Search:
         def new_part(columns: np.ndarray) -> np.ndarray:
             return np.asarray(root * columns - basis @ (basis.T @ (root * columns)))
 
-        news = new_part(targets)
+        residuals = new_part(targets)
         for cross in dict.fromkeys(Cross.of(each, features) for each in possible):
             added = new_part(self._of_cross(cross))
-            counts = added[:, -1:] * (added[:, -1] @ news)  # a count may go with the target or against it
-            significance = max(self._means.agreement(news, added[:, :-1]), self._means.agreement(news, counts) - 1)
+            counts = added[:, -1:] * (added[:, -1] @ residuals)  # a count may go with the target or against it
+            of_means = self._means.agreement(residuals, added[:, :-1])
+            significance = max(of_means, self._means.agreement(residuals, counts) - 1)
             if significance > PLAUSIBLE:
-                gains[cross], strongest = np.sum(np.square(orth(added).T @ news)), max(strongest, significance)
+                gains[cross], strongest = np.sum(np.square(orth(added).T @ residuals)), max(strongest, significance)
         return sorted(gains, key=gains.__getitem__, reverse=True) if strongest > SIGNIFICANT else []
 
     def _of_cross(self, cross: Cross) -> np.ndarray:
@@ -122,11 +123,11 @@ class Search:
         rows = min(len(self._X), MOST_SORTED_ROWS) // BINS * BINS
         if not rows:
             return []
-        X, news = self._X[:rows], (self._weights[:, None] * self._residuals)[:rows].T
+        X, residuals = self._X[:rows], (self._weights[:, None] * self._residuals)[:rows].T
         gains = []
         for candidate in candidates:
             order = np.argsort(candidate.steps(X))
-            gains.append(np.square(news[:, order].reshape(len(news), BINS, -1).sum(axis=2)).sum())
+            gains.append(np.square(residuals[:, order].reshape(len(residuals), BINS, -1).sum(axis=2)).sum())
         best = (candidates[index] for index in np.argsort(gains, kind="stable")[::-1][: TRIED_PER_KEPT * MOST_KEPT])
         return list(
             itertools.islice((each for each in best if self._subtract(_binned(each.steps(self._X)))), MOST_KEPT)
@@ -148,8 +149,8 @@ class Search:
 
     def _promise(self, codes: np.ndarray) -> float:
         """How well each row's residual agrees with the mean of the other rows that have its code."""
-        news = self._weights[:, None] * self._residuals
-        pairs = sum(np.square(np.bincount(codes, each)) - np.bincount(codes, np.square(each)) for each in news.T)
+        residuals = self._weights[:, None] * self._residuals
+        pairs = sum(np.square(np.bincount(codes, each)) - np.bincount(codes, np.square(each)) for each in residuals.T)
         return float(np.sum(pairs / (np.bincount(codes, self._weights) + PRIOR_ROWS)))
 
     def _subtract(self, codes: np.ndarray, must_hold_up: bool = True) -> bool:

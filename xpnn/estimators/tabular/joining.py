@@ -33,7 +33,8 @@ def joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[P
                 kept = {f"E{n}": tables[f"E{n}"] * is_kept for n, is_kept in enumerate(encoding.codes.values())}
                 embeddings.append(Part(layer, kept))
                 branches.append(parts.unchanged())
-                taken = tuple(range(width, width := width + layer.outputs))
+                taken = tuple(range(width, width + layer.outputs))
+                width += layer.outputs
             columns.append(taken)
         inputs.append([column for taken in columns for column in taken])
         ends = np.cumsum([0, *map(len, columns)])

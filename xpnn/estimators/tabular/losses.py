@@ -51,7 +51,8 @@ class WithQuantiles(Loss):
     def _parts(self, xp: Namespace, A: Array, Y: Array) -> tuple[Array, Array, Array]:
         Z = prediction = A[: Y.shape[0], :]
         if self.highest_log_rate is not None:
-            prediction = xp.exp(Z := xp.minimum(Z, self.highest_log_rate))
+            Z = xp.minimum(Z, self.highest_log_rate)
+            prediction = xp.exp(Z)
         logs = xp.minimum(xp.maximum(A[Y.shape[0] :, :], -20.0), 40.0)  # so that all stays finite in float32
         return Z, xp.exp(logs), xp.concat([prediction - Y, Y - prediction])
 

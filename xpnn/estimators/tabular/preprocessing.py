@@ -111,7 +111,8 @@ class Encoding:
             fewest_rows = np.where(np.arange(count) == RARE, FEWEST_RARE_ROWS, FEWEST_GROUPS)
             # A category of one group alone may be a person's name, unless the groups are too few to be people.
             is_shared = (sizes > 1) | (means.sample.groups.max() + 1 < FEWEST_GROUPS)
-            if (is_kept := is_shared & (np.bincount(codes, minlength=count) >= fewest_rows)).any():
+            is_kept = is_shared & (np.bincount(codes, minlength=count) >= fewest_rows)
+            if is_kept.any():
                 self.codes[position] = is_kept  # otherwise members would lean on vectors that the model then lacks
             kept = slice(0 if means.holds_up(means.targets, found.out_of_fold[:, :-1]) else -1, None)
             table, out_of_fold = np.hstack([table, found.table[:, kept]]), found.out_of_fold[:, kept]
@@ -142,7 +143,8 @@ class Encoding:
         columns: dict[str, list[int]] = {kind: [] for kind in vars(self)}
         start = 0
         for branch in self._branches():
-            columns[branch.kind] += range(start, start := start + branch.outputs)
+            columns[branch.kind] += range(start, start + branch.outputs)
+            start += branch.outputs
         return columns
 
     def part(self, extras: Sequence[Part] = ()) -> Part:
@@ -206,11 +208,13 @@ def _sums(terms: Sequence[tuple[Sequence[int], Sequence[float]]]) -> tuple[Part,
 def _tail_tells(values: np.ndarray, targets: np.ndarray) -> bool:
     """Whether the classes still change with a number's size beyond the soft limit. Otherwise its tail is only noise."""
     for tail in (values > SOFT_LIMIT, values < -SOFT_LIMIT):
-        if (count := tail.sum()) > 2:
-            sizes, news = np.log(np.abs(values[tail])), targets[tail] - targets[tail].mean(axis=0, dtype=float)
+        count = tail.sum()
+        if count > 2:
+            sizes, residuals = np.log(np.abs(values[tail])), targets[tail] - targets[tail].mean(axis=0, dtype=float)
             sizes -= sizes.mean()
             # The squared correlation times the rows, which by chance alone is about 1.
-            if np.any(count * (sizes @ news) ** 2 > SIGNIFICANT**2 * (sizes @ sizes) * np.sum(news**2, axis=0) + 1e-9):
+            threshold = SIGNIFICANT**2 * (sizes @ sizes) * np.sum(residuals**2, axis=0) + 1e-9
+            if np.any(count * (sizes @ residuals) ** 2 > threshold):
                 return True
     return False
 

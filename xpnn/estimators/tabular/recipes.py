@@ -98,7 +98,8 @@ class Recipe:
         layers: list[Layer] = [first, Scale(embedded, gain=self.scale_lr / lr), Dropout(strength * self.input_dropout)]
         lr_factors, matrices, fan_in = {f"{len(layers)}.W": math.sqrt(width / embedded)}, [], embedded
         for index in range(self.depth):
-            matrices += [f"{len(layers)}.W"] * (self.muon and fan_in >= NARROWEST_FOR_MUON)
+            if self.muon and fan_in >= NARROWEST_FOR_MUON:
+                matrices.append(f"{len(layers)}.W")
             layers += [Dense(fan_in, width, self.activation, init=None if index else "lecun"), Dropout(self.dropout)]
             fan_in = width
         layers.append(Dense(fan_in, len(task.start), init="zeros"))
@@ -123,16 +124,21 @@ class Recipe:
     def _first_layer(self, encoding: Encoding, inputs: np.ndarray, rows: int) -> tuple[Parallel, int]:
         """The layer, and the number of its outputs."""
         columns = encoding.columns()
-        numbers = columns["quotients"] * self.generated + columns[self.scaling]
+        if not self.generated:
+            columns["quotients"], columns["crosses"] = [], []
+        numbers = columns["quotients"] + columns[self.scaling]
         others = [each for kind in ("tails", "unchanged", "tables", "curves") for each in columns[kind]]
-        others = sorted(columns["crosses"] * self.generated + others)
+        others = sorted(columns["crosses"] + others)
         branches: list[tuple[Periodic | PiecewiseLinear | Embedding, list[int]]] = []
-        if numbers and (layer := self._for_numbers(inputs[:: len(inputs) // ROWS_FOR_EDGES + 1, numbers], rows)):
+        some_rows = inputs[:: len(inputs) // ROWS_FOR_EDGES + 1]
+        layer = self._for_numbers(some_rows[:, numbers], rows) if numbers else None
+        if layer:
             branches.append((layer, numbers))
         else:
             others = sorted(numbers + others)
         counts = [len(is_kept) for is_kept in encoding.codes.values()]
-        if counts and (size := min(self.embedding, MOST_EMBEDDING_WEIGHTS // sum(counts))):
+        size = min(self.embedding, MOST_EMBEDDING_WEIGHTS // sum(counts)) if counts else 0
+        if size:
             branches.append((Embedding(len(counts), dict(enumerate(counts)), size), columns["codes"]))
         first = Parallel(*zip(*branches, (Activation("identity"), others), strict=True))
         return first, len(others) + sum(layer.outputs for layer, _ in branches)

@@ -53,8 +53,8 @@ class TargetEncoder:
         position = np.interp(values, knots, np.arange(len(knots)))
         left = np.minimum(position.astype(int), len(knots) - 2)
         bins = np.searchsorted(edges, values)
-        news = self.targets - weighted_means(self.targets, bins, len(edges), self.sample.weights)[bins]
-        if not self.holds_up(news, self.means(news, left, len(knots), position - left).out_of_fold):
+        residuals = self.targets - weighted_means(self.targets, bins, len(edges), self.sample.weights)[bins]
+        if not self.holds_up(residuals, self.means(residuals, left, len(knots), position - left).out_of_fold):
             return None
         return knots, self.means(self.targets, left, len(knots), position - left)
 

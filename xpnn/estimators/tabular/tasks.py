@@ -67,7 +67,7 @@ class Classification:
     def error(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
         return OF_CLASSES[self.metric](outputs, y, weights)
 
-    def surprise(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
+    def log_loss(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
         """The negative log-likelihood of a row, up to a constant."""
         return OF_CLASSES["log_loss"](outputs, y, weights)
 
@@ -145,7 +145,7 @@ class Regression:
     def error(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
         return OF_QUANTITIES[self.metric](lambda rows: self._predictions(outputs(rows)), y, weights)
 
-    def surprise(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
+    def log_loss(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
         error = OF_QUANTITIES[self.loss_name](lambda rows: self._predictions(outputs(rows)), y, weights)
         return float(np.log(error + 1e-12)) / 2  # with the scale of the noise unknown
 

@@ -11,7 +11,7 @@ import pytest
 from tests.engines.cpu.machines import sharing_small_work, use_threads
 from tests.engines.random_programs import run_large_network, run_random_function, run_random_network
 from tests.interrupts import interrupted_at
-from xpnn.engines.cpu.runtime import team
+from xpnn.engines.cpu.runtime.thread_pool import POOL
 from xpnn.system import thread_limit
 
 
@@ -39,11 +39,11 @@ def test_a_large_network_gives_the_same_bits_however_it_is_shared(monkeypatch, s
 
 def test_ctrl_c_after_any_call_leaves_the_helpers_to_the_next_run():
     def is_interrupted(call):
-        return interrupted_at(call, lambda: team.TEAM.lead(2, lambda shares: True))
+        return interrupted_at(call, lambda: POOL.lead(2, lambda shares: True))
 
-    assert team.TEAM.lead(2, lambda shares: team.TEAM.lead(2, lambda inner: (shares, inner) == (2, 1)))
+    assert POOL.lead(2, lambda shares: POOL.lead(2, lambda inner: (shares, inner) == (2, 1)))
     for calls in itertools.takewhile(is_interrupted, itertools.count()):
-        assert team.TEAM.lead(2, lambda shares: shares == 2), calls
+        assert POOL.lead(2, lambda shares: shares == 2), calls
     assert calls >= 3
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from xpnn.engines.cpu.codegen.types import INDEX, POINTER, Type
-from xpnn.engines.cpu.codegen.values import Builder, Pointer, Value
+from xpnn.engines.cpu.codegen.values import IRBuilder, Pointer, Value
 from xpnn.engines.cpu.target import Target
 
 Argument = Value | Pointer | int
@@ -29,7 +29,7 @@ class Variable:
         self._slot.code.line(f"store {value}, {self._slot}")
 
 
-class Function(Builder):
+class Function(IRBuilder):
     """The body of a function, written from the top down."""
 
     def __init__(self, module: "Module") -> None:
@@ -166,7 +166,8 @@ class Module:
         if (write, settings) not in self._routines:
             own = Module(self.target)
             own._routines = self._routines
-            write(code := Function(own), *settings)
+            code = Function(own)
+            write(code, *settings)
             name = f"{write.__name__.strip('_')}.{hashlib.sha256(code.text().encode()).hexdigest()[:16]}"
             own.export(code, name)
             declaration = f"declare {code.signature().replace('@', f'@{name}')} nounwind"

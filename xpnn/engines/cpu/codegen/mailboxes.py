@@ -23,10 +23,10 @@ SPINS_BEFORE_SLEEP = 8192  # long enough to bridge the Python between two calls
 
 def share_out(code: Function) -> None:
     """Run `task(frame, start, count, share, shares)` once for each share, and return when all are done."""
-    team, task, frames = code.pointer("int64"), code.parameter(Type("pointer")), code.pointer("int64")
+    pool, task, frames = code.pointer("int64"), code.parameter(Type("pointer")), code.pointer("int64")
     frame_length, start, count, shares = (code.parameter() for _ in range(4))
     with code.loop(1, shares) as share:
-        mailbox = team + share * MAILBOX_LENGTH
+        mailbox = pool + share * MAILBOX_LENGTH
         letter = {
             TASK: task,
             FRAME: (frames + share * frame_length).address,
@@ -39,31 +39,32 @@ def share_out(code: Function) -> None:
         _publish(mailbox + STATUS, POSTED)
     code.call(task, frames, start, count, 0, shares)
     with code.loop(1, shares) as share:
-        _take_and_run(code, team, share)
+        _take_and_run(code, pool, share)
     with code.loop(1, shares) as share:
         spins = Variable(code.constant(0))
-        with code.repeat(lambda: _peek(team + share * MAILBOX_LENGTH + STATUS).differs(IDLE)):
-            _spin(code, team, spins)
+        with code.repeat(lambda: _peek(pool + share * MAILBOX_LENGTH + STATUS).differs(IDLE)):
+            _spin(code, pool, spins)
 
 
 def write_helper_loop(target: Target) -> str:
-    """A module that exports `serve(team, share)`, which returns once no program has wanted that share for a while."""
-    code = Function(module := Module(target))
-    team, share = code.pointer("int64"), code.parameter()
+    """A module that exports `serve(pool, share)`, which returns once no program has wanted that share for a while."""
+    module = Module(target)
+    code = Function(module)
+    pool, share = code.pointer("int64"), code.parameter()
     spins = Variable(code.constant(0))
 
     def is_wanted() -> Value:
-        return (spins.value < SPINS_BEFORE_SLEEP) | (share < _peek(team + WANTED))
+        return (spins.value < SPINS_BEFORE_SLEEP) | (share < _peek(pool + WANTED))
 
     with flushing_subnormals(code), code.repeat(is_wanted):
-        _take_and_run(code, team, share, spins)
-        _spin(code, team, spins)
+        _take_and_run(code, pool, share, spins)
+        _spin(code, pool, spins)
     module.export(code, "serve")
     return module.text()
 
 
-def _take_and_run(code: Function, team: Pointer, share: Value, spins: Variable | None = None) -> None:
-    mailbox = team + share * MAILBOX_LENGTH
+def _take_and_run(code: Function, pool: Pointer, share: Value, spins: Variable | None = None) -> None:
+    mailbox = pool + share * MAILBOX_LENGTH
     with code.when(_peek(mailbox + STATUS).equals(POSTED)):
         swap = f"cmpxchg {(mailbox + STATUS).address}, i64 {POSTED}, i64 {TAKEN} acquire monotonic"
         outcome = code.emit(Type("int64"), swap).name
@@ -89,14 +90,14 @@ def claim(counter: Pointer, amount: Value) -> Value:
     return counter.code.emit(Type("int64"), f"atomicrmw add {counter.address}, {amount} monotonic")
 
 
-def _spin(code: Function, team: Pointer, spins: Variable) -> None:
+def _spin(code: Function, pool: Pointer, spins: Variable) -> None:
     if code.target.is_x86:
         code.intrinsic("x86.sse2.pause", None)
     elif code.target.is_arm:
         code.intrinsic("aarch64.isb", None, code.constant(15, Type("int32")))  # Arm's "yield" does not wait at all
     spins.value += 1
     with code.when((spins.value % SPINS_PER_YIELD).equals(0)):
-        code.call((team + YIELD).to("pointer").load())
+        code.call((pool + YIELD).to("pointer").load())
 
 
 @contextmanager

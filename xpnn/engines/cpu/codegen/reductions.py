@@ -88,7 +88,8 @@ def _reduce_to_vector(scope: Scope, node: Node, start: Position, length: Value |
 def _folded(vectors: list[Value], op: str) -> Value:
     """A lane for each of a power of two of vectors, in which its lanes are combined, half against half."""
     length = vectors[0].type.lanes
-    while length := length // 2:
+    while length > 1:
+        length //= 2
         lanes = vectors[0].type.lanes * min(2, len(vectors))
         low, high = ([lane for lane in range(lanes) if lane // length % 2 == half] for half in (0, 1))
         pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)

@@ -88,7 +88,8 @@ class Scope:
         found: dict[Node, None] = {}
         waiting = list(nodes)
         while waiting:
-            if (node := waiting.pop()) not in found:
+            node = waiting.pop()
+            if node not in found:
                 found[node] = None
                 if node not in self.kernel.reads:
                     waiting += node.args if node.is_elementwise else node.args[1:] if node.is_lookup else ()

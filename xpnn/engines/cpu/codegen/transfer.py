@@ -67,7 +67,8 @@ def fetch(scope: Scope) -> None:
         last = _lies_in_order(scope, node).select(first, last)
     if node in scope.memory.may_be_column_major:
         stride, vector = _column_stride(scope, node), Type(node.dtype, scope.code.target.vector_bytes // node.itemsize)
-        with scope.code.when(is_column_major := stride.differs(node.itemsize)):
+        is_column_major = stride.differs(node.itemsize)
+        with scope.code.when(is_column_major):
             source, target = _row(scope, (node, 0), node.dtype, scope.start + first), scope.matrix(node, first)
             routine = scope.code.module.routine(_fetch_column_major, vector)
             scope.code.call(routine, source, stride, target, ld(node), last - first, node.rows)

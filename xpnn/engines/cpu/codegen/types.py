@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Sequence
-from string import ascii_lowercase
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,10 @@ LLVM_TYPES = {
     "bool": "i1", "uint8": "i8", "uint16": "i16", "int32": "i32", "uint32": "i32", "int64": "i64", "uint64": "i64",
     "float32": "float", "float64": "double", "bfloat16": "bfloat", "pointer": "ptr",
 }  # fmt: skip
-BITS = {"bool": 1, "pointer": 64} | {name: int(bits) for name in LLVM_TYPES if (bits := name.lstrip(ascii_lowercase))}
+BITS = {
+    "bool": 1, "uint8": 8, "uint16": 16, "int32": 32, "uint32": 32, "int64": 64, "uint64": 64,
+    "float32": 32, "float64": 64, "bfloat16": 16, "pointer": 64,
+}  # fmt: skip
 
 
 class Type(NamedTuple):

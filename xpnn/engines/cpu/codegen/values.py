@@ -28,7 +28,7 @@ def _binary(signed: str, unsigned: str = "", floating: str = "") -> tuple[Binary
 class Value:
     """A register or a constant. A plain number beside it takes its type, and a scalar beside a vector fills it."""
 
-    def __init__(self, code: "Builder", type: Type, name: str) -> None:
+    def __init__(self, code: "IRBuilder", type: Type, name: str) -> None:
         self.code, self.type, self.name = code, type, name
 
     def __str__(self) -> str:
@@ -143,7 +143,7 @@ class Value:
         return Pointer(address, dtype)
 
 
-class Builder:
+class IRBuilder:
     """A list of instructions, to which values add their own."""
 
     def __init__(self, declarations: dict[str, None]) -> None:
@@ -213,7 +213,8 @@ class Pointer:
         self._stored = "uint8" if dtype == "bool" else dtype
 
     def __add__(self, elements: "Value | int") -> "Pointer":
-        if (offset := self.code.index(elements)).name == "0":
+        offset = self.code.index(elements)
+        if offset.name == "0":
             return self
         instruction = f"getelementptr {LLVM_TYPES[self._stored]}, {self.address}, {offset}"
         return Pointer(self.code.emit(POINTER, instruction), self.dtype)

@@ -22,7 +22,7 @@ from xpnn.engines.variables import leading_dimension
 COLUMNS_AHEAD = 3  # of an optimizer's state. The processor does not foresee a few lines of each column.
 
 
-class Operand(NamedTuple):
+class Lines(NamedTuple):
     """The lines of a factor that this worker needs."""
 
     factor: Factor
@@ -81,7 +81,7 @@ def _holder(scope: Scope) -> Node | None:
 
 def _operand(
     scope: Scope, node: Node, terms_run_down: bool, extent: int | str, own: tuple[Value, Value] | None, term: Value
-) -> Operand:
+) -> Lines:
     first, last = own or (scope.code.constant(0), scope.code.index(scope.extent(extent)))
     term_stride, line_stride = (1, ld(node)) if terms_run_down else (ld(node), 1)
     most, is_divided = scope.most(extent), own is not None and scope.kernel not in scope.memory.strips.lengths
@@ -90,10 +90,10 @@ def _operand(
         term_stride, line_stride, terms_run_down, most, usual, is_divided, node in scope.memory.only_multiplied
     )
     start, stride = transfer.columns_of(scope, node) if terms_run_down else (scope.matrix(node), scope.code.constant(1))
-    return Operand(factor, start + (term * term_stride + first * stride), stride, first, last - first)
+    return Lines(factor, start + (term * term_stride + first * stride), stride, first, last - first)
 
 
-def _paired(scope: Scope, right: Operand, planner: Planner, terms: Value) -> Operand:
+def _paired(scope: Scope, right: Lines, planner: Planner, terms: Value) -> Lines:
     """The right operand, converted to pairs of bfloat16."""
     node, factor = scope.kernel.nodes[0], right.factor
     shape = (math.ceil(planner.terms / 2), factor.most_lines)
@@ -105,10 +105,10 @@ def _paired(scope: Scope, right: Operand, planner: Planner, terms: Value) -> Ope
     scope.code.call(routine, right.start, pairs, ld(node.args[1]), stride, terms, right.lines)
     term_stride, line_stride = (1, stride) if factor.terms_run_down else (stride, 1)
     paired = factor._replace(term_stride=term_stride, line_stride=line_stride)
-    return Operand(paired, pairs, scope.code.constant(line_stride), right.first, right.lines)
+    return Lines(paired, pairs, scope.code.constant(line_stride), right.first, right.lines)
 
 
-def _methods(scope: Scope, planner: Planner, left: Operand, right: Operand) -> list[tuple[Method, Operand, Operand]]:
+def _methods(scope: Scope, planner: Planner, left: Lines, right: Lines) -> list[tuple[Method, Lines, Lines]]:
     """The dense method and those that skip zeros, each with its left and right operand.
 
     In a gradient, dZ @ X.mT, the zeros of dZ are skipped by computing X @ dZ.mT.
@@ -132,7 +132,7 @@ def _may_be_sparse(node: Node, depth: int = 4) -> bool:
     return is_clipped or node.op in ("data", "where") or node.dtype == "bool"
 
 
-def _quickest(scope: Scope, vector: Type, methods: list[tuple[Method, Operand, Operand]], terms: Value) -> list[Value]:
+def _quickest(scope: Scope, vector: Type, methods: list[tuple[Method, Lines, Lines]], terms: Value) -> list[Value]:
     """The blocking and the operands of the method that a sample of the zeros favours. The first skips none."""
     code, sampled = scope.code, skipping.SAMPLES * vector.lanes
     chosen: list[Value] = []

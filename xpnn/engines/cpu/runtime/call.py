@@ -10,9 +10,9 @@ import numpy as np
 from xpnn.backend import Arrays
 from xpnn.engines.cpu import partition
 from xpnn.engines.cpu.runtime.autotune import ThreadTuner
-from xpnn.engines.cpu.runtime.team import MOST_THREADS, TEAM
+from xpnn.engines.cpu.runtime.thread_pool import MOST_THREADS, POOL
 from xpnn.engines.cpu.runtime.workspace import Workspace, Workspaces
-from xpnn.engines.cpu.target import Tuning
+from xpnn.engines.cpu.target import Thresholds
 from xpnn.engines.protocol import Result
 from xpnn.system import thread_limit
 
@@ -21,7 +21,7 @@ LONGER_APART = 4  # Workers that take whole batches wait at the end of each call
 BATCHES_TO_RUN_APART = 4  # with fewer, some workers would have none
 MANY_BATCHES = 64  # From here on, to start a call takes no time to speak of. Shorter calls are timed apart.
 IN_TURN = np.zeros(0, np.int64)  # the order that leaves the rows as they are
-NO_TEAM = np.zeros(0, np.int64)  # one share reads no mailbox
+NO_POOL = np.zeros(0, np.int64)  # one share reads no mailbox
 
 
 class Program(NamedTuple):
@@ -33,7 +33,7 @@ class Program(NamedTuple):
     outputs: dict[str, tuple[int, np.dtype]]
     """The width and dtype of each."""
     writes_state: bool
-    tuning: Tuning
+    tuning: Thresholds
     tuners: dict[tuple[int, ...], ThreadTuner]
 
 
@@ -75,7 +75,7 @@ class Call:
             if shares == 1:
                 finite = self._run_stretch(arrays, begin, end, 1)
             else:
-                finite = TEAM.lead(shares, functools.partial(self._run_stretch, arrays, begin, end))
+                finite = POOL.lead(shares, functools.partial(self._run_stretch, arrays, begin, end))
             if tuner:
                 tuner.record(time.perf_counter() - started, (end - begin) / self._batch_size)
             begin = end
@@ -90,7 +90,8 @@ class Call:
         """That of all calls like this one, unless the limit is one thread."""
         if limit == 1:
             return None
-        if (tuner := self._tuners.get(kind := (limit, *self._kind))) is None:
+        kind = limit, *self._kind
+        if (tuner := self._tuners.get(kind)) is None:
             counts = min(self._likely_shares, limit), min(self._most_shares, limit)
             tuner = ThreadTuner(*map(partition.floor_power_of_two, counts) if self._parts else counts)
             self._tuners[kind] = tuner
@@ -104,7 +105,7 @@ class Call:
         apart = self._apart and shares > 1
         workspace = self._workspaces.take(shares, apart)
         arguments = _arguments(shares, apart, begin, end, self._batch_size, end == self._examples)
-        finite = self._run((workspace.frames, TEAM.slots, arguments, *arrays))
+        finite = self._run((workspace.frames, POOL.slots, arguments, *arrays))
         self._workspaces.idle[apart].append(workspace)
         return finite
 
@@ -127,7 +128,8 @@ class Call:
                 workspace = idle.pop()
             except IndexError:
                 return call(array)
-            finite = run((workspace.frames, NO_TEAM, arguments, IN_TURN, array, output := empty(shape, dtype)))
+            output = empty(shape, dtype)
+            finite = run((workspace.frames, NO_POOL, arguments, IN_TURN, array, output))
             idle.append(workspace)
             return output if finite else None
 

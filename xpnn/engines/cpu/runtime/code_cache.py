@@ -73,7 +73,7 @@ def _shared_code(text: str, processor: target.Target) -> bytes:
 
 @functools.cache
 def helper_loop() -> Any:
-    """The function `serve(team, share)`."""
+    """The function `serve(pool, share)`."""
     processor = target.host()
 
     def compile() -> bytes:

@@ -20,7 +20,7 @@ from xpnn.estimators.tabular.reading.features import (
     NumericField,
 )
 from xpnn.estimators.tabular.reading.schema import Schema
-from xpnn.export.onnx_writer import Writer
+from xpnn.export.onnx_writer import OnnxWriter
 
 ML_DOMAIN, ML_OPSET, IR_VERSION = "ai.onnx.ml", 4, 9  # the first in which LabelEncoder takes float64
 
@@ -76,7 +76,7 @@ def _unused(name: str, taken: Any) -> str:
     return _unused(name + "_", taken) if name in taken else name
 
 
-class _SchemaWriter(Writer):
+class _SchemaWriter(OnnxWriter):
     """Writes the features of a schema. A float among an operator's inputs stands for a constant."""
 
     def op(self, operator: str, *inputs: str | float, **attributes: Any) -> str:

@@ -16,8 +16,8 @@ from xpnn.engines.variables import allocate
 MOST_THREADS = 256
 
 
-class Team:
-    """One program at a time leads the team. Any other runs alone, which gives the same result."""
+class ThreadPool:
+    """One program at a time leads the pool. Any other runs alone, which gives the same result."""
 
     def __init__(self) -> None:
         self.reset()
@@ -66,6 +66,6 @@ class Team:
             threading.Thread(target=sleep_and_serve, name=f"xpnn-{share}", daemon=True).start()
 
 
-TEAM = Team()
+POOL = ThreadPool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=TEAM.reset)
+    os.register_at_fork(after_in_child=POOL.reset)
