@@ -26,7 +26,8 @@ class AlongAxes:
             return xp.reshape(xp.roll(xp.reshape(x, -1), shift, axis=0), x.shape)
         x = xp.asarray(x, copy=True)
         for places, each in np.broadcast(shift, axis):
-            if cut := int(-places % _length("roll", x, each)):
+            cut = int(-places % _length("roll", x, each))
+            if cut:
                 x = xp.concat([_part(x, each, slice(cut, None)), _part(x, each, slice(cut))], axis=each)
         return x
 
@@ -58,7 +59,8 @@ class AlongAxes:
 
     def prod(xp: Namespace, x: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
         x = xp.astype(x, xp.sum(x, dtype=dtype).dtype)
-        for each in (axes := _axes(x, axis)):
+        axes = _axes(x, axis)
+        for each in axes:
             odd_ones = []
             while (length := _length("prod", x, each)) > 1:  # one half times the other
                 if length % 2:

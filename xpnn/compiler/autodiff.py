@@ -87,7 +87,10 @@ class Differentiation:
         tangents = {x: self._seed(seed) for x, seed in zip(self.inputs, seeds, strict=True)}
         for node in self.path:
             parts = self._pushed_forward(node, tangents)
-            if parts and not _is_zero(total := self._sum(parts, node)):
+            if not parts:
+                continue
+            total = self._sum(parts, node)
+            if not _is_zero(total):
                 tangents[node] = total
         return [self._applied(tangents[node]) if node in tangents else None for node in self.outputs]
 
@@ -156,7 +159,8 @@ class Differentiation:
         if not support:
             return [(arg, Change(result)) for arg, result in pairs]
         guarded = supports.guarded(b, self.ranges, b.between([whole], [each for _, each in pairs]), {whole: support})
-        return [(arg, Change(guarded(result)[0], support=guarded(result)[1])) for arg, result in pairs]
+        results_and_supports = ((arg, *guarded(result)) for arg, result in pairs)
+        return [(arg, Change(result, support=support)) for arg, result, support in results_and_supports]
 
     def _linear(self, change: Change, node: Node, position: int, *, is_forward: bool) -> Change:
         b, support = self.builder, self._support(change)

@@ -28,7 +28,8 @@ def refuse(reason: str) -> CompileError:
 @functools.lru_cache(maxsize=1024)
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that some shapes broadcast to."""
-    if len(larger := set(shapes) - {SCALAR}) <= 1:
+    larger = set(shapes) - {SCALAR}
+    if len(larger) <= 1:
         return larger.pop() if larger else SCALAR
     rows, columns = ({shape[axis] for shape in shapes} - {1} or {1} for axis in (0, 1))
     if len(rows) > 1 or len(columns) > 1:
@@ -38,7 +39,7 @@ def broadcast(*shapes: Shape) -> Shape:
     return int(rows.pop()), columns.pop()
 
 
-class Builder:
+class GraphBuilder:
     """The nodes of one trace, in the order that they were made.
 
     `derivative` may be asked for any array of floats with a column per example, long after that was computed. So unless
@@ -58,7 +59,8 @@ class Builder:
         first = min(map(self._positions.__getitem__, inputs), default=len(self._positions))
         found, waiting = set(), list(outputs)
         while waiting:
-            if (node := waiting.pop()) not in found and self._positions[node] >= first:
+            node = waiting.pop()
+            if node not in found and self._positions[node] >= first:
                 found.add(node)
                 waiting += node.args
         return sorted(found, key=self._positions.__getitem__)
@@ -68,7 +70,8 @@ class Builder:
             args = tuple(map(self._in_memory, args))
         key = (op, args, shape, dtype, attr)
         is_shared = not self._keeps_apart(shape, dtype) or not args or op == "slice"  # a slice is a view, and no copy
-        if is_shared and (node := self._shared.get(key)) is not None:
+        node = self._shared.get(key) if is_shared else None
+        if node is not None:
             return node
         if dtype not in DTYPES:
             raise refuse(f"it uses the dtype {dtype}")
@@ -186,7 +189,8 @@ class Builder:
             raise refuse("sparse data can only stand on the right of @, in W @ X and dZ @ X.mT")
         if right.op == "sparse" and flip_left:  # each entry picks a column of the left operand, as it lies
             return self.matmul(self.transpose(left), right, False, flip_right)
-        if not flip_right and (shortcut := self._shortcut(left, unaliased(right), flip_left, (rows, columns))):
+        shortcut = None if flip_right else self._shortcut(left, unaliased(right), flip_left, (rows, columns))
+        if shortcut is not None:
             product = self.node("matmul", (left, right), (rows, columns), left.dtype, (flip_left, False))
             return self.alias(shortcut, product)  # the shortcut does not read `right`, but changes with it
         if right.op != "sparse" and 1 in (rows, inner):
@@ -247,7 +251,8 @@ class Builder:
         if np.dtype(index.dtype).kind not in "iu":
             raise refuse(f"it indexes with an array of {index.dtype}")
         if index.op == "constant":
-            if not -size <= (values := values_of(index)).min() <= values.max() < size:
+            values = values_of(index)
+            if not -size <= values.min() <= values.max() < size:
                 raise IndexError(f"The indices {values.ravel()} do not all lie within an axis of length {size}.")
             return self.constant(values.astype(np.int32) % size)
         length = self.number(size, index.dtype)
@@ -306,7 +311,7 @@ class Builder:
             outputs = {name: replaced.get(node, node) for name, node in outputs.items()}
         needed = set(self.ancestors(*updates, *updates.values(), *outputs.values()))
         if any(node.is_mark for node in needed):  # what only marks have kept apart is made once in a new builder
-            builder, bare = Builder(), dict[Node, Node]()
+            builder, bare = GraphBuilder(), dict[Node, Node]()
             for node in filter(needed.__contains__, self._positions):
                 bare[node] = (
                     bare[node.args[0]] if node.is_mark else builder.like(node, *map(bare.__getitem__, node.args))
@@ -344,7 +349,7 @@ def unaliased(x: Node) -> Node:
 
 
 def are_equal(a: Node, b: Node) -> bool:
-    """Whether `Builder.merge` would make them one."""
+    """Whether `GraphBuilder.merge` would make them one."""
     waiting, seen = [(a, b)], set()
     while waiting:
         a, b = map(unaliased, waiting.pop())

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from xpnn.compiler.builder import Builder
+from xpnn.compiler.builder import GraphBuilder
 from xpnn.compiler.graph import BATCH, Node
 
 ARITHMETIC = ("add", "subtract", "negative", "multiply")
@@ -24,7 +24,7 @@ class Addend(NamedTuple):
     is_negative: bool = False
 
 
-def factored(builder: Builder, inputs: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+def factored(builder: GraphBuilder, inputs: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
     """Nodes that equal the outputs but for rounding. Only what was made after the inputs is looked at."""
     nodes = builder.between(inputs, outputs)
     uses = Counter([*outputs, *outputs, *(arg for node in nodes for arg in node.args)])  # outputs must stay whole
@@ -40,7 +40,7 @@ def _is_product(node: Node) -> bool:
 
 
 class _Factoring:
-    def __init__(self, builder: Builder, nodes: list[Node], uses: Counter[Node]) -> None:
+    def __init__(self, builder: GraphBuilder, nodes: list[Node], uses: Counter[Node]) -> None:
         self.builder = builder
         self.levels: dict[Node, int] = {}
         """How far a node lies above a product, if nothing else needs either of them or what lies between."""
@@ -108,7 +108,8 @@ class _Factoring:
     def _coefficient(self, product: Addend) -> tuple[Node, ...]:
         """The sign and the factors that move inside, as one factor at most."""
         factors = [factor for factor in product.factors if factor.rows == 1]
-        factors += [self.builder.number(-1, product.core.dtype)] * product.is_negative
+        if product.is_negative:
+            factors.append(self.builder.number(-1, product.core.dtype))
         return (self._scaled(Addend(factors[0], tuple(factors[1:]))),) if factors else ()
 
     def _scaled(self, addend: Addend) -> Node:

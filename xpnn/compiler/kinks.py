@@ -105,10 +105,11 @@ class OneSided(Differentiation):
 
         factors = [arg for term in terms for arg in term.args]
         t = [self._tangent(factor, tangents) for factor in factors]
+        pairs = [(n, n + 1) for n in range(0, len(factors), 2)]  # a square's two factors may be equal arrays
         parts = []
         for v in self._slopes(factors):
-            squared_length = summed([v[n] * v[n + 1] for n in range(0, len(v), 2)])
-            projection = summed([(v[n] * t[n + 1] + v[n + 1] * t[n]) / 2 for n in range(0, len(v), 2)])
+            squared_length = summed([v[i] * v[j] for i, j in pairs])
+            projection = summed([(v[i] * t[j] + v[j] * t[i]) / 2 for i, j in pairs])
             slope = self.builder.expand((projection / xp.sqrt(squared_length)).node, node.shape)
             is_moving = squared_length != 0
             parts.append(Change(self.builder.mark("singular", slope, total), ((is_open & is_moving).node,)))
@@ -179,7 +180,8 @@ class OneSided(Differentiation):
             if (variable, *nodes) not in xp.slopes:
                 direction = self.builder.constant(_direction(variable))
                 xp.slopes[variable, *nodes] = OneSided(xp, variable, nodes).forward([direction])
-            if any(slopes := xp.slopes[variable, *nodes]):
+            slopes = xp.slopes[variable, *nodes]
+            if any(slopes):
                 arrays = [self._constant(each or self.builder.number(0, nodes[0].dtype)) for each in slopes]
                 found.append([xp.where(xp.isnan(each), 0, each) for each in arrays])
         return found

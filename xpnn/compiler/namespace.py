@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xpnn.backend import to_numpy
 from xpnn.compiler.along_axes import AlongAxes
-from xpnn.compiler.builder import Builder, refuse
+from xpnn.compiler.builder import GraphBuilder, refuse
 from xpnn.compiler.composites import Composites
 from xpnn.compiler.graph import BATCH, DTYPES, SCALAR, Node
 from xpnn.compiler.operations import ELEMENTWISE, OPERATIONS
@@ -26,7 +26,7 @@ class TracingNamespace(Composites, AlongAxes):
     __name__ = "xpnn.compiler"
 
     def __init__(self) -> None:
-        self.builder = Builder(merges=False)
+        self.builder = GraphBuilder(merges=False)
         self.count = Tracer(self, self.builder.node("count", (), SCALAR, "int64"), ndim=0, weak=True)
         """The number of examples, which is what `X.shape[1]` gives."""
         self.open_vjps = 0
@@ -89,7 +89,8 @@ class TracingNamespace(Composites, AlongAxes):
         if op.startswith("bitwise") and dtype.kind == "f":
             raise TypeError(f"{op} takes integers or booleans, not {dtype}")
         if dtype.kind == "b":
-            if (on_booleans := OPERATIONS[op].on_booleans) is None:
+            on_booleans = OPERATIONS[op].on_booleans
+            if on_booleans is None:
                 raise TypeError(f"{op} takes numbers, not booleans")
             op = on_booleans
         arrays = conditions + [self.astype(x, dtype, copy=False) for x in values]
@@ -149,7 +150,8 @@ class TracingNamespace(Composites, AlongAxes):
 
     def expand_dims(self, x: Any, axis: Any = 0) -> Tracer:
         array = self.asarray(x)
-        if (ndim := array.ndim + int(np.size(axis))) > 2:
+        ndim = array.ndim + int(np.size(axis))
+        if ndim > 2:
             raise refuse("it makes an array of three dimensions")
         return array.view(array.node, ndim, flipped=normalize_axis_tuple(axis, ndim) == (1,))
 

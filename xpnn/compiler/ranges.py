@@ -54,10 +54,12 @@ class Ranges:
             return Range(low=1)
         if not node.dtype.startswith("float"):
             return Range(0, 1) if node.dtype == "bool" else UNBOUNDED
-        if node.op == "divide" and (function := as_function(node, set()))[0] == "logistic":
-            a, u, c, _ = (self._known.get(operand) for operand in function[1])
-            return _times(a, Range(0, 1 / c.low)) if a and u and c and c.low > 0 else None
-        operands = [known for arg in node.args if (known := self._known[arg])]
+        if node.op == "divide":
+            name, args = as_function(node, set())
+            if name == "logistic":  # a / (c + eᵘ), where eᵘ may overflow
+                a, u, c, _ = map(self._known.get, args)
+                return _times(a, Range(0, 1 / c.low)) if a and u and c and c.low > 0 else None
+        operands = list(filter(None, map(self._known.get, node.args)))
         if len(operands) < len(node.args):
             return None
         return _image(node, *operands) if operands else UNBOUNDED

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xpnn.backend import Array, Namespace
-from xpnn.compiler.builder import Builder, are_equal, values_of
+from xpnn.compiler.builder import GraphBuilder, are_equal, values_of
 from xpnn.compiler.graph import SCALAR, Node
 from xpnn.compiler.tracer import Tracer
 
@@ -104,7 +104,8 @@ def as_function(node: Node, variables: set[Node]) -> tuple[str, tuple[Node, ...]
         return "square", node.args[:1]
     if node.op == "sqrt" and terms_under_root(node, variables):
         return "norm", node.args
-    if node.op == "divide" and (b := node.args[1]).op == "add":
+    if node.op == "divide" and node.args[1].op == "add":
+        b = node.args[1]
         for c, power in (b.args, b.args[::-1]):
             if c.op in ("constant", "literal") and power.op == "exp" and variables.isdisjoint((b, power)):
                 return "logistic", (node.args[0], power.args[0], c, b)
@@ -115,7 +116,8 @@ def terms_under_root(root: Node, variables: set[Node]) -> list[Node]:
     """The squares and absolute values whose sum or mean it is the root of. Empty if anything else is under it."""
     waiting, seen, terms = list(root.args), set(), []
     while waiting:
-        if (node := waiting.pop()) in variables:
+        node = waiting.pop()
+        if node in variables:
             return []
         if node in seen:
             continue
@@ -147,7 +149,7 @@ class Band(NamedTuple):
         return self.start + self.rows.rows
 
 
-def cut_into_pieces(b: Builder, bands: Sequence[Band], rows: int) -> list[tuple[int, list[Node]]]:
+def cut_into_pieces(b: GraphBuilder, bands: Sequence[Band], rows: int) -> list[tuple[int, list[Node]]]:
     """A matrix of that many rows, cut at every edge of a band: each piece's height, and the bands' parts in it."""
     cuts = sorted({0, rows, *(edge for band in bands for edge in (band.start, band.stop))})
     parts: dict[int, list[Node]] = defaultdict(list)
@@ -161,23 +163,23 @@ def cut_into_pieces(b: Builder, bands: Sequence[Band], rows: int) -> list[tuple[
 class Linear(NamedTuple):
     """An operation y that is linear in its operand x. Both functions take (builder, y, x's position, a change)."""
 
-    forward: Callable[[Builder, Node, int, Node], Node | Band]
-    transpose: Callable[[Builder, Node, int, Node], Node | Band]
+    forward: Callable[[GraphBuilder, Node, int, Node], Node | Band]
+    transpose: Callable[[GraphBuilder, Node, int, Node], Node | Band]
 
 
-def _tall(b: Builder, change: Node, like: Node) -> Node:
+def _tall(b: GraphBuilder, change: Node, like: Node) -> Node:
     """With all its rows, and perhaps still one column for all."""
     return b.expand(change, (like.rows, change.columns))
 
 
-def _product(b: Builder, y: Node, position: int, t: Node) -> Node:
+def _product(b: GraphBuilder, y: Node, position: int, t: Node) -> Node:
     left, right = y.args
     if position == 0:
         return b.matmul(b.expand(t, left.shape), right, *y.flips)
     return b.matmul(left, b.expand(t, right.shape) if y.flips[1] else _tall(b, t, right), *y.flips)
 
 
-def _product_transposed(b: Builder, y: Node, position: int, g: Node) -> Node:
+def _product_transposed(b: GraphBuilder, y: Node, position: int, g: Node) -> Node:
     """For Y = L R, dL = dY Rᵀ and dR = Lᵀ dY. An operand that was flipped gets the transpose of that."""
     (left, right), (flip_left, flip_right) = y.args, y.flips
     if position == 1 and not flip_right:
@@ -188,15 +190,16 @@ def _product_transposed(b: Builder, y: Node, position: int, g: Node) -> Node:
     return b.matmul(right, g, flip_right, True) if flip_left else b.matmul(g, right, False, not flip_right)
 
 
-def _same(b: Builder, y: Node, position: int, t: Node) -> Node:
+def _same(b: GraphBuilder, y: Node, position: int, t: Node) -> Node:
     x, *indices = y.args
     return b.node(y.op, (b.expand(t, x.shape), *indices), y.shape, y.dtype)
 
 
-def _take_rows_transposed(b: Builder, y: Node, position: int, g: Node) -> Node:
+def _take_rows_transposed(b: GraphBuilder, y: Node, position: int, g: Node) -> Node:
     """Row r sums the rows i of g whose index is r."""
     (x, index), g = y.args, b.expand(g, y.shape)
-    if index.op == "constant" and index.columns == 1 and len(set(taken := values_of(index)[:, 0])) == index.rows:
+    taken = values_of(index)[:, 0].tolist() if index.op == "constant" and index.columns == 1 else []
+    if len(set(taken)) == index.rows:
         sources = np.full((x.rows, 1), index.rows, np.int32)  # a row that was not taken points to one of zeros
         sources[taken, 0] = range(index.rows)
         zeros = [b.expand(b.number(0, g.dtype), (1, g.columns))] if x.rows > index.rows else []

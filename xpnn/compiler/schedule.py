@@ -106,7 +106,8 @@ def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedu
         # It can run no earlier than its latest source. That kernel, or the newest, may have room for it.
         candidates = [max(sources, key=lambda k: (k.phase, kernels[k])), next(reversed(kernels))] if sources else []
         fitting = (k for k in candidates if k.phase <= phase and _can_join(node, split, reads[node], k, homes))
-        if (kernel := next(fitting, None)) is None:
+        kernel = next(fitting, None)
+        if kernel is None:
             kernel = Kernel(phase, split)
             kernels[kernel] = len(kernels)
         _merge(kernel.reads, {arg: reach for arg, reach in reads[node].items() if homes.get(arg) is not kernel})
@@ -165,7 +166,8 @@ def _is_cheap(node: Node, inlined: Collection[Node]) -> bool:
     """Whether it is a little arithmetic on one batch of values in memory, such as 1 − y²."""
     sources, waiting, operations = set(), [node], 0
     while waiting and operations <= MOST_REPEATED:
-        if (each := waiting.pop()) is node or each in inlined:
+        each = waiting.pop()
+        if each is node or each in inlined:
             operations += 1 if each.op in ARITHMETIC else MOST_REPEATED + 1
             waiting += each.args
         elif each.shape != SCALAR:
@@ -228,7 +230,8 @@ def _postpone_updates(graph: Graph, kernels: list[Kernel], homes: dict[Node, Ker
     last_phase = max((kernel.phase for kernel in kernels), default=0)
     readers = _readers(kernels)
     for old, new in graph.updates.items():
-        if (writer := homes.get(new)) and not any(readers[node] for node in writer.nodes):
+        writer = homes.get(new)
+        if writer and not any(readers[node] for node in writer.nodes):
             wanted = max((reader.phase + 1 for reader in readers[old] if reader is not writer), default=0)
             if writer.phase < wanted <= last_phase:
                 writer.phase = wanted

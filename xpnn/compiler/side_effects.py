@@ -24,7 +24,8 @@ class Attributes:
         self._generators: list[tuple[object, bytes]] = []
         seen, waiting = set(), [root]
         while waiting:
-            if id(thing := waiting.pop()) in seen:
+            thing = waiting.pop()
+            if id(thing) in seen:
                 continue
             seen.add(id(thing))
             waiting += _parts(thing)
@@ -57,7 +58,8 @@ def _parts(thing: object) -> list[Any]:
     if isinstance(thing, types.MethodType):
         return [thing.__self__]
     # A piece may also refer to a network or a log, which other threads may be using. Those have no math.
-    if not hasattr(thing, "__dict__") or not (methods := _math_methods(type(thing))):
+    methods = _math_methods(type(thing)) if hasattr(thing, "__dict__") else None
+    if not methods:
         return []
     return [vars(thing), *(found for method in methods for found in _named_generators(method))]
 

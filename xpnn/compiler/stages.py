@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xpnn.compiler.builder import Builder
+from xpnn.compiler.builder import GraphBuilder
 from xpnn.compiler.graph import BATCH, Graph, Node
 
 
@@ -34,7 +34,7 @@ def split_into_stages(graph: Graph, groups: Sequence[str]) -> dict[int, Graph]:
     names = {node: f"%{position}" for position, node in enumerate(graph.nodes) if node in computed}
     handed_on: set[Node] = set()
     for stage, needed in work.items():
-        builder, copies = Builder(), {}
+        builder, copies = GraphBuilder(), {}
         for node in filter(needed.__contains__, graph.nodes):
             if node in handed_on:
                 copies[node] = builder.node("data", (), node.shape, node.dtype, names[node])

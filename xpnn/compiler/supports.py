@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from xpnn.compiler.builder import Builder, broadcast, values_of
+from xpnn.compiler.builder import GraphBuilder, broadcast, values_of
 from xpnn.compiler.graph import BATCH, Node
 from xpnn.compiler.ranges import Ranges
 from xpnn.compiler.rules import LINEAR, Band, cut_into_pieces
@@ -21,18 +21,18 @@ Support: TypeAlias = tuple[Node, ...]
 RESULT = 2  # the position of a product's result, after its operands
 
 
-def within(b: Builder, value: Node, support: Sequence[Node]) -> Node:
+def within(b: GraphBuilder, value: Node, support: Sequence[Node]) -> Node:
     """The value, and 0 outside the support."""
     for condition in support:
         value = b.elementwise("where", condition, value, b.number(0, value.dtype))
     return value
 
 
-def of_seed(b: Builder, seed: Node) -> Support:
+def of_seed(b: GraphBuilder, seed: Node) -> Support:
     return _needed(b.constant(values_of(seed) != 0)) if seed.op == "constant" else ()
 
 
-def of_sum(b: Builder, supports: Sequence[Support]) -> Support:
+def of_sum(b: GraphBuilder, supports: Sequence[Support]) -> Support:
     common = tuple(each for each in supports[0] if all(each in support for support in supports))
     rests = [[each for each in support if each not in common] for support in supports]
     if not all(rests):
@@ -40,7 +40,7 @@ def of_sum(b: Builder, supports: Sequence[Support]) -> Support:
     return common + _needed(_joined(b, "bitwise_or", [_joined(b, "bitwise_and", rest) for rest in rests]))
 
 
-def summed(b: Builder, support: Support, axis: int) -> Support:
+def summed(b: GraphBuilder, support: Support, axis: int) -> Support:
     """That of the sums along an axis."""
     support = _without_clipping(support) if axis == 1 else support
     kept = tuple(each for each in support if each.shape[axis] == 1)
@@ -53,7 +53,7 @@ def summed(b: Builder, support: Support, axis: int) -> Support:
     return (_joined(b, "bitwise_and", [*kept, any_holds]),)  # as one, or they would pile up from layer to layer
 
 
-def stacked(b: Builder, bands: Sequence[tuple[Band, Support]], rows: int) -> Support:
+def stacked(b: GraphBuilder, bands: Sequence[tuple[Band, Support]], rows: int) -> Support:
     """That of a sum of bands, in a matrix with that many rows."""
     common = tuple(each for each in bands[0][1] if each.rows == 1 and all(each in support for _, support in bands))
     masks = []
@@ -68,7 +68,7 @@ def stacked(b: Builder, bands: Sequence[tuple[Band, Support]], rows: int) -> Sup
     return (*common, b.concat([b.expand(mask, (height, columns)) for mask, height in pieces]))
 
 
-def carried(b: Builder, y: Node, position: int, support: Support, *, is_forward: bool) -> Support:
+def carried(b: GraphBuilder, y: Node, position: int, support: Support, *, is_forward: bool) -> Support:
     """That of a change after the rule of a linear operation y. For a `Band`, it is that of its rows."""
     rule = LINEAR[y.op].forward if is_forward else LINEAR[y.op].transpose
     match y.op, is_forward:
@@ -87,7 +87,9 @@ def carried(b: Builder, y: Node, position: int, support: Support, *, is_forward:
     return (b.cast(_node(rule(b, y, position, ones)), "bool"),)
 
 
-def guarded_product(b: Builder, ranges: Ranges, y: Node, position: int, support: Support, *, is_forward: bool) -> Node:
+def guarded_product(
+    b: GraphBuilder, ranges: Ranges, y: Node, position: int, support: Support, *, is_forward: bool
+) -> Node:
     """A stand-in for y, whose other operand is 0 wherever it would meet nothing but the zeros of the change."""
     other = 1 - position
     if y.op != "matmul" or not support or ranges.is_finite(y.args[other]):
@@ -98,7 +100,7 @@ def guarded_product(b: Builder, ranges: Ranges, y: Node, position: int, support:
 
 
 def guarded(
-    b: Builder, ranges: Ranges, nodes: Sequence[Node], supports: dict[Node, Support]
+    b: GraphBuilder, ranges: Ranges, nodes: Sequence[Node], supports: dict[Node, Support]
 ) -> Callable[[Node], tuple[Node, Support]]:
     """Follows supports through nodes that exist already, as those of a written backward pass do, and guards them.
 
@@ -114,7 +116,7 @@ def guarded(
     return lambda node: (new.get(node, node), supports.get(node, ()))
 
 
-def _guarded(b: Builder, ranges: Ranges, y: Node, given: list[Support]) -> tuple[Node, Support]:
+def _guarded(b: GraphBuilder, ranges: Ranges, y: Node, given: list[Support]) -> tuple[Node, Support]:
     """One node, from the supports of its operands."""
     position = next((n for n, support in enumerate(given) if support), 0)
     support = given[position]
@@ -133,7 +135,7 @@ def _guarded(b: Builder, ranges: Ranges, y: Node, given: list[Support]) -> tuple
     return y, given[0] if keeps_zeros else ()
 
 
-def _shared(b: Builder, y: Node, support: Support, source: int, target: int) -> Support:
+def _shared(b: GraphBuilder, y: Node, support: Support, source: int, target: int) -> Support:
     """From one of a product's three matrices to another, along the axis that they have in common."""
     flip_left, flip_right = y.flips
     axes = ("ki" if flip_left else "ik", "jk" if flip_right else "kj", "ij")
@@ -148,7 +150,7 @@ def _without_clipping(support: Support) -> Support:
     return tuple(each for each in support if each.op != "clipping" or each.columns != BATCH)
 
 
-def _joined(b: Builder, op: str, masks: Sequence[Node]) -> Node:
+def _joined(b: GraphBuilder, op: str, masks: Sequence[Node]) -> Node:
     """The "bitwise_and" or the "bitwise_or" of any number of masks. That of constants is a constant."""
     if all(mask.op == "constant" for mask in masks):
         neutral = np.full((1, 1), op == "bitwise_and")
@@ -156,7 +158,7 @@ def _joined(b: Builder, op: str, masks: Sequence[Node]) -> Node:
     return functools.reduce(functools.partial(b.elementwise, op), masks)
 
 
-def _tall(b: Builder, mask: Node, rows: int) -> Node:
+def _tall(b: GraphBuilder, mask: Node, rows: int) -> Node:
     """With that many rows. A constant stays one."""
     if mask.op == "constant":
         return b.constant(np.broadcast_to(values_of(mask), (rows, int(mask.columns))))
@@ -168,7 +170,7 @@ def _needed(*conditions: Node) -> Support:
     return tuple(each for each in conditions if each.op != "constant" or not values_of(each).all())
 
 
-def _everywhere_zero(b: Builder, node: Node) -> Support:
+def _everywhere_zero(b: GraphBuilder, node: Node) -> Support:
     """A support that never holds, for the zeros that a rule or the math has filled in."""
     while node.op in ("copy", "argument"):
         node = node.args[0]
