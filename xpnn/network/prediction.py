@@ -1,6 +1,5 @@
 """Runs a network forward over users' examples, by the quickest way that is safe for them."""
 
-from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -54,9 +53,9 @@ class Predictor:
         budget = ACTIVATIONS_PER_CPU_BATCH if options.backend.is_cpu else ACTIVATIONS_PER_GPU_BATCH
         self.batch_size = 1 << (max(SMALLEST_BATCH, budget // sum(widths)).bit_length() - 1)
         self._takes_unchecked = options.backend.name == "numpy" and not _checks_inputs(model.layers[0])
-        self.runners: dict[Hashable, Runner] = {}
+        self.runners: dict[object, Runner] = {}
 
-    def add(self, key: Hashable, function: Predict, policy: CompilePolicy | None = None) -> Runner:
+    def add(self, key: object, function: Predict, policy: CompilePolicy | None = None) -> Runner:
         """A new runner, which `runners` keeps under `key`."""
         self.runners[key] = runner = Runner(function, self._state, self._options, policy=policy)
         return runner

@@ -7,15 +7,10 @@ import numpy as np
 
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
-from xpnn.engines.protocol import Groups
-from xpnn.nn.activations import Softmax, Softplus
 from xpnn.nn.context import Context
 from xpnn.nn.losses import BinaryCrossEntropy, CrossEntropy, Poisson
 from xpnn.nn.optimizers import Optimizer, one_minus_power
-from xpnn.nn.sequential import Sequential
 from xpnn.training.terms import Term
-
-SMALLEST_EXACT = 1e-30  # a probability that float32 still holds to its full precision
 
 
 @pure
@@ -87,29 +82,6 @@ class PoissonDeviance(Poisson):
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         best_Z = xp.log(xp.where(Y > 0.0, Y, xp.ones_like(Y)))
         return xp.sum(Y * (best_Z - Z) - Y + xp.exp(Z), axis=0, keepdims=True)
-
-
-@pure
-@dataclass(frozen=True)
-class LogProbabilities:
-    """log P for a model that ends in a softmax or sigmoids, with a lone sigmoid standing for two classes.
-
-    Where P rounds to 0, its logarithm comes from the logits.
-    """
-
-    model: Sequential
-
-    def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
-        logits, activation = self.model.split_activation()
-        Z, _ = logits.forward(xp, state["weights"], batch["X"], Context())
-        P = activation.forward(xp, Z)
-        if Z.shape[0] == 1:
-            Z, P = xp.concat([-Z, Z]), xp.concat([1.0 - P, P])
-        if isinstance(activation, Softmax):
-            from_logits = Z - xp.max(Z, axis=0, keepdims=True) + xp.log(xp.max(P, axis=0, keepdims=True))
-        else:
-            from_logits = -Softplus().forward(xp, -Z)
-        return {}, {"log P": xp.where(P > SMALLEST_EXACT, xp.log(P), from_logits)}
 
 
 @pure
