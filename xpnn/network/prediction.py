@@ -50,7 +50,8 @@ class Predictor:
         self._network = model, Scaling() if is_too_fine else scaling, dtype
         self._widths, self._dtype = widths, dtype
         self._state, self._options = {"weights": weights}, options
-        budget = ACTIVATIONS_PER_CPU_BATCH if options.backend.is_cpu else ACTIVATIONS_PER_GPU_BATCH
+        self.is_on_gpu = options.backend.name in ("cupy", "torch") and not options.backend.is_cpu
+        budget = ACTIVATIONS_PER_GPU_BATCH if self.is_on_gpu else ACTIVATIONS_PER_CPU_BATCH
         self.batch_size = 1 << (max(SMALLEST_BATCH, budget // sum(widths)).bit_length() - 1)
         self._takes_unchecked = options.backend.name == "numpy" and not _checks_inputs(model.layers[0])
         self.runners: dict[object, Runner] = {}

@@ -42,7 +42,7 @@ class Server:
 
     def __init__(self, net: Network, compile: Any) -> None:
         self.variables = net.variables
-        self._is_on_cpu = net.options.backend.is_cpu
+        self._is_on_cpu = not net.predictor.is_on_gpu
         kind = Predict if self._is_on_cpu else PredictInMixedPrecision
         self._batch_size = CPU_BATCH_SIZE if self._is_on_cpu else net.predictor.batch_size
         options = Options.checked(net.options.backend, compile, net.options.precision, net.dtype)
