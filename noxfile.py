@@ -29,6 +29,14 @@ QUICK_TESTS = {
     ],
 }
 
+# The rest of the suite has shown its results on PyTorch's CPU. These go through all that a device could refuse.
+WITHOUT_FLOAT64_TESTS = [
+    *("tests/test_torch.py", "tests/test_backend.py", "tests/test_checks.py", "tests/engines/test_indices.py"),
+    *("tests/training/test_trainer.py", "tests/training/test_callbacks.py", "tests/training/test_metrics.py"),
+    "tests/engines/test_agreement.py::test_a_random_network",
+    "tests/estimators/mlp/test_agreement.py::test_float32_stays_float32",
+]
+
 TRAIN_XOR = """
 import importlib.resources, sys, xpnn
 
@@ -89,6 +97,16 @@ def tests(session, backend):
     pytest(session, "--backend", backend)
 
 
+@nox.session(venv_backend="virtualenv")  # pip's configuration may name a wheel for the CPU, and uv would not read it
+def torch(session):
+    """Run the tests on PyTorch's CPU, and the most telling ones on a device that refuses float64."""
+    session.install("--no-compile", "torch==2.13.0")
+    install(session, TESTED_EXTRAS, "test", "interop")
+    session.env["OMP_NUM_THREADS"] = "1"  # pytest has a process on each core already
+    pytest(session, "--backend", "torch")
+    pytest(session, "--backend", "torch-without-float64", *WITHOUT_FLOAT64_TESTS)
+
+
 @nox.session
 def lint(session):
     """Check style, formatting, types and the direction of imports."""
@@ -118,6 +136,14 @@ def oldest_llvmlite(session):
     install(session, "", "test")
     session.run("python", "-m", "pip", "check")  # pip only warns when it upgrades llvmlite or NumPy past numba's pins
     pytest(session, "tests/engines/cpu")
+
+
+@nox.session(name="oldest-onnxruntime", default=False)
+def oldest_onnxruntime(session):
+    """Run every ONNX export in the oldest ONNX Runtime that we support, which has wheels up to Python 3.13."""
+    install(session, "sklearn,onnx", "test")
+    session.install("--no-compile", "onnxruntime==1.20.0", "polars", "pyarrow")
+    pytest(session, "-k", "onnx", "tests/export", "tests/nn/test_parallel.py", "tests/estimators/tabular")
 
 
 @nox.session(name="newest-python", python="3.15", default=False)

@@ -11,7 +11,7 @@ import xpnn
 EPOCHS, BATCH_SIZE = 8, 256
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--backend", choices=["numpy", "cupy", "auto"], default="numpy")
+parser.add_argument("--backend", choices=["numpy", "cupy", "torch", "auto"], default="numpy")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--validate", action="store_true", help="judge on the last 10,000 training images, to tune on")
 parser.add_argument("--save", metavar="FILE", help="also draw the result, with Matplotlib")

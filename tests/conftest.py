@@ -13,6 +13,12 @@ from tests.engines.cuda import simulator
 
 BACKENDS = ("numpy", "array-api-strict", "cupy", "torch", "torch-without-float64")
 COMPILING_BACKENDS = ("numpy", "cupy")
+# These compare with float64's digits, but make no network of that dtype, which a device without it would refuse.
+NEED_FLOAT64 = (
+    *("tests/compiler/", "tests/engines/test_agreement.py::test_a_random_graph", "::test_an_interpreted_graph"),
+    *("::test_every_back_end_and_engine", "::test_sparse_input", "::test_arrays_of_the_back_end_go_in_and_come_out"),
+    *("::test_a_batch_whose_weights_are_all_zero", "::test_the_written_backward_of_each_activation_and_loss"),
+)
 
 # A fixture here only names a back end, so examples may share it. Compiling makes an example slow, not wrong.
 hypothesis.settings.register_profile(
@@ -26,6 +32,10 @@ hypothesis.settings.register_profile(
     ],
 )
 hypothesis.settings.load_profile("repeatable")
+
+
+def lacks_float64(config):
+    return config.getoption("backend") == "torch-without-float64"
 
 
 def pytest_addoption(parser):
@@ -52,17 +62,24 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("backend") != "numpy":
         config.hook.pytest_deselected(items=[item for item in items if "backend_name" not in item.fixturenames])
         items[:] = [item for item in items if "backend_name" in item.fixturenames]
+    if lacks_float64(config):
+        for item in items:
+            if any(part in item.nodeid for part in NEED_FLOAT64):
+                item.add_marker(pytest.mark.skip(reason="needs float64"))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """On a device without float64, skip the tests that are refused a network of that dtype."""
+    """On a device without float64, skip the tests that are refused for the lack of it."""
     try:
         return (yield)
     except ValueError as error:
-        if item.config.getoption("backend") == "torch-without-float64" and "has no float64" in str(error):
-            pytest.skip("needs a network of float64")
+        if lacks_float64(item.config) and "has no float64" in str(error):
+            pytest.skip("needs float64")
         raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -103,7 +120,7 @@ def xp(request, backend_name):
 @pytest.fixture(scope="session")
 def device(request, backend_name):
     """The device for arrays of `xp`. array-api-strict's second one refuses to mix with host arrays, as a GPU does."""
-    if request.config.getoption("backend") == "torch-without-float64":
+    if lacks_float64(request.config):
         return importlib.import_module("tests.without_float64").DEVICE
     if backend_name == "array-api-strict":
         return importlib.import_module("array_api_strict").Device("device1")

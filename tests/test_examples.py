@@ -24,6 +24,8 @@ def run(backend_name, monkeypatch, tmp_path):
     plt.switch_backend("agg")
 
     def run(name, *options, draws=True):
+        if backend_name == "torch" and name != "digits":
+            pytest.skip("its many small steps take too long without a compiler")
         script, picture = str(EXAMPLES / f"{name}.py"), str(tmp_path / "picture.png")
         options += ("--save", picture) if draws else ()
         monkeypatch.setattr(sys, "argv", [script, "--backend", backend_name, *options])

@@ -112,7 +112,7 @@ class Backend:
         """Whether this back end takes `array` directly. Any other goes by way of NumPy, and keeps its digits there."""
         if not array_api_compat.is_array_api_obj(array):
             return False
-        if _library(array_api_compat.array_namespace(array)) != self.name:
+        if library_name(array_api_compat.array_namespace(array)) != self.name:
             return False
         if self.name == "torch":
             return str(array.device) == self.device and array.dtype not in _pytorch().WIDE_UNSIGNED
@@ -132,7 +132,7 @@ def _torch_namespace(device: str, dtype: str) -> Namespace:
 
 
 def _other_namespace(xp: Namespace, device: Any) -> Namespace:
-    key = (_library(xp), repr(device))  # a device need not be hashable
+    key = (library_name(xp), repr(device))  # a device need not be hashable
     if key not in _IS_SINGLE_PRECISION:
         _IS_SINGLE_PRECISION[key] = requirements.is_single_precision(xp, device)
     return SinglePrecision(xp) if _IS_SINGLE_PRECISION[key] else xp
@@ -156,7 +156,7 @@ def dtype_name(dtype: Any) -> str:
 
 def choose_backend(backend: str | Namespace, device: Any = None) -> Backend:
     """Resolve the `backend` and `device` options of a network."""
-    name = backend if isinstance(backend, str) else _library(backend)
+    name = backend if isinstance(backend, str) else library_name(backend)
     if name == "auto":
         name = "numpy" if _why_no_gpu() else "cupy"
     if name == "numpy":
@@ -190,7 +190,8 @@ def nearest_backend(name: str, device: Any = None) -> Backend:
     return Backend()
 
 
-def _library(namespace: Namespace) -> str:
+def library_name(namespace: Namespace) -> str:
+    """The name of a namespace's library, whether or not array-api-compat wraps it."""
     name = str(getattr(namespace, "__name__", ""))
     wrapped = name.removeprefix("array_api_compat.")
     return wrapped if wrapped in ("numpy", "cupy", "torch") else name
@@ -304,14 +305,14 @@ def scatter_add(xp: Namespace, values: Array, indices: Array, columns: int) -> A
 
     It is the gradient of `xp.take(W, indices, axis=1)`, and the one operation that the standard lacks.
     """
-    if isinstance(xp, ModuleType) and _library(xp) == "torch":  # whose own `scatter_add` is another function
+    if isinstance(xp, ModuleType) and library_name(xp) == "torch":  # whose own `scatter_add` is another function
         xp = namespace(values)
     if hasattr(xp, "scatter_add"):  # the tracer records it
         return xp.scatter_add(values, indices, columns)
-    if _library(xp) not in ("numpy", "cupy"):
+    if library_name(xp) not in ("numpy", "cupy"):
         sums = scatter_add(np, to_numpy(values), to_numpy(indices), columns)
         return xp.asarray(sums, device=values.device)
-    if _library(xp) == "cupy":
+    if library_name(xp) == "cupy":
         return _scatter_add_in_order(values, indices % columns, columns)
     sums = xp.zeros((columns, values.shape[0]), dtype=values.dtype)
     xp.add.at(sums, indices, values.T)
