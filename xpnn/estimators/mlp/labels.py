@@ -71,6 +71,7 @@ def class_factors(class_weight: Any, classes: np.ndarray, indices: Array, weight
         raise ValueError(f'class_weight is {class_weight!r}. Choose "balanced", a dict from label to weight, or None.')
     labels = classes.tolist()
     # A fold may lack a class, so a spare key is taken for a mistake only if some class goes without one.
-    if (spare := class_weight.keys() - labels) and not class_weight.keys() >= set(labels):
+    spare = class_weight.keys() - labels
+    if spare and not class_weight.keys() >= set(labels):
         raise ValueError(f"class_weight has the keys {list(spare)}, which are not among the classes {labels}.")
     return np.array([checks.number(f"class_weight[{label!r}]", class_weight.get(label, 1.0)) for label in labels])

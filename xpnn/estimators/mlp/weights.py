@@ -129,7 +129,8 @@ class Link:
                 self._synced = self._contiguous(self._copies)
 
     def _write(self, arrays: list[Array]) -> None:
-        coefs, intercepts = halves(host := [to_numpy(array) for array in arrays])
+        host = [to_numpy(array) for array in arrays]
+        coefs, intercepts = halves(host)
         if not all(np.isfinite(array).all() for array in host):
             raise ValueError("coefs_ or intercepts_ holds NaN or infinity. Assign finite weights, or call fit.")
         # `set_weights` would reorder each matrix twice, and these are in the network's own order already.
@@ -156,7 +157,8 @@ def _equal(a: Array, b: Array) -> bool:
 
 def _widths(coefs: list[np.ndarray], intercepts: list[np.ndarray]) -> list[int]:
     shapes, sizes = [W.shape for W in coefs], [len(b) for b in intercepts]
-    if not shapes or shapes != list(itertools.pairwise(widths := [*shapes[0][:1], *sizes])):
+    widths = [*shapes[0][:1], *sizes] if shapes else []
+    if not shapes or shapes != list(itertools.pairwise(widths)):
         raise ValueError(
             f"coefs_ has the shapes {shapes} and intercepts_ the lengths {sizes}, which do not fit together. A layer "
             "has an (inputs, outputs) matrix and an intercept per output, and its outputs are the next layer's inputs."
