@@ -5,12 +5,14 @@ import copy
 import itertools
 import multiprocessing
 import random
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import ThreadpoolController
 
 import xpnn
 from tests.interrupts import interrupted_at
@@ -118,6 +120,38 @@ def test_ctrl_c_at_any_call_of_a_step_leaves_a_network_that_trains(compile):
         if error is None:
             break
     assert call > 20
+
+
+@pytest.mark.parametrize("optimizer", ["bfgs", "adam"])
+def test_ctrl_c_at_any_call_of_a_fit_leaves_nothing_set_and_no_lock_held(optimizer):
+    loss = xpnn.Objective(xpnn.pure(lambda xp, net, X: (net(X) - 1) ** 2))
+    trainer = xpnn.Trainer(xpnn.MLP([64, 1], compile=True, seed=0), {"a": loss}, optimizer)
+    start, blas = trainer.net.weights(), ThreadpoolController().select(user_api="blas")
+
+    def fit():
+        try:
+            trainer.fit({"a": X[:4]})
+        finally:
+            sys.setprofile(None)
+            settings.append(np.geterr())
+
+    with blas.limit(limits=2), ThreadPoolExecutor(1) as pool:
+        settings = []
+        fit()
+        threads = blas.info()
+        for call in itertools.count():
+            error = interrupted_at(call, fit)  # kept, as a notebook keeps its traceback
+            pool.submit(trainer.net.set_weights, start).result()
+            assert [library.num_threads for library in blas.lib_controllers] == [n["num_threads"] for n in threads]
+            assert settings[-1] == settings[0], call
+            if error is None:
+                break
+    assert call > 200
+    trainer.optimizer = "sgd"
+    offset, trainer.loss = 1.0, xpnn.Objective(lambda xp, net, X: 0 * net(X) + offset)
+    assert trainer.step(X) == 1
+    offset = 2.0
+    assert trainer.step(X) == 2
 
 
 @pytest.mark.parametrize(("batch_size", "steps"), [(6, 1), (3, 2), (4, 2)], ids=["one", "whole", "short last"])

@@ -9,6 +9,7 @@ import numpy as np
 from xpnn.backend import Array, Arrays, Namespace, dtype_name
 from xpnn.compiler.builder import refuse
 from xpnn.compiler.graph import DTYPES, OUT_OF_RANGE, Graph, Node
+from xpnn.compiler.guards import Guard
 from xpnn.compiler.interpreter import Interpreter, check_indices
 from xpnn.compiler.namespace import TracingNamespace
 from xpnn.compiler.purity import is_pure, pure
@@ -71,6 +72,7 @@ class _Traced:
     """Which argument each call of a `Callback` goes to."""
     pieces: list[Any]
     """Kept alive, because the cache knows them by their ids."""
+    guard: Guard
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,13 @@ def on_tracers(xp: Namespace, function: Callable[..., Any], *args: Any) -> Any:
     return unflatten(traced.structure, results)
 
 
+def forget_outdated_graphs() -> None:
+    """Have `on_tracers` trace pure pieces again, unless they are certain to compute what they did."""
+    for key, traced in list(_CACHE.items()):
+        if not (traced.guard.is_built_in or traced.guard.holds()):
+            _CACHE.pop(key, None)
+
+
 def _trace(
     function: Callable[..., Any],
     leaves: list[Any],
@@ -154,7 +163,8 @@ def _trace(
     graph = make_graph() if (stays := is_pure(pieces)) else repeated(make_graph, pieces, known)
     returned, results, calls = found
     interpreter = last.interpreter if last and graph is known else Interpreter(graph)
-    return _Traced(interpreter, returned, results, calls, pieces if stays else [])
+    kept = pieces if stays else []
+    return _Traced(interpreter, returned, results, calls, kept, Guard(tuple(kept)))
 
 
 def _signature(leaf: Any, stays: bool) -> Any:

@@ -1,4 +1,4 @@
-"""Marks the pieces whose math never changes, so that each is traced once."""
+"""Marks the pieces whose math seldom changes, so that a trace serves many calls."""
 
 import dataclasses
 import functools
@@ -12,10 +12,10 @@ MARK = "__xpnn_pure__"
 
 
 def pure(piece: T) -> T:
-    """Promise that a class's attributes, or what a function reads, never change. It is then traced once.
+    """Promise that a class's attributes, or what a function reads, change only before a `fit` or an `evaluate`.
 
-    Without the mark a piece is traced again in every call, so that a changed attribute or global takes effect. A
-    subclass does not inherit the mark, and a marked piece is only as pure as the pieces that it holds.
+    Those two look for changes, and all other calls reuse the last trace. Without the mark a piece is traced again in
+    every call. A subclass does not inherit the mark, and a marked piece is only as pure as the pieces that it holds.
     """
     if not isinstance(piece, type | types.FunctionType):
         raise TypeError(f"xpnn.pure marks a class or a function, but it was given {piece!r}. Put it on the definition.")
@@ -35,11 +35,12 @@ def is_pure(piece: object) -> bool:
     if isinstance(piece, functools.partial):
         return is_pure([piece.func, piece.args, piece.keywords])
     if MARK in vars(type(piece)):
-        return all(map(is_pure, _attributes(piece)))
+        return all(map(is_pure, held_by(piece)))
     return not (callable(piece) or hasattr(piece, "forward") or hasattr(piece, "update"))
 
 
-def _attributes(piece: object) -> list[object]:
+def held_by(piece: object) -> list[object]:
+    """The attributes that its math may read."""
     fields = dataclasses.fields(piece) if dataclasses.is_dataclass(piece) else ()
     # A field that is not compared, such as an initializer, has no part in the math.
     ignored = {field.name for field in fields if not field.compare}

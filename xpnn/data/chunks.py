@@ -43,6 +43,9 @@ class Chunks(Source):
         read = self._once if isinstance(self._chunks, Iterator) else self._shuffled
         return windows.read_ahead(read(batch_size, rng))
 
+    def sample(self) -> Arrays:
+        return {} if isinstance(self._chunks, Iterator) else super().sample()
+
     def _once(self, batch_size: int, rng: np.random.Generator) -> Reading:
         drift = Drift()
         for part in _mixed(self._all(rng), batch_size, rng):

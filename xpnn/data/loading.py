@@ -21,7 +21,7 @@ def load(checker: Checker, X: Any, y: Any, sample_weight: Any, passes: int, clas
         _check_chunks(checker.label("X"), X, sample_weight, passes)
         return Chunks(X, checker, classes)
     given = checker.named(X, y, sample_weight)
-    if any(_is_large(array) for name, array in given.items() if name != "weight"):
+    if any(windows.is_large(array) for name, array in given.items() if name != "weight"):
         return _load_large(checker, given, classes)
     return InMemory(placed(checker.backend, checker.checked({name: _whole(array) for name, array in given.items()})))
 
@@ -74,17 +74,13 @@ def _check_chunks(name: str, chunks: Any, sample_weight: Any, passes: int) -> No
         )
 
 
-def _is_large(array: Any) -> bool:
-    return windows.is_stored(array) and array.shape[0] > windows.rows_per_window(array)
-
-
 def _whole(array: Any) -> Any:
     return array[0 : array.shape[0]] if windows.is_stored(array) else array
 
 
 def _sliceable(name: str, array: Any) -> Any:
     """What fits a window is loaded. A store of labels would decompress a long chunk for each block of X."""
-    if _is_large(array):
+    if windows.is_large(array):
         return array
     array = checks.sparse_or_real(name, _whole(array), Backend())
     return array.tocsr() if checks.is_sparse(array) else array

@@ -61,6 +61,11 @@ class Source:
         """Parts whose `data`, one after the other, is all of the data."""
         return self.parts()
 
+    def sample(self) -> Arrays:
+        """Some of the data, or nothing if there is none or looking would use it up."""
+        with self.parts() as parts:
+            return next(iter(parts), Part({})).data
+
 
 class InMemory(Source):
     """Checked arrays, which are shuffled as a whole."""

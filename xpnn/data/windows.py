@@ -26,6 +26,11 @@ def is_stored(array: Any) -> bool:
     return not is_in_memory and hasattr(array, "dtype") and hasattr(array, "__getitem__") and _has_rows(array)
 
 
+def is_large(array: Any) -> bool:
+    """Whether `array` is stored, and has more rows than a window."""
+    return is_stored(array) and array.shape[0] > rows_per_window(array)
+
+
 def _has_rows(array: Any) -> bool:
     return bool(getattr(array, "shape", ())) and isinstance(array.shape[0], int)
 

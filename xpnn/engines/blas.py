@@ -1,18 +1,19 @@
 """Holds BLAS to one thread where more would cost more than they gain."""
 
-import contextlib
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
 
 
 class OneBlasThread:
     """A limit that several threads may hold, and let go of in any order. The last to do so lifts it."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # the garbage collector may end an interrupted context at any time
+        self._lock = threading.RLock()
         self._claims: set[object] = set()
         self._libraries: list[Any] | None = None
         self._before: list[tuple[Any, int]] = []
@@ -21,13 +22,12 @@ class OneBlasThread:
         """Look for libraries again, because another has been loaded. That takes some milliseconds."""
         self._libraries = None
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Ctrl-C can strike after any call, so a claim is made inside `try`, and to undo it twice does no harm."""
+    def run(self, work: Callable[..., T], *args: Any) -> T:
+        """`work(*args)`. Ctrl-C can strike at any call, so a claim is made inside `try`, and may be undone twice."""
         claim = object()
         try:
             self._enter(claim)
-            yield
+            return work(*args)
         finally:
             try:
                 self._leave(claim)

@@ -1,6 +1,5 @@
 """The eager engine calls the function as it stands, in a Python loop. It is the reference for the others."""
 
-import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -64,14 +63,20 @@ class EagerEngine:
         self._dtype = dtype_name(matrices[0].dtype) if matrices else "float32"
 
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
+        examples = next(iter(data.values())).shape[0] if order is None else len(order)
+        is_short = SMALLEST_THREADED_PRODUCT <= self._largest * min(batch_size, examples) < PRODUCT_THAT_REPAYS_THREADS
+        if is_short and self.backend.xp is np:
+            return ONE_BLAS_THREAD.run(self._run, data, batch_size, order, examples)
+        return self._run(data, batch_size, order, examples)
+
+    def _run(self, data: Arrays, batch_size: int, order: np.ndarray | None, examples: int) -> Result:
         xp = self.backend.xp_for(self._dtype)
         watcher = IndexWatcher(xp) if self.backend.name in ("cupy", "torch") else None
-        examples = next(iter(data.values())).shape[0] if order is None else len(order)
         state = self._first_state(data, examples // batch_size)
         changed: Groups = {}
         pieces: list[Arrays] = []
         # Overflow is part of the math (a sigmoid of −1000), and what is not finite in the end is reported.
-        with self.backend.active(), self._blas_threads(min(batch_size, examples)), np.errstate(all="ignore"):
+        with self.backend.active(), np.errstate(all="ignore"):
             first_step = self._steps_taken() if self._steps_taken else 0
             orders = self._orders(data, order)
             try:
@@ -101,10 +106,6 @@ class EagerEngine:
             return {}
         placed = [name for name, array in data.items() if not (isinstance(array, np.ndarray) or is_sparse(array))]
         return dict.fromkeys(data, order) | (dict.fromkeys(placed, self.backend.asarray(order)) if placed else {})
-
-    def _blas_threads(self, batch_size: int) -> contextlib.AbstractContextManager[None]:
-        is_short = SMALLEST_THREADED_PRODUCT <= self._largest * batch_size < PRODUCT_THAT_REPAYS_THREADS
-        return ONE_BLAS_THREAD.held() if is_short and self.backend.xp is np else contextlib.nullcontext()
 
     def _first_state(self, data: Arrays, steps: int) -> Groups:
         """NumPy's dense products are row-major and variables are not, and updates that mix the two are far slower."""

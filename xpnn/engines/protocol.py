@@ -17,7 +17,7 @@ Function: TypeAlias = Callable[[Namespace, Groups, Arrays], tuple[Groups, Arrays
 State: TypeAlias = Mapping[str, Variables]
 
 
-class Scope:
+class TraceScope:
     """Runs that are given the same one share a trace: their caller vouches that no piece changes between them."""
 
 

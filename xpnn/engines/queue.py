@@ -6,7 +6,7 @@ import numpy as np
 
 from xpnn.backend import Array, Arrays, Backend
 from xpnn.engines import transfer
-from xpnn.engines.protocol import Engine, Scope
+from xpnn.engines.protocol import Engine, TraceScope
 from xpnn.engines.running import Runner
 
 
@@ -23,7 +23,9 @@ class RunQueue:
         self.flags: dict[Engine, Array] = {}
         """For each engine with queued runs, a byte on the GPU that is 1 if any of them was not finite."""
 
-    def run(self, runner: Runner, data: Arrays, size: int, order: np.ndarray | None, scope: Scope | None) -> Arrays:
+    def run(
+        self, runner: Runner, data: Arrays, size: int, order: np.ndarray | None, scope: TraceScope | None
+    ) -> Arrays:
         """The outputs of `runner.run`."""
         if self._backend.name == "cupy":
             return self.run_on(runner.engine(data, size, order, scope), data, size, order)

@@ -10,6 +10,7 @@ from xpnn.backend import Arrays
 from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
 from xpnn.compiler.graph import Graph
+from xpnn.compiler.guards import Guard
 from xpnn.compiler.interpreted import Interpreted
 from xpnn.compiler.purity import is_pure
 from xpnn.engines import indices
@@ -17,7 +18,7 @@ from xpnn.engines.compiling import Build, batch_capacity, compiled_engine, graph
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
-from xpnn.engines.protocol import Engine, Function, Repeatable, Result, Scope, State, UntestableBatchError
+from xpnn.engines.protocol import Engine, Function, Repeatable, Result, State, TraceScope, UntestableBatchError
 
 MOST_SIGNATURES = 64  # bounds the memory of a program whose batches keep changing their size
 
@@ -35,7 +36,7 @@ class Compiled(NamedTuple):
 
     engine: Engine
     graph: Graph
-    scope: Scope | None
+    scope: TraceScope | None
 
 
 class Runner:
@@ -58,20 +59,22 @@ class Runner:
     ) -> None:
         self.function, self.state, self._interprets = function, state, interprets
         self.policy = policy or CompilePolicy(options, state)
-        self.eager = eager or EagerEngine(
-            Interpreted(function) if interprets else function, state, options.backend, steps_taken
-        )
+        self.eager = eager or EagerEngine(function, state, options.backend, steps_taken)
         self.compiled = False
         """Whether the last run was."""
         self._build = build or functools.partial(compiled_engine, state=state, options=options, reference=self.eager)
         self.is_pure = is_pure(function)
-        self._own_scope = Scope() if self.is_pure else None
-        self._eager_scope = self._own_scope
+        self._own_scope = TraceScope() if self.is_pure else None
+        self._eager_scope: TraceScope | None = None
+        self._guards: list[Guard] = []
+        """What a pure function read when it was traced in its own scope."""
         self._engines: dict[Any, Compiled] = {}
         """By the kind of data and the largest batch that each takes."""
         self._calls: dict[Any, PreparedCall] = {}
 
-    def run(self, data: Arrays, batch_size: int, order: np.ndarray | None = None, scope: Scope | None = None) -> Result:
+    def run(
+        self, data: Arrays, batch_size: int, order: np.ndarray | None = None, scope: TraceScope | None = None
+    ) -> Result:
         """See `Engine.run`. A function that is not pure is traced again, unless it has been in this `scope`."""
         # Choosing and checking take longer than a small run, so a signature that has passed goes straight to its call.
         signature = _signature(data, batch_size) if order is None else None
@@ -87,13 +90,18 @@ class Runner:
             self._calls = (self._calls if len(self._calls) < MOST_SIGNATURES else {}) | {signature: call}
         return result
 
+    def refresh(self) -> None:
+        """Have a pure function traced again before its next run, unless it is certain to compute what it did."""
+        if not all(guard.holds() for guard in self._guards):
+            self._own_scope, self._calls, self._guards = TraceScope(), {}, []
+
     def repeat(self, X: np.ndarray, batch_size: int) -> np.ndarray | None:
         """The one output of `run({"X": X}, batch_size)`, if such a call is prepared and that output is finite."""
         call = self._calls.get((batch_size, "X", X.shape, X.strides[-1:], X.dtype))
         return call.on_one_array(X) if call and call.on_one_array else None
 
     def engine(
-        self, data: Arrays, batch_size: int, order: np.ndarray | None = None, scope: Scope | None = None
+        self, data: Arrays, batch_size: int, order: np.ndarray | None = None, scope: TraceScope | None = None
     ) -> Engine:
         """The engine for this run."""
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
@@ -101,17 +109,20 @@ class Runner:
         key = batch_capacity(batch_size), *[(name, a.shape[1], a.dtype, is_sparse(a)) for name, a in data.items()]
         compiled = self._engines.get(key)
         if not (compiled and scope and compiled.scope is scope):
+            if self._interprets and not (scope and scope is self._eager_scope):
+                self._add_guard()
+                self.eager.function, self._eager_scope = Interpreted(self.function), scope
             traces_anew = scope is None and not self._interprets
             wanted = self.policy.wants_compiled(data, examples, batch_size, traces_anew=traces_anew)
             compiled = self._compile(key, data, scope) if wanted else None
         self.compiled = compiled is not None
-        if compiled:
-            return compiled.engine
-        if self._interprets and not (scope and scope is self._eager_scope):
-            self.eager.function, self._eager_scope = Interpreted(self.function), scope
-        return self.eager
+        return compiled.engine if compiled else self.eager
 
-    def _compile(self, key: tuple[Any, ...], data: Arrays, scope: Scope | None) -> Compiled | None:
+    def _add_guard(self) -> None:
+        if self.is_pure and (not self._guards or self._guards[-1].has_changed()):
+            self._guards.append(Guard(self.function))
+
+    def _compile(self, key: tuple[Any, ...], data: Arrays, scope: TraceScope | None) -> Compiled | None:
         """Trace the function, and build an engine unless the graph is that of the last."""
         last = self._engines.get(key)
         try:
@@ -125,6 +136,7 @@ class Runner:
                 graph_of(self.function, self.state, data)  # without a graph, there is no running eagerly either
             self.policy.give_up(error)
             return None
+        self._add_guard()
         self._engines[key] = last._replace(scope=scope)
         return self._engines[key]
 

@@ -174,7 +174,7 @@ class Network(Picklable):
             return A
         if not windows.is_stored(X):
             return self._predict(X)
-        return self._predict(to_numpy(X[:])) if self.predictor.mixes_examples else windows.map_rows(self._predict, X)
+        return self._predict(to_numpy(X[:])) if self.predictor.mixes_examples() else windows.map_rows(self._predict, X)
 
     def _predict(self, X: Any) -> Array:
         table, backend = X, self.options.backend
@@ -202,15 +202,17 @@ class Network(Picklable):
         Call it once, before training, with the training data. From then on `fit`, `predict`, `jacobian` and the files
         take and give your own units, and only the loss is in the standardized ones.
         """
-        with self.lock.held():
-            scaling, columns = fitted(self.scaling, self.columns, X, y, self.model, self.widths, self.dtype)
-            if self.origin.trained and scaling.arrays().keys() != self.scaling.arrays().keys():
-                raise ValueError(
-                    "The network has been trained or loaded without this scaling, which would change what it predicts. "
-                    "Make a new network, and call standardize before training it."
-                )
-            self.scaling, self.columns = scaling, columns
+        self.lock.run(self._standardize, X, y)
         return self
+
+    def _standardize(self, X: Any, y: Any) -> None:
+        scaling, columns = fitted(self.scaling, self.columns, X, y, self.model, self.widths, self.dtype)
+        if self.origin.trained and scaling.arrays().keys() != self.scaling.arrays().keys():
+            raise ValueError(
+                "The network has been trained or loaded without this scaling, which would change what it predicts. "
+                "Make a new network, and call standardize before training it."
+            )
+        self.scaling, self.columns = scaling, columns
 
     def save(self, path: storage.FilePath) -> None:
         """Write the layers, weights and scaling to a safetensors file, which `xpnn.load` opens on any machine."""
@@ -228,9 +230,12 @@ class Network(Picklable):
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Overwrite any of the weights. A column, such as a bias, may be given flat. On an error none changes."""
         checked = {name: self._checked_weight(name, value) for name, value in weights.items()}
-        with self.lock.held():
+
+        def assign() -> None:
             self.origin = Origin(self.origin.trained, self.origin.given.union(checked))
-            uninterrupted(lambda: self.variables.assign(checked))
+            self.variables.assign(checked)
+
+        self.lock.run(uninterrupted, assign)
 
     def _checked_weight(self, name: str, value: Any) -> np.ndarray:
         shape = tuple(checks.choice("The name of a weight", name, self.variables).shape)
@@ -247,8 +252,7 @@ class Network(Picklable):
     def to(self, backend: str | Namespace, device: Any = None) -> Self:
         """Move the weights to another back end or device. The network's trainers follow it."""
         options = self.options.on(choose_backend(backend, device))
-        with self.lock.held():
-            self._bind(Variables(options.backend, self.variables.to_numpy()), options, self.scaling)
+        self.lock.run(lambda: self._bind(Variables(options.backend, self.variables.to_numpy()), options, self.scaling))
         return self
 
 

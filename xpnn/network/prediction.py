@@ -7,16 +7,14 @@ import numpy as np
 from numpy import ndarray  # as np.ndarray it would add a hundredth to the time of one row
 
 from xpnn.backend import Array, Arrays, to_numpy
-from xpnn.compiler import CompileError
 from xpnn.data.scaling import Scaling
-from xpnn.engines.compiling import graph_of
+from xpnn.engines.mixing import Mixing
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 from xpnn.network.forward import Activations, Predict
 from xpnn.network.jacobian import Jacobian, JacobianRunner, spreads
-from xpnn.nn.built_in import is_built_in
 from xpnn.nn.layers import Layer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Sequential, walk
@@ -55,6 +53,7 @@ class Predictor:
         self.batch_size = 1 << (max(SMALLEST_BATCH, budget // sum(widths)).bit_length() - 1)
         self._takes_unchecked = options.backend.name == "numpy" and not _checks_inputs(model.layers[0])
         self.runners: dict[object, Runner] = {}
+        self._mixing = Mixing(Activations(*self._network, is_standardized=True), self._state)
 
     def add(self, key: object, function: Predict, policy: CompilePolicy | None = None) -> Runner:
         """A new runner, which `runners` keeps under `key`."""
@@ -99,7 +98,7 @@ class Predictor:
 
     @cached_property
     def _jacobian(self) -> JacobianRunner:
-        if self.mixes_examples:
+        if self.mixes_examples():
             raise ValueError(
                 "jacobian gives the derivatives of each example by itself, but a layer mixes the examples when it "
                 "predicts, or uses their number. Do that only under `if context.training:`, as BatchNorm does."
@@ -107,21 +106,14 @@ class Predictor:
         function = Jacobian(*self._network, self._widths[0], self._widths[-1])
         return JacobianRunner(function, self._state, self._options, self.batch_size, self.add)
 
-    @cached_property
     def mixes_examples(self) -> bool | None:
         """Whether an example's outputs depend on the others. None if the layers cannot be traced."""
-        if is_built_in(self._network[0]):
-            return False
-        layers, X = Activations(*self._network, is_standardized=True), np.empty((1, self._widths[0]), self._dtype)
-        try:
-            return graph_of(layers, self._state, {"X": X}).mixes_examples
-        except CompileError:
-            return None
+        return self._mixing.on(lambda: {"X": np.empty((1, self._widths[0]), self._dtype)})
 
     def _batch_size_for(self, X: Array) -> int:
         """Rows are divided only where that is known to change no result."""
         rows: int = X.shape[0]
-        return self.batch_size if rows <= self.batch_size or self.mixes_examples is False else rows
+        return self.batch_size if rows <= self.batch_size or self.mixes_examples() is False else rows
 
     def _is_readable(self, X: Any) -> bool:
         if not self._takes_unchecked or type(X) is not ndarray or X.ndim != 2:

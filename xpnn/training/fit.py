@@ -10,11 +10,12 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.data.columns import Columns
-from xpnn.engines.protocol import Scope
+from xpnn.engines.protocol import TraceScope
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau, settings_of
 from xpnn.training.checkpoint import Checkpoint
 from xpnn.training.inputs.by_term import Examples, metrics_by_term
 from xpnn.training.inputs.data import open_sources
+from xpnn.training.inputs.edits import EditWatcher
 from xpnn.training.inputs.loader import Loader
 from xpnn.training.learning import Learner
 from xpnn.training.progress import Progress
@@ -56,6 +57,7 @@ class Fit:
         plan = {"epochs": (trainer.epoch, self._epochs), "history": list(self.history), "checkpoint": path is not None}
         ranks.synchronize(learner.stepper, plan | {"callbacks": settings_of(self._callbacks, learner.optimizer)})
         learner.state.accept_edits()
+        learner.refresh()
         self._open(passes=self._epochs + (path is not None))
         trainer.history = self.history
         loaders = self._data, self._held_out
@@ -82,25 +84,27 @@ class Fit:
                 "term's rows, so their number must be known. Pass arrays, which may be memory maps."
             )
         callbacks_are_ours = all(type(each) in (EarlyStopping, ReduceOnPlateau) for each in self._callbacks)
-        scope = Scope() if callbacks_are_ours and not chunked else None
+        scope = TraceScope() if callbacks_are_ours and not chunked else None
         self._data = Loader(learner.state, learner.ranks, sources, self._metrics, None, False, scope)
         self._held_out = replace(self._data, sources=opened(validation, passes, "_val")) if validation else None
+        loaded = zip((training, validation), (sources, self._held_out.sources if self._held_out else {}), strict=True)
+        arrays = [given[term] for given, own in loaded for term in given if own[term].examples]
+        self._edits = EditWatcher(() if callbacks_are_ours else arrays)
 
     def _resume_and_train(self, show: bool | None) -> None:
-        learner, data, checkpoint, losses = self._learner, self._data, self._checkpoint, self.history["loss"]
+        learner, checkpoint, losses = self._learner, self._checkpoint, self.history["loss"]
         # This comes first, so that a resumed fit goes on with the checkpoint's counts, and picks the same engines.
         if self._held_out and (examples := sum(source.examples or 0 for source in self._held_out.sources.values())):
             learner.evaluator.announce(examples, self._epochs)
         stopped = checkpoint is not None and checkpoint.resume(self._epochs)
-        self._read_settings()
         if stopped or len(losses) == self._epochs:
             return
+        data = self._present_data()
         data.announce(learner.stepper.policy, self._epochs - len(losses))
         one_by_one = bool(self._held_out or self._callbacks or checkpoint)
         with Progress(len(losses), self._epochs, data.examples, learner.ranks.rank == 0 and show) as bar:
-            data.on_progress = bar.advance
             while len(losses) < self._epochs and not stopped:
-                self._read_settings()
+                data.on_progress = bar.advance
                 count = 1 if one_by_one else min(self._epochs - len(losses), learner.stepper.epochs_at_once(data))
                 try:
                     logs = self._epoch() if count == 1 else self._short_epochs(count)
@@ -111,11 +115,26 @@ class Fit:
                     continue
                 bar.end_epochs(count, logs)
                 stopped = self._call_back(logs) or self.stall is not None
+                is_last = stopped or len(losses) == self._epochs
                 if checkpoint is not None:
-                    checkpoint.end_epoch(stopped, is_last=stopped or len(losses) == self._epochs)
+                    checkpoint.end_epoch(stopped, is_last=is_last)
+                data = data if is_last else self._present_data()
+        self._edits.refuse_unseen_edits()
 
-    def _read_settings(self) -> None:
-        self._data.batch_size, self._data.shuffle = checked_batch_size(self._trainer.batch_size), self._trainer.shuffle
+    def _present_data(self) -> Loader:
+        """The training data and its batches, as the callbacks have left them."""
+        trainer, learner = self._trainer, self._learner
+        if any(learner.ranks.gather(self._edits.has_seen_edits())):
+            if self._checkpoint is not None:
+                raise ValueError(
+                    "A callback wrote to the data of a fit with a checkpoint, which a resumed fit could not repeat. "
+                    "To go on with other data, call fit again with another checkpoint."
+                )
+            self._open(passes=1)
+        batch_size = checked_batch_size(trainer.batch_size)
+        for loader in filter(None, (self._data, self._held_out)):
+            loader.batch_size, loader.shuffle = None if learner.stepper.takes_all_rows else batch_size, trainer.shuffle
+        return self._data
 
     def _epoch(self) -> Logs:
         learner, data, stepper = self._learner, self._data, self._learner.stepper

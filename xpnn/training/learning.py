@@ -2,6 +2,7 @@
 
 from typing import TypeAlias, cast
 
+from xpnn.compiler.interpreted import forget_outdated_graphs
 from xpnn.network.network import Network
 from xpnn.nn.optimizers import Optimizer
 from xpnn.training.evaluate import Evaluator
@@ -44,6 +45,15 @@ class Learner:
     def reweight(self, terms: Terms) -> None:
         """Go on with other loss weights, as may happen in every epoch."""
         self.terms = self._stepper.terms = self._evaluator.terms = terms
+
+    def refresh(self, *, trains: bool = True) -> None:
+        """Let pure pieces see the present values of what they read, and the network predict with those too."""
+        runners = [*self.evaluator.built_runners.values(), *self.state.net.predictor.runners.values()]
+        if trains:
+            runners += self._stepper.built_runners.values()
+            forget_outdated_graphs()
+        for runner in runners:
+            runner.refresh()
 
     @property
     def stepper(self) -> Stepper:

@@ -183,8 +183,7 @@ class TrainingState:
                     self.groups[group].assign(arrays)
 
         self.follow_network()
-        with self.net.lock.held():
-            uninterrupted(assign)
+        self.net.lock.run(uninterrupted, assign)
 
     def blocks(self) -> list[Array]:
         """The memory of all that training changes."""
@@ -208,26 +207,29 @@ class TrainingState:
         Whatever trains a network does it through here, and raises `diverged` if anything stops being finite. The state
         is finite afterwards, come what may.
         """
-        with self.net.lock.held():
-            self._renew_backup()
-            first_step = None if self.net.origin is TRAINED else self.steps
-            try:
-                result, examples = run()
-            except BaseException as error:
-                # Ctrl-C may cut short a diverging run, and compiled code reports a wrong index only at its end.
-                if isinstance(error, IndexError) or not all(variables.is_finite() for variables in self._changing):
-                    self.roll_back()
-                elif self.steps != first_step:
-                    self.net.origin = TRAINED
-                raise
-            finally:
-                for variables in self._changing:  # engines write to their memory directly
-                    variables.version += 1
-                self._own_versions = self.versions()
-            if examples:
+        result: T = self.net.lock.run(self._update, run)
+        return result
+
+    def _update(self, run: Callable[[], tuple[T, int]]) -> T:
+        self._renew_backup()
+        first_step = None if self.net.origin is TRAINED else self.steps
+        try:
+            result, examples = run()
+        except BaseException as error:
+            # Ctrl-C may cut short a diverging run, and compiled code reports a wrong index only at its end.
+            if isinstance(error, IndexError) or not all(variables.is_finite() for variables in self._changing):
+                self.roll_back()
+            elif self.steps != first_step:
                 self.net.origin = TRAINED
-            self._examples_since_backup += examples
-            return result
+            raise
+        finally:
+            for variables in self._changing:  # engines write to their memory directly
+                variables.version += 1
+            self._own_versions = self.versions()
+        if examples:
+            self.net.origin = TRAINED
+        self._examples_since_backup += examples
+        return result
 
     def _renew_backup(self) -> None:
         is_small = self.net.variables.nbytes <= BYTES_COPIED_FREELY

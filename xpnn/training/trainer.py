@@ -1,9 +1,11 @@
 """The trainer: what users call to train a network and to judge it."""
 
+import contextvars
+import functools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -31,6 +33,23 @@ from xpnn.training.ranks import ONE_PROCESS
 from xpnn.training.terms import DEFAULT_TERM
 
 OPTIMIZERS = {kind.__name__.lower(): kind() for kind in (SGD, Adam, AdamW, RMSprop, Muon, BFGS, LBFGS)}
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _as_one_call(method: Method) -> Method:
+    """Makes all ranks leave a method in the same way, and Ctrl-C leave NumPy's handling of errors as it was."""
+
+    @functools.wraps(method)
+    def call(self: "Trainer", *args: Any, **options: Any) -> Any:
+        before = contextvars.copy_context()
+        try:
+            with self._learner.ranks.together(method.__name__):
+                return method(self, *args, **options)
+        except BaseException:
+            np.seterr(**before.run(np.geterr))
+            raise
+
+    return cast(Method, call)
 
 
 class Trainer(Picklable):
@@ -173,6 +192,7 @@ class Trainer(Picklable):
         """Whether the latest steps ran as compiled code."""
         return self._learner.stepper.compiled
 
+    @_as_one_call
     def fit(
         self,
         X: Any,
@@ -195,46 +215,46 @@ class Trainer(Picklable):
         By default a progress bar shows if a person is watching.
         """
         learner = self._learner
-        with learner.ranks.together("fit"):
-            path = None if checkpoint is None else checked_path(checkpoint)
-            epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
-            training = examples_by_term(learner.terms, X, y, sample_weight)
-            fit = Fit(self, learner, training, validation_by_term(learner.terms, validation), epochs, callbacks)
-            with self.net.lock.held(may_nest=False):
-                fit.run(path, progress)
+        path = None if checkpoint is None else checked_path(checkpoint)
+        epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
+        training = examples_by_term(learner.terms, X, y, sample_weight)
+        fit = Fit(self, learner, training, validation_by_term(learner.terms, validation), epochs, callbacks)
+        self.net.lock.run(fit.run, path, progress, may_nest=False)
         _warn_of(fit.stall)
         return fit.history
 
+    @_as_one_call
     def evaluate(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, metrics: Metrics | None = None
     ) -> dict[str, float]:
         """The mean "loss" and the metrics, which default to the trainer's, of the network as it predicts."""
         learner, ranks = self._learner, self._learner.ranks
-        with ranks.together("evaluate"):
-            chosen = metrics_by_term(learner.terms, self.metrics if metrics is None else metrics)
-            ranks.synchronize(learner.stepper, {})
-            given = examples_by_term(learner.terms, X, y, sample_weight, needs_all=False)
-            sources = open_sources(self.net, learner.terms, ranks, Columns(self.net.columns), given, passes=1)
-            return learner.evaluator.logs(Loader(learner.state, ranks, sources, chosen, self.batch_size, self.shuffle))
+        chosen = metrics_by_term(learner.terms, self.metrics if metrics is None else metrics)
+        ranks.synchronize(learner.stepper, {})
+        given = examples_by_term(learner.terms, X, y, sample_weight, needs_all=False)
+        sources = open_sources(self.net, learner.terms, ranks, Columns(self.net.columns), given, passes=1)
+        batch_size = None if learner.stepper.takes_all_rows else checked_batch_size(self.batch_size)
+        learner.refresh(trains=False)
+        return learner.evaluator.logs(Loader(learner.state, ranks, sources, chosen, batch_size, self.shuffle))
 
+    @_as_one_call
     def step(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Make one update with all of X as the batch, and return the batch's loss before it."""
         net, stepper = self.net, self._learner.stepper
         terms, ranks = stepper.terms, stepper.ranks
-        with ranks.together("step"):
-            given = examples_by_term(terms, X, y, sample_weight)
-            logs = stepper.step(open_batches(net, terms, ranks, given))
+        given = examples_by_term(terms, X, y, sample_weight)
+        logs = stepper.step(open_batches(net, terms, ranks, given))
         for term, (inputs, targets, _) in given.items():
             net.columns = columns_after(net, terms.by_name[term].loss, inputs, targets)
         _warn_of(stepper.stall)
         return logs["loss"]
 
+    @_as_one_call
     def loss_and_gradients(self, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[float, Arrays]:
         """The loss that `step` would return, and the gradients that it would hand to the optimizer. Nothing changes."""
         stepper = self._learner.stepper
-        with stepper.ranks.together("gradients"):
-            given = examples_by_term(stepper.terms, X, y, sample_weight)
-            return stepper.gradients(open_batches(self.net, stepper.terms, stepper.ranks, given))
+        given = examples_by_term(stepper.terms, X, y, sample_weight)
+        return stepper.gradients(open_batches(self.net, stepper.terms, stepper.ranks, given))
 
     def gradients(self, X: Any, y: Any = None, sample_weight: Any = None) -> Arrays:
         """Those of `loss_and_gradients`, named as the weights and the unknowns are."""
@@ -255,4 +275,4 @@ def _as_optimizer(optimizer: str | Optimizer) -> Optimizer:
 
 def _warn_of(stall: str | None) -> None:
     if stall is not None:
-        warnings.warn(stall, RuntimeWarning, stacklevel=3)
+        warnings.warn(stall, RuntimeWarning, stacklevel=4)

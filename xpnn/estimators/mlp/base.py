@@ -112,12 +112,35 @@ class BaseMLP(MLPModel):
             data = self._prepare(net, X, y, training[2], "")
             rows, held_out = self._split(net, data, validation, random)
             self._start_records(validates=held_out is not None)
-            with net.lock.held(), self._learning(net, random, is_new, incremental) as learner:
-                solver = Solver(self, learner, data, rows, held_out)
-                if self.solver == "lbfgs":
-                    solver.lbfgs()
-                else:
-                    solver.epochs(random, incremental)
+            net.lock.run(self._solve, data, rows, held_out, random, is_new, incremental)
+
+    def _solve(
+        self, data: Arrays, rows: np.ndarray, held_out: Arrays | None, random: Any, is_new: bool, incremental: bool
+    ) -> None:
+        """After an error, the weights and the optimizer are as the call found them."""
+        net = self._link.net
+        learner, before = self._configured_learner(net, random), None
+        learner.refresh()
+        if incremental:
+            learner.state.accept_edits()
+        elif not is_new:
+            before = learner.state.snapshot()
+            learner.state.groups["optimizer"].assign(learner.optimizer.initial_state(net.variables.to_numpy()))
+        try:
+            solver = Solver(self, learner, data, rows, held_out)
+            if self.solver == "lbfgs":
+                solver.lbfgs()
+            else:
+                solver.epochs(random, incremental)
+        except BaseException as error:
+            if before is not None:
+                before.restore()
+            if isinstance(error, FloatingPointError):
+                raise ValueError(NOT_FINITE) from error
+            raise
+        finally:
+            self._link.update_copies()
+        self._learner = learner
 
     def _random_numbers(self) -> np.random.RandomState:
         """An integer seed starts afresh on every call. Seeding a generator takes a twentieth as long as making one."""
@@ -167,28 +190,6 @@ class BaseMLP(MLPModel):
                 "_no_improvement_count": 0,
             }
         self.__dict__.update({name: start for name, start in records.items() if vars(self).get(name) is None})
-
-    @contextlib.contextmanager
-    def _learning(self, net: Network, random: Any, is_new: bool, incremental: bool) -> Iterator[Learner]:
-        """The learner for this call. After an error, the weights and the optimizer are as the call found them."""
-        learner = self._configured_learner(net, random)
-        before = None
-        if incremental:
-            learner.state.accept_edits()
-        elif not is_new:
-            before = learner.state.snapshot()
-            learner.state.groups["optimizer"].assign(learner.optimizer.initial_state(net.variables.to_numpy()))
-        try:
-            yield learner
-        except BaseException as error:
-            if before is not None:
-                before.restore()
-            if isinstance(error, FloatingPointError):
-                raise ValueError(NOT_FINITE) from error
-            raise
-        finally:
-            self._link.update_copies()
-        self._learner = learner
 
     def _configured_learner(self, net: Network, random: np.random.RandomState) -> Learner:
         """The last call's learner, which has the optimizer's memory and compiled code, for as long as it fits."""

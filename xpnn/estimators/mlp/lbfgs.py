@@ -45,16 +45,15 @@ class ScipyLBFGS:
         def minimize() -> tuple[Any, int]:
             options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol}
             try:
-                # SciPy's BLAS threads go on spinning after its short calls, on the cores that the gradient needs.
-                with ONE_BLAS_THREAD.held():
-                    result = scipy.optimize.minimize(
-                        self._evaluate, self._accepted, method="L-BFGS-B", jac=True, callback=accept, options=options
-                    )
+                result = scipy.optimize.minimize(
+                    self._evaluate, self._accepted, method="L-BFGS-B", jac=True, callback=accept, options=options
+                )
             finally:
                 self._problem.set_weights(self._accepted, self._first_step + self.iterations)
             return result, EXAMPLES_BETWEEN_SNAPSHOTS
 
-        return self._state.update(minimize)
+        # SciPy's BLAS threads go on spinning after each of its short calls, on the cores that the gradient needs.
+        return ONE_BLAS_THREAD.run(self._state.update, minimize)
 
     def _evaluate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         self._problem.set_weights(vector, self._first_step + self.iterations)

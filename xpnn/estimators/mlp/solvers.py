@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays
+from xpnn.data.sources import InMemory
 from xpnn.engines.variables import uninterrupted
 from xpnn.estimators.mlp.lbfgs import ScipyLBFGS
 from xpnn.training.learning import Learner
@@ -24,7 +26,7 @@ ADAPTIVE_DIVISOR, LOWEST_ADAPTIVE_RATE = 5.0, 1e-6
 # large inputs a large loss. The loss is measured against that of a network that always answers zero.
 DIVERGED_WEIGHT, DIVERGED_LOSS_RATIO = 1e4, 100.0
 SAMPLED_TARGETS = 4096  # for that loss
-CALLER = 4  # the stack level of whoever called `fit`
+CALLER = 6  # the stack level of whoever called `fit`
 
 
 class Solver:
@@ -32,6 +34,7 @@ class Solver:
 
     def __init__(self, mlp: Any, learner: Learner, data: Arrays, rows: np.ndarray, held_out: Arrays | None):
         self.mlp, self.learner, self.data, self.rows, self.held_out = mlp, learner, data, rows, held_out
+        self._rows_per_step = sys.maxsize
         self._best: Snapshot | None = None
         self._worst_loss, self._has_stopped = 0.0, False
 
@@ -57,7 +60,8 @@ class Solver:
 
     def epochs(self, random: np.random.RandomState, incremental: bool) -> None:
         """Train by minibatches until a rule says to stop, or for one epoch if `incremental`."""
-        mlp, examples, batch_size = self.mlp, len(self.rows), self._batch_size()
+        mlp, examples = self.mlp, len(self.rows)
+        batch_size = self._rows_per_step = self._batch_size()
         limit = 1 if incremental else mlp.max_iter
         self.learner.fused.policy.announce(self.data, limit * examples, batch_size)
         if self.held_out is not None:
@@ -125,7 +129,10 @@ class Solver:
         self._say(f"Iteration {iteration}, loss = {loss:.8f}")
         if self.held_out is None:
             return None
-        outputs = self.learner.evaluator.outputs(self.held_out, predicts=predicts)
+        evaluator, batch_size = self.learner.evaluator, self._rows_per_step
+        if not evaluator.needs_batches_of_training(InMemory(self.held_out), batch_size):
+            batch_size = self.learner.state.net.predictor.batch_size
+        outputs = evaluator.outputs(self.held_out, None, batch_size, predicts)
         self.mlp.validation_loss_curve_.append(total(outputs["loss"]) / outputs["loss"].shape[0])
         return outputs.get("prediction")
 

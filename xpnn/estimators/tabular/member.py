@@ -32,6 +32,7 @@ class Member:
         vectors = {name: np.zeros(W.shape) for name, W in self.net.variables.items() if ".E" in name}
         self.net.set_weights(vectors | {f"{len(config.layers) - 1}.b": start})
         self.learner = Learner(self.net, Terms.single(Term.of(self.net.model, config.loss)), config.optimizer, seed)
+        self.learner.refresh()
         self._average = self.net.variables.to_numpy()
         self._rng, self._queue = np.random.default_rng([seed, 1]), rows[:0]
 

@@ -13,7 +13,7 @@ from xpnn.backend import Arrays
 from xpnn.data import windows
 from xpnn.data.sources import InMemory, Part, Source
 from xpnn.engines.policy import CompilePolicy
-from xpnn.engines.protocol import Scope
+from xpnn.engines.protocol import TraceScope
 from xpnn.network.network import Network
 from xpnn.training.inputs.data import on_device
 from xpnn.training.metrics import Metric
@@ -51,7 +51,7 @@ class Loader:
     batch_size: int | None
     """How many rows of the largest term a step takes. None asks for all."""
     shuffle: bool
-    scope: Scope | None = None
+    scope: TraceScope | None = None
     """That of all runs on this data, if none of the user's code comes between them."""
     on_progress: Callable[[int], None] | None = None
     """Is told of the largest term's examples as they are done."""
@@ -87,6 +87,13 @@ class Loader:
             return Share(self.rows_per_step)
         repeats = 1 if rows >= steps else steps
         return Share(math.ceil(rows * repeats / steps), repeats, rows * repeats)
+
+    def batch_sizes(self) -> dict[str, int]:
+        """The most rows that each term would give a step."""
+        if self.batch_size is None:
+            return {term: source.examples or sys.maxsize for term, source in self.sources.items()}
+        steps = self.steps()
+        return {term: self.share(term, steps).batch_size for term in self.sources}
 
     def rng(self, term: str, batch_size: int, epoch: int) -> np.random.Generator | None:
         """What shuffles a term, unless its rows stay in turn, as those of a lone batch do."""

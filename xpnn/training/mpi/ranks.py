@@ -18,6 +18,7 @@ from xpnn.training.mpi import hardware
 from xpnn.training.mpi.exchange import StoppedByAnotherRank
 from xpnn.training.mpi.stepper import DataParallelStepper
 from xpnn.training.ranks import Ranks
+from xpnn.training.state import TrainingState
 from xpnn.training.step import no_batch
 from xpnn.training.steppers.base import Stepper
 from xpnn.training.steppers.fused import FusedStepper
@@ -130,17 +131,20 @@ class MpiRanks(Ranks):
         settings = {"layers": net.layers, "dtype": net.dtype, "scaling": net.scaling, "back end": net.backend}
         settings["loss"] = [(name, term.loss, terms.factors[name]) for name, term in terms.by_name.items()]
         settings["optimizer"] = stepper.optimizer, _update_hash(stepper)
-        backend = net.options.backend
-        with net.lock.held(), backend.active():
-            self._agree(settings | plan)
-            if any(self.gather(self._connected is not backend)):
-                self.all_reduce, self._connected = hardware.choose_all_reduce(backend, self), backend
+        net.lock.run(self._share_state, state, settings | plan)
+        self._agreed = stepper, terms
+
+    def _share_state(self, state: TrainingState, settings: dict[str, Any]) -> None:
+        self._agree(settings)
+        backend = state.net.options.backend
+        if any(self.gather(self._connected is not backend)):
+            self.all_reduce, self._connected = hardware.choose_all_reduce(backend, self), backend
+        with backend.active():
             for block in state.blocks():
                 on_host = to_numpy(block)
                 self.comm.Bcast(on_host)
                 block[...] = backend.asarray(on_host)
         state.accept_edits()
-        self._agreed = stepper, terms
 
     def _agree(self, settings: dict[str, Any]) -> None:
         first, *others = self.gather(fingerprint(settings))

@@ -12,7 +12,7 @@ from xpnn.compiler.graph import Graph
 from xpnn.compiler.stages import split_into_stages
 from xpnn.engines.compiling import compiled_engine
 from xpnn.engines.eager import EagerEngine
-from xpnn.engines.protocol import Engine, Result, Scope
+from xpnn.engines.protocol import Engine, Result, TraceScope
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 from xpnn.network.network import Network
@@ -71,7 +71,7 @@ class DataParallelStepper(SummedStepper):
         eager = EagerEngine(functools.partial(shared, send=exchange.send), state, options.backend)
         return Runner(shared, state, options, policy=self.policy, eager=eager, build=build)
 
-    def _whole(self, data: dict[str, Arrays], scope: Scope | None) -> Batches:
+    def _whole(self, data: dict[str, Arrays], scope: TraceScope | None) -> Batches:
         if set().union(*self.ranks.gather(set(data))) != set(self.terms.by_name):
             raise ValueError("X is empty on every rank. Pass at least one example.")
         self.ranks.synchronize(self, {})

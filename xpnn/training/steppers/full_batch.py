@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,13 +11,12 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Arrays, Namespace
-from xpnn.compiler import CompileError
 from xpnn.compiler.purity import pure
 from xpnn.data.sources import Source
 from xpnn.engines import transfer
-from xpnn.engines.compiling import graph_of
+from xpnn.engines.mixing import Mixing
 from xpnn.engines.policy import CompilePolicy
-from xpnn.engines.protocol import Groups, Scope
+from xpnn.engines.protocol import Groups, TraceScope
 from xpnn.engines.queue import RunQueue
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables, uninterrupted
@@ -55,14 +55,15 @@ class FullBatch:
     """
 
     def __init__(self, state: TrainingState, terms: dict[str, Term], policy: type[CompilePolicy]) -> None:
-        self._state, self._net, self._terms = state, state.net, terms
+        self._state, self._net = state, state.net
         self._parameters, options, statistics = state.parameters(), state.net.options, state.net.model.statistics()
         self._matrices = {
             name: W for group in self._parameters.values() for name, W in group.items() if name not in statistics
         }
         ends = itertools.accumulate((math.prod(W.shape) for W in self._matrices.values()), initial=0)
         self._places = {name: slice(*span) for name, span in zip(self._matrices, itertools.pairwise(ends), strict=True)}
-        self._queue, self._are_separable = RunQueue(options.backend), dict[str, bool]()
+        self._queue = RunQueue(options.backend)
+        self._mixing = {name: Mixing(Evaluate(term), self._parameters) for name, term in terms.items()}
         zeros = {name: np.zeros(W.shape, state.net.dtype) for name, W in self._matrices.items()}
         self._sums = {name: Variables(options.backend, zeros) for name in terms}
         groups = {name: self._parameters | {"sums": sums} for name, sums in self._sums.items()}
@@ -72,7 +73,7 @@ class FullBatch:
             for name, term in terms.items()
         }
 
-    def sums(self, sources: Mapping[str, Source], scope: Scope | None = None) -> dict[str, Sum] | None:
+    def sums(self, sources: Mapping[str, Source], scope: TraceScope | None = None) -> dict[str, Sum] | None:
         """Each term's sums at the present weights, or None if they are not finite."""
         queue, outputs = self._queue, {term: list[Arrays]() for term in sources}
         queue.reset()
@@ -80,9 +81,13 @@ class FullBatch:
             with self._net.options.backend.active():
                 for block in self._sums[term].blocks:
                     block[...] = 0
-            with source.parts() as parts:
+            cached = self._net.predictor.batch_size
+            takes_all = (source.examples or math.inf) > cached and self._mixing[term].on(source.sample) is not False
+            with source.parts(source.examples or sys.maxsize) if takes_all else source.parts() as parts:
                 for data, order in parts:
-                    size = self._batch_size(term, data)
+                    # Dense batches stay in the cache. Each sparse one would add to every weight, which costs more.
+                    rows = data["X"].shape[0]
+                    size = rows if takes_all or checks.is_sparse(data["X"]) else min(rows, cached)
                     outputs[term].append(queue.run(self.runners[term], on_device(self._net, data), size, order, scope))
                     if not queue.finite:
                         return None
@@ -97,16 +102,6 @@ class FullBatch:
             term: Sum(sum(map(total, losses[term])), _flat(gradients[term].values()), sum(map(len, losses[term])))
             for term in sources
         }
-
-    def _batch_size(self, term: str, data: Arrays) -> int:
-        # Dense batches stay in the cache. Sparse ones would each add to every weight, which costs more than it saves.
-        rows: int = data["X"].shape[0]
-        cached = self._net.predictor.batch_size
-        if rows <= cached or checks.is_sparse(data["X"]):
-            return rows
-        if term not in self._are_separable:
-            self._are_separable[term] = _is_separable(self._terms[term], self._parameters, data)
-        return cached if self._are_separable[term] else rows
 
     def weights(self) -> np.ndarray:
         return _flat(transfer.download(self._net.options.backend, list(self._matrices.values())))
@@ -127,11 +122,3 @@ class FullBatch:
 
 def _flat(matrices: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate([W.ravel("F") for W in matrices], dtype=np.float64)
-
-
-def _is_separable(term: Term, parameters: dict[str, Variables], data: Arrays) -> bool:
-    """Whether each example's loss is its own. One that takes a mean over the examples needs them all in one batch."""
-    try:
-        return not graph_of(Evaluate(term), parameters, data).mixes_examples
-    except CompileError:
-        return False

@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnn.backend import Arrays, to_numpy
 from xpnn.data.sources import shuffled
-from xpnn.engines.protocol import Scope
+from xpnn.engines.protocol import TraceScope
 from xpnn.engines.running import Runner
 from xpnn.nn.optimizers import Optimizer
 from xpnn.training.inputs.loader import Loader, epochs_per_run
@@ -37,7 +37,7 @@ class FusedStepper(Stepper):
                 totals[DEFAULT_TERM].add(part, outputs)
         return logs_of(self.terms, totals)
 
-    def step(self, batches: dict[str, Arrays], scope: Scope | None = None) -> Logs:
+    def step(self, batches: dict[str, Arrays], scope: TraceScope | None = None) -> Logs:
         data = batches[DEFAULT_TERM]
         examples = int(data["X"].shape[0])
         return {"loss": total(self.train(data, examples, scope=scope)["loss"]) / examples}
@@ -48,7 +48,7 @@ class FusedStepper(Stepper):
         batch_size: int,
         order: np.ndarray | None = None,
         predicts: bool = False,
-        scope: Scope | None = None,
+        scope: TraceScope | None = None,
     ) -> Arrays:
         """Take a step for each batch of the rows in `order`, and give the term's outputs for them."""
         runner = self._runner(predicts)
@@ -82,7 +82,7 @@ class FusedStepper(Stepper):
         return [{"loss": loss} for loss in losses]
 
     def train_epochs(
-        self, data: Arrays, batch_size: int, orders: list[np.ndarray], scope: Scope | None = None
+        self, data: Arrays, batch_size: int, orders: list[np.ndarray], scope: TraceScope | None = None
     ) -> list[float]:
         """Take an epoch in each order of the rows, and give their mean losses."""
         examples = len(orders[0])

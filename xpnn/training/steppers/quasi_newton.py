@@ -12,7 +12,7 @@ from xpnn.backend import Array, Arrays, Namespace
 from xpnn.data.sources import InMemory, Source
 from xpnn.engines.blas import ONE_BLAS_THREAD
 from xpnn.engines.policy import CompileAtOnce
-from xpnn.engines.protocol import Scope
+from xpnn.engines.protocol import TraceScope
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import uninterrupted
 from xpnn.network.network import Network
@@ -86,8 +86,7 @@ class QuasiNewtonStepper(Stepper):
         return self._problem.runners
 
     def run_fit(self, loop: Callable[[], None]) -> None:
-        with ONE_BLAS_THREAD.held():  # to set and lift the limit is a tenth of a small iteration's time
-            loop()
+        ONE_BLAS_THREAD.run(loop)  # to set and lift the limit is a tenth of a small iteration's time
 
     def epoch(self, loader: Loader) -> Logs:
         """One iteration. Its logs are those of the weights that it ends with."""
@@ -103,23 +102,23 @@ class QuasiNewtonStepper(Stepper):
         backend = self.state.net.options.backend
         return point.loss, {name: backend.asarray(dW) for name, dW in self._problem.matrices(point.gradient).items()}
 
-    def _iterate(self, sources: dict[str, Source], scope: Scope | None) -> tuple[Point, Point]:
+    def _iterate(self, sources: dict[str, Source], scope: TraceScope | None) -> tuple[Point, Point]:
         """The points before and after one iteration. They are the same if no step lowers the loss."""
         state, runners, latest = self.state, self._problem.runners.values(), self._latest
-        loss_at = partial(self._point, sources, scope or Scope())
+        loss_at = partial(self._point, sources, scope or TraceScope())
         conditions = [self.terms.factors, *map(weakref.ref, sources.values())]
         may_have_changed = scope is None and not all(runner.is_pure for runner in runners)
         if latest and (may_have_changed or latest.conditions != [state.versions(), *conditions]):
             latest = None
 
         def run() -> tuple[tuple[Point, Point, int], int]:
-            # BLAS's threads would round differently, and go on spinning on the cores that the gradient needs.
-            with ONE_BLAS_THREAD.held(), np.errstate(all="ignore"):
+            with np.errstate(all="ignore"):
                 start, steps = (latest.point, latest.steps) if latest else (self._present(loss_at), state.steps)
                 end = self._search(loss_at, start, steps)
             return (start, end, steps + (end is not start)), EXAMPLES_BETWEEN_SNAPSHOTS
 
-        start, end, steps = state.update(run)
+        # BLAS's threads would round differently, and go on spinning on the cores that the gradient needs.
+        start, end, steps = ONE_BLAS_THREAD.run(state.update, run)
         self._latest = Reached(end, steps, [state.versions(), *conditions])
         self.compiled = any(runner.compiled for runner in runners)
         self.stall = self._why_stalled() if end is start else None
@@ -206,7 +205,7 @@ class QuasiNewtonStepper(Stepper):
             raise FloatingPointError(NOT_FINITE_AT_THE_START)
         return point
 
-    def _point(self, sources: dict[str, Source], scope: Scope | None, weights: np.ndarray) -> Point | None:
+    def _point(self, sources: dict[str, Source], scope: TraceScope | None, weights: np.ndarray) -> Point | None:
         """That of the weights that the network holds."""
         sums = self._problem.sums(sources, scope)
         if sums is None:

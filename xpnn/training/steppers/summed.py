@@ -11,7 +11,7 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.data.sources import Part
-from xpnn.engines.protocol import Scope
+from xpnn.engines.protocol import TraceScope
 from xpnn.engines.queue import RunQueue
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
@@ -80,7 +80,7 @@ class SummedStepper(Stepper):
     def epoch(self, loader: Loader) -> Logs:
         if batches := loader.single_batch():  # to set up readers and totals takes longer than a small step
             return self.step(batches, loader.scope)
-        totals, steps, scope = loader.totals(self.terms), loader.steps(), loader.scope or Scope()
+        totals, steps, scope = loader.totals(self.terms), loader.steps(), loader.scope or TraceScope()
         most_examples = min(loader.run_length(loader.largest), MOST_EXAMPLES_PER_RUN)
         pieces: dict[str, list[Arrays]] = {term: [] for term in totals}
         with contextlib.ExitStack() as readers:
@@ -97,7 +97,7 @@ class SummedStepper(Stepper):
                         pieces[term].clear()
 
     def _cut(
-        self, loader: Loader, term: str, steps: int, readers: contextlib.ExitStack, scope: Scope
+        self, loader: Loader, term: str, steps: int, readers: contextlib.ExitStack, scope: TraceScope
     ) -> Iterator[tuple[str, Batch]]:
         """A term's batches in an epoch of so many steps."""
         runner = self._summing_runner(term, predicts=bool(loader.metrics[term]))
@@ -120,7 +120,7 @@ class SummedStepper(Stepper):
                 start, examples_left, steps = start + size, examples_left - size, steps - 1
                 yield term, Batch(size, run, targets if start == examples else None)
 
-    def step(self, batches: dict[str, Arrays], scope: Scope | None = None) -> Logs:
+    def step(self, batches: dict[str, Arrays], scope: TraceScope | None = None) -> Logs:
         return self._repeat(batches, scope, 1)[0]
 
     def epochs_at_once(self, loader: Loader) -> int:
@@ -133,7 +133,7 @@ class SummedStepper(Stepper):
     def short_epochs(self, loader: Loader, count: int) -> list[Logs]:
         return self._repeat(loader.single_batch(), loader.scope, count)
 
-    def _repeat(self, data: dict[str, Arrays], scope: Scope | None, steps: int) -> list[Logs]:
+    def _repeat(self, data: dict[str, Arrays], scope: TraceScope | None, steps: int) -> list[Logs]:
         return [self._losses(step) for step in self._run(itertools.repeat(self._whole(data, scope)), scope, steps)]
 
     def gradients(self, batches: dict[str, Arrays]) -> tuple[float, Arrays]:
@@ -148,7 +148,7 @@ class SummedStepper(Stepper):
             grads = self._apply.gradients(backend.xp, {name: dict(group) for name, group in groups.items()})
         return self._losses(step)["loss"], grads
 
-    def _whole(self, data: dict[str, Arrays], scope: Scope | None) -> Batches:
+    def _whole(self, data: dict[str, Arrays], scope: TraceScope | None) -> Batches:
         batches = {}
         for term, own in data.items():
             size = own["X"].shape[0]
@@ -160,7 +160,7 @@ class SummedStepper(Stepper):
         return {"loss": self.terms.total(means)} | means
 
     def _run(
-        self, by_step: Iterator[Batches], scope: Scope | None, most_steps: int, most_examples: float = math.inf
+        self, by_step: Iterator[Batches], scope: TraceScope | None, most_steps: int, most_examples: float = math.inf
     ) -> list[Step]:
         """Take steps, and give them with their outputs on the host. If the batches run out, the last has none."""
         queue, applying = self.queue, self._applying

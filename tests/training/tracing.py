@@ -1,0 +1,16 @@
+"""Counts traces."""
+
+import contextlib
+
+import pytest
+
+from xpnn.compiler.builder import Builder
+
+
+@contextlib.contextmanager
+def counting_traces():
+    """A list that gets an entry for each graph that is made."""
+    traces, finish = [], Builder.finish
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Builder, "finish", lambda *arguments: traces.append(None) or finish(*arguments))
+        yield traces

@@ -1,0 +1,36 @@
+"""Whether a function mixes the examples, as a mean over them does. Its results then depend on how rows are divided."""
+
+from collections.abc import Callable
+
+from xpnn.backend import Arrays
+from xpnn.compiler import CompileError
+from xpnn.compiler.guards import Guard
+from xpnn.engines.compiling import graph_of
+from xpnn.engines.protocol import Function, State
+
+
+class Mixing:
+    """The answer for a function that runs the network as it predicts. It is kept until one of the pieces changes."""
+
+    def __init__(self, function: Function, state: State) -> None:
+        self._function, self._state = function, state
+        self._guard: Guard | None = None
+        self._answer: bool | None = False
+
+    def on(self, sample: Callable[[], Arrays]) -> bool | None:
+        """None if the function cannot be traced, or if that needs a `sample` of its data and there is none."""
+        if self._guard is None or self._guard.has_changed():
+            guard = Guard(self._function)
+            if not guard.is_built_in:
+                data = sample()
+                if not data:
+                    return None
+                self._answer, guard = self._traced(data), Guard(self._function)  # tracing may fill a piece's cache
+            self._guard = guard
+        return self._answer
+
+    def _traced(self, data: Arrays) -> bool | None:
+        try:
+            return graph_of(self._function, self._state, data).mixes_examples
+        except CompileError:
+            return None
