@@ -81,7 +81,7 @@ def test_an_output_that_equals_the_input_is_still_a_copy(engine):
 
 def test_many_batches_predict_as_one_row_at_a_time_does(engine):
     net = xpnn.MLP([4, 5, 3], seed=0, **engine)
-    rows = np.random.default_rng(0).integers(0, len(X), 4 * net.predictor.batch_size + 3)
+    rows = np.random.default_rng(0).integers(0, len(X), 4 * net._predictor.batch_size + 3)
     singly = np.concatenate([net.predict(x[None]) for x in X])
     np.testing.assert_allclose(net.predict(X[rows]), singly[rows], atol=1e-5)
 

@@ -12,7 +12,6 @@ import xpnn
 from tests.export.formulas import every_layer
 from xpnn.data import windows
 from xpnn.export.traced import traced
-from xpnn.network import prediction
 
 X = np.random.default_rng(0).normal(size=(40, 4))
 
@@ -182,7 +181,7 @@ RISING = np.arange(1500.0)[:, None] * np.ones(200)
 @pytest.mark.parametrize("layers", [[Centered()], [xpnn.Scale(200), xpnn.Activation(CenteredActivation())]])
 def test_a_layer_that_mixes_the_examples_sees_them_all(layers, engine):
     net = xpnn.Network(layers, dtype="float64", **engine)
-    net.predictor.batch_size = 512  # a GPU's would hold all rows
+    net._predictor.batch_size = 512  # a GPU's would hold all rows
     for found in (net.predict(RISING), net.predict(RISING), net.predict(RISING.tolist()), net.activations(RISING)[-1]):
         np.testing.assert_allclose(found, RISING - 749.5)
 
@@ -202,6 +201,6 @@ def test_a_layer_that_mixes_the_examples_sees_all_of_a_file(tmp_path, monkeypatc
 def test_built_in_layers_are_not_traced_to_learn_that_none_mixes_the_examples(monkeypatch):
     net, rows = every_layer(2, "float64")
     assert not traced(net, "float64", jacobian=False).graph.mixes_examples
-    monkeypatch.delattr(prediction, "graph_of")
-    repeats = net.predictor.batch_size // len(rows) + 1
+    monkeypatch.delattr("xpnn.engines.mixing.graph_of")
+    repeats = net._predictor.batch_size // len(rows) + 1
     np.testing.assert_allclose(net.predict(np.tile(rows, (repeats, 1))), np.tile(net.predict(rows), (repeats, 1)))

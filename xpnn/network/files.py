@@ -32,5 +32,5 @@ def network_from(
     # From here on an error is the fault of the options, and not of the file.
     options = {"dtype": dtype, "seed": seed} | options
     net = Network(model.layers, **options, _weights=weights)
-    net.scaling, net.columns, net.origin = scaling, columns, Origin(trained=True)
+    net.scaling, net.columns, net._origin = scaling, columns, Origin(trained=True)
     return net

@@ -48,8 +48,8 @@ class Network(Picklable):
     """
 
     _internal_attributes = (
-        *("model", "dtype", "seed", "widths", "columns", "origin", "lock"),
-        *("variables", "options", "_scaling", "predictor"),
+        *("model", "dtype", "seed", "widths", "columns", "_origin", "_lock"),
+        *("variables", "options", "_scaling", "_predictor"),
     )
 
     def __init__(
@@ -76,7 +76,7 @@ class Network(Picklable):
         """The number of inputs, and then of each layer's outputs."""
         self.columns: dict[str, Names] = {}
         """The column names of "X" and "y", if the network was standardized or trained on tables that had any."""
-        self.origin, self.lock = Origin(), Lock()
+        self._origin, self._lock = Origin(), Lock()
         self._bind(Variables(options.backend, weights), options, Scaling())
 
     def _bind(self, variables: Variables, options: Options, scaling: Scaling) -> None:
@@ -88,7 +88,7 @@ class Network(Picklable):
         self.variables = variables
         """The weights themselves, which engines overwrite in place."""
         self.options, self._scaling = options, scaling
-        self.predictor = Predictor(self.model, self.widths, self.dtype, scaling, variables, options)
+        self._predictor = Predictor(self.model, self.widths, self.dtype, scaling, variables, options)
 
     def _portable_contents(self) -> dict[str, Any]:
         options, is_on_gpu = self.options, self.backend == "cupy"
@@ -99,7 +99,7 @@ class Network(Picklable):
             "widths": self.widths,
             "columns": self.columns,
             "arrays": self.variables.to_numpy() | self.scaling.arrays(),
-            "origin": (self.origin.trained, sorted(self.origin.given), self.origin.checkpoint),
+            "origin": (self._origin.trained, sorted(self._origin.given), self._origin.checkpoint),
             "backend": ("auto", None) if is_on_gpu else (self.backend, options.backend.device),
             "compile": options.compile,
             "precision": options.precision,
@@ -113,7 +113,7 @@ class Network(Picklable):
         backend = nearest_backend(library, device)
         self.model, self.dtype, self.seed = Sequential(contents["layers"]), contents["dtype"], contents["seed"]
         self.widths, self.columns = contents["widths"], contents["columns"]
-        self.origin, self.lock = Origin(trained, frozenset(given), checkpoint), Lock()
+        self._origin, self._lock = Origin(trained, frozenset(given), checkpoint), Lock()
         weights = contents["arrays"]
         scaling = stored_scaling(weights, self.model)
         options = Options(backend, contents["compile"], contents["precision"]).on(backend)
@@ -122,7 +122,7 @@ class Network(Picklable):
     def __copy__(self) -> Self:
         """It gets its own weights, as an array's copy does. Shared ones would outrun its scaling and its `origin`."""
         twin = super().__copy__()
-        twin.columns, twin.lock = dict(self.columns), Lock()
+        twin.columns, twin._lock = dict(self.columns), Lock()
         twin._bind(Variables(self.options.backend, self.variables.to_numpy()), self.options, self.scaling)
         return twin
 
@@ -165,36 +165,36 @@ class Network(Picklable):
         scaling = Scaling(self.scaling.inputs if has_first else None, self.scaling.targets if has_last else None)
         part._bind(Variables(self.options.backend, weights), self.options, scaling)
         part.columns = {key: names for key, names in self.columns.items() if (has_first if key == "X" else has_last)}
-        part.origin = Origin(self.origin.trained, given=frozenset(weights))
+        part._origin = Origin(self._origin.trained, given=frozenset(weights))
         return part
 
     def predict(self, X: Any) -> Array:
         """The last layer's output, as a new array of the kind that X is. A file is read a slice at a time."""
-        if (A := self.predictor.try_predict(X)) is not None:
+        if (A := self._predictor.try_predict(X)) is not None:
             return A
         if not windows.is_stored(X):
             return self._predict(X)
-        return self._predict(to_numpy(X[:])) if self.predictor.mixes_examples() else windows.map_rows(self._predict, X)
+        return self._predict(to_numpy(X[:])) if self._predictor.mixes_examples() else windows.map_rows(self._predict, X)
 
     def _predict(self, X: Any) -> Array:
         table, backend = X, self.options.backend
         if names_of(X) is not None:
             with backend.active():
                 table = checks.real_array("X", in_order("X", X, self.columns.get("X"), backend), backend)
-            if (A := self.predictor.try_predict(table)) is not None:
+            if (A := self._predictor.try_predict(table)) is not None:
                 return A
-        return like(X, self.predictor.predict(checked_inputs(self, "X", table)))
+        return like(X, self._predictor.predict(checked_inputs(self, "X", table)))
 
     def activations(self, X: Any) -> list[Array]:
         """Every layer's output. Where the targets are standardized, so is the last."""
-        outputs = self.predictor.run(checked_inputs(self, "X", X), Activations)
+        outputs = self._predictor.run(checked_inputs(self, "X", X), Activations)
         return [like(X, A) for A in outputs.values()]
 
     def jacobian(self, X: Any) -> Array:
         """The exact derivatives of `predict`, in the shape (examples, outputs, inputs)."""
-        if (J := self.predictor.try_jacobian(X)) is not None:
+        if (J := self._predictor.try_jacobian(X)) is not None:
             return J
-        return like(X, self.predictor.jacobian(checked_inputs(self, "X", X)))
+        return like(X, self._predictor.jacobian(checked_inputs(self, "X", X)))
 
     def standardize(self, X: Any = None, y: Any = None) -> Self:
         """Learn in units in which each column of X, and of a regression's y, has a mean of 0 and a deviation of 1.
@@ -202,12 +202,12 @@ class Network(Picklable):
         Call it once, before training, with the training data. From then on `fit`, `predict`, `jacobian` and the files
         take and give your own units, and only the loss is in the standardized ones.
         """
-        self.lock.run(self._standardize, X, y)
+        self._lock.run(self._standardize, X, y)
         return self
 
     def _standardize(self, X: Any, y: Any) -> None:
         scaling, columns = fitted(self.scaling, self.columns, X, y, self.model, self.widths, self.dtype)
-        if self.origin.trained and scaling.arrays().keys() != self.scaling.arrays().keys():
+        if self._origin.trained and scaling.arrays().keys() != self.scaling.arrays().keys():
             raise ValueError(
                 "The network has been trained or loaded without this scaling, which would change what it predicts. "
                 "Make a new network, and call standardize before training it."
@@ -232,10 +232,10 @@ class Network(Picklable):
         checked = {name: self._checked_weight(name, value) for name, value in weights.items()}
 
         def assign() -> None:
-            self.origin = Origin(self.origin.trained, self.origin.given.union(checked))
+            self._origin = Origin(self._origin.trained, self._origin.given.union(checked))
             self.variables.assign(checked)
 
-        self.lock.run(uninterrupted, assign)
+        self._lock.run(uninterrupted, assign)
 
     def _checked_weight(self, name: str, value: Any) -> np.ndarray:
         shape = tuple(checks.choice("The name of a weight", name, self.variables).shape)
@@ -252,7 +252,7 @@ class Network(Picklable):
     def to(self, backend: str | Namespace, device: Any = None) -> Self:
         """Move the weights to another back end or device. The network's trainers follow it."""
         options = self.options.on(choose_backend(backend, device))
-        self.lock.run(lambda: self._bind(Variables(options.backend, self.variables.to_numpy()), options, self.scaling))
+        self._lock.run(lambda: self._bind(Variables(options.backend, self.variables.to_numpy()), options, self.scaling))
         return self
 
 

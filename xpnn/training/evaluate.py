@@ -27,7 +27,7 @@ class Evaluator:
 
     def announce(self, examples: int, times: int) -> None:
         """So many examples are likely to be evaluated so many times."""
-        self.policy.announce({}, times * examples, min(examples, self._state.net.predictor.batch_size))
+        self.policy.announce({}, times * examples, min(examples, self._state.net._predictor.batch_size))
 
     def logs(self, loader: Loader) -> Logs:
         """The losses and the metrics on all of the loader's data."""
@@ -38,7 +38,7 @@ class Evaluator:
                 # Always the first epoch's shuffle, so that the values can be compared.
                 reading, length = source.parts(size, loader.rng(term, size, epoch=0)), size
             else:
-                reading, length, size = source.parts(), 1, self._state.net.predictor.batch_size
+                reading, length, size = source.parts(), 1, self._state.net._predictor.batch_size
             with reading as parts:
                 for part in loader.cut(term, parts, length * max(1, loader.rows_at_once(term) // length)):
                     totals[term].add(part, self.outputs(*part, size, predicts, term, loader.scope))
@@ -46,7 +46,7 @@ class Evaluator:
 
     def needs_batches_of_training(self, source: Source, batch_size: int, term: str = DEFAULT_TERM) -> bool:
         """Whether the term may mix the examples, and would otherwise get other batches than these."""
-        is_one_batch = (source.examples or math.inf) <= min(batch_size, self._state.net.predictor.batch_size)
+        is_one_batch = (source.examples or math.inf) <= min(batch_size, self._state.net._predictor.batch_size)
         return not is_one_batch and self._mixing[term].on(source.sample) is not False
 
     def outputs(

@@ -48,7 +48,7 @@ class Learner:
 
     def refresh(self, *, trains: bool = True) -> None:
         """Let pure pieces see the present values of what they read, and the network predict with those too."""
-        runners = [*self.evaluator.built_runners.values(), *self.state.net.predictor.runners.values()]
+        runners = [*self.evaluator.built_runners.values(), *self.state.net._predictor.runners.values()]
         if trains:
             runners += self._stepper.built_runners.values()
             forget_outdated_graphs()
@@ -72,7 +72,7 @@ class Learner:
 
     def _follow_network(self) -> None:
         """A network that moves or gets another scaling also gets another predictor."""
-        if self._predictor is not self.state.net.predictor:
+        if self._predictor is not self.state.net._predictor:
             self.state.follow_network()
             self._rebuild()
 
@@ -92,7 +92,7 @@ class Learner:
         self._stepper = self._kind(state, self.terms, self.optimizer, training, self.ranks)
         self._evaluator = Evaluator(state, self.terms, evaluation)
         self._groups = state.groups
-        self._predictor = net.predictor
+        self._predictor = net._predictor
 
     def policy_counts(self) -> PolicyCounts:
         policies = {"training": self._stepper.policy, "evaluation": self._evaluator.policy}

@@ -33,7 +33,7 @@ class Snapshot:
     """Some of a network's and its optimizer's variables at one moment, copied where they lie."""
 
     def __init__(self, net: Network, groups: list[Variables]) -> None:
-        self._net, self._groups, self._origin = net, groups, net.origin
+        self._net, self._groups, self._origin = net, groups, net._origin
         self._backend = backend = net.options.backend
         self._blocks = [block for variables in groups for block in variables.blocks]
         with backend.active():
@@ -41,13 +41,13 @@ class Snapshot:
 
     def retake(self) -> None:
         """Remember the present in place of that moment."""
-        self._origin = self._net.origin
+        self._origin = self._net._origin
         self._copy(self._blocks, self._copies)
 
     def restore(self) -> None:
         """Put the variables back as they were."""
         uninterrupted(lambda: self._copy(self._copies, self._blocks))
-        self._net.origin = self._origin
+        self._net._origin = self._origin
         for variables in self._groups:
             variables.version += 1
 
@@ -183,7 +183,7 @@ class TrainingState:
                     self.groups[group].assign(arrays)
 
         self.follow_network()
-        self.net.lock.run(uninterrupted, assign)
+        self.net._lock.run(uninterrupted, assign)
 
     def blocks(self) -> list[Array]:
         """The memory of all that training changes."""
@@ -207,12 +207,12 @@ class TrainingState:
         Whatever trains a network does it through here, and raises `diverged` if anything stops being finite. The state
         is finite afterwards, come what may.
         """
-        result: T = self.net.lock.run(self._update, run)
+        result: T = self.net._lock.run(self._update, run)
         return result
 
     def _update(self, run: Callable[[], tuple[T, int]]) -> T:
         self._renew_backup()
-        first_step = None if self.net.origin is TRAINED else self.steps
+        first_step = None if self.net._origin is TRAINED else self.steps
         try:
             result, examples = run()
         except BaseException as error:
@@ -220,14 +220,14 @@ class TrainingState:
             if isinstance(error, IndexError) or not all(variables.is_finite() for variables in self._changing):
                 self.roll_back()
             elif self.steps != first_step:
-                self.net.origin = TRAINED
+                self.net._origin = TRAINED
             raise
         finally:
             for variables in self._changing:  # engines write to their memory directly
                 variables.version += 1
             self._own_versions = self.versions()
         if examples:
-            self.net.origin = TRAINED
+            self.net._origin = TRAINED
         self._examples_since_backup += examples
         return result
 

@@ -219,7 +219,7 @@ class Trainer(Picklable):
         epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
         training = examples_by_term(learner.terms, X, y, sample_weight)
         fit = Fit(self, learner, training, validation_by_term(learner.terms, validation), epochs, callbacks)
-        self.net.lock.run(fit.run, path, progress, may_nest=False)
+        self.net._lock.run(fit.run, path, progress, may_nest=False)
         _warn_of(fit.stall)
         return fit.history
 
@@ -265,7 +265,7 @@ class Trainer(Picklable):
         stepper = self._learner.stepper
         data = open_batches(self.net, stepper.terms, ONE_PROCESS, examples_by_term(stepper.terms, X, y, sample_weight))
         predicts = {term: bool(own) for term, own in metrics_by_term(stepper.terms, self.metrics).items()}
-        batch_size = self.net.predictor.batch_size if stepper.takes_all_rows else checked_batch_size(self.batch_size)
+        batch_size = self.net._predictor.batch_size if stepper.takes_all_rows else checked_batch_size(self.batch_size)
         return describe(stepper.runners(predicts), data, batch_size)
 
 

@@ -14,7 +14,7 @@ from xpnn.estimators.mlp.data import checked_examples, checked_weights, hold_out
 from xpnn.estimators.mlp.model import MLPModel
 from xpnn.estimators.mlp.rules import FoldedAdam, PenalizedTerm, VelocitySGD
 from xpnn.estimators.mlp.solvers import Solver
-from xpnn.estimators.mlp.weights import Link, draw_weights
+from xpnn.estimators.mlp.weights import SharedWeights, draw_weights
 from xpnn.network.network import Network
 from xpnn.nn.losses import Loss, SquaredError
 from xpnn.nn.optimizers import Optimizer
@@ -71,7 +71,7 @@ class BaseMLP(MLPModel):
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
         with self._undone_on_error():
             if not self.warm_start:
-                for name in ("coefs_", "intercepts_", "class_weight_", "_link", "_learner", *RECORDS):
+                for name in ("coefs_", "intercepts_", "class_weight_", "_shared", "_learner", *RECORDS):
                     self.__dict__.pop(name, None)
             self._fit((X, y, sample_weight), validation, incremental=False)
         return self
@@ -102,23 +102,23 @@ class BaseMLP(MLPModel):
 
     def _fit(self, training: Examples, validation: Examples | None, incremental: bool) -> None:
         is_new, random = not self.__sklearn_is_fitted__(), self._random_numbers()
-        backend = choose_backend(self.backend) if is_new else self._linked().net.options.backend
+        backend = choose_backend(self.backend) if is_new else self._present_weights().net.options.backend
         with backend.active():
             X, y = checked_examples(self, *training[:2], backend, reset=is_new)
             self._meet_targets(y, is_new, incremental)
-            self._adopt(self._new_link(X, random) if is_new else self._linked())
-            net = self._link.net
+            self._adopt(self._new_weights(X, random) if is_new else self._present_weights())
+            net = self._shared.net
             self.n_layers_, self.n_outputs_ = len(net.variables) // 2 + 1, net.widths[-1]
             data = self._prepare(net, X, y, training[2], "")
             rows, held_out = self._split(net, data, validation, random)
             self._start_records(validates=held_out is not None)
-            net.lock.run(self._solve, data, rows, held_out, random, is_new, incremental)
+            net._lock.run(self._solve, data, rows, held_out, random, is_new, incremental)
 
     def _solve(
         self, data: Arrays, rows: np.ndarray, held_out: Arrays | None, random: Any, is_new: bool, incremental: bool
     ) -> None:
         """After an error, the weights and the optimizer are as the call found them."""
-        net = self._link.net
+        net = self._shared.net
         learner, before = self._configured_learner(net, random), None
         learner.refresh()
         if incremental:
@@ -139,7 +139,7 @@ class BaseMLP(MLPModel):
                 raise ValueError(NOT_FINITE) from error
             raise
         finally:
-            self._link.update_copies()
+            self._shared.update_copies()
         self._learner = learner
 
     def _random_numbers(self) -> np.random.RandomState:
@@ -150,10 +150,10 @@ class BaseMLP(MLPModel):
         self._random_state.seed(self.random_state)
         return self._random_state
 
-    def _new_link(self, X: Array, random: np.random.RandomState) -> Link:
+    def _new_weights(self, X: Array, random: np.random.RandomState) -> SharedWeights:
         widths = [X.shape[1], *self._hidden_widths(), self.n_outputs_]
         dtype = "float32" if str(X.dtype).endswith("float32") else "float64"
-        return Link.of(self._design(), *draw_weights(random, widths, self.activation, dtype))
+        return SharedWeights.of(self._design(), *draw_weights(random, widths, self.activation, dtype))
 
     def _prepare(self, net: Network, X: Array, y: Array, sample_weight: Any, suffix: str) -> Arrays:
         backend, name = net.options.backend, f"sample_weight{suffix}"

@@ -75,7 +75,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """The likeliest class, or a 0 or 1 for each label of a multilabel model."""
         A = self._outputs(X)
-        with self._link.net.options.backend.active():
+        with self._shared.net.options.backend.active():
             choices = self._choices(A)
             if choices.ndim == 1:
                 return labels_at(self.classes_, choices)
@@ -94,15 +94,15 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         P = self._outputs(X)
         if P.shape[1] > 1:
             return P
-        with self._link.net.options.backend.active():
+        with self._shared.net.options.backend.active():
             return checks.namespace(P).concat((1.0 - P, P), axis=1)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`. It stays finite and right where a probability rounds to 0."""
-        net, X = self._linked().net, inputs(self, X)
-        log_P = net.predictor.try_predict(X, LogProbabilities)
+        net, X = self._present_weights().net, inputs(self, X)
+        log_P = net._predictor.try_predict(X, LogProbabilities)
         if log_P is None:
-            log_P = like(X, net.predictor.run(checked_inputs(net, "X", X), LogProbabilities)["output"])
+            log_P = like(X, net._predictor.run(checked_inputs(net, "X", X), LogProbabilities)["output"])
         return row_major(log_P)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -173,7 +173,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         if isinstance(self.loss, Loss):
             return self.loss
         kind = ClippedCrossEntropy if self.out_activation_ == "softmax" else ClippedBinaryCrossEntropy
-        eps = float(np.finfo(self._link.net.dtype).eps)
+        eps = float(np.finfo(self._shared.net.dtype).eps)
         return checks.choice("loss", self.loss, {"log_loss": kind})(eps=eps)
 
     def _score(self, A: Array, data: Arrays) -> float:

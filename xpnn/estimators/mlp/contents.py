@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xpnn.estimators.mlp.rules import FoldedAdam, VelocitySGD
-from xpnn.estimators.mlp.weights import Design, Link
+from xpnn.estimators.mlp.weights import Design, SharedWeights
 from xpnn.network.network import Network
 from xpnn.nn.losses import SquaredError
 from xpnn.training.learning import Learner
@@ -34,11 +34,13 @@ def restored_learner(solver: dict[str, Any], net: Network) -> Learner | None:
     return learner
 
 
-def restored_link(design: Design, coefs: list[np.ndarray], intercepts: list[np.ndarray]) -> Link:
+def restored_weights(design: Design, coefs: list[np.ndarray], intercepts: list[np.ndarray]) -> SharedWeights:
     """A network with these weights. What was on a GPU goes to the CPU where there is none."""
-    link = Link.of(design._replace(backend="auto") if design.backend == "cupy" else design, coefs, intercepts)
-    link.design = design
-    return link
+    shared = SharedWeights.of(
+        design._replace(backend="auto") if design.backend == "cupy" else design, coefs, intercepts
+    )
+    shared.design = design
+    return shared
 
 
 def _layout(state: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def from_sklearn(fitted: Any, theirs: type, ours: type, options: dict[str, Any])
         raise TypeError(f"from_sklearn takes a fitted sklearn.neural_network.{theirs.__name__}, not {fitted!r}.")
     mlp = converted(fitted, ours, **options)
     mlp._validate_params()
-    mlp._adopt(mlp._linked())
+    mlp._adopt(mlp._present_weights())
     mlp.validation_loss_curve_ = None
     return mlp
 

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn import checks
 from xpnn.backend import Array, Backend, to_numpy
 from xpnn.estimators.files import Saveable
-from xpnn.estimators.mlp.contents import restored_learner, restored_link, solver_contents
+from xpnn.estimators.mlp.contents import restored_learner, restored_weights, solver_contents
 from xpnn.estimators.mlp.data import inputs, row_major
-from xpnn.estimators.mlp.weights import Design, Link, halves
+from xpnn.estimators.mlp.weights import Design, SharedWeights, halves
 from xpnn.network.network import Network
 from xpnn.nn.activations import ACTIVATIONS, ActivationFunction, Gaussian
 from xpnn.nn.losses import Loss
@@ -54,7 +54,7 @@ class WeightList:
     def __delete__(self, mlp: "MLPModel") -> None:
         self.__get__(mlp, type(mlp))
         del mlp.__dict__[self.name]
-        mlp.__dict__.pop("_link", None)
+        mlp.__dict__.pop("_shared", None)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -88,7 +88,7 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
 
     coefs_ = WeightList()
     intercepts_ = WeightList()
-    _internal_attributes = ("coefs_", "intercepts_", "_link", "_learner", "_random_state")
+    _internal_attributes = ("coefs_", "intercepts_", "_shared", "_learner", "_random_state")
 
     # scikit-learn's own, so that a bad value meets the same error. `Network` checks the rest.
     _parameter_constraints: ClassVar[dict[str, Any]] = neural_network.MLPRegressor._parameter_constraints | {
@@ -133,63 +133,63 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_link" in vars(self) or "coefs_" in vars(self)
+        return "_shared" in vars(self) or "coefs_" in vars(self)
 
     @property
     def network_(self) -> Network:
         """The trained network, to save, plot or export, with all edits that `coefs_` and `intercepts_` have had."""
-        return self._linked().net
+        return self._present_weights().net
 
     def _outputs(self, X: Any) -> Array:
-        return row_major(self._linked().net.predict(inputs(self, X)))
+        return row_major(self._present_weights().net.predict(inputs(self, X)))
 
     def _design(self) -> Design:
         return Design(self.activation, self.out_activation_, self.dropout, self.backend, self.compile)
 
     def _show_weights(self) -> None:
         """Make `coefs_` and `intercepts_` if nobody has asked for them yet, or else bring them up to date."""
-        link: Link | None = vars(self).get("_link")
-        if link is not None:
+        shared: SharedWeights | None = vars(self).get("_shared")
+        if shared is not None:
             if "coefs_" not in vars(self):
-                self.__dict__["coefs_"], self.__dict__["intercepts_"] = halves(link.copies())
-            link.update_copies()
+                self.__dict__["coefs_"], self.__dict__["intercepts_"] = halves(shared.copies())
+            shared.update_copies()
 
     def _shown_weights(self) -> list[Any]:
         return [*vars(self).get("coefs_", ()), *vars(self).get("intercepts_", ())]
 
-    def _linked(self) -> Link:
-        """The link to a network that holds `coefs_` and `intercepts_` as they are now.
+    def _present_weights(self) -> SharedWeights:
+        """The weights, in a network that holds `coefs_` and `intercepts_` as they are now.
 
         Assigned arrays get a new network. Copying them into the old one would change what a user has put aside.
         """
-        link: Link | None = vars(self).get("_link")
-        if link is None:
+        shared: SharedWeights | None = vars(self).get("_shared")
+        if shared is None:
             check_is_fitted(self)
         design = self._design()
-        if link is None or "coefs_" in vars(self):
+        if shared is None or "coefs_" in vars(self):
             arrays = self._shown_weights()
-            if link is None or not link.owns(arrays):
-                if link is None or link.design != design or not link.equals(arrays):
-                    link = self._link = Link.of(design, self.coefs_, self.intercepts_)
-                return link
-            link.apply_edits()
-        if link.design != design:
-            self._adopt(link.redesigned(design))
-        return self._link
+            if shared is None or not shared.owns(arrays):
+                if shared is None or shared.design != design or not shared.equals(arrays):
+                    shared = self._shared = SharedWeights.of(design, self.coefs_, self.intercepts_)
+                return shared
+            shared.apply_edits()
+        if shared.design != design:
+            self._adopt(shared.redesigned(design))
+        return self._shared
 
-    def _adopt(self, link: Link) -> None:
-        """Let `coefs_` and `intercepts_` follow this link's network from now on, in place of any that were assigned."""
-        self._link = link
-        if not link.owns(self._shown_weights()):
-            link.forget_copies()
+    def _adopt(self, shared: SharedWeights) -> None:
+        """Let `coefs_` and `intercepts_` follow these weights from now on, in place of any that were assigned."""
+        self._shared = shared
+        if not shared.owns(self._shown_weights()):
+            shared.forget_copies()
             self.__dict__.pop("coefs_", None)
             self.__dict__.pop("intercepts_", None)
 
     def _portable_contents(self) -> dict[str, Any]:
         """The same whether or not the weights have been read, or a network has been made for assigned ones."""
-        link: Link | None = vars(self).get("_link")
-        if link is not None and "coefs_" not in vars(self):
-            lists = dict(zip(("coefs_", "intercepts_"), halves(link.views()), strict=True))
+        shared: SharedWeights | None = vars(self).get("_shared")
+        if shared is not None and "coefs_" not in vars(self):
+            lists = dict(zip(("coefs_", "intercepts_"), halves(shared.views()), strict=True))
         else:
             lists = {name: getattr(self, name) for name in ("coefs_", "intercepts_") if name in vars(self)}
         return {name: [np.array(to_numpy(array), order="C") for array in arrays] for name, arrays in lists.items()} | {
@@ -198,17 +198,17 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
         }
 
     def _local_contents(self) -> dict[str, Any]:
-        return {"backend": self._link.net.options.backend} if "_link" in vars(self) else {}
+        return {"backend": self._shared.net.options.backend} if "_shared" in vars(self) else {}
 
     def _restore_contents(self, contents: dict[str, Any]) -> None:
         lists: dict[str, Any] = {name: contents[name] for name in ("coefs_", "intercepts_") if name in contents}
         # Weights or parameters that make no network are reported when they are next used.
         with contents.get("backend", Backend()).active(), contextlib.suppress(ValueError, TypeError):
             design = Design(*contents["design"]) if "design" in contents else self._design()  # a file has none
-            self._link = restored_link(design, *lists.values())
-        if "_link" not in vars(self):
+            self._shared = restored_weights(design, *lists.values())
+        if "_shared" not in vars(self):
             self.__dict__.update(lists)
-        elif contents["solver"] and (learner := restored_learner(contents["solver"], self._link.net)):
+        elif contents["solver"] and (learner := restored_learner(contents["solver"], self._shared.net)):
             self._learner = learner
 
     def _check_contents(self) -> None:

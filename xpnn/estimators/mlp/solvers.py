@@ -131,7 +131,7 @@ class Solver:
             return None
         evaluator, batch_size = self.learner.evaluator, self._rows_per_step
         if not evaluator.needs_batches_of_training(InMemory(self.held_out), batch_size):
-            batch_size = self.learner.state.net.predictor.batch_size
+            batch_size = self.learner.state.net._predictor.batch_size
         outputs = evaluator.outputs(self.held_out, None, batch_size, predicts)
         self.mlp.validation_loss_curve_.append(total(outputs["loss"]) / outputs["loss"].shape[0])
         return outputs.get("prediction")

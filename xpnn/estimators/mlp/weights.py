@@ -51,7 +51,7 @@ def draw_weights(
     return coefs, intercepts
 
 
-class Link:
+class SharedWeights:
     """A network, and its weights as scikit-learn lays them out: each W as (inputs, outputs), and then each b flat.
 
     The network pads its matrices, so `ravel()` of a view would be a copy, and an edit there would be lost. Users
@@ -66,22 +66,22 @@ class Link:
         self._synced_version = -1
 
     @classmethod
-    def of(cls, design: Design, coefs: Sequence[Any], intercepts: Sequence[Any]) -> "Link":
+    def of(cls, design: Design, coefs: Sequence[Any], intercepts: Sequence[Any]) -> "SharedWeights":
         """A new network with copies of these values. It is float32 if they all are, or if the device has no float64."""
         coefs, intercepts = [to_numpy(W) for W in coefs], [to_numpy(b).ravel() for b in intercepts]
         dtype = "float32" if all(array.dtype == np.float32 for array in coefs + intercepts) else "float64"
         dtype = choose_backend(design.backend, design.device).finest(dtype)
-        link = cls(design.build(_widths(coefs, intercepts), dtype), design)
-        link._write(coefs + intercepts)
-        link.net.origin = Origin(trained=True)
-        return link
+        shared = cls(design.build(_widths(coefs, intercepts), dtype), design)
+        shared._write(coefs + intercepts)
+        shared.net._origin = Origin(trained=True)
+        return shared
 
-    def redesigned(self, design: Design) -> "Link":
+    def redesigned(self, design: Design) -> "SharedWeights":
         """The same weights in another network. On the same back end the copies stay in use."""
-        link = Link.of(design, *halves(self.views()))
-        if link.net.options.backend == self.net.options.backend:
-            link._copies, link._synced = self._copies, self._synced
-        return link
+        shared = SharedWeights.of(design, *halves(self.views()))
+        if shared.net.options.backend == self.net.options.backend:
+            shared._copies, shared._synced = self._copies, self._synced
+        return shared
 
     def views(self) -> list[Array]:
         """The network's own memory."""

@@ -38,7 +38,7 @@ def side_by_side(parts: Sequence[Part], inputs: Iterable[Iterable[int]] | None =
 def network(parts: Sequence[Part], compile: Any) -> Network:
     """The parts in a row. In float64, a row's prediction does not depend on its batch or the engine."""
     net = Network([part.layer for part in parts], dtype="float64", compile=compile, _weights=_numbered(parts))
-    net.origin = Origin(trained=True)
+    net._origin = Origin(trained=True)
     return net
 
 

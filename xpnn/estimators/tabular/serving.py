@@ -42,12 +42,12 @@ class Server:
 
     def __init__(self, net: Network, compile: Any) -> None:
         self.variables = net.variables
-        self._is_on_cpu = not net.predictor.is_on_gpu
+        self._is_on_cpu = not net._predictor.is_on_gpu
         kind = Predict if self._is_on_cpu else PredictInMixedPrecision
-        self._batch_size = CPU_BATCH_SIZE if self._is_on_cpu else net.predictor.batch_size
+        self._batch_size = CPU_BATCH_SIZE if self._is_on_cpu else net._predictor.batch_size
         options = Options.checked(net.options.backend, compile, net.options.precision, net.dtype)
         policy = CompileAtOnce(options, {"weights": net.variables})
-        self._runner = net.predictor.add(Server, kind(net.model, net.scaling, net.dtype), policy)
+        self._runner = net._predictor.add(Server, kind(net.model, net.scaling, net.dtype), policy)
         rows = np.zeros((self._batch_size, net.widths[0]), np.float32)
         self._engine = self._runner.engine({"X": rows}, self._batch_size)
         self._needs_code_for_a_row = self._is_on_cpu

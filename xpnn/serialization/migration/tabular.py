@@ -98,7 +98,7 @@ def _network(encoded: list[tuple[int, np.ndarray | None]], ensemble: Any, units:
         vectors |= {"5.low": units.low, "5.high": units.high}
         weights |= {name: vector[:, None] for name, vector in vectors.items()}
     network = type(members[0])(layers, dtype="float64", compile=compile, _weights=weights)
-    network.origin = network.origin._replace(trained=True)
+    network._origin = network._origin._replace(trained=True)
     return network
 
 

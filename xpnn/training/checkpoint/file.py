@@ -78,7 +78,7 @@ class Checkpoint:
             different = [name for name, own in (self._settings | self._data).items() if document["fit"][name] != own]
             # Another release may trace the same math to another graph.
             math_differs = document["xpnn"] == __version__ and self._math and document["math"] not in (None, self._math)
-            start_differs = {*start, *net.origin.checkpoint}.isdisjoint(document["start"])
+            start_differs = {*start, *net._origin.checkpoint}.isdisjoint(document["start"])
             done = len(arrays["history.loss"])
             for name in ("seed", "epoch"):
                 checks.integer(f"Its {name}", document[name], at_least=0)
@@ -89,7 +89,7 @@ class Checkpoint:
             different = ["own layers, loss, optimizer or schedule, or in values that those read"]
         if not different and start_differs:
             different = ["starting weights or lr_factor"]
-            if net.seed is None and net.origin.trained:
+            if net.seed is None and net._origin.trained:
                 remedy = "Without a seed, earlier training ends in other weights each time, so give the network a seed."
         if different:
             raise CheckpointError(
@@ -109,7 +109,7 @@ class Checkpoint:
         if not state.matches(groups["learner"]):
             raise ValueError("It holds other weights, or another optimizer's state, than this fit has.")
         state.load(groups["learner"])
-        state.seed, state.epoch, state.net.origin = document["seed"], document["epoch"], Origin(trained=True)
+        state.seed, state.epoch, state.net._origin = document["seed"], document["epoch"], Origin(trained=True)
         learner.build(document["policies"][learner.ranks.rank])
         for name, values in history.items():
             self._history[name] += values
@@ -129,8 +129,8 @@ class Checkpoint:
 
     def end(self) -> None:
         """Let the same fit be resumed with the network as this call leaves it, as happens in a notebook."""
-        if self._start and self._learner.state.net.origin.trained:
-            self._learner.state.net.origin = Origin(trained=True, checkpoint=tuple(self._start))
+        if self._start and self._learner.state.net._origin.trained:
+            self._learner.state.net._origin = Origin(trained=True, checkpoint=tuple(self._start))
 
     def _write(self, stopped: bool, policies: list[Any]) -> None:
         state = self._learner.state

@@ -69,9 +69,9 @@ def start_hashes(state: TrainingState) -> list[str]:
     """Hashes of the point that a fit starts from. Two fits that share one of them start alike."""
     net, weights, learned = state.net, state.net.variables.to_numpy(), state.learned()
     descriptions: list[Any] = [(digest([weights | learned]), state.lr_factor)]
-    if net.seed is None and not net.origin.trained:
+    if net.seed is None and not net._origin.trained:
         # The same script draws other weights each time, so those count by how they were drawn.
-        given = digest([{name: W for name, W in weights.items() if name in net.origin.given} | learned])
+        given = digest([{name: W for name, W in weights.items() if name in net._origin.given} | learned])
         descriptions.append((given, state.lr_factor, False, fingerprint(_initializers(net.model))))
     return list(map(hashed, descriptions))
 

@@ -131,7 +131,7 @@ class MpiRanks(Ranks):
         settings = {"layers": net.layers, "dtype": net.dtype, "scaling": net.scaling, "back end": net.backend}
         settings["loss"] = [(name, term.loss, terms.factors[name]) for name, term in terms.by_name.items()]
         settings["optimizer"] = stepper.optimizer, _update_hash(stepper)
-        net.lock.run(self._share_state, state, settings | plan)
+        net._lock.run(self._share_state, state, settings | plan)
         self._agreed = stepper, terms
 
     def _share_state(self, state: TrainingState, settings: dict[str, Any]) -> None:

@@ -81,7 +81,7 @@ class FullBatch:
             with self._net.options.backend.active():
                 for block in self._sums[term].blocks:
                     block[...] = 0
-            cached = self._net.predictor.batch_size
+            cached = self._net._predictor.batch_size
             takes_all = (source.examples or math.inf) > cached and self._mixing[term].on(source.sample) is not False
             with source.parts(source.examples or sys.maxsize) if takes_all else source.parts() as parts:
                 for data, order in parts:
