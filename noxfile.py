@@ -32,7 +32,7 @@ QUICK_TESTS = {
 # The rest of the suite has shown its results on PyTorch's CPU. These go through all that a device could refuse.
 WITHOUT_FLOAT64_TESTS = [
     *("tests/test_torch.py", "tests/test_backend.py", "tests/test_checks.py", "tests/engines/test_indices.py"),
-    *("tests/training/test_trainer.py", "tests/training/test_callbacks.py", "tests/training/test_metrics.py"),
+    *("tests/training/test_trainer.py", "tests/training/test_metrics.py"),
     "tests/engines/test_agreement.py::test_a_random_network",
     "tests/estimators/mlp/test_agreement.py::test_float32_stays_float32",
 ]
