@@ -104,9 +104,9 @@ class Backend:
         if not _fits_on(self.device, data.nbytes):
             return data
         with self.active():  # CuPy's `asarray` would stage it in pinned host memory, and keep that
-            placed = self.xp.empty(data.shape, dtype=data.dtype)
-            placed.set(data)
-        return placed
+            on_gpu = self.xp.empty(data.shape, dtype=data.dtype)
+            on_gpu.set(data)
+        return on_gpu
 
     def holds(self, array: Array) -> bool:
         """Whether this back end takes `array` directly. Any other goes by way of NumPy, and keeps its digits there."""
@@ -228,7 +228,8 @@ def _gpu(device: Any) -> Any:
 
 def _local_rank() -> int:
     """Our number among a job's processes on this machine, known before any weight is placed. It is 0 outside a job."""
-    return next((int(rank) for name in LOCAL_RANKS if (rank := os.environ.get(name, "")).isdecimal()), 0)
+    ranks = (os.environ.get(name, "") for name in LOCAL_RANKS)
+    return next((int(rank) for rank in ranks if rank.isdecimal()), 0)
 
 
 @contextlib.contextmanager

@@ -63,8 +63,11 @@ def sparse_or_real(name: str, value: Any, backend: Backend) -> Array:
 
 def refuse_lazy(name: str, value: Any) -> None:
     """Refuse a lazy frame, a query or a reader, none of which holds its rows."""
-    if not hasattr(value, "__array__") and (load := next((m for m in WAYS_TO_LOAD if hasattr(type(value), m)), None)):
-        raise TypeError(f"{name} is a {type(value).__name__}, which has not loaded its rows. Pass {name}.{load}().")
+    if hasattr(value, "__array__"):
+        return
+    for load in WAYS_TO_LOAD:
+        if hasattr(type(value), load):
+            raise TypeError(f"{name} is a {type(value).__name__}, which has not loaded its rows. Pass {name}.{load}().")
 
 
 def _host_array(name: str, value: Any) -> np.ndarray:

@@ -70,7 +70,8 @@ class Interpreter:
         return updates, {name: result(node) for name, node in self.graph.outputs.items()}
 
     def _constants_on(self, xp: Namespace, device: Any) -> dict[Node, Array]:
-        if (key := (xp.__name__, repr(device))) not in self._constants:
+        key = (xp.__name__, repr(device))
+        if key not in self._constants:
             host = {node: self.graph.constants[node.number].copy() for node in self.graph.leaves("constant")}
             host |= {node: np.full((1, 1), node.value, node.dtype) for node in self.graph.leaves("literal")}
             self._constants[key] = {node: xp.asarray(value, device=device) for node, value in host.items()}

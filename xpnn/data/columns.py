@@ -32,7 +32,10 @@ def labels_of(table: Any) -> list[Any] | None:
 
 def in_order(name: str, table: Any, known: Sequence[str] | None, backend: Backend) -> Any:
     """`table` with its columns in the order of `known`. If either has no names, the columns go by position."""
-    if known is None or (own := names_of(table)) is None or own == tuple(known):
+    if known is None:
+        return table
+    own = names_of(table)
+    if own is None or own == tuple(known):
         return table
     if set(own) != set(known) and (_are_numbered(own) or _are_numbered(known)):
         return table
@@ -57,7 +60,8 @@ class Columns:
 
     def matched(self, key: str, name: str, table: Any, backend: Backend, *, trains: bool = True) -> Any:
         """`table`, which is the array `key` and in messages `name`, with its columns in the network's order."""
-        if (own := names_of(table)) is None:
+        own = names_of(table)
+        if own is None:
             return table
         known = self.names.get(key)
         if known is None or (_are_numbered(known) and set(own) != set(known)):
@@ -98,7 +102,8 @@ def _difference(own: Sequence[str], known: Sequence[str]) -> str:
         causes.append(f"lacks {_listed(missing)}")
     if extra := [label for label in present if label not in wanted]:
         causes.append(f"has the unknown {'column' if len(extra) == 1 else 'columns'} {_listed(extra)}")
-    if not causes and (repeated := [label for label, count in (present | wanted).items() if count > 1]):
+    repeated = [label for label, count in (present | wanted).items() if count > 1]
+    if repeated and not causes:
         causes.append(f"cannot be matched by name, because several columns are called {_listed(repeated)}")
     return " and ".join(causes)
 

@@ -76,7 +76,8 @@ class Checker:
         examples, backend = data["X"].shape[0], self.backend
         with backend.active():
             for key in self.targets.target_names:
-                label = self.label(name := engine_name(key), place)
+                name = engine_name(key)
+                label = self.label(name, place)
                 array = checks.per_example(label, given[name], backend, examples)
                 data[name] = self.targets.check_target(key, label, array, self.dtype)
             if "weight" in given:
@@ -95,7 +96,11 @@ def mean_of(weights: Array) -> float:
 
 def _mismatch(name: str, given: list[Any], needed: tuple[str, ...]) -> str:
     missing, extra = [key for key in needed if key not in given], [key for key in given if key not in needed]
-    causes = [f"lacks {_listed(missing)}"] * bool(missing) + [f"has {_listed(extra)} to spare"] * bool(extra)
+    causes = []
+    if missing:
+        causes.append(f"lacks {_listed(missing)}")
+    if extra:
+        causes.append(f"has {_listed(extra)} to spare")
     close = [(key, match) for key in extra for match in difflib.get_close_matches(str(key).lower(), missing, n=1)]
     hint = f" Did you mean {close[0][1]!r} for {close[0][0]!r}?" if close else ""
     takes = f"the arrays {_listed(needed)}" if needed else "X alone"

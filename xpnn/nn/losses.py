@@ -181,8 +181,8 @@ class CrossEntropy(Loss):
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         shifted = Z - xp.max(Z, axis=0, keepdims=True)
-        surprise = xp.log(xp.sum(xp.exp(shifted), axis=0, keepdims=True)) - shifted
-        return xp.sum(self.distribution(xp, Z, Y) * surprise, axis=0, keepdims=True)
+        minus_log_P = xp.log(xp.sum(xp.exp(shifted), axis=0, keepdims=True)) - shifted
+        return xp.sum(self.distribution(xp, Z, Y) * minus_log_P, axis=0, keepdims=True)
 
     def backward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         P, Y = Softmax().forward(xp, Z), self.distribution(xp, Z, Y)
@@ -270,7 +270,8 @@ class BinaryCrossEntropy(Loss):
         return type(activation) is Sigmoid
 
     def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
-        if (count := np.size(self.positive_weight or 1)) not in (1, outputs):
+        count = np.size(self.positive_weight or 1)
+        if count not in (1, outputs):
             raise ValueError(f"positive_weight lists {count}, but the network has {outputs} outputs.")
         y = checks.targets(name, y, dtype, outputs)
         checks.probabilities(name, y)

@@ -130,7 +130,8 @@ class StandardOptimizer(Optimizer):
     def sparing(self, names: tuple[str, ...]) -> Self:
         if not (names and self.weight_decay):
             return self
-        checks.set_frozen(twin := copy.copy(self), no_decay=(*self.no_decay, *names))
+        twin = copy.copy(self)
+        checks.set_frozen(twin, no_decay=(*self.no_decay, *names))
         return twin
 
     def _adjusted(self, xp: Namespace, weights: Arrays, grads: Arrays, lr: Array, steps_taken: Array) -> Adjusted:

@@ -15,7 +15,7 @@ from xpnn.nn.base import PerBranch
 from xpnn.nn.context import Context
 from xpnn.nn.derived import exact_backward
 from xpnn.nn.layers import Layer
-from xpnn.nn.sequential import Container, Sequential
+from xpnn.nn.sequential import Container, Sequential, first_input_width
 
 
 @pure
@@ -48,7 +48,7 @@ class Parallel(Container):
     def input_width(self) -> int | None:
         if self.inputs is not None:
             return max(map(max, self.inputs)) + 1
-        return next((width for branch in self.branches if (width := branch.input_width()) is not None), None)
+        return first_input_width(self.branches)
 
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
         """The stacked outputs, and for each branch the pair of its output and what it saved."""
@@ -118,7 +118,8 @@ def _by_input(xp: Namespace, dXs: list[Array], inputs: Sequence[Sequence[int]]) 
 def _listed(name: str, values: Any, example: str) -> tuple[Any, ...]:
     if not isinstance(values, Iterable) or isinstance(values, str | dict | set):
         raise TypeError(f"{name} must be a list, such as {example}, but it is {values!r}.")
-    if not (listed := tuple(values)):
+    listed = tuple(values)
+    if not listed:
         raise ValueError(f"{name} is empty, but it needs at least one entry, as in {example}.")
     return listed
 
@@ -137,6 +138,7 @@ def _checked_inputs(inputs: Any, branches: tuple[Layer, ...]) -> tuple[tuple[int
     if len(lists) != len(branches):
         raise ValueError(f"inputs has {len(lists)} lists, but it needs one for each of the {len(branches)} branches.")
     for index, (rows, branch) in enumerate(zip(lists, branches, strict=True)):
-        if (width := branch.input_width()) not in (None, len(rows)):
+        width = branch.input_width()
+        if width not in (None, len(rows)):
             raise ValueError(f"Branch {index} takes {width} inputs, but inputs[{index}] lists {len(rows)}.")
     return lists

@@ -40,7 +40,8 @@ class Container(Layer):
     def sublayers(self) -> dict[str, Layer]:
         """The layers that it holds, by name. By default they are the attributes that are layers."""
         names = (*getattr(self, "__slots__", ()), *vars(self))
-        return {name: value for name in names if isinstance(value := getattr(self, name), Layer)}
+        attributes = {name: getattr(self, name) for name in names}
+        return {name: value for name, value in attributes.items() if isinstance(value, Layer)}
 
     def bind(self, xp: Namespace, params: Arrays, context: Context) -> dict[str, "Bound"]:
         """The sublayers by name, each with its own weights and context, ready to be called on X."""
@@ -107,7 +108,8 @@ class Bound:
         """The layer's output, and what its `backward` will need."""
         call = self.outer.count_call(self.name)
         context = self.outer.inside(self.name, call=call)
-        if (width := self.layer.input_width()) not in (None, X.shape[0]):
+        width = self.layer.input_width()
+        if width not in (None, X.shape[0]):
             raise ValueError(f"Layer {context.prefix[:-1]} takes {width} inputs, but {X.shape[0]} reach it.")
         Y, saved = derived.output_and_saved(self.layer.forward(self.xp, self.params, X, context))
         if Y.ndim != 2:
@@ -144,6 +146,12 @@ def walk(layer: Layer, path: str) -> Iterator[tuple[str, Layer]]:
             yield from walk(sublayer, f"{path}.{name}")
 
 
+def first_input_width(layers: Iterable[Layer]) -> int | None:
+    """The input width of the first of these layers that tells one."""
+    widths = (layer.input_width() for layer in layers)
+    return next((width for width in widths if width is not None), None)
+
+
 def has_own_backward(model: Layer) -> bool:
     """Whether a user has written a backward pass in it. Unlike ours, that need not be the derivative of `forward`."""
     layers = [layer for _, layer in walk(model, "")]
@@ -176,7 +184,7 @@ class Sequential(Container):
         checks.set_frozen(self, layers=layers)
 
     def input_width(self) -> int | None:
-        return next((width for layer in self.layers if (width := layer.input_width()) is not None), None)
+        return first_input_width(self.layers)
 
     def sublayers(self) -> dict[str, Layer]:
         return {str(index): layer for index, layer in enumerate(self.layers)}
