@@ -110,11 +110,12 @@ class Runner:
         compiled = self._engines.get(key)
         if not (compiled and scope and compiled.scope is scope):
             if self._interprets and not (scope and scope is self._eager_scope):
-                self._add_guard()
                 self.eager.function, self._eager_scope = Interpreted(self.function), scope
             traces_anew = scope is None and not self._interprets
             wanted = self.policy.wants_compiled(data, examples, batch_size, traces_anew=traces_anew)
             compiled = self._compile(key, data, scope) if wanted else None
+            if self._interprets and not (compiled or self._guards):
+                self._add_guard()
         self.compiled = compiled is not None
         return compiled.engine if compiled else self.eager
 
