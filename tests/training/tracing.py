@@ -4,13 +4,13 @@ import contextlib
 
 import pytest
 
-from xpnn.compiler.builder import Builder
+from xpnn.compiler.builder import GraphBuilder
 
 
 @contextlib.contextmanager
 def counting_traces():
     """A list that gets an entry for each graph that is made."""
-    traces, finish = [], Builder.finish
+    traces, finish = [], GraphBuilder.finish
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Builder, "finish", lambda *arguments: traces.append(None) or finish(*arguments))
+        patch.setattr(GraphBuilder, "finish", lambda *arguments: traces.append(None) or finish(*arguments))
         yield traces
