@@ -91,7 +91,7 @@ def _calibrated(task: Task, outputs: np.ndarray, held_out: HeldOut) -> Blend:
     return blend(minimize(objective, np.zeros(2), method="L-BFGS-B", bounds=[(-5, 5)] * 2).x)
 
 
-def with_doubt(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut, groups: np.ndarray) -> Blend:
+def shrunk(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut, groups: np.ndarray) -> Blend:
     """The blend, moved towards a constant if its success on the held-out groups may be luck.
 
     Members soon know their own groups by heart, and a few other groups can agree with that by chance, however many

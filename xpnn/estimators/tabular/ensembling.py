@@ -9,7 +9,7 @@ import numpy as np
 from xpnn import checks
 from xpnn.backend import Arrays, choose_backend
 from xpnn.data.loading import placed
-from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, with_doubt
+from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
 from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
 from xpnn.estimators.tabular.parts import Part
@@ -109,7 +109,7 @@ class Training:
         blended = self._out_of_fold(kept, first)
         blend = Blend(np.ones(1), blend.gain, blend.offset)
         if self._groups is not None:
-            blend = with_doubt(blend, task, blended, self._held_out, self._groups[self._held_out.rows])
+            blend = shrunk(blend, task, blended, self._held_out, self._groups[self._held_out.rows])
 
         members = [
             (each.team.config.layers, weights, share / len(each.weights))
