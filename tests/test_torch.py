@@ -213,3 +213,32 @@ def test_the_device_without_float64_refuses_what_mps_does(torch, gpu):
             refused()
     with pytest.raises(RuntimeError, match="same device"):
         ones + torch.ones(2)
+
+
+@pytest.mark.filterwarnings("ignore:.*(Maximum iterations|lbfgs failed)")
+class TestEstimators:
+    @pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
+    def test_float64_data_trains_in_float32_on_a_device_without_it(self, gpu, solver):
+        options = {"solver": solver, "max_iter": 4, "random_state": 0, "class_weight": "balanced", "compile": False}
+        labels = np.array(["b", "c", "a"])[CLASSES]
+        ours = xpnn.MLPClassifier(5, **options, backend="torch", device=gpu.NAME).fit(X.astype(np.float64), labels)
+        plain = xpnn.MLPClassifier(5, **options).fit(X, labels)
+        assert (ours.network_.dtype, str(ours.coefs_[0].device)) == ("float32", gpu.DEVICE)
+        np.testing.assert_allclose(ours.predict_proba(X), plain.predict_proba(X), **CLOSE)
+
+    @pytest.mark.parametrize("labels", [CLASSES > 0, CLASSES * 2.0, CLASSES + 2.0**24, CLASSES.astype(np.uint16)])
+    def test_labels_in_tensors_come_back_as_they_were(self, torch, on_backend, device, labels):
+        mlp, plain = (xpnn.MLPClassifier(5, max_iter=2, random_state=0, **options) for options in (on_backend, {}))
+        given = torch.asarray(X, device=device).requires_grad_()
+        mlp.fit(given, torch.asarray(np.column_stack([labels, labels]))[:, 0])
+        np.testing.assert_array_equal(to_numpy(mlp.predict(given)), plain.fit(X, labels).predict(X))
+
+    def test_files_and_pickles_keep_the_device_and_go_on_training(self, torch, gpu, tmp_path):
+        mlp = xpnn.MLPRegressor(hidden_layer_sizes=5, dropout=0.2, random_state=0, backend=torch, device=gpu.NAME)
+        mlp.partial_fit(X, Y).save(path := tmp_path / "mlp.safetensors")
+        twins = [xpnn.load(path), pickle.loads(pickle.dumps(mlp)), xpnn.load(path, backend="torch", device=gpu.NAME)]
+        on_numpy, expected = xpnn.load(path, backend="numpy"), mlp.partial_fit(X, Y).predict(X)
+        for twin in twins:
+            assert str(twin.coefs_[0].device) == gpu.DEVICE
+            np.testing.assert_array_equal(twin.partial_fit(X, Y).predict(X), expected)
+        np.testing.assert_allclose(on_numpy.partial_fit(X, Y).predict(X), expected, **CLOSE)

@@ -13,7 +13,7 @@ def load(path: storage.FilePath, classes: Iterable[type] = (), **options: Any) -
 
     No code in a file is ever run, so `classes` lists those of your own that it is made of. For a network, `options`
     are a `Network`'s, and `dtype` and `seed` default to the saved ones. For an estimator they are `backend` and
-    `compile`.
+    `compile`, and for an MLP estimator also `device`.
     """
     classes = [classes] if isinstance(classes, type | str) else list(classes)
     if not all(isinstance(cls, type) for cls in classes):

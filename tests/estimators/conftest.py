@@ -22,5 +22,5 @@ def tasks():
 
 @pytest.fixture
 def mlp_engine(engine):
-    """`engine` without its device, since an MLP estimator uses the back end's default one."""
-    return {"backend": engine["backend"], "compile": engine["compile"]}
+    """`engine`, where array-api-strict keeps its default device, on which the tests make their arrays."""
+    return engine if engine["backend"] == "torch" else {"backend": engine["backend"], "compile": engine["compile"]}

@@ -27,14 +27,18 @@ class Saveable(Picklable):
     def save(self, path: storage.FilePath) -> None:
         """Write the fitted estimator to a safetensors file, which `xpnn.load` opens without running any code from it.
 
-        A `random_state` that is a generator is stored as None, and a `backend` that is a module as "numpy".
+        A `random_state` that is a generator is stored as None. A `backend` that is a module is stored as "torch" if it
+        is PyTorch, and else as "numpy".
         """
         check_is_fitted(self)
         left_out = (*self._internal_attributes, *SKLEARN_CONFIGURATION)
         state = {name: value for name, value in attributes(self).items() if name not in left_out}
         if isinstance(state["random_state"], np.random.RandomState | np.random.Generator):
             state["random_state"] = None
-        state["backend"] = state["backend"] if isinstance(state["backend"], str) else "numpy"
+        if not isinstance(state["backend"], str):
+            state["backend"] = "torch" if choose_backend(state["backend"]).name == "torch" else "numpy"
+        if state.get("device") is not None:
+            state["device"] = _stored_device(state["backend"], state["device"])
         contents = self._portable_contents()
         contents.pop("design", None)  # it repeats parameters, which `load` may replace
         tensors: Arrays = {}
@@ -51,6 +55,12 @@ class Saveable(Picklable):
         raise NotImplementedError
 
 
+def _stored_device(backend: str, device: Any) -> str | int | None:
+    if isinstance(device, int | np.integer):
+        return int(device)
+    return str(device) if backend == "torch" else getattr(device, "id", None)
+
+
 def estimator_from(
     path: storage.FilePath, classes: Mapping[str, type], arrays: Arrays, document: Any, /, **options: Any
 ) -> Saveable:
@@ -58,8 +68,14 @@ def estimator_from(
     _check_options(**options)
     with storage.interpreting(path, "estimator"):
         cls = _estimator_class(document["estimator"], classes)
+    if "device" in options and "device" not in cls._get_param_names():
+        raise TypeError(f"{cls.__name__} has no device, so it is loaded with the options backend and compile alone.")
+    with storage.interpreting(path, "estimator"):
         decoder = Decoder(classes, tensors=arrays, read_network=functools.partial(network_from, path, classes))
-        state = {name: decoder.decode(value) for name, value in document["attributes"].items()} | options
+        state = {name: decoder.decode(value) for name, value in document["attributes"].items()}
+        if "device" in cls._get_param_names() and ("device" not in state or "backend" in options):
+            state["device"] = None  # a stored device is one of the stored back end's
+        state |= options
         parameters = {name: state[name] for name in cls._get_param_names()}
         for name in state.keys() - parameters:
             is_new_or_flag = isinstance(getattr(cls, name, False), bool)  # a flag has a default in the class
@@ -72,10 +88,12 @@ def estimator_from(
     return estimator
 
 
-def _check_options(backend: Any = "numpy", compile: Any = "auto", **others: Any) -> None:
+def _check_options(backend: Any = None, device: Any = None, compile: Any = "auto", **others: Any) -> None:
     if others:
-        raise TypeError(f"An estimator is loaded with the options backend and compile, but not {min(others)}.")
-    Options.checked(choose_backend(backend), compile, "full", "float64")
+        raise TypeError(f"An estimator is loaded with the options backend, device and compile, but not {min(others)}.")
+    if backend is None and device is not None:
+        raise TypeError(f'device is {device!r}, but backend is not given. Pass both, as in backend="torch".')
+    Options.checked(choose_backend(backend or "numpy", device), compile, "full", "float64")
 
 
 def _estimator_class(name: str, classes: Mapping[str, type]) -> Any:

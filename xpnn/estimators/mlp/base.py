@@ -102,7 +102,7 @@ class BaseMLP(MLPModel):
 
     def _fit(self, training: Examples, validation: Examples | None, incremental: bool) -> None:
         is_new, random = not self.__sklearn_is_fitted__(), self._random_numbers()
-        backend = choose_backend(self.backend) if is_new else self._present_weights().net.options.backend
+        backend = choose_backend(self.backend, self.device) if is_new else self._present_weights().net.options.backend
         with backend.active():
             X, y = checked_examples(self, *training[:2], backend, reset=is_new)
             self._meet_targets(y, is_new, incremental)

@@ -31,9 +31,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     """A multilayer perceptron with the parameters, methods and results of `sklearn.neural_network.MLPClassifier`.
 
     Beyond those, `class_weight` is "balanced" or a dict from label to weight. `loss` may be any `xpnn.Loss`, and
-    `activation` any of xpnn's. `dropout` is the share of hidden units to drop at each step. `backend` and `compile` are
-    those of `xpnn.Network`. After `fit`, `network_` is the trained network, and `validation_loss_curve_` the loss on
-    any validation data.
+    `activation` any of xpnn's. `dropout` is the share of hidden units to drop at each step. `backend`, `device` and
+    `compile` are those of `xpnn.Network`. After `fit`, `network_` is the trained network, and `validation_loss_curve_`
+    the loss on any validation data.
     """
 
     hidden_layer_sizes: int | Sequence[int] = (100,)

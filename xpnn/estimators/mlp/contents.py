@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from xpnn.backend import nearest_backend
 from xpnn.estimators.mlp.rules import FoldedAdam, VelocitySGD
 from xpnn.estimators.mlp.weights import Design, SharedWeights
 from xpnn.network.network import Network
@@ -35,10 +36,12 @@ def restored_learner(solver: dict[str, Any], net: Network) -> Learner | None:
 
 
 def restored_weights(design: Design, coefs: list[np.ndarray], intercepts: list[np.ndarray]) -> SharedWeights:
-    """A network with these weights. What was on a GPU goes to the CPU where there is none."""
-    shared = SharedWeights.of(
-        design._replace(backend="auto") if design.backend == "cupy" else design, coefs, intercepts
-    )
+    """A network with these weights. What was on a GPU, or on PyTorch, goes to the CPU or NumPy where there is none."""
+    here = design
+    if design.backend in ("cupy", "torch"):
+        nearest = nearest_backend(design.backend, design.device)
+        here = design._replace(backend=nearest.name, device=nearest.device)
+    shared = SharedWeights.of(here, coefs, intercepts)
     shared.design = design
     return shared
 

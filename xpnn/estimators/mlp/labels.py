@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.multiclass import unique_labels
 
 from xpnn import checks
-from xpnn.backend import Array, like, scatter_add, to_numpy
+from xpnn.backend import Array, dtype_name, like, scatter_add, to_numpy
 
 
 def find_classes(y: Array) -> np.ndarray:
@@ -53,10 +53,12 @@ def class_indices(name: str, y: Array, classes: np.ndarray) -> Array:
 
 
 def labels_at(classes: np.ndarray, indices: Array) -> Array:
-    """The inverse of `class_indices`. Only NumPy can hold text."""
-    if isinstance(indices, np.ndarray) or classes.dtype.kind not in "biuf":
-        return classes[to_numpy(indices)]
-    return checks.namespace(indices).take(like(indices, classes), indices)
+    """The inverse of `class_indices`. Only NumPy can hold text, and numbers that the device would change."""
+    if not isinstance(indices, np.ndarray) and classes.dtype.kind in "biuf":
+        known = like(indices, classes)
+        if dtype_name(known.dtype) == classes.dtype.name or np.array_equal(to_numpy(known), classes):
+            return checks.namespace(indices).take(known, indices)
+    return classes[to_numpy(indices)]
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, indices: Array, weights: Array | None) -> np.ndarray:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
-from xpnn.backend import Array, Backend, to_numpy
+from xpnn.backend import Array, Backend, library_name, to_numpy
 from xpnn.estimators.files import Saveable
 from xpnn.estimators.mlp.contents import restored_learner, restored_weights, solver_contents
 from xpnn.estimators.mlp.data import inputs, row_major
@@ -84,6 +84,7 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
     max_fun: int = 15000
     dropout: float = 0.0
     backend: Any = "numpy"
+    device: Any = None
     compile: bool | str = "auto"
 
     coefs_ = WeightList()
@@ -96,8 +97,13 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
         "loss": [str, Loss],
         "dropout": "no_validation",
         "backend": "no_validation",
+        "device": "no_validation",
         "compile": "no_validation",
     }
+
+    def __post_init__(self) -> None:
+        if library_name(self.backend) == "torch":  # a module can be neither cloned nor pickled
+            self.backend = "torch"
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -144,7 +150,7 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
         return row_major(self._present_weights().net.predict(inputs(self, X)))
 
     def _design(self) -> Design:
-        return Design(self.activation, self.out_activation_, self.dropout, self.backend, self.compile)
+        return Design(self.activation, self.out_activation_, self.dropout, self.backend, self.compile, self.device)
 
     def _show_weights(self) -> None:
         """Make `coefs_` and `intercepts_` if nobody has asked for them yet, or else bring them up to date."""

@@ -31,8 +31,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     """A multilayer perceptron with the parameters, methods and results of `sklearn.neural_network.MLPRegressor`.
 
     Beyond those, `loss` may be "absolute_error", "huber" or any `xpnn.Loss`, and `activation` any of xpnn's.
-    `dropout` is the share of hidden units to drop at each step. `backend` and `compile` are those of `xpnn.Network`.
-    After `fit`, `network_` is the trained network, and `validation_loss_curve_` the loss on any validation data.
+    `dropout` is the share of hidden units to drop at each step. `backend`, `device` and `compile` are those of
+    `xpnn.Network`. After `fit`, `network_` is the trained network, and `validation_loss_curve_` the loss on any
+    validation data.
     """
 
     loss: str | Loss = "squared_error"
