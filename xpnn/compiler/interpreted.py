@@ -50,7 +50,7 @@ class Interpreted:
 
 
 @dataclass(frozen=True)
-class Callback:
+class EagerCall:
     """An argument of `on_tracers` that is called on real arrays. It makes a column of a matrix, as a mean does."""
 
     function: Callable[[Array], Array]
@@ -69,7 +69,7 @@ class _Traced:
     results: list[Any]
     """With a `_Matrix` in place of each array."""
     calls: list[int]
-    """Which argument each call of a `Callback` goes to."""
+    """Which argument each call of an `EagerCall` goes to."""
     pieces: list[Any]
     """Kept alive, because the cache knows them by their ids."""
     guard: Guard
@@ -91,10 +91,11 @@ def on_tracers(xp: Namespace, function: Callable[..., Any], *args: Any) -> Any:
     if isinstance(xp, TracingNamespace):
         return function(xp, *args)
     leaves, structure = flatten(args)
-    pieces = [function, *(leaf for leaf in leaves if not (_is_array(leaf) or isinstance(leaf, Callback)))]
+    pieces = [function, *(leaf for leaf in leaves if not (_is_array(leaf) or isinstance(leaf, EagerCall)))]
     stays = is_pure(pieces)
     key = (structure, stays, *(_signature(leaf, stays) for leaf in (function, *leaves)))
-    if (traced := _CACHE.get(key)) is None or not stays:
+    traced = _CACHE.get(key)
+    if traced is None or not stays:
         traced = _trace(function, leaves, structure, pieces, traced)
         if len(_CACHE) >= MOST_GRAPHS:
             _CACHE.clear()
@@ -144,7 +145,7 @@ def _trace(
                 return Tracer(tracing, node)
 
             if not _is_array(leaf):
-                return callback if isinstance(leaf, Callback) else leaf
+                return callback if isinstance(leaf, EagerCall) else leaf
             if len(leaf.shape) > 2:
                 raise refuse(f"it uses an array of {len(leaf.shape)} dimensions")
             op, (rows, columns) = "sparse" if _is_sparse(leaf) else "data", (1, 1, *leaf.shape)[-2:]
@@ -160,7 +161,8 @@ def _trace(
         return tracing.builder.finish({}, outputs)
 
     known = last.interpreter.graph if last else None
-    graph = make_graph() if (stays := is_pure(pieces)) else repeated(make_graph, pieces, known)
+    stays = is_pure(pieces)
+    graph = make_graph() if stays else repeated(make_graph, pieces, known)
     returned, results, calls = found
     interpreter = last.interpreter if last and graph is known else Interpreter(graph)
     kept = pieces if stays else []
@@ -171,8 +173,8 @@ def _signature(leaf: Any, stays: bool) -> Any:
     """What the graph may depend on. Where tracing is repeated anyway, this only finds the graph to compare with."""
     if _is_array(leaf):
         return tuple(leaf.shape), str(type(leaf)), leaf.dtype
-    if isinstance(leaf, Callback):
-        return Callback
+    if isinstance(leaf, EagerCall):
+        return EagerCall
     if isinstance(leaf, bool | int | float | str | np.generic):
         return repr(leaf)
     return id(leaf) if stays else getattr(leaf, "__code__", type(leaf))

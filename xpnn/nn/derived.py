@@ -9,7 +9,7 @@ from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler import CompileError, DefinitionError
 from xpnn.compiler.builder import REFUSAL
 from xpnn.compiler.derivatives import custom_vjp, jvp, stop_gradient, vjp
-from xpnn.compiler.interpreted import Callback, on_tracers
+from xpnn.compiler.interpreted import EagerCall, on_tracers
 from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
 
@@ -56,8 +56,8 @@ def layer_gradients(xp: Namespace, layer: Any, params: Arrays, X: Array, dY: Arr
     """DX and the weights' gradients. `forward` is run again, with the same random numbers, and compiling shares it."""
     settings: dict[str, Any] = {name: getattr(context, name) for name in ("training", "key", "needs_dX", "prefix")}
     if type(context) is not Context:  # its batch may be spread over processes, which a graph cannot reach by itself
-        settings["mean"] = Callback(lambda A: xp.astype(context.batch_mean(xp, A), A.dtype))
-        settings["size"] = Callback(lambda A: xp.zeros((1, 1), dtype=A.dtype, device=A.device) + context.batch_size(A))
+        settings["mean"] = EagerCall(lambda A: xp.astype(context.batch_mean(xp, A), A.dtype))
+        settings["size"] = EagerCall(lambda A: xp.zeros((1, 1), dtype=A.dtype, device=A.device) + context.batch_size(A))
     return _derive(xp, _layer_gradients, layer, params, X, dY, settings)
 
 
