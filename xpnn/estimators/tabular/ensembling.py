@@ -12,7 +12,7 @@ from xpnn.data.loading import placed
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
 from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
-from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.estimators.tabular.portfolio import portfolio
 from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.estimators.tabular.reading import Feature
@@ -30,7 +30,7 @@ MOST_JUDGED = 1 << 19  # outputs. More say no more about when to stop, or about 
 class Trained(NamedTuple):
     """The layers of a fitted model, and what it answers for the held-out rows when only their members are asked."""
 
-    parts: list[Part]
+    parts: list[Subnetwork]
     rows: np.ndarray
     answers: np.ndarray
     errors: dict[str, list[float]]

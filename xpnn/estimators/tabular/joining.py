@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.estimators.tabular import parts
-from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.features import Scale
@@ -19,19 +19,19 @@ TrainedMember: TypeAlias = tuple[Sequence[Layer], Arrays, float]
 """A member's layers, its weights, and the factor on its outputs."""
 
 
-def joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[Part], np.ndarray, np.ndarray]:
+def joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[Subnetwork], np.ndarray, np.ndarray]:
     """The encoding and the hidden layers, and the W and b that make the sum of the members' outputs from theirs."""
     width, embeddings, firsts, inputs = sum(map(len, encoding.columns().values())), [], [], []
     for (first, *_), weights, _ in members:
         assert isinstance(first, Parallel)
         own, branches, columns = grouped(grouped(weights).get("0", {})), [], []
         for index, (layer, taken) in enumerate(zip(first.branches, first.inputs or (), strict=True)):
-            branches.append(Part(layer, own.get(str(index), {})))
+            branches.append(Subnetwork(layer, own.get(str(index), {})))
             if isinstance(layer, Embedding):  # only a network's first layer may read indices
                 tables = branches.pop().weights
                 # The vector of a category that few have would give their targets away, and would mislead for a new one.
                 kept = {f"E{n}": tables[f"E{n}"] * is_kept for n, is_kept in enumerate(encoding.codes.values())}
-                embeddings.append(Part(layer, kept))
+                embeddings.append(Subnetwork(layer, kept))
                 branches.append(parts.unchanged())
                 taken = tuple(range(width, width + layer.outputs))
                 width += layer.outputs
@@ -49,7 +49,7 @@ def joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[P
     return [encoding.part(embeddings), parts.side_by_side(bodies, inputs)], np.hstack(Ws), b
 
 
-def _dense_layers(layers: Sequence[Layer], weights: Arrays) -> list[Part]:
+def _dense_layers(layers: Sequence[Layer], weights: Arrays) -> list[Subnetwork]:
     """What is left to do at prediction: dropout is gone, and a scale is part of the matrix that follows it."""
     own, found, scale = grouped(weights), [], np.ones(1)
     for index, layer in enumerate(layers):

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.generated import MOST_KEPT, Cross, Quotient, Search
-from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.estimators.tabular.quantiles import normalizing_curve
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
@@ -35,7 +35,7 @@ class Branch(NamedTuple):
     """A layer that makes `outputs` inputs of one kind from the matrix's columns at `positions`."""
 
     kind: str
-    part: Part
+    part: Subnetwork
     positions: list[int]
     outputs: int
 
@@ -147,13 +147,13 @@ class Encoding:
             start += branch.outputs
         return columns
 
-    def part(self, extras: Sequence[Part] = ()) -> Part:
+    def part(self, extras: Sequence[Subnetwork] = ()) -> Subnetwork:
         """The encoding as one layer. Each of the `extras` takes the codes, and adds its outputs at the end."""
         branches = [(branch.part, branch.positions) for branch in self._branches()]
         return parts.side_by_side(*zip(*branches, *((extra, list(self.codes)) for extra in extras), strict=True))
 
     def _branches(self) -> Iterator[Branch]:
-        def branch(kind: str, part: Part, outputs_each: int = 1) -> Branch:
+        def branch(kind: str, part: Subnetwork, outputs_each: int = 1) -> Branch:
             return Branch(kind, part, list(getattr(self, kind)), outputs_each * len(getattr(self, kind)))
 
         if self.codes:
@@ -166,12 +166,12 @@ class Encoding:
             above = [(each.positions, each.above) for each in quotients]
             sums, positions = _sums(above + [(each.positions, each.below) for each in quotients])
             scores = parts.through_points(Interpolation, quotients.values())
-            part = parts.in_series([sums, Part(Ratio(len(quotients)), {}), scores])
+            part = parts.in_series([sums, Subnetwork(Ratio(len(quotients)), {}), scores])
             yield Branch("quotients", part, positions, len(quotients))
         if self.quantiles:
             yield branch("quantiles", parts.through_points(Interpolation, self.quantiles.values()))
         if self.numbers:
-            yield branch("numbers", Part(SoftClip(SOFT_LIMIT), {}))
+            yield branch("numbers", Subnetwork(SoftClip(SOFT_LIMIT), {}))
         if self.tails:
             low, high, factors = zip(*self.tails.values(), strict=True)
             yield branch("tails", parts.in_series([parts.clipped(low, high), parts.scaled(factors)]))
@@ -196,7 +196,7 @@ class Encoding:
         return inputs
 
 
-def _sums(terms: Sequence[tuple[Sequence[int], Sequence[float]]]) -> tuple[Part, list[int]]:
+def _sums(terms: Sequence[tuple[Sequence[int], Sequence[float]]]) -> tuple[Subnetwork, list[int]]:
     """A layer for some sums, and the columns that it takes. Each sum has a factor for its columns, and a constant."""
     used = sorted({position for positions, _ in terms for position in positions})
     W = np.zeros((len(terms), len(used)))

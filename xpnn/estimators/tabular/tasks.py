@@ -9,7 +9,7 @@ from scipy.special import softmax
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.losses import LEVEL, SmoothedCrossEntropy, WithQuantiles
 from xpnn.estimators.tabular.metrics import HUBER, OF_CLASSES, OF_QUANTITIES, Outputs
-from xpnn.estimators.tabular.parts import Part
+from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.nn.layers import Activation
 from xpnn.nn.losses import AbsoluteError, CrossEntropy, Loss, Poisson, SquaredError
 
@@ -71,7 +71,7 @@ class Classification:
         """The negative log-likelihood of a row, up to a constant."""
         return OF_CLASSES["log_loss"](outputs, y, weights)
 
-    def ending(self, W: np.ndarray, b: np.ndarray) -> list[Part]:
+    def ending(self, W: np.ndarray, b: np.ndarray) -> list[Subnetwork]:
         """The last layers, given the linear one that blends the members."""
         return [parts.dense(W, b, "softmax")]
 
@@ -149,7 +149,7 @@ class Regression:
         error = OF_QUANTITIES[self.loss_name](lambda rows: self._predictions(outputs(rows)), y, weights)
         return float(np.log(error + 1e-12)) / 2  # with the scale of the noise unknown
 
-    def ending(self, W: np.ndarray, b: np.ndarray) -> list[Part]:
+    def ending(self, W: np.ndarray, b: np.ndarray) -> list[Subnetwork]:
         """In the user's units: predictions within the range that y had, and the distances to the two quantiles."""
         count = self.predicted
         if self.loss_name == "poisson":
@@ -180,5 +180,5 @@ def _mixing(count: int, rng: np.random.Generator) -> np.ndarray:
     return np.eye(count) if count <= MOST_TARGET_MEANS else rng.normal(size=(count, MOST_TARGET_MEANS))
 
 
-def _exp(low: np.ndarray, high: np.ndarray | float) -> list[Part]:
-    return [parts.clipped(low, np.broadcast_to(high, low.shape)), Part(Activation("exp"), {})]
+def _exp(low: np.ndarray, high: np.ndarray | float) -> list[Subnetwork]:
+    return [parts.clipped(low, np.broadcast_to(high, low.shape)), Subnetwork(Activation("exp"), {})]
