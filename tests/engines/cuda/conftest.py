@@ -16,6 +16,8 @@ WAYS = {
     "graph": {"resident_cycles": 0},
     "cublas": {"products": Distribution.CUBLAS},
     "parts": {"long_batch": 1},
+    "compact": {"most_unrolled_kinds": 0},
+    "compact graph": {"most_unrolled_kinds": 0, "resident_cycles": 0},
 }
 
 

@@ -9,11 +9,12 @@ from tests.engines.random_programs import assert_agree, run_random_function, run
 from xpnn.backend import Backend, to_numpy
 from xpnn.compiler import CompileError
 from xpnn.engines.cuda.source import source
+from xpnn.engines.cuda.stages import Distribution
 from xpnn.engines.options import Options
 from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 
-WAYS = ("chosen", "tiles", "graph", "cublas", "parts")
+WAYS = ("chosen", "tiles", "graph", "cublas", "parts", "compact", "compact graph")
 
 
 def run(function, backend, state, data, batch_size, order=None, precision="full", compile=True):
@@ -62,8 +63,9 @@ def test_the_order_of_threads_and_blocks_changes_no_bit(machine, monkeypatch):
 @pytest.mark.usefixtures("machine")
 def test_the_simulated_gpu_notices_a_missing_barrier(cuda, monkeypatch, barrier):
     def without_barrier(plan):
-        headers, generated = source(plan).split("struct Run")
-        return headers + "struct Run" + generated.replace(barrier, "")
+        program = source(plan)
+        headers, generated = program.text.split("struct Run")
+        return program._replace(text=headers + "struct Run" + generated.replace(barrier, ""))
 
     def function(xp, state, batch):
         shifted = batch["X"] - xp.max(batch["X"], axis=0, keepdims=True)
@@ -171,3 +173,25 @@ def test_precision_sets_the_rounding_of_large_products(cuda, force, precision, l
     exact = X.astype(np.float64) @ W.T
     assert least < np.linalg.norm(results["Z"] - exact) / np.linalg.norm(exact) < most
     np.testing.assert_array_equal(results["W"], W, strict=True)
+
+
+@pytest.mark.parametrize("way", ["compact", "compact graph"])
+def test_layers_of_one_shape_share_their_code_and_keep_their_own_weights(cuda, force, way):
+    def function(xp, state, batch):
+        A, new = batch["X"], {}
+        for name, W in state["weights"].items():
+            A = xp.tanh(W @ A)
+            new[name] = W - 0.01 * (A @ A.mT)
+        return {"weights": new}, {"A": A}
+
+    force(way, products=Distribution.TILES)
+    rng = np.random.default_rng(0)
+    state = {name: rng.normal(size=(70, 70)) / 8 for name in "abc"}
+    assert_as_on_numpy(function, cuda, state, {"X": rng.normal(size=(150, 70))}, 100)
+
+
+def test_graphs_of_one_structure_keep_their_own_names_and_constants(cuda):
+    for name, factor in [("a", 2.5), ("b", -3.5)]:
+        function = lambda xp, state, batch, n=name, f=factor: ({}, {n.upper(): f * batch[n]})  # noqa: E731
+        results, _ = run(function, cuda, {}, {name: np.ones((3, 2))}, 4)
+        np.testing.assert_equal(results, {name.upper(): np.full((3, 2), factor)})

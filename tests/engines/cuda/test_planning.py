@@ -10,6 +10,7 @@ from xpnn.compiler.graph import BATCH
 from xpnn.compiler.trace import trace
 from xpnn.engines.cuda.machine import Machine, Tuning
 from xpnn.engines.cuda.plan import Place, make_plan
+from xpnn.engines.cuda.source import source
 from xpnn.engines.cuda.stages import Distribution
 from xpnn.engines.cuda.tiling import makespan
 
@@ -120,3 +121,15 @@ def test_a_large_product_takes_up_to_twice_as_long_with_half_the_lanes(products)
 
     assert cycles(86) == cycles(90)
     assert 1.2 * cycles(90) < cycles(80) == cycles(75) <= 2 * cycles(90)
+
+
+@pytest.mark.parametrize("resident_cycles", [np.inf, 0], ids=["resident", "graph"])
+def test_more_layers_of_one_shape_add_no_code_for_nvrtc_to_compile(resident_cycles):
+    def program(layers):
+        machine = replace(H100, capacity=256, tuning=Tuning(resident_cycles, products=Distribution.TILES))
+        return source(planned(*descent([9, *[256] * layers, 2]), machine))
+
+    shallow, deep = program(10), program(20)
+    assert deep.text.count("Product<") == shallow.text.count("Product<")
+    assert len(deep.kernels) == len(shallow.kernels)
+    assert "DEVICE void chain" not in deep.text

@@ -28,7 +28,7 @@ FIRST_LEVEL_BYTES_PER_CYCLE = 128
 CUBLAS_FMAS_PER_LANE = {"full": 95 / 128, "tf32": 500 / 128, "bf16": 900 / 128}
 
 SUM_BYTES = 128  # of registers in which a thread holds its part of a product
-FACTOR_BYTES = 384  # and in which it holds what it is about to multiply
+FACTOR_BYTES, COMPACT_FACTOR_BYTES = 384, 256  # and in which it holds what it is about to multiply
 MOST_SLICES = 32
 PARTS_AT_ONCE = 32  # the loads that a thread waits for together when it finishes a sum
 FEW_CATEGORIES = 256  # up to here a scatter gives each column a block, and beyond it a warp
@@ -63,6 +63,11 @@ def powers_of_two(to_cover: int) -> list[int]:
     return [1 << exponent for exponent in range(power_of_two(to_cover).bit_length())]
 
 
+def elements_at_once(machine: Machine) -> int:
+    """Those whose loads a thread waits for together, in `each` of loops.cuh."""
+    return 2 if machine.is_compact else 4
+
+
 def cublas_cycles(product: Node, machine: Machine) -> float:
     """They include writing the product to memory and reading it back, which our own tiles are spared."""
     rows, columns, terms = machine.extents(product)
@@ -85,7 +90,7 @@ def loop_cycles(task: Task, rows: int, columns: int, parts: int, machine: Machin
     elif task.loop == "reduce":
         elements *= math.ceil(machine.columns(first.args[0]) / parts) if first.axis else first.args[0].rows
     matrices = len(task.stores) + sum(reach == Reach.ELEMENT for reach in task.reads.values())
-    waits = math.ceil(elements / (4 * THREADS))
+    waits = math.ceil(elements / (elements_at_once(machine) * THREADS))
     if task.partial and parts > 1:
         matrices += parts - 1
         waits += math.ceil(elements / THREADS) * math.ceil(parts / PARTS_AT_ONCE)
@@ -98,12 +103,14 @@ def loop_cycles(task: Task, rows: int, columns: int, parts: int, machine: Machin
 def product_tiles(product: Node, parts: int, machine: Machine) -> dict[tuple[int, int], tuple[float, Registers]]:
     """For each size of tile, the cycles of the best way to share one of `parts` of it among threads, and that way."""
     rows, columns, terms = machine.extents(product)
-    return _product_tiles(rows, columns, math.ceil(terms / parts), product.itemsize, machine.fmas_per_cycle(product))
+    factor_bytes = COMPACT_FACTOR_BYTES if machine.is_compact else FACTOR_BYTES
+    speed = machine.fmas_per_cycle(product)
+    return _product_tiles(rows, columns, math.ceil(terms / parts), product.itemsize, speed, factor_bytes)
 
 
 @functools.lru_cache(maxsize=1024)
 def _product_tiles(
-    rows: int, columns: int, terms: int, itemsize: int, fmas_per_cycle: float
+    rows: int, columns: int, terms: int, itemsize: int, fmas_per_cycle: float, factor_bytes: int
 ) -> dict[tuple[int, int], tuple[float, Registers]]:
     best: dict[tuple[int, int], tuple[float, Registers]] = {}
     for high, wide in itertools.product(powers_of_two(min(rows, 1024)), powers_of_two(min(columns, 1024))):
@@ -112,7 +119,7 @@ def _product_tiles(
             if threads > THREADS or height * width * itemsize > SUM_BYTES:
                 continue
             slices = min(THREADS // threads, MOST_SLICES, power_of_two(terms / 4))
-            at_once = evenly(math.ceil(terms / (4 * slices)), max(FACTOR_BYTES // (4 * (height + width) * itemsize), 1))
+            at_once = evenly(math.ceil(terms / (4 * slices)), max(factor_bytes // (4 * (height + width) * itemsize), 1))
             registers = Registers(high, wide, height, width, slices, at_once)
             option = _product_cycles(registers, terms, itemsize, fmas_per_cycle), registers
             best[high, wide] = min(best.get((high, wide), option), option)

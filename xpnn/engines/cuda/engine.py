@@ -2,8 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from xpnn.backend import Array, Arrays, Backend
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines.cuda import cublas, gpu
 from xpnn.engines.cuda.feed import Feed, examples_per_segment
-from xpnn.engines.cuda.machine import DEFAULT_TUNING, Tuning
+from xpnn.engines.cuda.machine import DEFAULT_TUNING, Machine, Tuning
 from xpnn.engines.cuda.plan import LaunchPlan, Place, make_plan
 from xpnn.engines.cuda.source import source
 from xpnn.engines.cuda.stages import Task
 from xpnn.engines.protocol import Result, State
 from xpnn.engines.variables import leading_dimension
 
+PLANS_KEPT = 32
 GRAPHS_KEPT = 16  # eight sizes of batch, from each of the feed's two buffers
 
 
@@ -35,28 +36,30 @@ class CudaEngine:
     ) -> None:
         self._state, self._backend = state, backend  # kernels know the state by its address alone
         self._lock = threading.RLock()
+        self._inputs, self._outputs = [node.name for node in graph.leaves("data", "sparse")], graph.outputs
         with backend.active():
             variables, self._bases = _locate(graph, state)
-            self.plan = plan = make_plan(graph, gpu.machine(capacity, precision, tuning), variables)
-            self.source = source(plan)
+            machine = gpu.machine(capacity, precision, tuning)
+            self.plan = plan = _plan(_Request(graph.structure, machine, tuple(variables.values()), graph))
+            self.program = source(plan)
             self._work = gpu.empty((plan.work_bytes,), "uint8")
             self._bases = {"work": gpu.address(self._work)} | self._bases
-            self._work[: plan.constant_bytes].set(_constants(plan))
+            self._work[: plan.constant_bytes].set(_constants(plan, graph))
             self._feed = Feed()
             self._load_kernels()
         self._replays: dict[tuple[int, int], Callable[[], None]] = {}
 
     def _load_kernels(self) -> None:
-        plan, load = self.plan, functools.partial(gpu.kernel, self.source)
+        plan, kernels = self.plan, {}
+        for name, stages in self.program.kernels.items():
+            shared_bytes = max(plan.launches[stage].shared_bytes for stage in stages)
+            kernel = gpu.kernel(self.program.text, name, shared_bytes, cooperative=plan.is_resident)
+            kernels |= dict.fromkeys(stages, kernel)
         if plan.is_resident:
-            shared_bytes = max(launch.shared_bytes for launch in plan.launches)
-            self._resident = load("resident", plan.blocks, shared_bytes, cooperative=True)
+            self._resident = functools.partial(kernel, plan.blocks, shared_bytes)
             return
-        self._kernels = [
-            load(f"stage{number}", launch.tiles, launch.shared_bytes) if launch.chains else None
-            for number, launch in enumerate(plan.launches)
-        ]
-        self._advance = load("advance", 1, 0)
+        self._kernels = kernels
+        self._advance = functools.partial(gpu.kernel(self.program.text, "advance", 0), 1, 0)
         self._cublas = None
         if any(launch.calls for launch in plan.launches):
             self._workspace = gpu.empty((cublas.WORKSPACE_BYTES,), "uint8")
@@ -79,11 +82,11 @@ class CudaEngine:
         """
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         batch_size, plan, tuning = min(batch_size, examples), self.plan, self.plan.machine.tuning
-        inputs = [data[node.name] for node in plan.inputs]
+        inputs = [data[name] for name in self._inputs]
         fitting = examples_per_segment(inputs, tuning.segment_bytes) // batch_size
         segment = batch_size * max(min(int(tuning.segment_cycles / plan.cycles), fitting), 1)
         with self._lock, self._backend.active():
-            outputs = {name: gpu.empty((examples, node.rows), node.dtype) for name, node in plan.graph.outputs.items()}
+            outputs = {name: gpu.empty((examples, node.rows), node.dtype) for name, node in self._outputs.items()}
             if not keeps_flag:
                 gpu.clear(self._work, 1)
             for start in range(0, examples, segment):
@@ -116,11 +119,11 @@ class CudaEngine:
         arguments = self._arguments(batch_size)
         if self._cublas:
             self._cublas.use_stream(gpu.current_stream().ptr)
-        for launch, kernel in zip(self.plan.launches, self._kernels, strict=True):
+        for stage, launch in enumerate(self.plan.launches):
             for call in launch.calls:
                 self._multiply(call, batch_size)
-            if kernel:
-                kernel(*arguments)
+            if launch.chains:
+                self._kernels[stage](launch.tiles, launch.shared_bytes, *arguments, np.int32(stage))
         self._advance(*arguments)
 
     def _multiply(self, call: Task, batch_size: int) -> None:
@@ -130,6 +133,23 @@ class CudaEngine:
         operands = [cublas.Operand(self._bases[p.base] + p.offset, node.dtype, p.ld) for node, p in places]
         extents = replace(self.plan.machine, capacity=batch_size).extents(product)
         self._cublas.multiply(product.flips, extents, *operands)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What a plan depends on, and one of the graphs that have this structure."""
+
+    structure: Hashable
+    machine: Machine
+    places: tuple[Place, ...]
+    graph: Graph = field(compare=False)
+
+
+@functools.lru_cache(maxsize=PLANS_KEPT)
+def _plan(request: _Request) -> LaunchPlan:
+    """Networks of one shape share it, so its graph may have other names and constants than theirs."""
+    variables = dict(zip(request.graph.leaves("state"), request.places, strict=True))
+    return make_plan(request.graph, request.machine, variables)
 
 
 def _locate(graph: Graph, state: State) -> tuple[dict[Node, Place], dict[str, int]]:
@@ -145,10 +165,11 @@ def _locate(graph: Graph, state: State) -> tuple[dict[Node, Place], dict[str, in
     return places, bases
 
 
-def _constants(plan: LaunchPlan) -> np.ndarray:
+def _constants(plan: LaunchPlan, graph: Graph) -> np.ndarray:
     """The first bytes of the work space."""
     memory = np.zeros(plan.constant_bytes, np.uint8)
-    for node in plan.graph.leaves("constant"):
-        value, (_, offset, ld, _) = plan.graph.constants[node.number], plan.places[node]
+    for node, planned in zip(graph.leaves("constant"), plan.graph.leaves("constant"), strict=True):
+        value = graph.constants[node.number]
+        _, offset, ld, _ = plan.places[planned]
         np.ndarray(value.shape, value.dtype, memory, offset, (value.itemsize, ld * value.itemsize))[...] = value
     return memory

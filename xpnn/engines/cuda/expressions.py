@@ -69,6 +69,19 @@ class Writer:
         self.line(closing)
 
 
+class Body(Writer):
+    """The lines of a routine. They leave $offset0, $offset1, ... in main memory open, so that chains can share them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: dict[Place, int] = {}
+
+    def address(self, place: Place) -> str:
+        if place.base == "shared":
+            return f"shared + {place.offset}"
+        return f"{place.base} + $offset{self.places.setdefault(place, len(self.places))}"
+
+
 def literal(value: float, dtype: str) -> str:
     kind = np.dtype(dtype).kind
     if kind == "f":
@@ -89,9 +102,9 @@ def origin(place: Place, chain: Chain) -> str:
     return "top" if chain.grid.rows else f"(int64)left * {place.ld}"
 
 
-def matrix(node: Node, place: Place, chain: Chain) -> str:
+def matrix(out: Body, node: Node, place: Place, chain: Chain) -> str:
     """Of a sum in parts, it is the one that the variable `part` names."""
-    address = f"{place.base} + {place.offset}" + (f" + (int64)part * {place.part_bytes}" if place.part_bytes else "")
+    address = out.address(place) + (f" + (int64)part * {place.part_bytes}" if place.part_bytes else "")
     return f"Matrix<{node.dtype}, {place.ld}>{{({node.dtype}*)({address}), {origin(place, chain)}}}"
 
 
@@ -106,7 +119,7 @@ def combination(node: Node) -> str:
 class Scope:
     """The elements that have a name in one C++ function body, such as that of a task's loop."""
 
-    def __init__(self, out: Writer, plan: LaunchPlan, chain: Chain, task: Task) -> None:
+    def __init__(self, out: Body, plan: LaunchPlan, chain: Chain, task: Task) -> None:
         self.out, self.plan, self.chain, self.task = out, plan, chain, task
         self.names: dict[Element, str] = {}
         self._numbers = itertools.count()
@@ -155,7 +168,7 @@ class Scope:
         return not (home.distribution == Distribution.RECOMPUTED and home.stage == self.task.stage)
 
     def _load(self, node: Node, i: str, j: str) -> str:
-        return f"{matrix(node, self.chain.local.get(node) or self.plan.places[node], self.chain)}({i}, {j})"
+        return f"{matrix(self.out, node, self.chain.local.get(node) or self.plan.places[node], self.chain)}({i}, {j})"
 
     def _formula(self, node: Node, i: str, j: str) -> str:
         if self.task.partial and node is self.task.nodes[0]:

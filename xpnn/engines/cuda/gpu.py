@@ -94,16 +94,16 @@ def _module(source: str) -> Any:
     return cupy.RawModule(code=source, options=NVRTC_OPTIONS)
 
 
-def kernel(source: str, name: str, blocks: int, shared_bytes: int, *, cooperative: bool = False) -> Kernel:
-    """A function that queues a kernel. The blocks of a cooperative one are all on the GPU at once."""
+def kernel(source: str, name: str, most_shared_bytes: int, *, cooperative: bool = False) -> Kernel:
+    """A function (blocks, shared_bytes, *arguments) that queues it. A cooperative one's blocks all run at once."""
     try:
         function = _module(source).get_function(name)
     except (cupy.cuda.compiler.CompileException, RuntimeError, OSError) as error:
         raise CompileError(f"NVRTC could not compile the kernels: {error}") from error
-    function.max_dynamic_shared_size_bytes = shared_bytes
+    function.max_dynamic_shared_size_bytes = most_shared_bytes
     # Only the launch is cooperative. For such a module CuPy 14.0 needs cudadevrt, which it may not find.
-    launch = functools.partial(function.kernel, shared_mem=shared_bytes, enable_cooperative_groups=cooperative)
-    return lambda *arguments: launch((blocks,), (THREADS,), arguments)
+    launch = functools.partial(function.kernel, enable_cooperative_groups=cooperative)
+    return lambda blocks, shared_bytes, *arguments: launch((blocks,), (THREADS,), arguments, shared_mem=shared_bytes)
 
 
 def capture(queue: Callable[[], None]) -> Callable[[], None]:

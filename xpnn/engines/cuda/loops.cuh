@@ -5,7 +5,11 @@ constexpr int WARP = 32;
 // Where a tile starts, and the size of the whole matrix, which may end inside the tile.
 struct Tile {
     int top, left, rows, columns;
+    bool rows_fit = false, columns_fit = false;  // whether it is known not to, which spares the checks
 };
+
+// threadIdx.x, in a form whose range the compiler knows inside any function.
+DEVICE uint32 thread_number() { return threadIdx.x % THREADS; }
 
 // `load(i, j)` reads what an element needs, and returns a function that computes and stores the results. That lets a
 // thread wait for the loads of several elements at once, and in a small tile also during `meanwhile`.
@@ -14,33 +18,35 @@ DEVICE void each(Tile tile, Load load, Meanwhile meanwhile) {
     constexpr int SIZE = ROWS * COLUMNS;
     const auto begin = [&](uint32 element) {
         const int i = tile.top + element % ROWS, j = tile.left + element / ROWS;
-        const bool exists = element < SIZE && i < tile.rows && j < tile.columns;
+        const bool exists = element < SIZE && (tile.rows_fit || i < tile.rows) && (tile.columns_fit || j < tile.columns);
         const auto finish = load(exists ? i : tile.top, exists ? j : tile.left);
         return [=] { if (exists) finish(); };
     };
-    const auto four = [&](uint32 first, auto between) {
-        const auto a = begin(first), b = begin(first + THREADS);
-        const auto c = begin(first + 2 * THREADS), d = begin(first + 3 * THREADS);
-        between(), a(), b(), c(), d();
+    constexpr int AT_ONCE = SIZE <= THREADS ? 1 : SIZE <= 2 * THREADS ? 2 : ELEMENTS_AT_ONCE;
+    const auto several = [&](uint32 first, auto between) {
+        const auto a = begin(first);
+        if constexpr (AT_ONCE == 1) {
+            between(), a();
+        } else if constexpr (AT_ONCE == 2) {
+            const auto b = begin(first + THREADS);
+            between(), a(), b();
+        } else {
+            const auto b = begin(first + THREADS), c = begin(first + 2 * THREADS), d = begin(first + 3 * THREADS);
+            between(), a(), b(), c(), d();
+        }
     };
-    if constexpr (SIZE <= THREADS) {
-        const auto only = begin(threadIdx.x);
-        meanwhile(), only();
-    } else if constexpr (SIZE <= 2 * THREADS) {
-        const auto a = begin(threadIdx.x), b = begin(threadIdx.x + THREADS);
-        meanwhile(), a(), b();
-    } else if constexpr (SIZE <= 4 * THREADS) {
-        four(threadIdx.x, meanwhile);
+    if constexpr (SIZE <= AT_ONCE * THREADS) {
+        several(thread_number(), meanwhile);
     } else {
         meanwhile();
         const int end = ROWS * minimum(COLUMNS, tile.columns - tile.left);
 #pragma unroll 1
-        for (int first = threadIdx.x; first < end; first += 4 * THREADS) four(first, [] {});
+        for (int first = thread_number(); first < end; first += AT_ONCE * THREADS) several(first, [] {});
     }
 }
 
 template <int ROWS, int COLUMNS, class Load> DEVICE void each(Tile tile, Load load) {
-    if (threadIdx.x < ROWS * COLUMNS) each<ROWS, COLUMNS>(tile, load, [] {});
+    if (thread_number() < ROWS * COLUMNS) each<ROWS, COLUMNS>(tile, load, [] {});
 }
 
 // Combines the values of the lanes of a warp whose numbers differ in the bits from FIRST up to LIMIT.
@@ -67,11 +73,11 @@ DEVICE T fold(int first, int length, T total, Combine combine, Term term) {
 // Reduces each column of the tile over `length` terms, with LANES threads of a warp to a column.
 template <int COLUMNS, int LANES, int AT_ONCE, class T, class Combine, class Term, class Store>
 DEVICE void reduce_down(Tile tile, int length, T neutral, Combine combine, Term term, Store store) {
-    const int end = minimum(tile.left + COLUMNS, tile.columns), lane = threadIdx.x % LANES;
+    const int end = minimum(tile.left + COLUMNS, tile.columns), lane = thread_number() % LANES;
     // A warp stays in the loop as a whole, since a shuffle needs all its lanes.
 #pragma unroll 1
-    for (int first = tile.left + threadIdx.x / WARP * (WARP / LANES); first < end; first += THREADS / LANES) {
-        const int j = first + threadIdx.x % WARP / LANES, safe = minimum(j, end - 1);
+    for (int first = tile.left + thread_number() / WARP * (WARP / LANES); first < end; first += THREADS / LANES) {
+        const int j = first + thread_number() % WARP / LANES, safe = minimum(j, end - 1);
         T total = fold<LANES, AT_ONCE>(lane, length, neutral, combine, [&](int i) { return term(i, safe); });
         total = across_lanes<1, LANES>(total, combine);
         if (lane == 0 && j < end) store(0, j, total);
@@ -82,15 +88,15 @@ DEVICE void reduce_down(Tile tile, int length, T neutral, Combine combine, Term 
 template <int ROWS, int AT_ONCE, class T, class Combine, class Term, class Store>
 DEVICE void reduce_across(Tile tile, int length, T neutral, Combine combine, Term term, Store store) {
     T* of_warps = (T*)shared;
-    const int i = tile.top + threadIdx.x % ROWS, safe = minimum(i, tile.rows - 1);
+    const int i = tile.top + thread_number() % ROWS, safe = minimum(i, tile.rows - 1);
     const auto in_row = [&](int j) { return term(safe, j); };
-    T total = fold<THREADS / ROWS, AT_ONCE>(threadIdx.x / ROWS, length, neutral, combine, in_row);
+    T total = fold<THREADS / ROWS, AT_ONCE>(thread_number() / ROWS, length, neutral, combine, in_row);
     total = across_lanes<ROWS, WARP>(total, combine);
     __syncthreads();
-    of_warps[threadIdx.x] = total;
+    of_warps[thread_number()] = total;
     __syncthreads();
-    if (threadIdx.x < ROWS && i < tile.rows) {
-        for (int warp = 1; warp < THREADS / WARP; ++warp) total = combine(total, of_warps[threadIdx.x + warp * WARP]);
+    if (thread_number() < ROWS && i < tile.rows) {
+        for (int warp = 1; warp < THREADS / WARP; ++warp) total = combine(total, of_warps[thread_number() + warp * WARP]);
         store(i, 0, total);
     }
 }
@@ -100,10 +106,10 @@ template <int ROWS, int COLUMNS, class T, int LD, class Index, class Term>
 DEVICE void scatter(Tile tile, int length, Matrix<T, LD> sums, Index index, Term term) {
     each<ROWS, COLUMNS>(tile, [&](int i, int c) { return [=] { sums(i, c) = 0; }; });
     __syncthreads();
-    const int lane = threadIdx.x % WARP;
+    const int lane = thread_number() % WARP;
     for (int first = 0; first < length; first += WARP) {
         const int c = first + lane < length ? clamp(index(first + lane), tile.columns) : -1;
-        const bool is_own = c >= tile.left && c < tile.left + COLUMNS && c % (THREADS / WARP) == threadIdx.x / WARP;
+        const bool is_own = c >= tile.left && c < tile.left + COLUMNS && c % (THREADS / WARP) == thread_number() / WARP;
         for (uint32 own = __ballot_sync(~0u, is_own); own; own &= own - 1) {
             const int finder = __ffs(own) - 1, column = __shfl_sync(~0u, c, finder);
             for (int i = lane; i < ROWS; i += WARP) sums(i, column) += term(i, first + finder);
@@ -129,7 +135,7 @@ template <int ROWS, int COLUMNS, class T, int LD>
 DEVICE void densify(Tile tile, Sparse<T> rows, int start, Matrix<T, LD> dense) {
     each<ROWS, COLUMNS>(tile, [&](int i, int j) { return [=] { dense(i, j) = 0; }; });
     __syncthreads();
-    for (int j = tile.left + threadIdx.x / WARP; j < minimum(tile.left + COLUMNS, tile.columns); j += THREADS / WARP)
-        for (int64 k = rows.starts[start + j] + threadIdx.x % WARP; k < rows.starts[start + j + 1]; k += WARP)
+    for (int j = tile.left + thread_number() / WARP; j < minimum(tile.left + COLUMNS, tile.columns); j += THREADS / WARP)
+        for (int64 k = rows.starts[start + j] + thread_number() % WARP; k < rows.starts[start + j + 1]; k += WARP)
             dense(rows.features[k], j) = rows.values[k];
 }

@@ -14,6 +14,10 @@ class Tuning:
     """A longer step gains more from several blocks to a multiprocessor than its launches cost. 0 is never resident."""
     long_batch: int = 4096
     """From this many examples, sharing a sum over the batch among blocks gains more than its barrier costs."""
+    most_inlined_tasks: int = 36
+    """A program with more calls its routines, since NVRTC's time grows faster than the length of a function."""
+    most_unrolled_kinds: int = 30
+    """A program with more kinds of task is compact. Its steps take some percent longer, and NVRTC a quarter less."""
     products: Distribution | None = None
     """TILES or CUBLAS for every product, in place of the way that the model finds fastest."""
     segment_cycles: float = 2e7
@@ -41,6 +45,8 @@ class Machine:
     capacity: int
     precision: str = "full"
     tuning: Tuning = DEFAULT_TUNING
+    is_compact: bool = False
+    """Whether the code unrolls its loops about half as far."""
 
     @property
     def lanes(self) -> int:

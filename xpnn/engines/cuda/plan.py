@@ -29,7 +29,7 @@ class Place(NamedTuple):
     """For the parts of a long sum, the distance from one to the next."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chain:
     """Tasks that a block runs on a tile, one after the other."""
 
@@ -87,6 +87,10 @@ class LaunchPlan:
         distribution_of = functools.partial(tiling.distribution_of, machine=machine)
         ordered = stages(graph, distribution_of, machine.precision == "bf16", ahead=is_resident)
         tasks = [task for stage in ordered for chain in (stage.calls, *stage.chains) for task in chain]
+        kinds = {tuple((node.op, node.shape) for node in task.nodes) for task in tasks}
+        self.machine = machine = replace(machine, is_compact=len(kinds) > machine.tuning.most_unrolled_kinds)
+        self.inlines = len(tasks) <= machine.tuning.most_inlined_tasks and not machine.is_compact
+        """Whether routines are inlined, which lets them do their arithmetic on indices once for all steps."""
         self.homes = {node: task for task in tasks for node in task.nodes}
         self._readers: dict[Node, list[Task]] = defaultdict(list)
         for task in tasks:

@@ -13,9 +13,10 @@ template <class T, int LINE_STRIDE, int TERM_STRIDE> struct Factor {
 
     // Terms from `terms` on are 0, if CHECKED. Lines past the end repeat others, and what comes of them is dropped.
     template <bool CHECKED, int LINES>
-    DEVICE void load(T (&to)[4][LINES], int first, int lines, int k, int terms) const {
+    DEVICE void load(T (&to)[4][LINES], int first, int lines, bool lines_fit, int k, int terms) const {
         if constexpr (LINE_STRIDE == 1) {
-            const T* from = values + ((first < lines ? first : lines - 1 & -LINES) + (int64)k * TERM_STRIDE - origin);
+            const int existing = lines_fit || first < lines ? first : lines - 1 & -LINES;
+            const T* from = values + (existing + (int64)k * TERM_STRIDE - origin);
 #pragma unroll
             for (int term = 0; term < 4; ++term) {
                 Vector<T, LINES> vector{};
@@ -26,7 +27,8 @@ template <class T, int LINE_STRIDE, int TERM_STRIDE> struct Factor {
         } else {
 #pragma unroll
             for (int line = 0; line < LINES; ++line) {
-                const T* from = values + ((int64)minimum(first + line, lines - 1) * LINE_STRIDE + k - origin);
+                const int64 existing = lines_fit ? (int64)first + line : minimum(first + line, lines - 1);
+                const T* from = values + (existing * LINE_STRIDE + k - origin);
                 Vector<T, 4> vector{};
                 if (!CHECKED || k < terms) vector = *(const Vector<T, 4>*)from;
 #pragma unroll
@@ -38,10 +40,11 @@ template <class T, int LINE_STRIDE, int TERM_STRIDE> struct Factor {
 };
 
 // A tile of ROWS by COLUMNS, of which a thread holds HEIGHT by WIDTH in registers, for one of SLICES of the terms.
-// It has the loads for AT_ONCE groups of four terms on their way together.
-template <class T, int ROWS, int COLUMNS, int HEIGHT, int WIDTH, int SLICES, int AT_ONCE, int MOST_TERMS>
+// It has the loads for AT_ONCE groups of four terms on their way together. Their number may be FIXED at the most.
+template <class T, int ROWS, int COLUMNS, int HEIGHT, int WIDTH, int SLICES, int AT_ONCE, int MOST_TERMS, bool FIXED>
 struct Product {
     static constexpr int DOWN = ROWS / HEIGHT, ACROSS = COLUMNS / WIDTH, ROUND = 4 * SLICES * AT_ONCE;
+    static constexpr bool ALL_WHOLE = FIXED && MOST_TERMS % ROUND == 0;
     static constexpr int SLICE_STRIDE = ROWS * COLUMNS + 4;  // the 4 spreads slices over the memory's banks
 
     template <bool CHECKED, class Left, class Right>
@@ -49,8 +52,8 @@ struct Product {
         T a[AT_ONCE][4][HEIGHT], b[AT_ONCE][4][WIDTH];
 #pragma unroll
         for (int group = 0; group < AT_ONCE; ++group) {
-            left.template load<CHECKED>(a[group], own.top, own.rows, k + 4 * SLICES * group, terms);
-            right.template load<CHECKED>(b[group], own.left, own.columns, k + 4 * SLICES * group, terms);
+            left.template load<CHECKED>(a[group], own.top, own.rows, own.rows_fit, k + 4 * SLICES * group, terms);
+            right.template load<CHECKED>(b[group], own.left, own.columns, own.columns_fit, k + 4 * SLICES * group, terms);
         }
 #pragma unroll
         for (int term = 0; term < 4 * AT_ONCE && term < MOST_TERMS; ++term)
@@ -64,17 +67,24 @@ struct Product {
     // Leaves each slice's sums in shared memory.
     template <class Left, class Right> static DEVICE void multiply(Tile tile, int terms, Left left, Right right) {
         // Neighbouring threads read neighbouring elements of the left side.
-        const uint32 thread = threadIdx.x;
+        const uint32 thread = thread_number();
         const int across = thread / (DOWN * SLICES);
         const int down = Left::TERMS_ADJOIN ? thread / SLICES % DOWN : thread % DOWN;
         const int slice = Left::TERMS_ADJOIN ? thread % SLICES : thread / DOWN % SLICES;
-        const Tile own{tile.top + down * HEIGHT, tile.left + across * WIDTH, tile.rows, tile.columns};
+        Tile own = tile;
+        own.top += down * HEIGHT, own.left += across * WIDTH;
         T sums[WIDTH][HEIGHT] = {};
         if (across < ACROSS) {
+            // Whole rounds need no checks, but compact code does without a second copy of the loop for them.
             const int whole = MOST_TERMS > ROUND ? terms - terms % ROUND : 0;
+            const int unchecked = !IS_COMPACT || ALL_WHOLE ? whole : 0;
 #pragma unroll 1
-            for (int done = 0; done < whole; done += ROUND) add<false>(sums, own, left, right, done + 4 * slice, terms);
-            if (whole < terms) add<true>(sums, own, left, right, whole + 4 * slice, terms);
+            for (int k = 0; k < unchecked; k += ROUND) add<false>(sums, own, left, right, k + 4 * slice, terms);
+#pragma unroll 1
+            for (int k = unchecked; k < terms; k += ROUND) {
+                add<true>(sums, own, left, right, k + 4 * slice, terms);
+                if (!IS_COMPACT || MOST_TERMS <= ROUND) break;
+            }
         }
         __syncthreads();
         if (across < ACROSS) {
@@ -97,7 +107,8 @@ struct Product {
         for (int j0 = 0; j0 < ALL_COLUMNS && all.left + j0 < all.columns; j0 += COLUMNS)
 #pragma unroll 1
             for (int i0 = 0; i0 < ALL_ROWS; i0 += ROWS) {
-                const Tile tile{all.top + i0, all.left + j0, all.rows, all.columns};
+                Tile tile = all;
+                tile.top += i0, tile.left += j0;
                 const auto with_sum = [&](int i, int j) {
                     return [finish = load(i, j), slices = (T*)shared + (i - tile.top) + (j - tile.left) * ROWS] {
                         T sum = slices[0];

@@ -2,20 +2,26 @@
 
 import functools
 import importlib.resources
-import itertools
-import math
+from typing import NamedTuple
 
-from xpnn.compiler.graph import BATCH, Columns, Node
-from xpnn.engines.cuda.costs import FEW_CATEGORIES, THREADS, WARP, evenly, power_of_two
-from xpnn.engines.cuda.expressions import Scope, Writer, combination, extent, matrix, origin
+from xpnn.engines.cuda.costs import THREADS, elements_at_once
+from xpnn.engines.cuda.expressions import Writer
 from xpnn.engines.cuda.plan import Chain, Launch, LaunchPlan
-from xpnn.engines.cuda.stages import Distribution, Task
+from xpnn.engines.cuda.routines import Routine, routines_of
 
 # A product that is not fused with the sum after it rounds as it does in the eager engine, wherever it is computed.
 # The kernels also need --device-as-default-execution-space. CuPy adds that, and NVRTC before 12.9 refuses it twice.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
-TERMS_AT_ONCE = 16  # the loads of a sum that a thread waits for together
-TERMS_PER_LANE = 4  # fewer are added sooner by one thread than by shuffling
+
+Routines = dict[Chain, Routine]
+
+
+class Program(NamedTuple):
+    """Its kernels all take (shared_run, batch, work, *state), and those of stages then the stage's number."""
+
+    text: str
+    kernels: dict[str, list[int]]
+    """The stages that each runs. That is "resident" alone, or else "stage0" and so on, beside which is "advance"."""
 
 
 @functools.cache
@@ -25,9 +31,8 @@ def _headers() -> str:
     return "\n".join((folder / f"{name}.cuh").read_text(encoding="ascii") for name in ("basics", "loops", "product"))
 
 
-def source(plan: LaunchPlan) -> str:
-    """The kernel "resident", or else "stage0", "stage1", ... and "advance". All take (shared_run, n, work, *state)."""
-    out = Writer()
+def source(plan: LaunchPlan) -> Program:
+    out, routines = Writer(), routines_of(plan)
     with out.block("struct Run", "};"):  # feed.py fills it
         out.line("int64 start;")
         out.line("uint32 arrivals, padding;")
@@ -37,27 +42,58 @@ def source(plan: LaunchPlan) -> str:
         for number, node in enumerate(plan.graph.outputs.values()):
             out.line(f"{node.dtype}* output{number};")
 
-    def kernel(name: str, blocks_per_processor: int) -> str:
-        bases = ", ".join(f"char* {base}" for base in ("work", *plan.bases))
+    for routine in dict.fromkeys(routines.values()):
+        routine.write(out, inline=plan.inlines)
+
+    def signature(name: str, blocks_per_processor: int, *more: str) -> str:
+        parameters = ["Run* shared_run", "int batch", *(f"char* {base}" for base in ("work", *plan.bases)), *more]
         bounds = f"__launch_bounds__(THREADS, {blocks_per_processor})"
-        return f'extern "C" __global__ void {bounds} {name}(Run* shared_run, int batch, {bases})'
+        return f'extern "C" __global__ void {bounds} {name}({", ".join(parameters)})'
 
-    if plan.is_resident:
-        with out.block(kernel("resident", 1)):
-            _resident(out, plan)
-    else:
-        for number, launch in enumerate(plan.launches):
-            if launch.chains:
-                with out.block(kernel(f"stage{number}", 2)):
-                    out.line("const Run run = *shared_run;")
-                    out.line("const int start = run.start, n = batch;")
-                    _stage(out, plan, launch)
-        with out.block(kernel("advance", 1)):
+    kernels = {"resident": list(range(len(plan.launches)))} if plan.is_resident else _kernels(plan, routines)
+    for name, stages in kernels.items():
+        launches = {stage: plan.launches[stage] for stage in stages}
+        if plan.is_resident:
+            with out.block(signature(name, 1)):
+                _resident(out, plan, routines)
+        else:
+            is_crowded = any(launch.tiles > plan.machine.processors for launch in launches.values())
+            with out.block(signature(name, 2 if is_crowded else 1, "int stage")):
+                _one_of(out, launches, routines)
+    if not plan.is_resident:
+        with out.block(signature("advance", 1)):
             out.line("if (threadIdx.x == 0) shared_run->start += batch;")
-    return "\n".join([f"constexpr int THREADS = {THREADS};", _headers(), *out.lines, ""])
+    settings = [
+        f"constexpr int THREADS = {THREADS}, ELEMENTS_AT_ONCE = {elements_at_once(plan.machine)};",
+        f"constexpr bool IS_COMPACT = {int(plan.machine.is_compact)};",
+    ]
+    return Program("\n".join([*settings, _headers(), *out.lines, ""]), kernels)
 
 
-def _resident(out: Writer, plan: LaunchPlan) -> None:
+def _kernels(plan: LaunchPlan, routines: Routines) -> dict[str, list[int]]:
+    """Stages that share a routine share a kernel, since each kernel gets its own copy of all that it calls."""
+    groups: list[tuple[list[int], set[Routine]]] = []
+    for number, launch in enumerate(plan.launches):
+        stages, called = [number], {routines[chain] for chain in launch.chains}
+        for group in [group for group in groups if group[1] & called]:
+            groups.remove(group)
+            stages, called = group[0] + stages, group[1] | called
+        if called:
+            groups.append((sorted(stages), called))
+    return {f"stage{stages[0]}": stages for stages, _ in groups}
+
+
+def _one_of(out: Writer, launches: dict[int, Launch], routines: Routines) -> None:
+    """A kernel that has a block for each tile of the stage that it is given."""
+    out.line("const Run run = *shared_run;")
+    out.line("const int start = run.start, n = batch, item = blockIdx.x;")
+    for stage, launch in launches.items():
+        with out.block(f"if (stage == {stage})"):
+            _item(out, launch, routines)
+            out.line("return;")
+
+
+def _resident(out: Writer, plan: LaunchPlan, routines: Routines) -> None:
     gather, *others = plan.launches
 
     def enter_step(step: str) -> None:
@@ -72,138 +108,20 @@ def _resident(out: Writer, plan: LaunchPlan) -> None:
             with out.block(f"for (int job = blockIdx.x; job < steps * {gather.tiles}; job += gridDim.x)"):
                 out.line(f"const int step = job / {gather.tiles}, item = job % {gather.tiles};")
                 enter_step("step")
-                _item(out, plan, gather)
+                _item(out, gather, routines)
             out.line("barrier.wait();")
         with out.block("for (int step = 0; step < steps; ++step)"):
             enter_step("step")
             for launch in others:
-                _stage(out, plan, launch)
+                with out.block(f"for (int item = blockIdx.x; item < {launch.tiles}; item += gridDim.x)"):
+                    _item(out, launch, routines)
                 out.line("barrier.wait();")
 
 
-def _stage(out: Writer, plan: LaunchPlan, launch: Launch) -> None:
-    with out.block(f"for (int item = blockIdx.x; item < {launch.tiles}; item += gridDim.x)"):
-        _item(out, plan, launch)
-
-
-def _item(out: Writer, plan: LaunchPlan, launch: Launch) -> None:
+def _item(out: Writer, launch: Launch, routines: Routines) -> None:
     """The tiles of a stage are numbered through all its chains."""
     first = 0
     for chain in launch.chains:
-        grid = chain.grid
-        with out.block(f"if (item >= {first} && item < {first + grid.tiles})"):
-            out.line(f"const int top = (item - {first}) % {grid.down} * {grid.rows};")
-            out.line(f"const int left = (item - {first}) / {grid.down} % {grid.across} * {grid.columns};")
-            if grid.tasks[0].distribution == Distribution.PARTS:  # a short batch is shared as evenly as a full one
-                out.line(f"const int part = (item - {first}) / {grid.down * grid.across};")
-                out.line(f"const int first_term = (int64)n * part / {grid.parts};")
-                out.line(f"const int terms = (int64)n * (part + 1) / {grid.parts} - first_term;")
-            out.line(f"if (left >= {extent(grid.tasks[0].nodes[0].columns)}) continue;")
-            for _, independent in itertools.groupby(grid.tasks, key=lambda task: task.depth):
-                for task in independent:
-                    _Loop(out, plan, chain, task).write()
-                out.line("__syncthreads();")
-        first += grid.tiles
-
-
-class _Loop:
-    """Writes one task, as a call of a loop from the headers."""
-
-    def __init__(self, out: Writer, plan: LaunchPlan, chain: Chain, task: Task) -> None:
-        self.out, self.plan, self.chain, self.task = out, plan, chain, task
-        self.first = task.nodes[0]
-        self.tile = f"Tile{{top, left, {self.first.rows}, {extent(self.first.columns)}}}"
-        self.size = f"{chain.grid.rows or self.first.rows}, {chain.grid.columns}"
-        self.is_part = task.distribution == Distribution.PARTS
-
-    def write(self) -> None:
-        self.out.line(f"// {' '.join(node.op for node in self.task.nodes)}")
-        if self.task.factors:
-            self._product()
-        elif self.task.loop == "reduce":
-            self._reduce()
-        elif self.task.loop == "scatter":
-            self._scatter()
-        elif self.task.loop == "sparse":
-            rows = f"run.input{self.plan.inputs.index(self.first)}"
-            self.out.line(f"densify<{self.size}>({self.tile}, {rows}, start, {self._own_matrix()});")
-        else:
-            self._each()
-
-    def _each(self) -> None:
-        with self.out.block(f"each<{self.size}>({self.tile}, [&](int i, int j)", "});"):
-            self._results(self._scope(), "")
-
-    def _product(self) -> None:
-        (flip_left, flip_right), (left, right) = self.first.flips, self.task.factors
-        terms, most = self._terms(self.first.terms)
-        registers = ", ".join(map(str, (*self.chain.grid.registers[self.task], most)))
-        self.out.line(f"Product<{self.first.dtype}, {registers}>::run<{self.size}>({self.tile}, {terms},")
-        for factor, rows_are_lines in ((left, not flip_left), (right, flip_right)):
-            place = self.chain.local.get(factor) or self.plan.places[factor]
-            strides = f"1, {place.ld}" if rows_are_lines else f"{place.ld}, 1"
-            values = f"({factor.dtype}*)({place.base} + {place.offset})"
-            values += f" + (int64)first_term * {place.ld}" if self.is_part else ""
-            self.out.line(f"Factor<{factor.dtype}, {strides}>{{{values}, {origin(place, self.chain)}}},")
-        with self.out.block("[&](int i, int j)", "});"):
-            self._results(self._scope("sum"), f"{self.first.dtype} sum")
-
-    def _reduce(self) -> None:
-        axis, (x,), dtype, grid = self.first.axis, self.first.args, self.first.dtype, self.chain.grid
-        terms, most = self._terms(x.shape[axis])
-        lanes = THREADS // grid.rows if axis else min(power_of_two(most / TERMS_PER_LANE), WARP)
-        at_once = evenly(math.ceil(most / lanes), TERMS_AT_ONCE)
-        loop = f"reduce_across<{grid.rows}, {at_once}>" if axis else f"reduce_down<{grid.columns}, {lanes}, {at_once}>"
-        self.out.line(f"{loop}({self.tile}, {terms}, {combination(self.first)},")
-        self._lambda("int i, int j", x, "},")
-        with self.out.block(f"[&](int i, int j, {dtype} total)", "});"):
-            self._stores(self._scope("total"))
-
-    def _scatter(self) -> None:
-        values, index = self.first.args
-        if self.plan.machine.columns(self.first) <= FEW_CATEGORIES:
-            loop = f"scatter_few<{min(power_of_two(values.rows), WARP)}, {self.chain.grid.columns}>"
-        else:
-            loop = f"scatter<{self.size}>"
-        self.out.line(f"{loop}({self.tile}, {self._terms(values.columns)[0]}, {self._own_matrix()},")
-        self._lambda("int j", index, "},")
-        self._lambda("int i, int j", values, "});")
-        if self.task.stores[self.first].op == "state":  # it must be checked
-            self.out.line("__syncthreads();")
-            self._each()
-
-    def _terms(self, length: Columns) -> tuple[str, int]:
-        """How many of a sum's terms the block takes: in C++, and at most."""
-        most = self.plan.machine.capacity if length == BATCH else length
-        return "terms" if self.is_part else extent(length), math.ceil(most / self.chain.grid.parts)
-
-    def _own_matrix(self) -> str:
-        return matrix(self.first, self.plan.places[self.first], self.chain)
-
-    def _scope(self, first: str | None = None) -> Scope:
-        scope = Scope(self.out, self.plan, self.chain, self.task)
-        if first:
-            scope.know(self.first, first)
-        return scope
-
-    def _lambda(self, parameters: str, node: Node, closing: str) -> None:
-        with self.out.block(f"[&]({parameters})", closing):
-            j = "(first_term + j)" if self.is_part else "j"
-            self.out.line(f"return {self._scope().value(node, 'i', j)};")
-
-    def _results(self, scope: Scope, parameters: str) -> None:
-        """Load what an element needs, and return the function that computes and stores its results."""
-        scope.load_for(self.task.stores)
-        with self.out.block(f"return [=]({parameters})", "};"):
-            self._stores(scope)
-
-    def _stores(self, scope: Scope) -> None:
-        for node, target in self.task.stores.items():
-            value = scope.value(node, "i", "j")
-            outputs = [number for number, output in enumerate(self.plan.graph.outputs.values()) if output is node]
-            for place in filter(None, (self.chain.local.get(node), self.plan.places.get(node))):
-                self.out.line(f"{matrix(node, place, self.chain)}(i, j) = {value};")
-            for number in outputs:
-                self.out.line(f"run.output{number}[(int64)(start + j) * {node.rows} + i] = {value};")
-            if (outputs or target.op == "state") and node.dtype.startswith("float"):
-                self.out.line(f"if (!is_finite({value})) *work = 1;")
+        end, call = first + chain.grid.tiles, routines[chain].call(chain, f"item - {first}")
+        out.line(f"{'else ' if first else ''}if (item < {end}) {call}")
+        first = end

@@ -46,7 +46,7 @@ def verified_engine(
 ) -> CudaEngine:
     """The engine for the graph of `eager`'s function, or a `CompileError` if the two disagree on a batch of `data`."""
     engine = CudaEngine(graph, eager.state, eager.backend, capacity, precision, tuning)
-    key = hashlib.sha256(engine.source.encode()).digest(), repr(eager.backend.device), precision
+    key = hashlib.sha256(engine.program.text.encode()).digest(), repr(eager.backend.device), precision
     if key in _verified:
         return engine
     trial = _Trial(graph, eager.backend, _first_batch(data, capacity), engine.plan.machine)
