@@ -18,9 +18,10 @@ EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
 # A fit is often one of many, as in a search, and all but the first find their code in the cache in a thirtieth of the
 # time. Its bits must not depend on which it is. So it counts on the geometric mean of the two times: √30 is about 5.
 FITS_PER_COMPILE = 5
-# A GPU differs by these factors. Its compiler is slower, and a first run is also checked against the eager engine.
-# On a GPU each operation takes longer to start and passes over memory are faster.
-GPU_COMPILE_FACTOR, GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 12, 2.5, 0.004
+# NVRTC's seconds include CuPy's own kernels and the check of ours. Code from CuPy's cache takes a sixth of the time.
+GPU_COMPILE_SECONDS, GPU_COMPILE_SECONDS_PER_MATRIX, GPU_FITS_PER_COMPILE = 0.6, 0.06, 2.5
+# On a GPU each operation takes longer to start, and passes over memory are faster.
+GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 2.5, 0.004
 
 
 class CompilePolicy:
@@ -41,8 +42,10 @@ class CompilePolicy:
         sizes = [math.prod(array.shape) for variables in state.values() for array in variables.values()]
         widths = [W.shape[0] for W in next(iter(state.values()), {}).values()]
         per_element = EAGER_SECONDS_PER_ELEMENT * (GPU_ELEMENT_FACTOR if on_gpu else 1)
-        self._compile_seconds = COMPILE_SECONDS_PER_MATRIX * (GPU_COMPILE_FACTOR if on_gpu else 1) * len(sizes)
-        self._fits = 1 if on_gpu else FITS_PER_COMPILE
+        self._compile_seconds, self._fits = COMPILE_SECONDS_PER_MATRIX * len(sizes), float(FITS_PER_COMPILE)
+        if on_gpu:
+            self._compile_seconds = GPU_COMPILE_SECONDS + GPU_COMPILE_SECONDS_PER_MATRIX * len(sizes)
+            self._fits = GPU_FITS_PER_COMPILE
         self._trace_seconds = TRACE_SECONDS_PER_MATRIX * len(sizes)
         self._per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * len(sizes)
         self._per_step += per_element * sum(sizes) * trains

@@ -1,5 +1,6 @@
 """From the rows to the layers of a fitted model: the encoding, the recipes' teams, and their blend."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnn import checks
-from xpnn.backend import Arrays, choose_backend
+from xpnn.backend import Arrays, Backend, choose_backend
 from xpnn.data.loading import placed
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
 from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
 from xpnn.estimators.tabular.parts import Subnetwork
+from xpnn.estimators.tabular.placement import gpu_trains_sooner
 from xpnn.estimators.tabular.portfolio import portfolio
 from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.estimators.tabular.reading import Feature
-from xpnn.estimators.tabular.recipes import ROUNDS
+from xpnn.estimators.tabular.recipes import ROUNDS, MemberConfig, Recipe
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.scheduling import Scheduler
 from xpnn.estimators.tabular.tasks import Classification, Task
@@ -25,6 +27,7 @@ from xpnn.system import thread_limit
 from xpnn.training.progress import progress_bar
 
 MOST_JUDGED = 1 << 19  # outputs. More say no more about when to stop, or about a handful of shares
+MOST_RECIPES_ON_GPU = 10  # in training at once. Each of their members holds some of its memory
 
 
 class Trained(NamedTuple):
@@ -65,6 +68,7 @@ class Training:
         summary, compile = task.summary(y, rng), settings.options["compile"]
         self.encoding, self._inputs = Encoding.learn(features, sample, summary, has_classes, rng, compile)
         self._recipes = portfolio(settings.members)
+        self._configs: dict[Recipe, MemberConfig] = {}
         self._groups = sample.groups if validation is None and sample.is_grouped else None
         if validation is None:
             held_out_inputs, truth = self._inputs, (y, sample.weights)
@@ -77,25 +81,52 @@ class Training:
         judged = np.sort(rng.permutation(rows)[: MOST_JUDGED // len(task.start) + 1])
         self._folds = [Fold(own, held_out, np.intersect1d(held_out, judged)) for own, held_out in pairs]
         self._held_out = HeldOut(rows, *(each[rows] for each in truth))
-        backend = choose_backend(settings.options["backend"])
+        backend = self._backend()
         data = placed(backend, _training_data(task, self._inputs, y, sample.weights))
         judges = HeldOut(judged, *(each[judged] for each in truth))
-        self._course = Course(task, data, held_out_inputs, judges, settings.options)
-        self._cores = thread_limit() if backend.name == "numpy" else 1
+        options = dict(settings.options)
+        if backend.name in ("numpy", "cupy"):  # other threads have another current GPU
+            options |= {"backend": backend.name, "device": backend.device}
+        self._course = Course(task, data, held_out_inputs, judges, options)
+
+    def _backend(self) -> Backend:
+        """Under "auto" it is a GPU only if that is sooner done."""
+        settings = self.settings
+        backend = choose_backend(settings.options["backend"])
+        if settings.options["backend"] != "auto" or backend.name == "numpy":
+            return backend
+        from xpnn.engines.cuda import gpu
+
+        with backend.active():
+            machine = gpu.machine(capacity=1)
+        work = [(self._configured(entry.recipe), entry.members) for entry in self._recipes]
+        seconds_left, compiles = settings.deadline - time.monotonic(), settings.options["compile"] is not False
+        is_sooner = gpu_trains_sooner(work, machine, thread_limit(), seconds_left, compiles=compiles)
+        return backend if is_sooner else Backend()
+
+    def _configured(self, recipe: Recipe) -> MemberConfig:
+        if recipe not in self._configs:
+            rows, epochs = len(self._folds[0].rows), self.settings.max_epochs
+            self._configs[recipe] = recipe.configure(self.task, self.encoding, self._inputs, rows, epochs)
+        return self._configs[recipe]
 
     def run(self) -> Trained:
         """Train the recipes in their order, for as long as the deadline allows, and blend them."""
-        settings = self.settings
+        settings, backend = self.settings, self._course.options["backend"]
+        cores = thread_limit() if backend in ("numpy", "cupy") else 1
+        threads = min(cores, settings.members)
+        # A GPU leaves the cores nothing to do but compile, for which each needs a recipe of its own.
+        at_once = min(threads, MOST_RECIPES_ON_GPU) * self._recipes[0].members if backend == "cupy" else threads
         with progress_bar(settings.progress, total=ROUNDS * len(self._recipes), unit=" rounds") as bar:
-            scheduler = Scheduler(self._cores, settings.members, settings.deadline, bar, self.task.metric)
+            scheduler = Scheduler(cores, threads, at_once, settings.deadline, bar, self.task.metric)
             teams = scheduler.run(self._teams(int(self._rng.integers(2**63))))
         return self._blended(teams)
 
     def _teams(self, seed: int) -> Iterator[Team]:
-        rng, rows = np.random.default_rng(seed), len(self._folds[0].rows)
+        rng = np.random.default_rng(seed)
         for name, recipe, members in self._recipes:
-            config = recipe.configure(self.task, self.encoding, self._inputs, rows, self.settings.max_epochs)
-            yield Team(name, config, self._folds[:members], rng.integers(2**63, size=members).tolist(), self._course)
+            seeds = rng.integers(2**63, size=members).tolist()
+            yield Team(name, self._configured(recipe), self._folds[:members], seeds, self._course)
 
     def _blended(self, teams: list[Team]) -> Trained:
         task, first = self.task, teams[0].checkpoints[0]

@@ -12,7 +12,7 @@ from xpnn.estimators.tabular.metrics import SCORES
 from xpnn.estimators.tabular.team import Team
 from xpnn.system import limit_this_thread
 
-SPARE_MEMBERS = 5  # in training beyond one for each thread, to fill in while a team compiles or ends
+SPARE_MEMBERS = 5  # in training beyond those that keep the threads busy, to fill in while a team compiles or ends
 LEAST_SHARE = 0.5  # a team starts only if it would get this share of the time that the others' rounds have taken
 SECONDS_TO_FINISH = 0.1  # for each member: blending, and compiling the fitted network
 MOST_FOR_FINISHING = 0.25  # of the time limit
@@ -29,11 +29,10 @@ class Job(NamedTuple):
 class Scheduler:
     """Starts the teams in order. As the deadline nears no more start, and rounds get shorter so that all happen."""
 
-    def __init__(self, cores: int, members: int, deadline: float, bar: Any, metric: str) -> None:
-        self._threads, self._deadline, self._bar, self._metric = min(cores, members), deadline, bar, metric
-        self._pool = ThreadPoolExecutor(
-            self._threads, initializer=limit_this_thread, initargs=(cores // self._threads,)
-        )
+    def __init__(self, cores: int, threads: int, members_at_once: int, deadline: float, bar: Any, metric: str) -> None:
+        self._threads, self._members_at_once = threads, members_at_once
+        self._deadline, self._bar, self._metric = deadline, bar, metric
+        self._pool = ThreadPoolExecutor(threads, initializer=limit_this_thread, initargs=(cores // threads,))
         self._stop, self._jobs = threading.Event(), dict[Future[Any], Job]()
         self._teams: list[Team] = []
         self._rounds_left: dict[Team, int] = {}
@@ -64,7 +63,7 @@ class Scheduler:
     def _has_room(self) -> bool:
         if not self._teams:
             return True
-        if sum(len(team.folds) for team in self._rounds_left) >= self._threads + SPARE_MEMBERS:
+        if sum(len(team.folds) for team in self._rounds_left) >= self._members_at_once + SPARE_MEMBERS:
             return False
         seconds_per_round = (time.monotonic() - self._began) / self._rounds_done if self._rounds_done else 0
         usual_rounds = len(self._teams[-1].folds) * self._teams[-1].config.rounds

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpnn.backend import Arrays, to_numpy
+from xpnn.backend import Arrays, Backend, to_numpy
+from xpnn.engines.compiling import why_no_compiler
 from xpnn.estimators.tabular.blending import HeldOut
 from xpnn.estimators.tabular.member import Member
+from xpnn.estimators.tabular.placement import gpu_predicts_sooner
 from xpnn.estimators.tabular.recipes import MemberConfig
 from xpnn.estimators.tabular.tasks import Task
 from xpnn.network.network import Network
@@ -75,9 +77,17 @@ class Team:
             self._members[index].announce(course.data, len(self.folds))
         weights = (member := self._members[index]).train(course.data, round, seconds, stop)
         if not round:
-            options: dict[str, Any] = course.options | {"compile": member.learner.stepper.compiled}
-            self._judges[index] = Network(self.config.layers, _weights=weights, **options)
+            self._judges[index] = Network(self.config.layers, _weights=weights, **self._judge_options(member))
         return weights, self.predict(index, weights, fold.judged)
+
+    def _judge_options(self, member: Member) -> dict[str, Any]:
+        """Those of the member, unless the CPU would be done with all its predictions before NVRTC was."""
+        options, compiled = self._course.options, member.learner.stepper.compiled
+        # Each round is judged, and two checkpoints may go into the blend.
+        rows = sum(self.config.rounds * len(fold.judged) + 2 * len(fold.held_out) for fold in self.folds)
+        if options["backend"] == "cupy" and not gpu_predicts_sooner(self.config, rows):
+            return {"backend": "numpy", "compile": compiled and not why_no_compiler(Backend())}
+        return options | {"compile": compiled}
 
     def predict(self, index: int, weights: Arrays, rows: np.ndarray) -> np.ndarray:
         """A member's outputs for some held-out rows."""
