@@ -6,6 +6,7 @@ whole output of each step into a file beside that.
 
 import argparse
 import contextlib
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -17,8 +18,10 @@ from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+BENCHMARK = "examples/benchmarks/gpu.py"
 NEEDED = "cupy numpy scipy array_api_compat platformdirs safetensors threadpoolctl tqdm"
 NEEDED_BY_TESTS = "pytest pytest_timeout xdist hypothesis"
+OLDEST_PYTEST = 9  # earlier ones ignore the settings in pyproject.toml
 # The rest of that folder follows these.
 MOST_TELLING = ("compiling", "on_gpu", "verify", "long_sums", "dlpack", "kernels")
 
@@ -94,7 +97,7 @@ class Check:
                 if found[1] in ("FAILED", "ERROR"):
                     self.say(f"- {found[1]} `{found[2]}`")
             elif found := re.match(r"ERROR ([^\s:]+\.py)( |$)", line):
-                self.say(f"- `{found[1]}` could not be imported, perhaps for want of an optional package")
+                self.say(f"- `{found[1]}` could not be imported")
 
         self.say(f"\n## {title}\n")
         workers = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
@@ -102,7 +105,7 @@ class Check:
         # Only a thread can end a test that waits for the GPU. It takes the worker with it, and xdist starts another.
         limited = (f"--timeout={SECONDS_PER_TEST}", "--timeout-method=thread")
         pytest = ("-m", "pytest", "--backend=cupy", "-v", "--tb=short", "--continue-on-collection-errors")
-        status = self.run(name, [*pytest, *in_order, *limited, *paths], end, count)
+        status = self.run(name, [*pytest, "-p", "tests.skip_missing", *in_order, *limited, *paths], end, count)
         counts = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items()) or "No test ended"
         self.say(f"\n{counts}. {self.ending(name, status)}")
         return 1 if outcomes["failed"] or outcomes["error"] else status
@@ -115,9 +118,16 @@ class Check:
                 peers += names
             else:
                 self.say(f"Left out, as not installed for this GPU: {', '.join(names)}.")
-        script = ("examples/benchmarks/gpu.py", "--rounds=3", f"--json={self.folder / 'benchmark.json'}")
-        status = self.run("benchmark", [*script, "--peers", *peers], END_OF_BENCHMARK, self.say)
-        self.say(f"\n{self.ending('benchmark', status)}")
+        status = self.time("benchmark", peers)
+        if status and peers:  # the script survives a peer's exception, but not its crash
+            self.say("\nOnce more, without the peers:\n")
+            status = self.time("benchmark-alone", [])
+        return status
+
+    def time(self, name, peers):
+        arguments = (BENCHMARK, "--rounds=3", f"--json={self.folder / name}.json", "--peers", *peers)
+        status = self.run(name, arguments, END_OF_BENCHMARK, self.say)
+        self.say(f"\n{self.ending(name, status)}")
         return status
 
     def ending(self, name, status):
@@ -136,6 +146,10 @@ def main():
     check.say("# xpnn on a GPU\n")
     if missing := [name for name in f"{NEEDED} {NEEDED_BY_TESTS}".split() if not importlib.util.find_spec(name)]:
         check.say(f"These modules are missing: {', '.join(missing)}. docs/gpu.md says how to install them.")
+        return 2
+    version = importlib.metadata.version("pytest")
+    if int(version.partition(".")[0]) < OLDEST_PYTEST:
+        check.say(f'This is pytest {version}. Run: pip install "pytest>={OLDEST_PYTEST}"')
         return 2
     if check.run("machine", ["-c", DESCRIBE], END_OF_PROBES, check.say) != 0:
         check.say("\nCuPy could not use a GPU.")

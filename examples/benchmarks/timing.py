@@ -32,6 +32,14 @@ class Timing:
     result: Any  # of the last call
 
 
+class Failure(SystemExit):
+    """A library could not do its job. That ends a script, unless it can go on without the library."""
+
+    def __init__(self, library: str, what: str) -> None:
+        super().__init__(f"{library} {what}")
+        self.library = library
+
+
 def wait_for_idle_threads() -> None:
     """Thread pools spin for a while after their work, and would take a core from the next contender."""
     for _ in range(MOST_GLANCES):
@@ -87,7 +95,7 @@ def check_learning(case: Case, library: str, fit: Fit, loss: float) -> None:
     while loss >= LEARNED * case.blind_loss and time.monotonic() < deadline:
         loss = fit(case.epochs)
     if not loss < LEARNED * case.blind_loss:
-        raise SystemExit(f"{library} did not learn {case}: its loss is {loss:.3f}, a guess's {case.blind_loss:.3f}.")
+        raise Failure(library, f"did not learn {case}: its loss is {loss:.3f}, a guess's {case.blind_loss:.3f}.")
 
 
 def on_cpu(library: str, case: Case, X: np.ndarray, y: np.ndarray) -> Ways:
