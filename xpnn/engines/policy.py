@@ -48,7 +48,8 @@ class CompilePolicy:
             self._fits = GPU_FITS_PER_COMPILE
         self._trace_seconds = TRACE_SECONDS_PER_MATRIX * len(sizes)
         self._per_step = EAGER_SECONDS_PER_MATRIX * (GPU_MATRIX_FACTOR if on_gpu else 1) * len(sizes)
-        self._per_step += per_element * sum(sizes) * trains
+        if trains:
+            self._per_step += per_element * sum(sizes)
         self._per_example = per_element * sum(widths)
         self._per_sparse_entry = EAGER_SECONDS_PER_ELEMENT * sum(widths[:1])  # it brings in a column of the first
 

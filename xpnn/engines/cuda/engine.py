@@ -108,7 +108,8 @@ class CudaEngine:
     def _step(self, batch_size: int) -> Callable[[], None]:
         """A graph is queued whole, so Ctrl-C cannot leave half a step. It holds the batch's size, as cuBLAS needs."""
         key = batch_size, self._feed.address
-        if (replay := self._replays.pop(key, None)) is None:
+        replay = self._replays.pop(key, None)
+        if replay is None:
             replay = gpu.capture(functools.partial(self._queue_step, batch_size))
         if len(self._replays) >= GRAPHS_KEPT:
             del self._replays[next(iter(self._replays))]

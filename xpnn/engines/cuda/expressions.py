@@ -50,7 +50,7 @@ BOOL_FORMULAS = {"bitwise_invert": "!{0}", "abs": "{0}"}
 Element = tuple[Node, str, str]
 
 
-class Writer:
+class CodeWriter:
     """Lines of C++, indented."""
 
     def __init__(self) -> None:
@@ -69,7 +69,7 @@ class Writer:
         self.line(closing)
 
 
-class Body(Writer):
+class Body(CodeWriter):
     """The lines of a routine. They leave $offset0, $offset1, ... in main memory open, so that chains can share them."""
 
     def __init__(self) -> None:
@@ -116,7 +116,7 @@ def combination(node: Node) -> str:
     )
 
 
-class Scope:
+class ElementScope:
     """The elements that have a name in one C++ function body, such as that of a task's loop."""
 
     def __init__(self, out: Body, plan: LaunchPlan, chain: Chain, task: Task) -> None:
@@ -126,7 +126,8 @@ class Scope:
 
     def value(self, node: Node, i: str, j: str) -> str:
         """The name of the element (i, j), after any lines that compute it. Chains are too long to recurse along."""
-        pending = [wanted := _element(node, i, j)]
+        wanted = _element(node, i, j)
+        pending = [wanted]
         while pending:
             node, i, j = element = pending[-1]
             operands = [_element(arg, i, j) for arg in node.args] if node.is_elementwise else []
@@ -202,7 +203,8 @@ class Scope:
     def _finish(self, partial: Node, i: str, j: str) -> str:
         """What cuBLAS has left, or else the total of the parts, which one thread takes in their order."""
         term = self._load(partial, i, j)
-        if (parts := self.plan.parts.get(partial)) is None:
+        parts = self.plan.parts.get(partial)
+        if parts is None:
             return term
         loop = f"fold<1, {evenly(parts, PARTS_AT_ONCE)}>"
         return f"{loop}(0, {parts}, {combination(partial)}, [&](int part) {{ return {term}; }})"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from xpnn.compiler.graph import BATCH, Columns, Node
 from xpnn.engines.cuda.costs import FEW_CATEGORIES, THREADS, WARP, evenly, power_of_two
-from xpnn.engines.cuda.expressions import Body, Scope, Writer, combination, extent, matrix, origin
+from xpnn.engines.cuda.expressions import Body, CodeWriter, ElementScope, combination, extent, matrix, origin
 from xpnn.engines.cuda.plan import Chain, LaunchPlan
 from xpnn.engines.cuda.stages import Distribution, Task
 
@@ -18,7 +18,7 @@ TERMS_PER_LANE = 4  # fewer are added sooner by one thread than by shuffling
 
 
 @dataclass(frozen=True, eq=False)
-class Routine:
+class ChainRoutine:
     """The lines that some chains have in common, and each chain's offsets in main memory."""
 
     name: str
@@ -31,7 +31,7 @@ class Routine:
         """Which offsets are arguments. The others are written into the lines."""
         return [k for k, of_all in enumerate(zip(*self.offsets.values(), strict=True)) if len(set(of_all)) > 1]
 
-    def write(self, out: Writer, *, inline: bool) -> None:
+    def write(self, out: CodeWriter, *, inline: bool) -> None:
         parameters = ["uint32 item", "int start", "int n", "Run run"]
         parameters += [f"char* {base}" for base in self.bases]
         parameters += [f"int64 offset{k}" for k in self._differing]
@@ -48,7 +48,7 @@ class Routine:
         return f"{self.name}({', '.join(arguments)});"
 
 
-def routines_of(plan: LaunchPlan) -> dict[Chain, Routine]:
+def routines_of(plan: LaunchPlan) -> dict[Chain, ChainRoutine]:
     """Chains that differ only in where their matrices lie have the same."""
     alike: dict[tuple[str, ...], dict[Chain, list[int]]] = defaultdict(dict)
     for launch in plan.launches:
@@ -56,7 +56,7 @@ def routines_of(plan: LaunchPlan) -> dict[Chain, Routine]:
             body = _body(plan, chain)
             alike[tuple(body.lines)][chain] = [place.offset for place in body.places]
     bases = ["work", *plan.bases, "slot"] if plan.is_resident else ["work", *plan.bases]
-    routines = [Routine(f"chain{number}", lines, alike[lines], bases) for number, lines in enumerate(alike)]
+    routines = [ChainRoutine(f"chain{number}", lines, alike[lines], bases) for number, lines in enumerate(alike)]
     return {chain: routine for routine in routines for chain in routine.offsets}
 
 
@@ -154,8 +154,8 @@ class _Loop:
     def _own_matrix(self) -> str:
         return matrix(self.out, self.first, self.plan.places[self.first], self.chain)
 
-    def _scope(self, first: str | None = None) -> Scope:
-        scope = Scope(self.out, self.plan, self.chain, self.task)
+    def _scope(self, first: str | None = None) -> ElementScope:
+        scope = ElementScope(self.out, self.plan, self.chain, self.task)
         if first:
             scope.know(self.first, first)
         return scope
@@ -165,13 +165,13 @@ class _Loop:
             j = "(first_term + j)" if self.is_part else "j"
             self.out.line(f"return {self._scope().value(node, 'i', j)};")
 
-    def _results(self, scope: Scope, parameters: str) -> None:
+    def _results(self, scope: ElementScope, parameters: str) -> None:
         """Load what an element needs, and return the function that computes and stores its results."""
         scope.load_for(self.task.stores)
         with self.out.block(f"return [=]({parameters})", "};"):
             self._stores(scope)
 
-    def _stores(self, scope: Scope) -> None:
+    def _stores(self, scope: ElementScope) -> None:
         for node, target in self.task.stores.items():
             value = scope.value(node, "i", "j")
             outputs = [number for number, output in enumerate(self.plan.graph.outputs.values()) if output is node]

@@ -5,18 +5,18 @@ import importlib.resources
 from typing import NamedTuple
 
 from xpnn.engines.cuda.costs import THREADS, elements_at_once
-from xpnn.engines.cuda.expressions import Writer
+from xpnn.engines.cuda.expressions import CodeWriter
 from xpnn.engines.cuda.plan import Chain, Launch, LaunchPlan
-from xpnn.engines.cuda.routines import Routine, routines_of
+from xpnn.engines.cuda.routines import ChainRoutine, routines_of
 
 # A product that is not fused with the sum after it rounds as it does in the eager engine, wherever it is computed.
 # The kernels also need --device-as-default-execution-space. CuPy adds that, and NVRTC before 12.9 refuses it twice.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
 
-Routines = dict[Chain, Routine]
+Routines = dict[Chain, ChainRoutine]
 
 
-class Program(NamedTuple):
+class CudaSource(NamedTuple):
     """Its kernels all take (shared_run, batch, work, *state), and those of stages then the stage's number."""
 
     text: str
@@ -31,8 +31,8 @@ def _headers() -> str:
     return "\n".join((folder / f"{name}.cuh").read_text(encoding="ascii") for name in ("basics", "loops", "product"))
 
 
-def source(plan: LaunchPlan) -> Program:
-    out, routines = Writer(), routines_of(plan)
+def source(plan: LaunchPlan) -> CudaSource:
+    out, routines = CodeWriter(), routines_of(plan)
     with out.block("struct Run", "};"):  # feed.py fills it
         out.line("int64 start;")
         out.line("uint32 arrivals, padding;")
@@ -67,12 +67,12 @@ def source(plan: LaunchPlan) -> Program:
         f"constexpr int THREADS = {THREADS}, ELEMENTS_AT_ONCE = {elements_at_once(plan.machine)};",
         f"constexpr bool IS_COMPACT = {int(plan.machine.is_compact)};",
     ]
-    return Program("\n".join([*settings, _headers(), *out.lines, ""]), kernels)
+    return CudaSource("\n".join([*settings, _headers(), *out.lines, ""]), kernels)
 
 
 def _kernels(plan: LaunchPlan, routines: Routines) -> dict[str, list[int]]:
     """Stages that share a routine share a kernel, since each kernel gets its own copy of all that it calls."""
-    groups: list[tuple[list[int], set[Routine]]] = []
+    groups: list[tuple[list[int], set[ChainRoutine]]] = []
     for number, launch in enumerate(plan.launches):
         stages, called = [number], {routines[chain] for chain in launch.chains}
         for group in [group for group in groups if group[1] & called]:
@@ -83,7 +83,7 @@ def _kernels(plan: LaunchPlan, routines: Routines) -> dict[str, list[int]]:
     return {f"stage{stages[0]}": stages for stages, _ in groups}
 
 
-def _one_of(out: Writer, launches: dict[int, Launch], routines: Routines) -> None:
+def _one_of(out: CodeWriter, launches: dict[int, Launch], routines: Routines) -> None:
     """A kernel that has a block for each tile of the stage that it is given."""
     out.line("const Run run = *shared_run;")
     out.line("const int start = run.start, n = batch, item = blockIdx.x;")
@@ -93,7 +93,7 @@ def _one_of(out: Writer, launches: dict[int, Launch], routines: Routines) -> Non
             out.line("return;")
 
 
-def _resident(out: Writer, plan: LaunchPlan, routines: Routines) -> None:
+def _resident(out: CodeWriter, plan: LaunchPlan, routines: Routines) -> None:
     gather, *others = plan.launches
 
     def enter_step(step: str) -> None:
@@ -118,7 +118,7 @@ def _resident(out: Writer, plan: LaunchPlan, routines: Routines) -> None:
                 out.line("barrier.wait();")
 
 
-def _item(out: Writer, launch: Launch, routines: Routines) -> None:
+def _item(out: CodeWriter, launch: Launch, routines: Routines) -> None:
     """The tiles of a stage are numbered through all its chains."""
     first = 0
     for chain in launch.chains:

@@ -86,7 +86,8 @@ def stages(graph: Graph, choose: Choice, rounds_to_bfloat16: bool, ahead: bool) 
         for other, *_ in sources:
             if other.stage == task.stage and other.distribution == task.distribution and task.distribution.can_chain:
                 task.depth = max(task.depth, other.depth + 1)
-                if (joined := chain_of[other]) is not chain:
+                joined = chain_of[other]
+                if joined is not chain:
                     chain[:0] = joined
                     chain_of.update(dict.fromkeys(joined, chain))
         homes.update(dict.fromkeys(task.nodes, task))

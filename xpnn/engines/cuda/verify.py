@@ -49,9 +49,10 @@ def verified_engine(
     key = hashlib.sha256(engine.program.text.encode()).digest(), repr(eager.backend.device), precision
     if key in _verified:
         return engine
-    trial = _Trial(graph, eager.backend, _first_batch(data, capacity), engine.plan.machine)
+    comparison = _Comparison(graph, eager.backend, _first_batch(data, capacity), engine.plan.machine)
     start = _on_host(eager.state)
-    if (complaint := trial.complaint(start)) and trial.complaint(_shrunk(start, _parameters(graph))):
+    complaint = comparison.complaint(start)
+    if complaint and comparison.complaint(_shrunk(start, _parameters(graph))):
         raise CompileError(
             f"The compiled kernels disagree with the eager step {complaint}. No weight was changed. "
             "Pass compile=False, and please report this with the network and the name of the GPU."
@@ -61,7 +62,7 @@ def verified_engine(
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Comparison:
     graph: Graph
     backend: Backend
     batch: Arrays

@@ -1,4 +1,4 @@
-"""From the rows to the layers of a fitted model: the encoding, the recipes' teams, and their blend."""
+"""From the rows to the layers of a fitted model: the encoding, the recipes' bags, and their blend."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ import numpy as np
 from xpnn import checks
 from xpnn.backend import Arrays, Backend, choose_backend
 from xpnn.data.loading import placed
+from xpnn.estimators.tabular.bagging import Bag, BagCheckpoint, Fold, SharedData
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
 from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
@@ -22,7 +23,6 @@ from xpnn.estimators.tabular.recipes import ROUNDS, MemberConfig, Recipe
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.scheduling import Scheduler
 from xpnn.estimators.tabular.tasks import Classification, Task
-from xpnn.estimators.tabular.team import Checkpoint, Course, Fold, Team
 from xpnn.system import thread_limit
 from xpnn.training.progress import progress_bar
 
@@ -87,7 +87,7 @@ class Training:
         options = dict(settings.options)
         if backend.name in ("numpy", "cupy"):  # other threads have another current GPU
             options |= {"backend": backend.name, "device": backend.device}
-        self._course = Course(task, data, held_out_inputs, judges, options)
+        self._shared = SharedData(task, data, held_out_inputs, judges, options)
 
     def _backend(self) -> Backend:
         """Under "auto" it is a GPU only if that is sooner done."""
@@ -112,30 +112,30 @@ class Training:
 
     def run(self) -> Trained:
         """Train the recipes in their order, for as long as the deadline allows, and blend them."""
-        settings, backend = self.settings, self._course.options["backend"]
+        settings, backend = self.settings, self._shared.options["backend"]
         cores = thread_limit() if backend in ("numpy", "cupy") else 1
         threads = min(cores, settings.members)
         # A GPU leaves the cores nothing to do but compile, for which each needs a recipe of its own.
         at_once = min(threads, MOST_RECIPES_ON_GPU) * self._recipes[0].members if backend == "cupy" else threads
         with progress_bar(settings.progress, total=ROUNDS * len(self._recipes), unit=" rounds") as bar:
             scheduler = Scheduler(cores, threads, at_once, settings.deadline, bar, self.task.metric)
-            teams = scheduler.run(self._teams(int(self._rng.integers(2**63))))
-        return self._blended(teams)
+            bags = scheduler.run(self._bags(int(self._rng.integers(2**63))))
+        return self._blended(bags)
 
-    def _teams(self, seed: int) -> Iterator[Team]:
+    def _bags(self, seed: int) -> Iterator[Bag]:
         rng = np.random.default_rng(seed)
         for name, recipe, members in self._recipes:
             seeds = rng.integers(2**63, size=members).tolist()
-            yield Team(name, self._configured(recipe), self._folds[:members], seeds, self._course)
+            yield Bag(name, self._configured(recipe), self._folds[:members], seeds, self._shared)
 
-    def _blended(self, teams: list[Team]) -> Trained:
-        task, first = self.task, teams[0].checkpoints[0]
-        candidates = [checkpoint for team in teams for checkpoint in team.checkpoints]
-        # Where a team has a member fewer than the first, that one's stands in for the fold.
+    def _blended(self, bags: list[Bag]) -> Trained:
+        task, first = self.task, bags[0].checkpoints[0]
+        candidates = [checkpoint for bag in bags for checkpoint in bag.checkpoints]
+        # Where a bag has a member fewer than the first, that one's stands in for the fold.
         outputs = [np.where(np.isnan(each.outputs), first.outputs, each.outputs) for each in candidates]
-        bests = [candidates.index(team.checkpoints[0]) for team in teams]
-        trained = sum(len(team.folds) for team in teams)
-        blend = best_blend(task, outputs, bests, trained, self._course.judged, self.settings.blends_by_metric)
+        bests = [candidates.index(bag.checkpoints[0]) for bag in bags]
+        trained = sum(len(bag.folds) for bag in bags)
+        blend = best_blend(task, outputs, bests, trained, self._shared.judged, self.settings.blends_by_metric)
         kept = {each: share for each, share in zip(candidates, blend.shares, strict=True) if share}
         blended = self._out_of_fold(kept, first)
         blend = Blend(np.ones(1), blend.gain, blend.offset)
@@ -143,7 +143,7 @@ class Training:
             blend = shrunk(blend, task, blended, self._held_out, self._groups[self._held_out.rows])
 
         members = [
-            (each.team.config.layers, weights, share / len(each.weights))
+            (each.bag.config.layers, weights, share / len(each.weights))
             for each, share in kept.items()
             for weights in each.weights
         ]
@@ -152,9 +152,9 @@ class Training:
         for rows in (slice(start, start + step) for start in range(0, len(answers), step)):
             answers[rows] = task.answers(blend.of([blended])(rows))
         ending = task.ending(blend.gain[:, None] * W, blend.gain * b + blend.offset)
-        return Trained([*layers, *ending], self._held_out.rows, answers, {team.name: team.errors for team in teams})
+        return Trained([*layers, *ending], self._held_out.rows, answers, {bag.name: bag.errors for bag in bags})
 
-    def _out_of_fold(self, shares: dict[Checkpoint, float], first: Checkpoint) -> np.ndarray:
+    def _out_of_fold(self, shares: dict[BagCheckpoint, float], first: BagCheckpoint) -> np.ndarray:
         """The blended outputs for all held-out rows, from the members that held each out."""
         rows = self._held_out.rows
         outputs, repeats = np.zeros((len(rows), len(self.task.start)), np.float32), np.zeros((len(rows), 1), np.float32)
@@ -163,13 +163,14 @@ class Training:
             repeats[places] += 1
             for checkpoint, share in shares.items():
                 own = checkpoint if index < len(checkpoint.weights) else first
-                outputs[places] += np.float32(share) * own.team.predict(index, own.weights[index], fold.held_out)
+                outputs[places] += np.float32(share) * own.bag.predict(index, own.weights[index], fold.held_out)
         outputs /= repeats
         return outputs
 
 
 def _training_data(task: Task, inputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Arrays:
     """The sample as the members' engines take it. Equal weights are left out, which saves work in each step."""
-    checks.finite("X", X := checks.cast(inputs, "float32"))
+    X = checks.cast(inputs, "float32")
+    checks.finite("X", X)
     data = {"X": X, "y": task.loss(0.0).check_targets("y", y, "float32", len(task.start))}
     return data | {"weight": checks.cast(weights[:, None], "float32")} if np.ptp(weights) else data

@@ -1,4 +1,4 @@
-"""The members of one recipe, which are judged together after each round, and the checkpoints that they leave."""
+"""A bag is the members of one recipe, each on its own fold. They are judged together after each round."""
 
 import threading
 from dataclasses import dataclass
@@ -27,8 +27,8 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Course:
-    """What all teams share. Their folds are the same, so that their predictions can be blended."""
+class SharedData:
+    """What all bags share. Their folds are the same, so that their predictions can be blended."""
 
     task: Task
     data: Arrays
@@ -38,25 +38,27 @@ class Course:
 
 
 @dataclass(frozen=True, eq=False)
-class Checkpoint:
+class BagCheckpoint:
     """Each member's weights after a round, and their outputs for the judged rows, or NaN where none held one out."""
 
-    team: "Team"
+    bag: "Bag"
     weights: list[Arrays]
     outputs: np.ndarray
 
 
-class Team:
+class Bag:
     """They stop together, since all their held-out rows say more than those of each."""
 
-    def __init__(self, name: str, config: MemberConfig, folds: list[Fold], seeds: list[int], course: Course) -> None:
-        self.name, self.config, self.folds, self._seeds, self._course = name, config, folds, seeds, course
+    def __init__(
+        self, name: str, config: MemberConfig, folds: list[Fold], seeds: list[int], shared: SharedData
+    ) -> None:
+        self.name, self.config, self.folds, self._seeds, self._shared = name, config, folds, seeds, shared
         self.errors: list[float] = []
         self._members: dict[int, Member] = {}
         self._judges: dict[int, Network] = {}
         self._results: list[list[tuple[Arrays, np.ndarray]]] = [[] for _ in folds]
-        self._places = [np.searchsorted(course.judged.rows, fold.judged) for fold in folds]
-        self._repeats = np.bincount(np.concatenate(self._places), minlength=len(course.judged.rows))
+        self._places = [np.searchsorted(shared.judged.rows, fold.judged) for fold in folds]
+        self._repeats = np.bincount(np.concatenate(self._places), minlength=len(shared.judged.rows))
 
     @property
     def is_done(self) -> bool:
@@ -65,24 +67,25 @@ class Team:
         return rounds == self.config.rounds or (rounds > 0 and int(np.argmin(self.errors[::-1])) >= PATIENCE)
 
     @property
-    def checkpoints(self) -> list[Checkpoint]:
+    def checkpoints(self) -> list[BagCheckpoint]:
         """The best, and the last if that is another. One that is overfitted is often a good addition to a blend."""
         return list(dict.fromkeys([self._best, self._last]))
 
     def train(self, index: int, round: int, seconds: float, stop: threading.Event) -> tuple[Arrays, np.ndarray]:
         """A round of one member, on any thread: its weights afterwards, and its outputs for its judged rows."""
-        course, fold = self._course, self.folds[index]
+        shared, fold = self._shared, self.folds[index]
         if not round:
-            self._members[index] = Member(self.config, fold.rows, course.task.start, self._seeds[index], course.options)
-            self._members[index].announce(course.data, len(self.folds))
-        weights = (member := self._members[index]).train(course.data, round, seconds, stop)
+            self._members[index] = Member(self.config, fold.rows, shared.task.start, self._seeds[index], shared.options)
+            self._members[index].announce(shared.data, len(self.folds))
+        member = self._members[index]
+        weights = member.train(shared.data, round, seconds, stop)
         if not round:
             self._judges[index] = Network(self.config.layers, _weights=weights, **self._judge_options(member))
         return weights, self.predict(index, weights, fold.judged)
 
     def _judge_options(self, member: Member) -> dict[str, Any]:
         """Those of the member, unless the CPU would be done with all its predictions before NVRTC was."""
-        options, compiled = self._course.options, member.learner.stepper.compiled
+        options, compiled = self._shared.options, member.learner.stepper.compiled
         # Each round is judged, and two checkpoints may go into the blend.
         rows = sum(self.config.rounds * len(fold.judged) + 2 * len(fold.held_out) for fold in self.folds)
         if options["backend"] == "cupy" and not gpu_predicts_sooner(self.config, rows):
@@ -92,9 +95,9 @@ class Team:
     def predict(self, index: int, weights: Arrays, rows: np.ndarray) -> np.ndarray:
         """A member's outputs for some held-out rows."""
         if not len(rows):
-            return np.empty((0, len(self._course.task.start)), np.float32)
+            return np.empty((0, len(self._shared.task.start)), np.float32)
         self._judges[index].set_weights(weights)
-        return to_numpy(self._judges[index].predict(self._course.held_out_inputs[rows]))
+        return to_numpy(self._judges[index].predict(self._shared.held_out_inputs[rows]))
 
     def record(self, index: int, result: tuple[Arrays, np.ndarray]) -> None:
         """Take a member's next result, and judge a round once all have theirs. So the threads' timing has no say."""
@@ -107,7 +110,7 @@ class Team:
             outputs[places] += own
         outputs /= np.where(self._repeats, self._repeats, np.nan)[:, None]
         self.errors.append(self._error(outputs))
-        self._last = Checkpoint(self, list(weights), outputs)
+        self._last = BagCheckpoint(self, list(weights), outputs)
         if self.errors[-1] == min(self.errors):
             self._best = self._last
 
@@ -116,6 +119,6 @@ class Team:
         self._members, self._results = {}, []
 
     def _error(self, outputs: np.ndarray) -> float:
-        _, y, weights = self._course.judged
+        _, y, weights = self._shared.judged
         own = slice(None) if self._repeats.all() else self._repeats > 0
-        return self._course.task.error(outputs[own].__getitem__, y[own], weights[own])
+        return self._shared.task.error(outputs[own].__getitem__, y[own], weights[own])
