@@ -40,7 +40,7 @@ class CudaEngine:
         with backend.active():
             variables, self._bases = _locate(graph, state)
             machine = gpu.machine(capacity, precision, tuning)
-            self.plan = plan = _plan(_Request(graph.structure, machine, tuple(variables.values()), graph))
+            self.plan = plan = _plan(_PlanKey(graph.structure, machine, tuple(variables.values()), graph))
             self.program = source(plan)
             self._work = gpu.empty((plan.work_bytes,), "uint8")
             self._bases = {"work": gpu.address(self._work)} | self._bases
@@ -50,7 +50,7 @@ class CudaEngine:
         self._replays: dict[tuple[int, int], Callable[[], None]] = {}
 
     def _load_kernels(self) -> None:
-        plan, kernels = self.plan, {}
+        plan, kernels = self.plan, dict[int, gpu.Kernel]()
         for name, stages in self.program.kernels.items():
             shared_bytes = max(plan.launches[stage].shared_bytes for stage in stages)
             kernel = gpu.kernel(self.program.text, name, shared_bytes, cooperative=plan.is_resident)
@@ -137,7 +137,7 @@ class CudaEngine:
 
 
 @dataclass(frozen=True)
-class _Request:
+class _PlanKey:
     """What a plan depends on, and one of the graphs that have this structure."""
 
     structure: Hashable
@@ -147,10 +147,10 @@ class _Request:
 
 
 @functools.lru_cache(maxsize=PLANS_KEPT)
-def _plan(request: _Request) -> LaunchPlan:
+def _plan(key: _PlanKey) -> LaunchPlan:
     """Networks of one shape share it, so its graph may have other names and constants than theirs."""
-    variables = dict(zip(request.graph.leaves("state"), request.places, strict=True))
-    return make_plan(request.graph, request.machine, variables)
+    variables = dict(zip(key.graph.leaves("state"), key.places, strict=True))
+    return make_plan(key.graph, key.machine, variables)
 
 
 def _locate(graph: Graph, state: State) -> tuple[dict[Node, Place], dict[str, int]]:

@@ -152,7 +152,7 @@ def _distance(a: np.ndarray, b: np.ndarray | int) -> float:
 
 def _flushed(values: np.ndarray) -> float:
     """The most that the distance can be for the subnormal numbers that a GPU makes 0."""
-    return float(np.finfo(np.float32).tiny) * values.size**0.5
+    return float(np.finfo(np.float32).tiny) * math.sqrt(values.size)
 
 
 def _shrunk(values: Host, parameters: set[Key]) -> Host:

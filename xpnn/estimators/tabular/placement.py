@@ -54,16 +54,14 @@ def gpu_predicts_sooner(config: MemberConfig, rows: int) -> bool:
 
 
 def _on_cpu(work: Work, cores: int, compiles: bool) -> Estimate:
-    seconds = sum(members * config.steps * _multiply_adds(config) for config, members in work)
-    seconds *= CPU_SECONDS_PER_MULTIPLY_ADD / cores
+    seconds = _all_multiply_adds(work) * CPU_SECONDS_PER_MULTIPLY_ADD / cores
     if compiles:
         return Estimate(CPU_COMPILE_SECONDS, seconds + _later_compiles(work, cores) * CPU_COMPILE_SECONDS)
     return Estimate(0, EAGER_CPU_SLOWDOWN * seconds + _steps(work) * EAGER_CPU_SECONDS_PER_STEP)
 
 
 def _on_gpu(work: Work, gpu: Machine, cores: int, compiles: bool) -> Estimate:
-    multiply_adds = sum(members * config.steps * _multiply_adds(config) for config, members in work)
-    seconds = multiply_adds / (BUSY_SHARE_OF_LANES * gpu.processors * gpu.lanes * CYCLES_PER_SECOND)
+    seconds = _all_multiply_adds(work) / (BUSY_SHARE_OF_LANES * gpu.processors * gpu.lanes * CYCLES_PER_SECOND)
     if not compiles:
         return Estimate(CUDA_START_SECONDS + CUPY_COMPILE_SECONDS, seconds + _steps(work) * EAGER_GPU_SECONDS_PER_STEP)
     for config, members in work:
@@ -81,6 +79,10 @@ def _steps(work: Work) -> int:
     return sum(members * config.steps for config, members in work)
 
 
+def _all_multiply_adds(work: Work) -> int:
+    return sum(members * config.steps * _multiply_adds(config) for config, members in work)
+
+
 def _weights(config: MemberConfig) -> int:
     return sum(layer.inputs * layer.outputs for layer in config.layers if isinstance(layer, Dense))
 
@@ -89,8 +91,8 @@ def _multiply_adds(config: MemberConfig) -> int:
     """Those of one step: three products for each layer, and three more for each of Muon's iterations on it."""
     total = 3 * config.batch_size * _weights(config)
     if isinstance(config.optimizer, Muon):
-        for name in config.optimizer.matrices:
-            layer = config.layers[int(name.partition(".")[0])]
-            short, long = sorted((layer.inputs, layer.outputs))
-            total += config.optimizer.iterations * short**2 * (2 * long + short)
+        for index, layer in enumerate(config.layers):
+            if isinstance(layer, Dense) and f"{index}.W" in config.optimizer.matrices:
+                short, long = sorted((layer.inputs, layer.outputs))
+                total += config.optimizer.iterations * short**2 * (2 * long + short)
     return total
