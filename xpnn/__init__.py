@@ -11,6 +11,7 @@ from xpnn.compiler.purity import pure
 from xpnn.export.c import to_c
 from xpnn.export.onnx import to_onnx
 from xpnn.loading import load
+from xpnn.network.composing import compose
 from xpnn.network.network import MLP, Network
 from xpnn.nn.activations import ActivationFunction
 from xpnn.nn.context import Context
@@ -105,6 +106,7 @@ __all__ = [
     "Trainer",
     "activations",
     "check_gradients",
+    "compose",
     "datasets",
     "derivative",
     "initializers",

@@ -135,19 +135,25 @@ class Scaling:
 
     def check_device(self, backend: Backend) -> None:
         """Refuse to compute in the user's units on a device whose float32 would round the signal away."""
-        if backend.has_float64:
-            return
+        if not backend.has_float64 and (blur := self.blur_in_float32()):
+            raise ValueError(
+                f"{blur}, but the device {backend.device} has no float64. "
+                "Subtract that offset from the data, or use another device."
+            )
+
+    def blur_in_float32(self) -> str | None:
+        """A sentence about a column whose signal float32 would round away, if there is one."""
         for side, units in vars(self).items():
             if units is None or units.center.dtype == np.float32:
                 continue
             is_blurred = np.abs(units.center) * np.finfo(np.float32).eps > COARSEST_STEP * units.spread
             if is_blurred.any():
                 column = int(np.argmax(is_blurred))
-                raise ValueError(
+                return (
                     f"Column {column} of the {side} varies by {units.spread[0, column]:.3g} around "
-                    f"{units.center[0, column]:.9g}, which takes float64, but the device {backend.device} has no "
-                    "float64. Subtract that offset from the data, or use another device."
+                    f"{units.center[0, column]:.9g}, which takes float64"
                 )
+        return None
 
     def restore(self, A: Array) -> Array:
         """`from_network` for a row per example."""

@@ -20,6 +20,7 @@ from xpnn.network.prediction import Predictor
 from xpnn.network.scaling import fitted, stored_scaling
 from xpnn.network.summary import summary
 from xpnn.nn.activations import ActivationFunction, Gaussian, as_activation
+from xpnn.nn.composition import Composition
 from xpnn.nn.initializers import Initializer
 from xpnn.nn.layers import Dense, Dropout, Layer
 from xpnn.nn.sequential import Sequential, grouped, prefixed
@@ -149,6 +150,20 @@ class Network(Picklable):
     @scaling.setter
     def scaling(self, scaling: Scaling) -> None:
         self._bind(self.variables, self.options, scaling)
+
+    @property
+    def parts(self) -> dict[str, "Network"]:
+        """Copies of the networks that `compose` made this one of, as they are now. A lone one is called "net"."""
+        layer, *others = self.layers
+        if others or not isinstance(layer, Composition):
+            return {}
+        own, parts = grouped(grouped(self.variables.to_numpy()).get("0", {})), {}
+        for name, part in layer.parts:
+            weights = own.get(name, {})
+            parts[name] = net = Network(part.layers, dtype=self.dtype, seed=self.seed, _weights=weights)
+            net._bind(Variables(self.options.backend, weights), self.options, part.scaling)
+            net.columns, net._origin = dict(part.columns), Origin(trained=True)
+        return parts
 
     def __getitem__(self, layers: slice) -> "Network":
         """A copy of some layers in a row. It has the inputs' scaling if it has the first, and the targets' the last."""

@@ -15,6 +15,7 @@ from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 from xpnn.network.forward import Activations, Predict
 from xpnn.network.jacobian import Jacobian, JacobianRunner, spreads
+from xpnn.nn.composition import Composition, Part
 from xpnn.nn.layers import Layer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Sequential, walk
@@ -50,14 +51,15 @@ class Predictor:
         self._state, self._options = {"weights": weights}, options
         self.is_on_gpu = options.backend.name in ("cupy", "torch") and not options.backend.is_cpu
         budget = ACTIVATIONS_PER_GPU_BATCH if self.is_on_gpu else ACTIVATIONS_PER_CPU_BATCH
-        self.batch_size = 1 << (max(SMALLEST_BATCH, budget // sum(widths)).bit_length() - 1)
+        self.batch_size = 1 << (max(SMALLEST_BATCH, budget // _activations(model, widths)).bit_length() - 1)
         self._takes_unchecked = options.backend.name == "numpy" and not _checks_inputs(model.layers[0])
         self.runners: dict[object, Runner] = {}
         self._mixing = Mixing(Activations(*self._network, is_standardized=True), self._state)
 
     def add(self, key: object, function: Predict, policy: CompilePolicy | None = None) -> Runner:
         """A new runner, which `runners` keeps under `key`."""
-        self.runners[key] = runner = Runner(function, self._state, self._options, policy=policy)
+        interprets = function.model.needs_graph()
+        self.runners[key] = runner = Runner(function, self._state, self._options, policy=policy, interprets=interprets)
         return runner
 
     def run(self, X: Array, kind: type[Predict] = Predict) -> Arrays:
@@ -121,14 +123,25 @@ class Predictor:
         return X.shape[1] == self._widths[0] and X.size > 0 and X.itemsize in X.strides and X.dtype in FLOATS
 
     def _overflow(self) -> FloatingPointError:
+        if self._network[0].needs_graph():
+            return FloatingPointError(
+                "The network's output is not finite for this X: its function is not defined there, or a value "
+                f"overflowed {self._dtype} on the way."
+            )
         return FloatingPointError(
             f"The network's output is not finite for this X: a value overflowed {self._dtype} on the way. "
             "Scale X as the training data was scaled."
         )
 
 
+def _activations(model: Sequential, widths: tuple[int, ...]) -> int:
+    """About how many an example has. Those inside a composition are not among the widths."""
+    shapes = (shape for layer in model.layers if layer.needs_graph() for shape in layer.shapes().values())
+    return sum(widths) + sum(rows for rows, columns in shapes if columns > 1)
+
+
 def _checks_inputs(layer: Layer) -> bool:
     """Whether a first layer has to see the values of X before it runs."""
     # Our containers only hand the values on to their sublayers.
-    passive = (Layer.check_inputs, Sequential.check_inputs, Parallel.check_inputs)
+    passive = [kind.check_inputs for kind in (Layer, Sequential, Parallel, Composition, Part)]
     return any(type(each).check_inputs not in passive for _, each in walk(layer, ""))

@@ -11,6 +11,7 @@ from xpnn.backend import Array, Arrays, Backend
 from xpnn.data import windows
 from xpnn.data.columns import Columns, Names
 from xpnn.data.scaling import Scaling, Table, Units, exact_inputs
+from xpnn.nn.composition import Composition
 from xpnn.nn.sequential import Sequential
 
 
@@ -26,6 +27,12 @@ def fitted(
     """A network's scaling and column names, with those of whichever of a user's X and y is given."""
     if X is None and y is None:
         raise TypeError("standardize needs X, y or both.")
+    ends = [layer for layer, data in ((model.layers[0], X), (model.layers[-1], y)) if data is not None]
+    if any(isinstance(layer, Composition) for layer in ends):
+        raise ValueError(
+            "The function of a composed network works in your own units, which standardizing would change. "
+            "Standardize its parts before you compose them."
+        )
     columns, earlier = Columns(known), scaling.arrays()
     if X is not None:
         X = columns.matched("X", "X", X, Backend())

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from xpnn.backend import Arrays
 from xpnn.nn.activations import ACTIVATIONS, ActivationFunction
+from xpnn.nn.composition import Composition, Part
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Container, Sequential, grouped
@@ -45,6 +46,11 @@ def _parameters(layer: Layer, weights: Arrays) -> int:
 
 def _title(layer: Layer) -> str:
     """The layer's class and the settings that are not at their defaults."""
+    if isinstance(layer, Composition):
+        return f"Composition({layer.name})"
+    if isinstance(layer, Part):
+        traits = {"standardized": layer.input_units or layer.target_units, "frozen": layer.frozen}
+        return f"Part({', '.join(trait for trait, has in traits.items() if has)})".removesuffix("()")
     if isinstance(layer, Container | Embedding) or not dataclasses.is_dataclass(layer):
         return type(layer).__name__
     settings = []

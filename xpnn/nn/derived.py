@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler import CompileError, DefinitionError
 from xpnn.compiler.builder import REFUSAL
 from xpnn.compiler.derivatives import custom_vjp, jvp, stop_gradient, vjp
-from xpnn.compiler.interpreted import EagerCall, on_tracers
+from xpnn.compiler.interpreted import EagerCall, Interpreted, on_tracers
+from xpnn.compiler.namespace import TracingNamespace
 from xpnn.compiler.purity import pure
 from xpnn.nn.context import Context
 
@@ -54,6 +55,8 @@ def _slope(xp: Namespace, piece: Any, Z: Array) -> Array:
 
 def layer_gradients(xp: Namespace, layer: Any, params: Arrays, X: Array, dY: Array, context: Context) -> Any:
     """DX and the weights' gradients. `forward` is run again, with the same random numbers, and compiling shares it."""
+    if not isinstance(xp, TracingNamespace) and layer.needs_graph():
+        return _gradients_by_graph(xp, layer, params, X, dY, context)
     settings: dict[str, Any] = {name: getattr(context, name) for name in ("training", "key", "needs_dX", "prefix")}
     if type(context) is not Context:  # its batch may be spread over processes, which a graph cannot reach by itself
         settings["mean"] = EagerCall(lambda A: xp.astype(context.batch_mean(xp, A), A.dtype))
@@ -73,6 +76,42 @@ def _layer_gradients(xp: Namespace, layer: Any, params: Arrays, X: Array, dY: Ar
 
     _, (grads, dXs) = vjp(xp, forward, (learned, [X] if context.needs_dX else []), dY)
     return dXs[0] if dXs else None, grads
+
+
+def forward_by_graph(xp: Namespace, layer: Any, params: Arrays, X: Array, context: Context) -> Array:
+    """The output of a layer that `needs_graph`, on real arrays. Each call traces it, so the engines do not use this."""
+
+    def forward(xp: Namespace, params: Arrays, batch: Arrays, context: Context) -> tuple[Arrays, Arrays]:
+        Y, _ = output_and_saved(layer.forward(xp, params, batch["X"], context))
+        return {name.removeprefix(context.prefix): value for name, value in context.statistics.items()}, {"Y": Y}
+
+    statistics, outputs = _by_graph(xp, forward, params, {"X": X}, context)
+    for name, value in statistics.items():
+        context.update(name, value)
+    return outputs["Y"]
+
+
+def _gradients_by_graph(xp: Namespace, layer: Any, params: Arrays, X: Array, dY: Array, context: Context) -> Any:
+    def backward(xp: Namespace, params: Arrays, batch: Arrays, context: Context) -> tuple[Arrays, Arrays]:
+        dX, grads = layer_gradients(xp, layer, params, batch["X"], batch["dY"], context)
+        return grads, {} if dX is None else {"dX": dX}
+
+    grads, outputs = _by_graph(xp, backward, params, {"X": X, "dY": dY}, context)
+    return outputs.get("dX"), grads
+
+
+def _by_graph(xp: Namespace, function: Callable[..., Any], params: Arrays, batch: Arrays, context: Context) -> Any:
+    """`function(xp, params, batch, context)`, which gives arrays that are shaped like weights, and ones by example."""
+
+    @pure  # so that it is traced only once
+    def step(xp: Namespace, state: Any, batch: Arrays) -> Any:
+        inner = replace(context, key=state["random"].get("key"), statistics={})
+        like_weights, outputs = function(xp, state["weights"], batch, inner)
+        return {"weights": like_weights}, outputs
+
+    state = {"weights": params, "random": {} if context.key is None else {"key": context.key}}
+    updates, outputs = Interpreted(step)(xp, state, batch)
+    return updates.get("weights", {}), outputs
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,10 @@ class Layer:
         """This layer without its final activation, and that activation. A cross-entropy works on the former."""
         return self, Identity()
 
+    def needs_graph(self) -> bool:
+        """Whether `forward` can only be traced, with the number of examples as a symbol, as `derivative` needs."""
+        return False
+
     def index_columns(self) -> tuple[int, ...]:
         """The inputs that are indices and not quantities. They are never scaled, and the layer must come first."""
         return ()

@@ -75,6 +75,9 @@ class Container(Layer):
     def statistics(self) -> tuple[str, ...]:
         return tuple(f"{name}.{each}" for name, layer in self.sublayers().items() for each in layer.statistics())
 
+    def needs_graph(self) -> bool:
+        return any(layer.needs_graph() for layer in self.sublayers().values())
+
     def index_columns(self) -> tuple[int, ...]:
         # Were this left unsaid, `standardize` would scale the indices and nothing would check them.
         if readers := [name for name, layer in self.sublayers().items() if layer.index_columns()]:
