@@ -44,17 +44,31 @@ def test_adam_waits_no_more_often_on_several_terms_than_on_one(new_trainer, batc
     assert 0 < waits(several, DATA) <= waits(single, X, X[:, 0])
 
 
-def test_an_evaluation_under_bfgs_uploads_once_and_waits_once(new_trainer, monkeypatch):
+def test_an_evaluation_under_bfgs_waits_once_and_its_runs_upload_nothing(new_trainer, monkeypatch):
+    counts, sums, trainer = [], FullBatch.sums, new_trainer("bfgs")
+
+    def counted(*arguments):
+        with simulator.recording() as log:
+            result = sums(*arguments)
+        counts.append((log.count("wait"), sum(entry.startswith("upload") for entry in log)))
+        return result
+
+    trainer.fit(DATA, epochs=2)
+    monkeypatch.setattr(FullBatch, "sums", counted)
+    trainer.fit(DATA, epochs=12)
+    assert len(counts) >= 12
+    assert set(counts[1:]) == {(1, 0)}  # the first tells the kernels where this fit's data lies
+
+
+def test_bfgs_uploads_the_weights_and_waits_once_for_each_evaluation(new_trainer, monkeypatch):
     evaluations, sums, trainer = [], FullBatch.sums, new_trainer("bfgs")
     monkeypatch.setattr(FullBatch, "sums", lambda *arguments: evaluations.append(None) or sums(*arguments))
 
-    def counts(epochs):
+    def others(epochs):
         evaluations.clear()
         with simulator.recording() as log:
             trainer.fit(DATA, epochs=epochs)
-        return np.array([len(evaluations), log.count("wait"), sum(entry.startswith("upload") for entry in log)])
+        return log.count("wait") - len(evaluations), log.count("upload") - len(evaluations)
 
-    counts(2)
-    more_evaluations, *more = counts(12) - counts(4)
-    assert more_evaluations >= 6
-    assert more == [more_evaluations] * 2
+    others(2)
+    assert others(12) == others(4)

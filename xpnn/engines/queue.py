@@ -15,6 +15,8 @@ class RunQueue:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self._spare: dict[Engine, Arrays] = {}
+        """Outputs that have been downloaded, and that each engine's next run may overwrite."""
         self.reset()
 
     def reset(self) -> None:
@@ -22,6 +24,7 @@ class RunQueue:
         """Whether all runs since `reset` were, as far as is known without waiting."""
         self.flags: dict[Engine, Array] = {}
         """For each engine with queued runs, a byte on the GPU that is 1 if any of them was not finite."""
+        self._first_outputs: dict[Engine, Arrays] = {}
 
     def run(
         self, runner: Runner, data: Arrays, size: int, order: np.ndarray | None, scope: TraceScope | None
@@ -37,7 +40,9 @@ class RunQueue:
         """The same on a given engine."""
         outputs: Arrays
         if hasattr(engine, "queue"):
-            outputs, self.flags[engine] = engine.queue(data, size, order, keeps_flag=engine in self.flags)
+            keeps_flag, into = engine in self.flags, self._spare.pop(engine, None)
+            outputs, self.flags[engine] = engine.queue(data, size, order, keeps_flag=keeps_flag, into=into)
+            self._first_outputs.setdefault(engine, dict(outputs))
             return outputs
         outputs, finite = engine.run(data, size, order)
         self.finite &= finite
@@ -49,6 +54,12 @@ class RunQueue:
             return
         places = [(arrays, name) for arrays in groups for name in arrays]
         copies = transfer.download(self._backend, [arrays[name] for arrays, name in places] + [*self.flags.values()])
+        downloaded = {id(arrays[name]) for arrays, name in places}
+        self._spare = {
+            engine: outputs
+            for engine, outputs in self._first_outputs.items()
+            if downloaded >= set(map(id, outputs.values()))
+        }
         for (arrays, name), copy in zip(places, copies, strict=False):
             arrays[name] = copy
         self.finite &= not any(flag.any() for flag in copies[len(places) :])

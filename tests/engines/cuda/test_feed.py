@@ -39,8 +39,8 @@ def test_an_upload_does_not_wait_for_the_kernel_before_it(machine, new_engine):
     engine = new_engine()
     engine.run({"X": X}, 4, None)
     outputs, _ = engine.queue({"X": -X}, 4, None)
-    engine._feed._uploads.synchronize()  # the simulator now runs what the last upload waits for, and no more
-    with engine._feed._uploads:
+    engine._feed._stream.synchronize()  # the simulator now runs what the last upload waits for, and no more
+    with engine._feed._stream:
         so_far = outputs["Y"].get()
     np.testing.assert_array_equal(so_far[:-8], -2 * X[:-8])
     assert not np.array_equal(so_far[-8:-4], -2 * X[-8:-4])
@@ -55,12 +55,24 @@ def test_a_new_buffer_waits_for_the_kernels_that_had_its_memory(gpu, new_engine)
     np.testing.assert_array_equal(engine.run({"X": X}, 4, None).outputs["Y"].get(), 2 * X)
 
 
-@pytest.mark.parametrize("wait", ["release", "wait_for_upload"])
-def test_the_simulated_gpu_notices_a_missing_wait(machine, new_engine, monkeypatch, wait):
+@pytest.mark.parametrize(
+    ("wait", "without"),
+    [("_Buffer.release", lambda buffer: None), ("Feed.retire", lambda feed, most=0: feed._in_flight.clear())],
+    ids=["for the kernels", "for the upload"],
+)
+def test_the_simulated_gpu_notices_a_missing_wait(machine, new_engine, monkeypatch, wait, without):
     engine = new_engine()
     engine.run({"X": X}, 4, None)  # so that no kernel finds addresses that were never written
-    monkeypatch.setattr(f"xpnn.engines.cuda.feed._Buffer.{wait}", lambda buffer: None)
+    monkeypatch.setattr(f"xpnn.engines.cuda.feed.{wait}", without)
     assert not np.array_equal(engine.run({"X": -X}, 4, None).outputs["Y"].get(), -2 * X)
+
+
+def test_small_runs_are_queued_without_a_wait(machine, new_engine):
+    engine = new_engine(segment_bytes=1 << 20)
+    with simulator.recording() as log:
+        outputs = [engine.queue({"X": k * X}, 4, None)[0]["Y"] for k in range(20)]
+    assert "wait" not in log
+    np.testing.assert_array_equal([Y.get() for Y in outputs], [2 * k * X for k in range(20)])
 
 
 def test_neighbouring_variables_cross_in_one_copy_and_without_a_kernel(machine, cuda):

@@ -10,7 +10,7 @@ import numpy as np
 from xpnn.backend import Array, Arrays, Backend
 from xpnn.compiler.graph import Graph, Node
 from xpnn.engines.cuda import cublas, gpu
-from xpnn.engines.cuda.feed import Feed, examples_per_segment
+from xpnn.engines.cuda.feed import Feed, Segment, examples_per_segment
 from xpnn.engines.cuda.machine import DEFAULT_TUNING, Machine, Tuning
 from xpnn.engines.cuda.plan import LaunchPlan, Place, make_plan
 from xpnn.engines.cuda.source import source
@@ -71,14 +71,22 @@ class CudaEngine:
                 outputs, _ = self.queue(data, batch_size, order)
             finally:
                 is_finite = not gpu.first_byte(self._work)
+                self._feed.retire()
         return Result(outputs, is_finite)
 
     def queue(
-        self, data: Arrays, batch_size: int, order: np.ndarray | None, *, keeps_flag: bool = False
+        self,
+        data: Arrays,
+        batch_size: int,
+        order: np.ndarray | None,
+        *,
+        keeps_flag: bool = False,
+        into: Arrays | None = None,
     ) -> tuple[Arrays, Array]:
         """`run` without the wait: the outputs, and a byte on the GPU that is 1 if anything was not finite.
 
-        The engine's next run clears that byte, unless it `keeps_flag`.
+        The engine's next run clears that byte, unless it `keeps_flag`. `into` is the outputs of an earlier run, which
+        are overwritten if they fit. A run that then has the same addresses as that one uploads nothing.
         """
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         batch_size, plan, tuning = min(batch_size, examples), self.plan, self.plan.machine.tuning
@@ -86,12 +94,15 @@ class CudaEngine:
         fitting = examples_per_segment(inputs, tuning.segment_bytes) // batch_size
         segment = batch_size * max(min(int(tuning.segment_cycles / plan.cycles), fitting), 1)
         with self._lock, self._backend.active():
-            outputs = {name: gpu.empty((examples, node.rows), node.dtype) for name, node in self._outputs.items()}
+            if into and all(len(array) == examples for array in into.values()):
+                outputs = dict(into)
+            else:
+                outputs = {name: gpu.empty((examples, node.rows), node.dtype) for name, node in self._outputs.items()}
             if not keeps_flag:
                 gpu.clear(self._work, 1)
             for start in range(0, examples, segment):
                 stop = min(start + segment, examples)
-                self._feed.send(inputs, list(outputs.values()), order, start, stop)
+                self._feed.send(Segment(inputs, list(outputs.values()), order, start, stop), (stop - start) / segment)
                 self._queue_segment(stop - start, batch_size)
         return outputs, self._work[:1]
 

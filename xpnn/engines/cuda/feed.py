@@ -1,5 +1,8 @@
 """Sends a run to the GPU in segments of some steps. One copy carries a segment's order and any rows from the host."""
 
+from collections import deque
+from typing import NamedTuple
+
 import numpy as np
 
 from xpnn.backend import Array
@@ -9,6 +12,8 @@ from xpnn.engines.variables import aligned
 
 HEADER_WORDS = 3  # those of `Run` in source.py before its inputs
 COUNTER_BYTES = 16  # the first two, in which the kernels count
+# The host goes on until so many full segments wait to be uploaded. That bounds pinned memory, and the wait for Ctrl-C.
+SEGMENTS_IN_FLIGHT, LEAST_SHARE = 2, 1 / 64
 
 
 def examples_per_segment(inputs: list[Array], segment_bytes: int) -> int:
@@ -22,67 +27,80 @@ def examples_per_segment(inputs: list[Array], segment_bytes: int) -> int:
     return int(segment_bytes / row_bytes)
 
 
+class _Upload(NamedTuple):
+    """A copy that may still be reading its pinned memory."""
+
+    event: gpu.Event
+    memory: np.ndarray
+    share: float
+
+
 class Feed:
-    """Two buffers that take turns, so that one segment is packed and uploaded while the kernels read the last."""
+    """Two buffers on the GPU that take turns, so that one segment is uploaded while the kernels read the last."""
 
     def __init__(self) -> None:
         self._buffers = [_Buffer(), _Buffer()]
-        self._uploads = gpu.new_stream()
+        self._stream = gpu.new_stream()
+        self._in_flight: deque[_Upload] = deque()
 
     @property
     def address(self) -> int:
         """That of the latest segment's `Run`. A buffer moves only when it has to grow."""
-        return gpu.address(self._buffers[0].on_gpu)
+        return gpu.address(self._buffers[0].memory)
 
-    def send(self, inputs: list[Array], outputs: list[Array], order: np.ndarray | None, start: int, stop: int) -> None:
-        """Upload the positions from `start` to `stop`. What is queued next on the current stream waits for them."""
-        segment = _Segment(inputs, outputs, order, start, stop)
+    def send(self, segment: "Segment", share: float) -> None:
+        """Upload a segment that is this share of a full one. What the current stream gets next waits for it."""
         self._buffers[0].release()
         if not self._buffers[0].holds(segment):
             self._buffers.reverse()
-        buffer = self._buffers[0]
-        if buffer.holds(segment):
-            gpu.clear(buffer.on_gpu, COUNTER_BYTES)
+        if self._buffers[0].holds(segment):
+            gpu.clear(self._buffers[0].memory, COUNTER_BYTES)
         else:
-            buffer.fill(segment, self._uploads)
+            self._upload(segment, max(share, LEAST_SHARE))
+
+    def _upload(self, segment: "Segment", share: float) -> None:
+        buffer = self._buffers[0]
+        buffer.header = None
+        buffer.reserve(segment.size)
+        self.retire(SEGMENTS_IN_FLIGHT - share)
+        upload = _Upload(gpu.new_event(), gpu.pinned(segment.size), share)
+        segment.pack(upload.memory, self.address)
+        self._in_flight.append(upload)
+        self._stream.wait_event(buffer.released)
+        gpu.upload(buffer.memory, upload.memory, self._stream)
+        upload.event.record(self._stream)
+        gpu.current_stream().wait_event(upload.event)
+        buffer.header = segment.words if segment.is_header_only else None
+
+    def retire(self, most: float = 0) -> None:
+        """Wait for the oldest uploads and free their memory, until the others' shares add up to `most` at most."""
+        while sum(upload.share for upload in self._in_flight) > most:
+            self._in_flight[0].event.synchronize()
+            self._in_flight.popleft()
 
 
 class _Buffer:
-    """Bytes on the host and their copy on the GPU, with the events that say when each may be overwritten."""
+    """Bytes on the GPU, with the event that says when they may be overwritten."""
 
     def __init__(self) -> None:
-        self._on_host, self.on_gpu = np.empty(0, np.uint8), gpu.empty((0,), "uint8")
-        self._uploaded, self._released = gpu.new_event(), gpu.new_event()
-        self._header: list[int] | None = None
+        self.memory, self.released = gpu.empty((0,), "uint8"), gpu.new_event()
+        self.header: list[int] | None = None
+        """What it holds, if that is only addresses on the GPU."""
 
-    def holds(self, segment: "_Segment") -> bool:
-        """Whether it was last filled with the same addresses, and needs nothing from the host."""
-        return segment.is_header_only and segment.words == self._header
+    def holds(self, segment: "Segment") -> bool:
+        return segment.is_header_only and segment.words == self.header
 
     def release(self) -> None:
         """Let the next upload begin once all that is now on the current stream is done."""
-        self._released.record()
+        self.released.record()
 
-    def wait_for_upload(self) -> None:
-        self._uploaded.synchronize()
-
-    def fill(self, segment: "_Segment", stream: gpu.Stream) -> None:
-        self._header = None
-        self.wait_for_upload()
-        if len(self._on_host) < segment.size:
-            room = 1 << (segment.size - 1).bit_length()
-            self.on_gpu = gpu.empty((room,), "uint8")
+    def reserve(self, size: int) -> None:
+        if len(self.memory) < size:
+            self.memory = gpu.empty((1 << (size - 1).bit_length(),), "uint8")
             self.release()  # CuPy's pool hands out memory that queued kernels still use
-            self._on_host = gpu.pinned(room)
-        segment.pack(self._on_host, gpu.address(self.on_gpu))
-        stream.wait_event(self._released)
-        gpu.upload(self.on_gpu, self._on_host[: segment.size], stream)
-        self._uploaded.record(stream)
-        gpu.current_stream().wait_event(self._uploaded)
-        self._header = segment.words if segment.is_header_only else None
 
 
-class _Segment:
+class Segment:
     """The layout of one copy: the kernels' `Run`, and then the arrays from the host that it points to."""
 
     def __init__(
