@@ -7,6 +7,7 @@ from xpnn import checks
 from xpnn.backend import Arrays
 from xpnn.network.assembly import checked_start, layer_widths
 from xpnn.network.network import Network, Origin
+from xpnn.network.probe import check_probe
 from xpnn.network.scaling import stored_scaling
 from xpnn.network.verification import check_scaling, check_widths, checked_columns, matched_weights
 from xpnn.nn.sequential import Sequential
@@ -15,9 +16,9 @@ from xpnn.serialization.codec import Decoder
 
 
 def network_from(
-    path: storage.FilePath, classes: Mapping[str, type], arrays: Arrays, document: Any, /, **options: Any
+    path: storage.FilePath, classes: Mapping[str, Any], arrays: Arrays, document: Any, /, **options: Any
 ) -> Network:
-    """The network in a file, which may be made of the user's `classes`."""
+    """The network in a file, which may be made of the user's `classes` and functions."""
     with storage.interpreting(path, "network"):
         model = Sequential(Decoder(classes).decode(document["layers"]))
         dtype = checks.choice("Its dtype", document["dtype"], {name: name for name in ("float32", "float64")})
@@ -26,6 +27,8 @@ def network_from(
         in_order = dict.fromkeys(document.get("weights", sorted(arrays))) | arrays
         weights = matched_weights(model, {name: checked_start(name, W, dtype) for name, W in in_order.items()})
         check_widths(model, weights, dtype, classes.values())
+        if model.needs_graph():
+            check_probe(model, weights, document["probe"])
         widths = layer_widths(model, weights, dtype)
         check_scaling(scaling, widths)
         columns = checked_columns(document.get("columns", {}), widths[0])

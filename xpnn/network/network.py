@@ -17,6 +17,7 @@ from xpnn.network.assembly import checked_start, layer_widths, starting_weights
 from xpnn.network.forward import Activations
 from xpnn.network.lock import Lock
 from xpnn.network.prediction import Predictor
+from xpnn.network.probe import probe
 from xpnn.network.scaling import fitted, stored_scaling
 from xpnn.network.summary import summary
 from xpnn.nn.activations import ActivationFunction, Gaussian, as_activation
@@ -236,7 +237,10 @@ class Network(Picklable):
     def _file_contents(self) -> tuple[Arrays, dict[str, Any]]:
         document = {"layers": Encoder().encode(self.layers, "layers"), "dtype": self.dtype, "seed": self.seed}
         document |= {"columns": self.columns, "weights": list(self.variables)}
-        return self.variables.to_numpy() | self.scaling.arrays(), document
+        weights = self.variables.to_numpy()
+        if self.model.needs_graph():
+            document["probe"] = probe(self.model, weights)
+        return weights | self.scaling.arrays(), document
 
     def weights(self) -> Arrays:
         """Copies of the weights, on the back end, named by layer index: {"0.W": ..., "0.b": ...}."""

@@ -2,7 +2,7 @@
 
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ from xpnn import checks
 from xpnn.backend import Arrays
 from xpnn.data.columns import Names
 from xpnn.data.scaling import Scaling
+from xpnn.nn.composition import Part
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer
-from xpnn.nn.sequential import Container, Sequential, grouped, prefixed
+from xpnn.nn.sequential import Container, Sequential, grouped, prefixed, walk
 
 # Layers without weights can claim any width. One example may take this many numbers, and these for each weight.
 FREE_ACTIVATIONS, ACTIVATIONS_PER_WEIGHT = 1 << 22, 16
@@ -44,18 +45,29 @@ def matched_weights(layer: Layer, stored: Arrays, prefix: str = "") -> Arrays:
     return {name: stored[name] for name in shapes}
 
 
-def check_widths(model: Sequential, weights: Arrays, dtype: str, own_classes: Iterable[type]) -> None:
+def check_widths(model: Sequential, weights: Arrays, dtype: str, own_code: Collection[Any]) -> None:
     """Send a batch of no examples through the layers, which takes no memory however wide they are."""
-    inputs = model.input_width() or 0
     limit = FREE_ACTIVATIONS + ACTIVATIONS_PER_WEIGHT * sum(W.size for W in weights.values())
-    passes = None
+    modules = {base.__module__ for code in own_code for base in getattr(code, "__mro__", [code])}
+    # A composition shows nothing of what passes through its parts, so those go first, from the innermost.
+    for path, layer in reversed(list(walk(model, ""))):
+        if isinstance(layer, Part):
+            prefix = f"{path[1:]}."
+            own = {name.removeprefix(prefix): W for name, W in weights.items() if name.startswith(prefix)}
+            _check_activations(layer, own, dtype, modules, limit)
+    _check_activations(model, weights, dtype, modules, limit)
+
+
+def _check_activations(model: Sequential, weights: Arrays, dtype: str, own_modules: set[str], limit: int) -> None:
+    inputs, passes = model.input_width() or 0, None
     try:
         with warnings.catch_warnings(action="ignore"):
-            passes = model.forward(np, weights, np.zeros((inputs, 0), dtype), Context()) if inputs else None
+            passes = (
+                model.forward(np, weights, np.zeros((inputs, 0), dtype), Context()) if 0 < inputs <= limit else None
+            )
     except Exception as error:  # a user's own layer need not work on an empty batch
-        modules = {base.__module__ for cls in own_classes for base in cls.__mro__}
         frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-        if not any(module in modules and not module.startswith("xpnn.") for module in frames):
+        if not any(module in own_modules and not module.startswith("xpnn.") for module in frames):
             raise
     activations = inputs + sum(dict(_heights(passes)).values())
     if activations > limit:

@@ -22,6 +22,7 @@ from xpnn.nn.sequential import Container, Sequential
 
 LONE_PART = "net"
 """The name of a network that is not given in a dict."""
+FLOATS = {"float32": np.float32, "float64": np.float64}
 StoredUnits: TypeAlias = tuple[tuple[float, ...], tuple[float, ...], str]
 """The center, the spread and their dtype, as values that can be compared and hashed."""
 Route: TypeAlias = tuple[str, tuple[int | None, ...]]
@@ -54,6 +55,8 @@ class Part(Sequential):
         super().__init__(layers)
         names = tuple((key, tuple(each)) for key, each in columns)
         checks.set_frozen(self, input_units=input_units, target_units=target_units, columns=names, frozen=bool(frozen))
+        if input_units is not None and len(input_units[0]) != self.input_width():
+            raise ValueError(f"A part has units for {len(input_units[0])} inputs, but takes {self.input_width()}.")
 
     @property
     def scaling(self) -> Scaling:
@@ -85,7 +88,10 @@ def _units(stored: StoredUnits | None, estimates: tuple[str, ...] = ("location",
     if stored is None:
         return None
     center, spread, dtype = stored
-    return Units(np.array([center], dtype), np.array([spread], dtype), estimates)
+    rows = np.array([[center], [spread]], checks.choice("The dtype of a part's units", dtype, FLOATS))
+    if rows.ndim != 3 or not rows.size or not np.isfinite(rows).all() or not np.all(rows[1] > 0):
+        raise ValueError("The units of a part are not two finite rows with a positive spread.")
+    return Units(rows[0], rows[1], estimates)
 
 
 @pure

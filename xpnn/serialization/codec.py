@@ -1,7 +1,9 @@
 """Values as JSON, and back. What JSON lacks is a dict whose key is a tag, as in {"date": ["2024-02-29"]}."""
 
 import dataclasses
+import functools
 import pkgutil
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,9 +13,10 @@ import numpy as np
 from xpnn import checks
 from xpnn.backend import Arrays
 from xpnn.nn.base import ActivationFunction, Loss
+from xpnn.nn.composition import Composition
 from xpnn.nn.layers import Dense, Layer
 from xpnn.nn.sequential import grouped, prefixed
-from xpnn.serialization.classes import attributes, built_in_classes, class_named, is_built_in, register
+from xpnn.serialization.classes import attributes, built_in_classes, class_named, function_named, is_built_in, register
 
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "dict": dict}
 
@@ -51,8 +54,10 @@ class Encoder:
     """For a pickle: arrays, and all that is a user's own."""
     tensors: Arrays | None = None
     """For an estimator's file: the numbers of arrays and networks."""
-    classes: dict[str, type] = field(default_factory=dict)
+    classes: dict[str, Any] = field(default_factory=dict)
     """Those that have been named so far, so that what could not be loaded is refused now."""
+    names_functions: bool = False
+    """Whether a function goes by its name, as a composition's does. Nothing would notice if another one had changed."""
 
     def encode(self, value: Any, where: str) -> Any:
         if value is None or type(value) in (bool, int, float, str):
@@ -67,7 +72,13 @@ class Encoder:
             self.objects.append(value)
             return {"object": len(self.objects) - 1}
         if isinstance(value, Layer | ActivationFunction | Loss) or dataclasses.is_dataclass(type(value)):
-            return Encoder(self.objects, None, self.classes)._piece(value, where)  # its attributes keep their types
+            inner = Encoder(self.objects, None, self.classes, names_functions=isinstance(value, Composition))
+            return inner._piece(value, where)  # its attributes keep their types
+        if self.names_functions and isinstance(value, types.FunctionType):
+            return {"function": register(value, self.classes)}
+        if self.names_functions and type(value) is functools.partial:
+            arguments = {"func": value.func, "args": value.args, "keywords": value.keywords}
+            return {"partial": {name: self.encode(each, f"{where}.{name}") for name, each in arguments.items()}}
         if self.tensors is not None:
             return self._with_tensors(value, where, self.tensors)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
@@ -128,11 +139,12 @@ def _settings(piece: Any) -> dict[str, Any]:
 class Decoder:
     """From JSON to values, for every tag that any release has written. It runs no code that the JSON names."""
 
-    classes: Mapping[str, type] = field(default_factory=dict)
-    """The user's own, by name."""
+    classes: Mapping[str, Any] = field(default_factory=dict)
+    """The user's own classes and functions, by name."""
     objects: Sequence[Any] | None = None
     tensors: Arrays = field(default_factory=dict)
     read_network: Callable[[Arrays, Any], Any] | None = None
+    names_functions: bool = False
 
     def decode(self, encoded: Any) -> Any:
         match encoded:
@@ -142,6 +154,10 @@ class Decoder:
                 return tuple(map(self.decode, items))
             case {"class": str(name), "settings": dict(settings)}:
                 return self._piece(name, settings, encoded.get("attributes"))
+            case {"function": str(name)} if self.names_functions:
+                return function_named(name, self.classes)
+            case {"partial": {"func": function, "args": args, "keywords": keywords}} if self.names_functions:
+                return functools.partial(self.decode(function), *self.decode(args), **self.decode(keywords))
             case {"object": int(index)} if self.objects is not None:
                 return self.objects[index]
             case {"array": list(items), "shape": list(shape), "dtype": str(dtype)} if np.dtype(dtype).kind in "biuf":
@@ -169,7 +185,8 @@ class Decoder:
 
     def _piece(self, class_name: str, encoded_settings: dict[str, Any], others: Any) -> Any:
         cls = class_named(class_name, {**built_in_classes(), **self.classes})
-        settings = {name: self.decode(value) for name, value in encoded_settings.items()}
+        inner = dataclasses.replace(self, names_functions=cls is Composition)
+        settings = {name: inner.decode(value) for name, value in encoded_settings.items()}
         if is_built_in(cls):
             piece = cls(**settings)
         else:  # a user's constructor may take other arguments than it keeps, so the attributes are put back
