@@ -83,6 +83,16 @@ def test_the_second_fit_solves_the_second_equation(engine, optimizer):
         assert to_numpy(trainer.net.weights()["0.W"]).item() == pytest.approx(nu, abs=1e-3)
 
 
+def test_a_value_that_only_a_step_saw_is_forgotten(engine):
+    objective = xpnn.Objective(xpnn.pure(lambda xp, net, X: (net(X) - nu) ** 2))
+    trainer, weights, nu = xpnn.Trainer(zero_network(engine), objective, xpnn.SGD(0.0), None), np.ones(len(X)), 1.0
+    trainer.fit(X)
+    nu = 2.0
+    trainer.step(X, sample_weight=weights)  # which needs a graph of its own
+    nu = 1.0
+    assert trainer.fit(X, sample_weight=weights)["loss"] == [1]
+
+
 def test_a_pure_activation_trains_and_predicts_with_the_same_new_value(engine):
     @xpnn.pure
     class Gain(xpnn.ActivationFunction):
@@ -167,6 +177,14 @@ def test_in_a_large_array_an_edit_counts_or_raises():
     assert trainer.fit(inputs, targets, 2, callbacks=lambda *_: targets.fill(2))["loss"] == [0, 2]
     with pytest.raises(ValueError, match="wrote to a few rows"):
         trainer.fit(inputs, targets, 2, callbacks=lambda *_: targets.put(1, 5))
+
+
+@pytest.mark.parametrize("rows", [150, 300], ids=["y is converted once", "y is converted in each epoch"])
+def test_what_a_callback_writes_to_memory_maps_counts(monkeypatch, tmp_path, rows):
+    monkeypatch.setattr("xpnn.data.windows.VALUES_PER_WINDOW", 100)
+    inputs, targets = (np.memmap(tmp_path / dtype, dtype, "w+", shape=(rows, 1)) for dtype in ("float32", "float64"))
+    trainer = xpnn.Trainer(zero_network({}), "squared_error", xpnn.SGD(0.0))
+    assert trainer.fit(inputs, targets, 2, callbacks=lambda *_: targets.fill(2))["loss"] == [0, 2]
 
 
 def test_a_fit_with_a_checkpoint_refuses_an_edit_that_it_could_not_repeat(tmp_path):

@@ -1,5 +1,7 @@
 """Math that mixes the examples is evaluated on the batches that training gives it."""
 
+import types
+
 import numpy as np
 import pytest
 
@@ -71,11 +73,12 @@ def test_a_line_search_takes_the_mean_over_all_windows(monkeypatch):
     assert history["loss"][0] == variances(trainer, POINTS) == history["val_loss"][0]
 
 
-def test_a_function_that_begins_to_mix_them_is_noticed():
+@pytest.mark.parametrize("settings", [types.SimpleNamespace(), types.ModuleType("settings")], ids=["object", "module"])
+def test_a_function_that_begins_to_mix_them_is_noticed(settings):
     def loss(xp, net, X):
-        return variance(xp, net, X) if mixes else net(X) ** 2
+        return variance(xp, net, X) if settings.mixes else net(X) ** 2
 
-    trainer, mixes = new_trainer({"compile": False}, xpnn.Objective(loss), batch_size=None), False
+    trainer, settings.mixes = new_trainer({"compile": False}, xpnn.Objective(loss), batch_size=None), False
     trainer.evaluate(POINTS)
-    mixes = True
+    settings.mixes = True
     assert trainer.evaluate(POINTS)["loss"] == variances(trainer, POINTS)

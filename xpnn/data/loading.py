@@ -99,6 +99,5 @@ def _load_large(checker: Checker, given: dict[str, Any], classes: int) -> Source
 
     copied = sum(math.prod(array.shape) for name, array in arrays.items() if not needs_no_copy(name))
     in_place = checker.backend.name == "numpy" and "weight" not in arrays and needs_no_copy("X")
-    return (Mapped if in_place and copied <= 2 * windows.VALUES_PER_WINDOW else Sliced)(
-        arrays, checker.checked, classes
-    )
+    kind = Mapped if in_place and windows.may_be_converted(copied) else Sliced
+    return kind(arrays, checker.checked, classes)

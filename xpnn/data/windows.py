@@ -31,6 +31,11 @@ def is_large(array: Any) -> bool:
     return is_stored(array) and array.shape[0] > rows_per_window(array)
 
 
+def may_be_converted(values: int) -> bool:
+    """Whether so many values beside a memory map are converted once, and not in each epoch."""
+    return values <= 2 * VALUES_PER_WINDOW
+
+
 def _has_rows(array: Any) -> bool:
     return bool(getattr(array, "shape", ())) and isinstance(array.shape[0], int)
 

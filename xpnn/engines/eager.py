@@ -1,5 +1,6 @@
 """The eager engine calls the function as it stands, in a Python loop. It is the reference for the others."""
 
+import contextvars
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,9 +66,10 @@ class EagerEngine:
     def run(self, data: Arrays, batch_size: int, order: np.ndarray | None) -> Result:
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         is_short = SMALLEST_THREADED_PRODUCT <= self._largest * min(batch_size, examples) < PRODUCT_THAT_REPAYS_THREADS
+        context = contextvars.copy_context()  # Ctrl-C can leave `np.errstate` half open, and then only in this copy
         if is_short and self.backend.xp is np:
-            return ONE_BLAS_THREAD.run(self._run, data, batch_size, order, examples)
-        return self._run(data, batch_size, order, examples)
+            return context.run(ONE_BLAS_THREAD.run, self._run, data, batch_size, order, examples)
+        return context.run(self._run, data, batch_size, order, examples)
 
     def _run(self, data: Arrays, batch_size: int, order: np.ndarray | None, examples: int) -> Result:
         xp = self.backend.xp_for(self._dtype)

@@ -66,8 +66,8 @@ class Runner:
         self.is_pure = is_pure(function)
         self._own_scope = TraceScope() if self.is_pure else None
         self._eager_scope: TraceScope | None = None
-        self._guards: list[Guard] = []
-        """What a pure function read when it was traced in its own scope."""
+        self._guards: dict[Any, Guard] = {}
+        """What a pure function read at each of the traces in its own scope."""
         self._engines: dict[Any, Compiled] = {}
         """By the kind of data and the largest batch that each takes."""
         self._calls: dict[Any, PreparedCall] = {}
@@ -92,8 +92,8 @@ class Runner:
 
     def refresh(self) -> None:
         """Have a pure function traced again before its next run, unless it is certain to compute what it did."""
-        if not all(guard.holds() for guard in self._guards):
-            self._own_scope, self._calls, self._guards = TraceScope(), {}, []
+        if not all(guard.holds() for guard in list(self._guards.values())):
+            self._own_scope, self._calls, self._guards = TraceScope(), {}, {}
 
     def repeat(self, X: np.ndarray, batch_size: int) -> np.ndarray | None:
         """The one output of `run({"X": X}, batch_size)`, if such a call is prepared and that output is finite."""
@@ -114,14 +114,14 @@ class Runner:
             traces_anew = scope is None and not self._interprets
             wanted = self.policy.wants_compiled(data, examples, batch_size, traces_anew=traces_anew)
             compiled = self._compile(key, data, scope) if wanted else None
-            if self._interprets and not (compiled or self._guards):
-                self._add_guard()
+            if self._interprets and not compiled:
+                self._add_guard((Interpreted, key))
         self.compiled = compiled is not None
         return compiled.engine if compiled else self.eager
 
-    def _add_guard(self) -> None:
-        if self.is_pure and (not self._guards or self._guards[-1].has_changed()):
-            self._guards.append(Guard(self.function))
+    def _add_guard(self, key: Any) -> None:
+        if self.is_pure and key not in self._guards:
+            self._guards[key] = Guard(self.function)
 
     def _compile(self, key: tuple[Any, ...], data: Arrays, scope: TraceScope | None) -> Compiled | None:
         """Trace the function, and build an engine unless the graph is that of the last."""
@@ -137,7 +137,7 @@ class Runner:
                 graph_of(self.function, self.state, data)  # without a graph, there is no running eagerly either
             self.policy.give_up(error)
             return None
-        self._add_guard()
+        self._add_guard(key)
         self._engines[key] = last._replace(scope=scope)
         return self._engines[key]
 

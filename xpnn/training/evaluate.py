@@ -47,7 +47,7 @@ class Evaluator:
     def needs_batches_of_training(self, source: Source, batch_size: int, term: str = DEFAULT_TERM) -> bool:
         """Whether the term may mix the examples, and would otherwise get other batches than these."""
         is_one_batch = (source.examples or math.inf) <= min(batch_size, self._state.net._predictor.batch_size)
-        return not is_one_batch and self._mixing[term].on(source.sample) is not False
+        return not is_one_batch and self._mixing[term].on_source(source) is not False
 
     def outputs(
         self,

@@ -1,6 +1,7 @@
 """The MLP estimators where scikit-learn's own go wrong: odd chunks, divergence, interruptions and bad input."""
 
 import copy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -122,6 +123,24 @@ def test_ctrl_c_leaves_a_usable_model(tasks, solver, monkeypatch):
         mlp.set_params(verbose=True).fit(X, y)
     assert mlp.n_iter_ == 3
     assert_array_equal(mlp.predict_proba(X), expected.predict_proba(X))
+
+
+@pytest.mark.filterwarnings("ignore:Training interrupted")
+def test_ctrl_c_as_numpy_restores_its_handling_of_errors_leaves_that_as_it_was(monkeypatch):
+    X, leave = np.eye(3), np.errstate.__exit__
+    mlp = MLPRegressor(hidden_layer_sizes=2, solver="lbfgs", max_iter=1, compile=False, random_state=0).fit(X, X)
+
+    def interrupt(*arguments):
+        if sys._getframe(1).f_code.co_name in ("_run", "matrices"):  # of the eager engine, and of the search
+            raise KeyboardInterrupt
+        leave(*arguments)
+
+    with np.errstate(all="warn"), monkeypatch.context() as patch:
+        patch.setattr(np.errstate, "__exit__", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            mlp.predict(X)
+        mlp.fit(X, X)
+        assert set(np.geterr().values()) == {"warn"}
 
 
 def test_ctrl_c_while_epochs_are_recorded_leaves_the_count_of_those_that_the_weights_have(tasks):

@@ -105,6 +105,8 @@ def objectives():
         assert_close(*({name: np.array(values) for name, values in each.items()} for each in (history, expected)))
         assert shared.step(own) == pytest.approx(alone.step(whole))
         assert_close(state(shared), state(alone))
+    shared.batch_size = None if RANK else 2
+    assert shared.evaluate(own) == pytest.approx(alone.evaluate(whole))
     with pytest.raises(ValueError, match="Use LayerNorm"):
         xpnn.Trainer(new_trainer(normalized).net, xpnn.Objective(lambda xp, net, X: net(X)[:1, :]), comm=COMM).fit(X)
 

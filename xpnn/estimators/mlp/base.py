@@ -1,6 +1,7 @@
 """How `MLPClassifier` and `MLPRegressor` train: from a user's call to a `Learner` with scikit-learn's equations."""
 
 import contextlib
+import contextvars
 import math
 from collections.abc import Iterator
 from typing import Any, Self, TypeAlias, cast
@@ -112,7 +113,8 @@ class BaseMLP(MLPModel):
             data = self._prepare(net, X, y, training[2], "")
             rows, held_out = self._split(net, data, validation, random)
             self._start_records(validates=held_out is not None)
-            net._lock.run(self._solve, data, rows, held_out, random, is_new, incremental)
+            context = contextvars.copy_context()  # Ctrl-C can leave `np.errstate` half open, and then only in this copy
+            context.run(net._lock.run, self._solve, data, rows, held_out, random, is_new, incremental)
 
     def _solve(
         self, data: Arrays, rows: np.ndarray, held_out: Arrays | None, random: Any, is_new: bool, incremental: bool

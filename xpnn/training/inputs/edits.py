@@ -22,8 +22,7 @@ class EditWatcher:
         arrays = []
         for X, y, sample_weight in given:
             arrays += [X, sample_weight, *(y.values() if isinstance(y, Mapping) else [y])]
-        # A large file is read again in each epoch.
-        self._arrays = [array for array in arrays if array is not None and not windows.is_large(array)]
+        self._arrays = [array for array in arrays if array is not None and not _is_read_in_each_epoch(array)]
         self._steps = [math.ceil(math.prod(np.shape(array)) / VALUES_COMPARED) for array in self._arrays]
         self._large = [array for array, step in zip(self._arrays, self._steps, strict=True) if step > 1]
         self._of_samples, self._of_large = self._sampled(), list(map(_checksum, self._large))
@@ -41,6 +40,10 @@ class EditWatcher:
                 "A callback wrote to a few rows of a large array of the fit's data, and the epochs since then may "
                 "have trained on the old values. The network keeps those epochs. To change a few rows, call fit again."
             )
+
+
+def _is_read_in_each_epoch(array: Any) -> bool:
+    return windows.is_large(array) and not windows.may_be_converted(math.prod(array.shape))
 
 
 def _checksum(array: Any, step: int = 1) -> int:

@@ -77,7 +77,7 @@ class Loader:
 
     def steps(self) -> int:
         """Those of an epoch, as far as the terms have to share them."""
-        steps = math.ceil((self.examples or 0) / self.rows_per_step)
+        steps = 1 if self.batch_size is None else math.ceil((self.examples or 0) / self.batch_size)
         return max(1, *self.ranks.gather(steps)) if len(self.sources) > 1 else steps
 
     def share(self, term: str, steps: int) -> Share:
@@ -90,9 +90,9 @@ class Loader:
 
     def batch_sizes(self) -> dict[str, int]:
         """The most rows that each term would give a step."""
-        if self.batch_size is None:
+        steps = self.steps()  # in which all ranks take part, whatever their batch sizes
+        if self.batch_size is None and steps == 1:
             return {term: source.examples or sys.maxsize for term, source in self.sources.items()}
-        steps = self.steps()
         return {term: self.share(term, steps).batch_size for term in self.sources}
 
     def rng(self, term: str, batch_size: int, epoch: int) -> np.random.Generator | None:

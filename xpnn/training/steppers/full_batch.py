@@ -82,7 +82,7 @@ class FullBatch:
                 for block in self._sums[term].blocks:
                     block[...] = 0
             cached = self._net._predictor.batch_size
-            takes_all = (source.examples or math.inf) > cached and self._mixing[term].on(source.sample) is not False
+            takes_all = (source.examples or math.inf) > cached and self._mixing[term].on_source(source) is not False
             with source.parts(source.examples or sys.maxsize) if takes_all else source.parts() as parts:
                 for data, order in parts:
                     # Dense batches stay in the cache. Each sparse one would add to every weight, which costs more.
