@@ -238,6 +238,8 @@ def test_it_prints_its_parts():
         (lambda: xpnn.compose(lambda xp, net, X: (net(X), X), mlp()), "gives a tuple"),
         (lambda: xpnn.compose(lambda xp, net, X: xp.mean(net(X), axis=1), mlp()), "a column for each example"),
         (lambda: xpnn.compose(lambda xp, net, X: net(X).T, mlp()), "a column for each example"),
+        (lambda: xpnn.Trainer(xpnn.compose(walls, mlp(output_activation="softmax")), "cross_entropy"), "for logits"),
+        (lambda: xpnn.Trainer(xpnn.compose(walls, mlp(output_activation="exp")), "poisson"), "works on a log-rate"),
         (lambda: xpnn.compose(heat, mlp()).standardize(X), "Standardize its parts before"),
         (lambda: xpnn.Trainer(xpnn.compose(heat, mlp(), frozen=True), "squared_error").fit(X, Y), "learn"),
     ],

@@ -1,5 +1,6 @@
 """Makes a network of a function of networks."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpnn import checks
-from xpnn.backend import Array, Arrays, Namespace, choose_backend
+from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend
 from xpnn.compiler.builder import values_of
 from xpnn.compiler.graph import Node
 from xpnn.compiler.trace import trace
@@ -105,8 +106,8 @@ def _checked_frozen(frozen: Iterable[str] | bool, nets: Mapping[str, Network]) -
 
 
 def _part(net: Network, is_frozen: bool) -> Part:
-    units = map(stored_units, (net.scaling.inputs, net.scaling.targets))
-    return Part(net.layers, *units, columns=net.columns.items(), frozen=is_frozen)  # type: ignore[misc]
+    inputs, targets = stored_units(net.scaling.inputs), stored_units(net.scaling.targets)
+    return Part(net.layers, inputs, targets, net.columns.items(), is_frozen)
 
 
 def _with_defaults(options: dict[str, Any], nets: list[Network]) -> dict[str, Any]:
@@ -116,7 +117,7 @@ def _with_defaults(options: dict[str, Any], nets: list[Network]) -> dict[str, An
         if any(net.options.backend != first.backend for net in nets):
             places = sorted({f"{net.backend} {net.options.backend.device or ''}".strip() for net in nets})
             raise ValueError(f"The parts are on {' and on '.join(places)}. Say where to compose them, with backend=.")
-        options = {"backend": nets[0].backend, "device": first.backend.device} | options
+        options = {"backend": _as_option(first.backend), "device": first.backend.device} | options
     backend = choose_backend(options["backend"], options.get("device"))
     dtype = backend.finest("float64" if any(map(_needs_float64, nets)) else "float32")
     options = {"dtype": dtype, "compile": _agreed([net.options.compile for net in nets], "auto")} | options
@@ -126,6 +127,10 @@ def _with_defaults(options: dict[str, Any], nets: list[Network]) -> dict[str, An
     seeds = [net.seed for net in nets if net.seed is not None or not net._origin.trained]
     seed = None if None in seeds else next(iter(seeds), None)
     return {"precision": precision if allows_precision else "full", "seed": seed} | options
+
+
+def _as_option(backend: Backend) -> str | Namespace:
+    return backend.name if backend.name in ("numpy", "cupy", "torch") else sys.modules[backend.name]
 
 
 def _agreed(values: list[Any], default: Any) -> Any:

@@ -45,7 +45,7 @@ class ActivationFunction:
 @pure
 @dataclass(frozen=True)
 class PerBranch(ActivationFunction):
-    """Stands for the final activations of a `Parallel` that cannot be split off as one. Its branches apply them."""
+    """Stands for the final activations of a `Parallel`'s branches or a composition's parts, which apply them."""
 
     activations: tuple[ActivationFunction, ...]
 

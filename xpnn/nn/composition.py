@@ -16,6 +16,8 @@ from xpnn.compiler.purity import pure
 from xpnn.compiler.tracer import Tracer
 from xpnn.data.scaling import Scaling, Units
 from xpnn.nn import derived
+from xpnn.nn.activations import ActivationFunction, Exp, Identity, Sigmoid, Softmax
+from xpnn.nn.base import PerBranch
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Container, Sequential
@@ -69,7 +71,8 @@ class Part(Sequential):
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
         scaling, dtype = self.scaling, dtype_name(X.dtype)
         if dtype == "float32" and (blur := scaling.blur_in_float32()):
-            raise ValueError(f'Part {context.prefix[:-1]} cannot work in float32. {blur}. Use dtype="float64".')
+            remedy = 'Use dtype="float64", or where the device has no float64 subtract that offset from the data.'
+            raise ValueError(f"Part {context.prefix[:-1]} cannot work in float32. {blur}. {remedy}")
         inner = Context(prefix=context.prefix) if self.frozen else context
         A, saved = super().forward(xp, params, scaling.to_network(xp, X, dtype), inner)
         return xp.astype(scaling.from_network(xp, A), X.dtype, copy=False), saved
@@ -81,7 +84,9 @@ class Part(Sequential):
 
 def stored_units(units: Units | None) -> StoredUnits | None:
     """The form in which a `Part` holds them."""
-    return units and (tuple(units.center[0].tolist()), tuple(units.spread[0].tolist()), units.center.dtype.name)
+    if units is None:
+        return None
+    return tuple(units.center[0].tolist()), tuple(units.spread[0].tolist()), units.center.dtype.name
 
 
 def _units(stored: StoredUnits | None, estimates: tuple[str, ...] = ("location",)) -> Units | None:
@@ -168,6 +173,13 @@ class Composition(Container):
                 "Sum over the outputs with axis=0, and take no sum or mean over the examples."
             )
         return Y
+
+    def split_activation(self) -> tuple[Layer, ActivationFunction]:
+        """None can be split off. But a loss that takes logits has to know if the parts give something else."""
+        ends = [part.split_activation()[1] for _, part in self.parts]
+        ends = [each for end in ends for each in (end.activations if isinstance(end, PerBranch) else (end,))]
+        are_logits = not any(type(end) in (Sigmoid, Softmax, Exp) for end in ends)
+        return self, Identity() if are_logits else PerBranch(tuple(ends))
 
     def index_columns(self) -> tuple[int, ...]:
         parts = dict(self.parts)

@@ -21,7 +21,7 @@ class UnknownClassError(ValueError):
 def stored_name(cls: Any) -> str:
     """The name in a file, which does not follow the code when that moves."""
     if not is_built_in(cls):
-        return cls.__name__
+        return str(cls.__name__)
     module = cls.__module__.rpartition(".")[2]
     return f"xpnn.{module}.{cls.__name__}" if module in NAMED_WITH_MODULE else f"xpnn.{cls.__name__}"
 
