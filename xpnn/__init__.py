@@ -7,6 +7,7 @@ from xpnn import activations, datasets, initializers, losses, schedules
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
 from xpnn.compiler.derivatives import derivative, stop_gradient
+from xpnn.compiler.error_function import erf
 from xpnn.compiler.purity import pure
 from xpnn.export.c import to_c
 from xpnn.export.onnx import to_onnx
@@ -109,6 +110,7 @@ __all__ = [
     "compose",
     "datasets",
     "derivative",
+    "erf",
     "initializers",
     "load",
     "losses",

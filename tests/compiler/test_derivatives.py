@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import xpnn
-from tests.engines.random_programs import DerivedFunction, random_problem, run_function
-from xpnn.backend import choose_backend
+from tests.engines.random_programs import DerivedFunction, random_problem
 from xpnn.compiler.derivatives import custom_vjp, derivative, jvp, stop_gradient, vjp
 from xpnn.compiler.interpreted import Interpreted
 from xpnn.compiler.operations import OPERATIONS
@@ -15,15 +14,6 @@ from xpnn.compiler.rules import LINEAR, PARTIALS
 from xpnn.compiler.trace import trace
 
 STEP = 1e-6
-
-
-@pytest.fixture
-def run(engine):
-    """Calls a function of (xp, state, batch) once, on all of the data."""
-    backend = choose_backend(engine["backend"], engine.get("device"))
-    return lambda function, data, **groups: run_function(
-        function, groups, data, len(data["X"]), None, backend, compile=engine["compile"]
-    )
 
 
 def difference(f):
@@ -127,6 +117,11 @@ TRAPS = [
     ("xp.atan(x)", 1, 0.5, -0.5),
     ("xp.atan2(x, x)", 0, 0, 0),
     ("xp.asinh(x)", 0, 1, 0),
+    ("xp.asin(x)", 0, 1, 0),
+    ("xp.acos(x)", 1e-20, -1, -1e-20),
+    ("xp.erf(x)", 0, 2 / math.sqrt(math.pi), 0),
+    ("xp.erf(x)", -1e30, 0, 0),
+    ("xp.where(x < 1, xp.asin(x), x)", 2, 1, 0),
     ("xp.prod(xp.concat([x, x + 2, x + 3]), axis=0, keepdims=True)", 0, 6, 10),
     ("x * stop_gradient(x * x)", 3, 9, 0),
 ]

@@ -91,7 +91,8 @@ AS_IN_NUMPY = {
         xp.stack([W[0, 0], W[1, 1]])""",
     "angles": """xp.atan(X); xp.atan(1 / X); xp.atan(I); xp.atan2(X, Y); xp.atan2(-X, -Y); xp.atan2(X, -X);
         xp.atan2(1 / X, -1 / X); xp.atan2(b, X); xp.atan2(xp.sqrt(X), Y); xp.atan2(Y, xp.sqrt(X)); xp.atan2(1.0, X.mT);
-        xp.asinh(X); xp.asinh(X * 1e30); xp.asinh(1 / X); xp.asinh(I)""",
+        xp.asinh(X); xp.asinh(X * 1e30); xp.asinh(1 / X); xp.asinh(I); xp.asin(X); xp.acos(X); xp.asin(I);
+        xp.acos(X.mT / 3)""",
     "along an axis": """xp.flip(X, axis=0); xp.flip(W); xp.flip(v); xp.flip(X.mT, axis=-1); xp.roll(X, 2, axis=0);
         xp.roll(W, (-1, 7), axis=(0, 1)); xp.roll(b, 1); xp.roll(X, 5, axis=0); xp.diff(X, axis=0); xp.diff(W, n=2);
         xp.diff(X > 0, axis=0); xp.diff(X, axis=0, prepend=Y[:3], append=np.float32(1)); xp.diff(X, axis=0, n=0);
@@ -215,6 +216,7 @@ def test_every_function_of_the_namespace_is_compared():
     names = {*ELEMENTWISE, *vars(Composites), *vars(AlongAxes), *vars(TracingNamespace)} - {
         "cast",
         "copy",
+        "erf",
         "scatter_add",
     }
     compared = set(re.findall(r"xp\.(\w+)", " ".join(AS_IN_NUMPY.values())))

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from xpnn.backend import Array, Namespace
 from xpnn.compiler.builder import refuse
+from xpnn.compiler.error_function import erf
 
 # Up to this size a whole exponent is done by multiplying, which is exact for a negative base too.
 LARGEST_UNROLLED_POWER = 16
@@ -127,6 +128,17 @@ class Composites:
         value = xp.where(size < SQUARE_SWALLOWS_ONE, moderate, xp.log(size) + math.log(2))
         return xp._marked("asinh", xp.where(x > 0, value, xp.where(x < 0, -value, x)), x)
 
+    def erf(xp: Namespace, x: Array) -> Array:
+        return erf(xp, x)
+
+    def asin(xp: Namespace, x: Array) -> Array:
+        x = _floats(xp, x)
+        return xp._marked("asin", xp.atan2(x, other_leg(xp, x)), x)
+
+    def acos(xp: Namespace, x: Array) -> Array:
+        x = _floats(xp, x)
+        return xp._marked("acos", xp.atan2(other_leg(xp, x), x), x)
+
     def atan(xp: Namespace, x: Array) -> Array:
         return xp.atan2(x, 1)
 
@@ -189,6 +201,11 @@ class Composites:
 
     def eye(xp: Namespace, rows: int, columns: int | None = None, k: int = 0, dtype: Any = None, **_: Any) -> Array:
         return xp.asarray(np.eye(rows, columns, k, dtype))
+
+
+def other_leg(xp: Namespace, x: Array) -> Array:
+    """√(1 − x²). The product keeps its digits near ±1, and the difference keeps those of its derivatives near 0."""
+    return xp.sqrt(xp.where(x * x < 0.5, 1 - x * x, (1 - x) * (1 + x)))
 
 
 def _terms(x: Array, axis: Any) -> Any:

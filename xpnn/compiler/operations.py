@@ -81,7 +81,8 @@ OPERATIONS: dict[str, Operation] = {
     "derivative": Operation(Kind.MARK, "x, as an array of its own, which is a derivative of the second operand"),
     "custom_vjp": Operation(Kind.MARK, "x, whose gradient for the other operands comes from a function"),
     **dict.fromkeys(
-        ("pow", "logaddexp", "atan2", "asinh"), Operation(Kind.MARK, "x, which is that function of the other operands")
+        ("pow", "logaddexp", "asin", "acos", "atan2", "asinh", "erf"),
+        Operation(Kind.MARK, "x, which is that function of the other operands"),
     ),
     "one_sided_maximum": Operation(Kind.MARK, "x, the larger of the other operands, which at a tie is the second"),
     "sign": Operation(Kind.MARK, "x, the sign of the second operand"),

@@ -54,6 +54,8 @@ class Ranges:
             return Range(low=1)
         if not node.dtype.startswith("float"):
             return Range(0, 1) if node.dtype == "bool" else UNBOUNDED
+        if node.op == "erf":  # whatever can be proved of the steps to its value
+            return Range(-1, 1) if self._known[node.args[1]] else None
         if node.op == "divide":
             name, args = as_function(node, set())
             if name == "logistic":  # a / (c + eᵘ), where eᵘ may overflow

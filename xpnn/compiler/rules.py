@@ -15,6 +15,7 @@ import numpy as np
 
 from xpnn.backend import Array, Namespace
 from xpnn.compiler.builder import GraphBuilder, are_equal, values_of
+from xpnn.compiler.composites import other_leg
 from xpnn.compiler.graph import SCALAR, Node
 from xpnn.compiler.tracer import Tracer
 
@@ -82,9 +83,12 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "pow":       (None, lambda xp, y, _, a, b: _power_rule(a, b),
                         lambda xp, y, _, a, b: Only(a != 0, y * xp.log(a))),
     "logaddexp": (None, lambda xp, y, _, a, b: 1 / (1 + xp.exp(b - a)), lambda xp, y, _, a, b: 1 / (1 + xp.exp(a - b))),
+    "asin":      (None, lambda xp, y, _, x: 1 / other_leg(xp, x)),
+    "acos":      (None, lambda xp, y, _, x: -1 / other_leg(xp, x)),
     "atan2":     (None, lambda xp, y, _, a, b: _over_radius_squared(b, a, b),
                         lambda xp, y, _, a, b: _over_radius_squared(-a, a, b)),
     "asinh":     (None, lambda xp, y, _, x: 1 / xp.sqrt(1 + x * x)),
+    "erf":       (None, lambda xp, y, _, x: 2 / math.sqrt(math.pi) * xp.exp(-(x * x))),
     "one_sided_maximum": (None, lambda xp, y, _, a, b: _clipping(xp, y > b),
                                 lambda xp, y, _, a, b: _clipping(xp, y <= b)),
     # Compositions that `as_function` recognizes.
