@@ -61,6 +61,11 @@ class Objective(Loss):
         needed = (each.name for each in self._further_parameters() if each.default is each.empty)
         return tuple(name for name in needed if name not in dict(self.learn))
 
+    def settings(self) -> tuple[str, ...]:
+        """The parameters that keep their default, or the value that a `functools.partial` gave them."""
+        optional = (each.name for each in self._further_parameters() if each.default is not each.empty)
+        return tuple(name for name in optional if name not in dict(self.learn))
+
     def unknowns(self) -> Arrays:
         """The starting value of each, as a column."""
         return {name: np.reshape(start, (-1, 1)) for name, start in self.learn}

@@ -11,6 +11,7 @@ from xpnn.network.network import Network
 from xpnn.nn.activations import ActivationFunction, Identity
 from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss
+from xpnn.nn.objective import Objective
 from xpnn.nn.sequential import Sequential
 
 DEFAULT_TERM = "loss"
@@ -126,6 +127,14 @@ class Terms:
                 if name in unknowns and not np.array_equal(unknowns[name], start):
                     raise ValueError(f"Two terms learn {name!r}, but from different starting values. Give both one.")
                 unknowns[name] = start
+        for key, term in self.by_name.items():
+            settings = term.loss.settings() if isinstance(term.loss, Objective) else ()
+            for name in filter(unknowns.__contains__, settings):
+                raise ValueError(
+                    f"Another term learns {name!r}, but the term {key!r} would keep the fixed value that "
+                    f"{term.loss.name} has for its parameter {name}. To share the unknown, give that Objective the "
+                    f"same learn={{{name!r}: ...}}. If the two are different quantities, rename one."
+                )
         return unknowns
 
     def total(self, losses: dict[str, float]) -> float:
