@@ -65,6 +65,10 @@ class GraphBuilder:
                 waiting += node.args
         return sorted(found, key=self._positions.__getitem__)
 
+    def up_to(self, last: Node) -> list[Node]:
+        """All nodes that are no younger than it, in order."""
+        return list(itertools.islice(self._positions, self._positions[last] + 1))
+
     def node(self, op: str, args: tuple[Node, ...], shape: Shape, dtype: str, attr: Any = None) -> Node:
         if op == "matmul" or OPERATIONS[op].kind is Kind.LOOKUP:  # these reach into their operands' memory
             args = tuple(map(self._in_memory, args))

@@ -47,13 +47,14 @@ def derivative(u: Array, X: Array, index: int) -> Array:
     differentiation = OneSided(xp, variable, [u.node])
     _check_path(differentiation, u.node, variable)
     seed = np.zeros((variable.rows, 1), variable.dtype)
-    seed[start + operator.index(index) % inputs] = 1
+    row = start + operator.index(index) % inputs
+    seed[row] = 1
     if variable not in xp.variables:
         xp.variables.append(variable)
     with xp.builder.merging():
         (tangent,) = differentiation.forward([xp.builder.constant(seed)])
         result = _like(u, tangent)
-    return Tracer(xp, xp.builder.mark("derivative", result.node, u.node), u.ndim, u.flipped)
+    return Tracer(xp, xp.builder.mark("derivative", result.node, u.node, attr=(variable, row)), u.ndim, u.flipped)
 
 
 def _check_path(differentiation: Differentiation, u: Node, X: Node) -> None:

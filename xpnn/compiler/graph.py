@@ -135,6 +135,11 @@ class Node:
         """The `autodiff.Pullback` of a "custom_vjp"."""
         return self._attribute("custom_vjp")
 
+    @property
+    def input_row(self) -> tuple["Node", int]:
+        """The variable that a "derivative" is taken for, and which of its rows."""
+        return cast(tuple["Node", int], self._attribute("derivative"))
+
     def _attribute(self, *ops: str) -> Any:
         assert self.op in ops, f"{self!r} is no {' or '.join(ops)}"
         return self.attr

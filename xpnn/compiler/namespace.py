@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -18,6 +18,14 @@ from xpnn.compiler.tracer import Tracer
 
 # What has the same meaning whether or not anything is traced.
 NUMPY_NAMES = (*DTYPES, "finfo", "iinfo", "isdtype", "e", "pi", "inf", "nan", "newaxis")
+
+
+class Watched(NamedTuple):
+    """A function from X to Y, whose kinks `check_smoothness` looks at."""
+
+    name: str
+    X: Node
+    Y: Node
 
 
 class TracingNamespace(Composites, AlongAxes):
@@ -39,6 +47,7 @@ class TracingNamespace(Composites, AlongAxes):
         self.slopes: dict[tuple[Node, ...], list[Node | None]] = {}
         """The tangents that have broken ties, by the variable and the operands."""
         self.harmless_ties: set[Node] = set()
+        self.watched: list[Watched] = []
 
     def __getattr__(self, name: str) -> Any:
         if name in NUMPY_NAMES:

@@ -12,6 +12,7 @@ from xpnn.compiler.derivatives import custom_vjp, jvp, stop_gradient, vjp
 from xpnn.compiler.interpreted import EagerCall, Interpreted, on_tracers
 from xpnn.compiler.namespace import TracingNamespace
 from xpnn.compiler.purity import pure
+from xpnn.compiler.smoothness import check_smoothness
 from xpnn.nn.context import Context
 
 Piece = TypeVar("Piece", bound=type)
@@ -72,7 +73,10 @@ def _layer_gradients(xp: Namespace, layer: Any, params: Arrays, X: Array, dY: Ar
 
     def forward(xp: Namespace, primals: tuple[Arrays, list[Array]]) -> Array:
         weights, inputs = primals
-        return output_and_saved(layer.forward(xp, params | weights, inputs[0] if inputs else X, context))[0]
+        Y, _ = output_and_saved(layer.forward(xp, params | weights, inputs[0] if inputs else X, context))
+        if not context.needs_dX:  # so this is training, and no Jacobian
+            check_smoothness(xp, Y)
+        return Y
 
     _, (grads, dXs) = vjp(xp, forward, (learned, [X] if context.needs_dX else []), dY)
     return dXs[0] if dXs else None, grads

@@ -11,6 +11,7 @@ from xpnn import checks
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.derivatives import custom_vjp, is_inside_vjp
 from xpnn.compiler.purity import pure
+from xpnn.compiler.smoothness import watch_kinks
 from xpnn.nn import derived
 from xpnn.nn.activations import ActivationFunction, Identity, Sine
 from xpnn.nn.context import Context
@@ -117,6 +118,8 @@ class Bound:
         Y, saved = derived.output_and_saved(self.layer.forward(self.xp, self.params, X, context))
         if Y.ndim != 2:
             raise ValueError(f"Layer {context.prefix[:-1]} gives {Y.ndim} axes, but it must give a matrix.")
+        if is_inside_vjp(self.xp) and not isinstance(self.layer, Container):  # whose own kinks are the user's formula
+            watch_kinks(self.xp, f"layer {context.prefix[:-1]} ({type(self.layer).__name__})", X, Y)
         if not derived.is_written(self.layer, Layer, "backward"):
             saved = derived.Pass(X, saved)
         elif is_inside_vjp(self.xp):  # what holds this layer is being differentiated, and must use the written backward

@@ -7,6 +7,7 @@ from typing import Self
 from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.derivatives import vjp
 from xpnn.compiler.purity import pure
+from xpnn.compiler.smoothness import check_smoothness
 from xpnn.compiler.tracer import Tracer
 from xpnn.data.examples import engine_name
 from xpnn.data.scaling import Scaling
@@ -63,7 +64,9 @@ class ObjectiveTerm(Term):
         trainable = {name: W for name, W in weights.items() if name not in statistics}
 
         def outputs_of(xp: Namespace, trainable: Arrays) -> Arrays:
-            return self.evaluate(xp, weights | trainable, batch, context, predicts)
+            outputs = self.evaluate(xp, weights | trainable, batch, context, predicts)
+            check_smoothness(xp, outputs["loss"])
+            return outputs
 
         of_mean = {"loss": 1 / context.batch_size(batch["X"])} | ({"prediction": None} if predicts else {})
         outputs, grads = vjp(xp, outputs_of, trainable, of_mean, unused="none")
@@ -71,6 +74,6 @@ class ObjectiveTerm(Term):
             raise ValueError(
                 f"The objective {self.loss.name} does not depend on the network's weights, so nothing could be "
                 "learned. Compute it from net(X), outside of any stop_gradient. For second derivatives the network "
-                'needs a smooth activation, such as "tanh": those of "relu" are 0.'
+                'needs an activation with curvature, such as "tanh".'
             )
         return outputs, {name: xp.zeros_like(weights[name]) if dW is None else dW for name, dW in grads.items()}
