@@ -192,6 +192,11 @@ def test_layers_that_are_smooth_enough_in_the_input_are_allowed(layers):
     train(network(*layers))
 
 
+def test_one_kink_counts_among_many():
+    with refused():
+        xpnn.Trainer(mlp("selu", (1, 300, 1)), xpnn.Objective(behind_a_factor)).fit(POINTS[:, :1])
+
+
 def test_only_the_inputs_that_reach_a_kink_count():
     net = network(
         xpnn.Parallel([Dense(1, 2, "tanh"), Dense(1, 2, "relu")], inputs=[[1], [0]]), Dense(4, 2), *SMOOTH_END

@@ -56,6 +56,8 @@ def is_cut(node: Node) -> bool:
     """Whether a stretch ends before it, so that its values are drawn and not computed."""
     if node.op == "matmul":
         return node.args[0].op != "constant" or node.is_sparse_product
+    if node.op == "reduce" and node.attr == ("add", 0) and node.args[0].op == "multiply":  # a product with one row
+        return any(arg.shape == (node.args[0].rows, 1) and arg.op != "constant" for arg in node.args[0].args)
     return node.operation.is_input or node.op in ("derivative", "callback")
 
 
