@@ -123,9 +123,10 @@ def _moving_rows(node: Node, moving: Rows) -> np.ndarray:
         case "concat":
             return np.concatenate(rows)
         case "take_rows" if known and args[0] in moving:
-            return np.any(rows[0][known[0]], axis=1)
+            return np.asarray(np.any(rows[0][known[0]], axis=1))
         case "matmul" if known and args[1] in moving:
-            return np.any((known[0].T if node.flips[0] else known[0])[:, rows[1]], axis=1)
+            matrix = known[0].T if node.flips[0] else known[0]
+            return np.asarray(np.any(matrix[:, rows[1]], axis=1))
     moves = np.zeros(node.rows, bool)
     for arg, each in zip(args, rows, strict=True):
         moves |= each if _keeps_rows(node, arg) else each.any()

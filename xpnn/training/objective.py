@@ -70,7 +70,8 @@ class ObjectiveTerm(Term):
 
         of_mean = {"loss": 1 / context.batch_size(batch["X"])} | ({"prediction": None} if predicts else {})
         outputs, grads = vjp(xp, outputs_of, trainable, of_mean, unused="none")
-        if all(grads[name] is None for name in trainable.keys() - self.unknowns().keys()):
+        needed = trainable.keys() - self.unknowns().keys() or trainable.keys()  # a frozen network leaves the unknowns
+        if all(grads[name] is None for name in needed):
             raise ValueError(
                 f"The objective {self.loss.name} does not depend on the network's weights, so nothing could be "
                 "learned. Compute it from net(X), outside of any stop_gradient. For second derivatives the network "
