@@ -196,7 +196,7 @@ def test_a_callback_changes_the_loss_weights_without_a_new_trace(engine):
 
     @xpnn.pure
     def constant(xp, steps):
-        traces.append(steps)
+        traces.append(None)
         return 0.01 + 0.0 * steps
 
     def double(trainer, logs):

@@ -188,3 +188,18 @@ def test_finite_values_whose_sum_overflows_are_not_refused():
     net = xpnn.MLP([4, 1])
     net.set_weights({"0.W": np.zeros((1, 4))})
     assert xpnn.Trainer(net, "squared_error").evaluate(X, np.ones(len(X)))["loss"] == 0.5
+
+
+def test_a_time_limit_ends_a_fit_after_a_whole_epoch_that_a_checkpoint_goes_on_from(monkeypatch, tmp_path):
+    X, clock = np.ones((4, 1)), [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+
+    def fit(**options):
+        trainer = xpnn.Trainer(xpnn.MLP([1, 1], seed=0), "squared_error", batch_size=2)
+        return trainer.fit(X, X, callbacks=lambda *_: clock.insert(0, clock[0] + 1), **options)["loss"]
+
+    assert [len(fit(time_limit=2.5)), len(fit(time_limit=0.1)), len(fit(time_limit=9, epochs=2))] == [3, 1, 2]
+    fit(time_limit=2, checkpoint=tmp_path / "fit")
+    assert fit(time_limit=3, checkpoint=tmp_path / "fit") == fit(epochs=5)
+    with pytest.raises(ValueError, match="time_limit"):
+        fit(time_limit=0)

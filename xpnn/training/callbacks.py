@@ -71,7 +71,7 @@ class Watcher(Callback):
     def _forget(self) -> None:
         self.best = self._sign * math.inf
         """The best value of `monitor` in the latest fit."""
-        self._waited = 0
+        self._waited, self._improved_at = 0, -1
 
     def begin(self, trainer: Trainer) -> None:
         if self.monitor not in trainer.history:
@@ -94,17 +94,22 @@ class Watcher(Callback):
 
     def _has_stalled(self, trainer: Trainer, logs: Logs) -> bool:
         """Count an epoch, and say whether it is the `patience`-th in a row that did not improve by `min_delta`."""
+        values = trainer.history[self.monitor]
+        if self._improved_at >= 0:  # the history follows loss weights that are balanced
+            self.best = values[self._improved_at]
         if self._sign * logs[self.monitor] < self._sign * self.best - self.min_delta:
-            self.best, self._waited = logs[self.monitor], 0
+            self.best, self._waited, self._improved_at = logs[self.monitor], 0, len(values) - 1
             return False
         self._waited += 1
         return self._waited >= self._patience_under(trainer.optimizer)
 
     def state(self) -> dict[str, np.ndarray]:
-        return {"best": np.array([self.best]), "waited": np.array([self._waited])}
+        numbers = {"best": self.best, "waited": self._waited, "improved_at": self._improved_at}
+        return {name: np.array([number]) for name, number in numbers.items()}
 
     def load_state(self, state: dict[str, np.ndarray]) -> None:
         self.best, self._waited = state["best"].item(), state["waited"].item()
+        self._improved_at = state.get("improved_at", np.array(-1)).item()
 
 
 @dataclass

@@ -29,9 +29,10 @@ class Evaluator:
         """So many examples are likely to be evaluated so many times."""
         self.policy.announce({}, times * examples, min(examples, self._state.net._predictor.batch_size))
 
-    def logs(self, loader: Loader) -> Logs:
-        """The losses and the metrics on all of the loader's data."""
-        totals, batch_sizes = loader.totals(self.terms), loader.batch_sizes()
+    def logs(self, loader: Loader, training: Loader | None = None) -> Logs:
+        """The losses and the metrics on all of the loader's data, in a fit on the data of `training`."""
+        totals = loader.totals(self.terms)
+        batch_sizes = (training if training and loader.batch_size else loader).batch_sizes()
         for term, source in loader.sources.items():
             size, predicts = batch_sizes[term], bool(loader.metrics[term])
             if self.needs_batches_of_training(source, size, term):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from xpnn import checks
 from xpnn.data.columns import Columns
 from xpnn.engines.protocol import TraceScope
+from xpnn.training.balancing.balancer import Balancer
 from xpnn.training.callbacks import Callback, EarlyStopping, ReduceOnPlateau, settings_of
 from xpnn.training.checkpoint import Checkpoint
 from xpnn.training.inputs.by_term import Examples, metrics_by_term
@@ -21,6 +23,8 @@ from xpnn.training.learning import Learner
 from xpnn.training.progress import Progress
 from xpnn.training.state import DivergenceError
 from xpnn.training.totals import Logs, log_names
+
+ENDLESS = 10**12  # epochs
 
 
 def checked_batch_size(batch_size: Any) -> int | None:
@@ -39,9 +43,10 @@ class Fit:
         validation: dict[str, Examples],
         epochs: int,
         callbacks: list[Callback],
+        deadline: float | None,
     ) -> None:
         self._trainer, self._learner, self._epochs, self._callbacks = trainer, learner, epochs, callbacks
-        self._given = training, validation
+        self._given, self._deadline = (training, validation), deadline
         self._metrics = metrics_by_term(learner.terms, trainer.metrics)
         self._columns = Columns(learner.state.net.columns)
         """The names of the data's columns, which the network takes over once it has trained on them."""
@@ -89,6 +94,7 @@ class Fit:
         self._held_out = replace(self._data, sources=opened(validation, passes, "_val")) if validation else None
         loaded = zip((training, validation), (sources, self._held_out.sources if self._held_out else {}), strict=True)
         arrays = [given[term] for given, own in loaded for term in given if own[term].examples]
+        self._checked_for = [term.loss for term in learner.terms.by_name.values()]
         self._edits = EditWatcher(() if callbacks_are_ours else arrays)
 
     def _resume_and_train(self, show: bool | None) -> None:
@@ -102,10 +108,16 @@ class Fit:
         data = self._present_data()
         data.announce(learner.stepper.policy, self._epochs - len(losses))
         one_by_one = bool(self._held_out or self._callbacks or checkpoint)
-        with Progress(len(losses), self._epochs, data.examples, learner.ranks.rank == 0 and show) as bar:
-            while len(losses) < self._epochs and not stopped:
+        with Progress(
+            len(losses), None if self._deadline else self._epochs, data.examples, learner.ranks.rank == 0 and show
+        ) as bar:
+            is_last = False
+            while not is_last:
                 data.on_progress = bar.advance
-                count = 1 if one_by_one else min(self._epochs - len(losses), learner.stepper.epochs_at_once(data))
+                balancer = self._balancer()
+                if balancer and not balancer.steps_to_update:
+                    self._rebalance(balancer)
+                count = 1 if one_by_one else self._epochs_at_once(balancer)
                 try:
                     logs = self._epoch() if count == 1 else self._short_epochs(count)
                 except DivergenceError:
@@ -113,22 +125,65 @@ class Fit:
                         raise
                     one_by_one = True  # to keep the epochs before the divergence
                     continue
+                if balancer:
+                    balancer.count(count * data.steps(), logs)
+                    self._look_past_stall(balancer)
                 bar.end_epochs(count, logs)
                 stopped = self._call_back(logs) or self.stall is not None
-                is_last = stopped or len(losses) == self._epochs
+                is_last = stopped or len(losses) == self._epochs or self._is_out_of_time()
                 if checkpoint is not None:
                     checkpoint.end_epoch(stopped, is_last=is_last)
                 data = data if is_last else self._present_data()
         self._edits.refuse_unseen_edits()
 
+    def _balancer(self) -> Balancer | None:
+        return self._trainer._balancer if len(self._metrics) > 1 else None
+
+    def _rebalance(self, balancer: Balancer) -> None:
+        """The history's sums are then taken with the new weights too, so that all epochs can be compared."""
+        learner, before = self._learner, self._learner.terms
+        learner.ranks.synchronize(learner.stepper, {})
+        balancer.update(self._data)
+        if learner.terms is before:
+            return
+        for prefix in ("", "val_") if self._held_out else ("",):
+            by_term = {
+                term: np.array(self.history[prefix + term]) for term in before.by_name if prefix + term in self.history
+            }
+            self.history[f"{prefix}loss"][:] = np.asarray(learner.terms.total(by_term)).tolist()
+
+    def _look_past_stall(self, balancer: Balancer) -> None:
+        """A search that has converged on noise goes on once that has less weight."""
+        if self.stall is not None:
+            cuts = sum(balancer.balance.cuts.values())
+            self._rebalance(balancer)
+            self._rebalance(balancer)
+            if sum(balancer.balance.cuts.values()) > cuts:
+                self.stall = None
+
+    def _epochs_at_once(self, balancer: Balancer | None) -> int:
+        count = min(self._epochs - len(self.history["loss"]), self._learner.stepper.epochs_at_once(self._data))
+        if self._deadline:  # so that a short limit is passed by little
+            count = min(count, len(self.history["loss"]) // 4 + 1)
+        return min(count, balancer.steps_to_update) if balancer else count
+
+    def _is_out_of_time(self) -> bool:
+        return any(self._learner.ranks.gather(self._deadline is not None and time.monotonic() >= self._deadline))
+
     def _present_data(self) -> Loader:
         """The training data and its batches, as the callbacks have left them."""
         trainer, learner = self._trainer, self._learner
-        if any(learner.ranks.gather(self._edits.has_seen_edits())):
+        if learner.terms.by_name.keys() != self._metrics.keys():
+            raise ValueError(
+                "A callback gave the loss other terms than the fit has data for. Call fit again for those."
+            )
+        losses = zip(learner.terms.by_name.values(), self._checked_for, strict=True)
+        has_other_loss = any(term.loss is not loss for term, loss in losses)
+        if any(learner.ranks.gather(has_other_loss or self._edits.has_seen_edits())):
             if self._checkpoint is not None:
                 raise ValueError(
-                    "A callback wrote to the data of a fit with a checkpoint, which a resumed fit could not repeat. "
-                    "To go on with other data, call fit again with another checkpoint."
+                    "A callback changed the data or the loss of a fit with a checkpoint, which a resumed fit could not "
+                    "repeat. To go on with others, call fit again with another checkpoint."
                 )
             self._open(passes=1)
         batch_size = checked_batch_size(trainer.batch_size)
@@ -144,9 +199,9 @@ class Fit:
         learner.state.net.columns = dict(self._columns.names)
         measured = {term: source for term, source in data.sources.items() if self._metrics[term]}
         if measured and not logs.keys() >= set(log_names(self._metrics)):
-            logs = learner.evaluator.logs(replace(data, sources=measured, on_progress=None)) | logs
+            logs = learner.evaluator.logs(replace(data, sources=measured, on_progress=None), data) | logs
         if self._held_out:
-            logs |= {f"val_{name}": value for name, value in learner.evaluator.logs(self._held_out).items()}
+            logs |= {f"val_{name}": value for name, value in learner.evaluator.logs(self._held_out, data).items()}
         for name, value in logs.items():
             self.history[name].append(value)
         return logs

@@ -46,14 +46,12 @@ class Learner:
         """Go on with other loss weights, as may happen in every epoch."""
         self.terms = self._stepper.terms = self._evaluator.terms = terms
 
-    def refresh(self, *, trains: bool = True) -> None:
+    def refresh(self) -> None:
         """Let pure pieces see the present values of what they read, and the network predict with those too."""
-        runners = [*self.evaluator.built_runners.values(), *self.state.net._predictor.runners.values()]
-        if trains:
-            runners += self._stepper.built_runners.values()
-            forget_outdated_graphs()
-        for runner in runners:
-            runner.refresh()
+        forget_outdated_graphs()
+        for runners in (self.stepper.built_runners, self._evaluator.built_runners, self.state.net._predictor.runners):
+            for runner in list(runners.values()):
+                runner.refresh()
 
     @property
     def stepper(self) -> Stepper:

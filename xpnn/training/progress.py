@@ -18,9 +18,9 @@ def _is_shown(show: bool | None) -> bool:
 class Progress:
     """Counts examples, and shows the logs of the last epoch."""
 
-    def __init__(self, done: int, epochs: int, examples: int | None, show: bool | None) -> None:
+    def __init__(self, done: int, epochs: int | None, examples: int | None, show: bool | None) -> None:
         self._epochs, self._done, self._examples = epochs, done, examples
-        initial, total = (0, None) if examples is None else (done * examples, epochs * examples)
+        initial, total = (0, None) if examples is None or epochs is None else (done * examples, epochs * examples)
         self._bar: Any = None
         if _is_shown(show):  # to import tqdm takes longer than a short fit
             self._bar = progress_bar(show, initial=initial, total=total, unit=" examples", unit_scale=True)
@@ -40,5 +40,5 @@ class Progress:
         self._done += count
         if self._bar is not None:
             self._bar.update(self._done * self._examples - self._bar.n if self._examples else 0)
-            self._bar.set_description(f"epoch {self._done}/{self._epochs}", refresh=False)
+            self._bar.set_description(f"epoch {self._done}{f'/{self._epochs}' if self._epochs else ''}", refresh=False)
             self._bar.set_postfix(logs, refresh=False)

@@ -31,6 +31,9 @@ class Ranks:
         """The stepper that takes the place of a single process's."""
         return kind
 
+    def agree(self, settings: dict[str, Any]) -> None:
+        """Raise unless all ranks have the same."""
+
     def synchronize(self, stepper: Any, plan: dict[str, Any]) -> None:
         """See that all ranks have the same settings and `plan`, and go on from the state of the first."""
 

@@ -1,7 +1,8 @@
 """What training minimizes: a weighted sum of terms, each the mean of a loss over examples of its own."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,8 +31,11 @@ class Term:
     loss: Any
     absorbed: ActivationFunction = field(default=Identity(), kw_only=True)
     """The network's final activation, if the loss has taken it over."""
-    needs_graph: ClassVar[bool] = False
-    """Whether it can only be traced, so that even the eager engine runs its graph."""
+
+    @property
+    def needs_graph(self) -> bool:
+        """Whether it can only be traced, so that even the eager engine runs its graph."""
+        return self.model.needs_graph()
 
     @classmethod
     def of(cls, model: Sequential, loss: Loss) -> Self:
@@ -137,6 +141,6 @@ class Terms:
                 )
         return unknowns
 
-    def total(self, losses: dict[str, float]) -> float:
+    def total(self, losses: Mapping[str, Any]) -> Any:
         """The loss that is minimized, from the mean losses of some of the terms."""
         return sum(self.factors[name] * loss for name, loss in losses.items())

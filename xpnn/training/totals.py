@@ -8,6 +8,7 @@ from xpnn.backend import Array, Arrays, to_numpy
 from xpnn.data.scaling import Scaling
 from xpnn.data.sources import Part
 from xpnn.network.network import Network
+from xpnn.nn.objective import Objective
 from xpnn.training.metrics import Metric
 from xpnn.training.ranks import Ranks
 from xpnn.training.terms import DEFAULT_TERM, Term, Terms
@@ -31,7 +32,7 @@ class Totals:
 
     def __init__(self, net: Network, term: Term, metrics: dict[str, Metric], ranks: Ranks) -> None:
         self._backend, self._metrics, self._ranks = net.options.backend, metrics, ranks
-        self._scaling = Scaling() if term.needs_graph else net.scaling
+        self._scaling = Scaling() if isinstance(term.loss, Objective) else net.scaling
         self._loss, self._examples = 0.0, 0
         self._summaries: dict[str, list[Any]] = {name: [] for name in metrics}
 

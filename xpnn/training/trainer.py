@@ -1,17 +1,20 @@
 """The trainer: what users call to train a network and to judge it."""
 
 import contextvars
+import dataclasses
 import functools
+import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Arrays
 from xpnn.data.columns import Columns
+from xpnn.data.sources import InMemory, Source
 from xpnn.network.network import Network
 from xpnn.nn.losses import Loss
 from xpnn.nn.muon import Muon
@@ -19,10 +22,11 @@ from xpnn.nn.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from xpnn.nn.quasi_newton import BFGS, LBFGS
 from xpnn.serialization.pickles import Picklable
 from xpnn.serialization.storage import FilePath
+from xpnn.training.balancing.balancer import Balance, Balancer
 from xpnn.training.callbacks import CallbackLike, as_callbacks, require_rate
 from xpnn.training.checkpoint import checked_path
 from xpnn.training.describe import describe
-from xpnn.training.fit import Fit, checked_batch_size
+from xpnn.training.fit import ENDLESS, Fit, checked_batch_size
 from xpnn.training.inputs.by_term import as_terms, examples_by_term, metrics_by_term, reweighted, validation_by_term
 from xpnn.training.inputs.data import columns_after, open_batches, open_sources
 from xpnn.training.inputs.loader import Loader
@@ -31,8 +35,10 @@ from xpnn.training.metrics import Metrics
 from xpnn.training.mpi.ranks import MpiRanks
 from xpnn.training.ranks import ONE_PROCESS
 from xpnn.training.terms import DEFAULT_TERM
+from xpnn.training.totals import log_names
 
 OPTIMIZERS = {kind.__name__.lower(): kind() for kind in (SGD, Adam, AdamW, RMSprop, Muon, BFGS, LBFGS)}
+LossWeights: TypeAlias = Mapping[str, float] | Literal["auto"] | None
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -56,15 +62,18 @@ class Trainer(Picklable):
     """Trains a network by minibatch gradient descent, or on all rows at once by `BFGS` or `LBFGS`.
 
     `loss` is a name, a `Loss`, an `Objective`, or a dict of those. The terms of a dict are summed, each times its entry
-    in `loss_weights`, and the data then comes in dicts by term too. `batch_size` counts the rows of the largest term,
-    and None means all. `seed` fixes the shuffles and the dropout masks, and defaults to the network's. `metrics` lists
-    "accuracy", "r2" or functions of (y, predictions). All but `net`, `seed` and `comm` may be assigned between calls.
+    in `loss_weights`, and the data then comes in dicts by term too. Without `loss_weights`, terms that are all plain
+    sums of squares are balanced, and otherwise all have the weight 1. "auto" asks for balancing in either case.
+
+    `batch_size` counts the rows of the largest term, and None means all. `seed` fixes the shuffles and the dropout
+    masks, and defaults to the network's. `metrics` lists "accuracy", "r2" or functions of (y, predictions). All but
+    `net`, `seed` and `comm` may be assigned between calls.
 
     With an mpi4py communicator as `comm`, its ranks train one network together. Each makes the same calls with its own
     rows, of which `batch_size` go into each step.
     """
 
-    _internal_attributes = ("net", "_learner", "batch_size", "shuffle", "given_seed", "history")
+    _internal_attributes = ("net", "_learner", "_balancer", "batch_size", "shuffle", "given_seed", "history")
 
     def __init__(
         self,
@@ -76,7 +85,7 @@ class Trainer(Picklable):
         seed: int | None = None,
         *,
         metrics: Metrics = (),
-        loss_weights: Mapping[str, float] | None = None,
+        loss_weights: LossWeights = None,
         comm: Any = None,
     ) -> None:
         ranks = ONE_PROCESS if comm is None else MpiRanks(comm)
@@ -95,6 +104,7 @@ class Trainer(Picklable):
             seed = int(np.random.default_rng().integers(2**63)) if self.given_seed is None else self.given_seed
             ranks.adopt(net)
             self._learner = Learner(net, terms, optimizer, ranks.gather(seed)[0], ranks)
+            self._balancer = _balancer_for(self._learner, loss_weights)
             ranks.synchronize(self._learner.stepper, {})
 
     def _portable_contents(self) -> dict[str, Any]:
@@ -105,12 +115,14 @@ class Trainer(Picklable):
         state = {group: variables.to_numpy() for group, variables in groups if group not in ("weights", "random")}
         contents = {name: getattr(self, name) for name in (*names, "loss_weights")} | {"state": state}
         contents["curvature"] = self._learner.state.curvature
+        contents["balance"] = self._balancer and dataclasses.asdict(self._balancer.balance)
         return {name: dict(value) if isinstance(value, MappingProxyType) else value for name, value in contents.items()}
 
     def _restore_contents(self, contents: dict[str, Any]) -> None:
         Trainer.__init__(self, contents["net"], contents["loss"], contents["optimizer"], seed=contents["seed"])
-        if loss_weights := contents.get("loss_weights"):
-            self.loss_weights = loss_weights
+        self.loss_weights = contents.get("loss_weights") or {}
+        if contents.get("balance"):
+            self._balancer = Balancer(self._learner, Balance(**contents["balance"]))
         self.batch_size, self.shuffle = contents["batch_size"], contents["shuffle"]
         self.given_seed, self.history = contents["given_seed"], contents["history"]
         self._learner.state.epoch, self._learner.state.curvature = contents["epoch"], contents.get("curvature", {})
@@ -129,25 +141,27 @@ class Trainer(Picklable):
 
     @property
     def loss(self) -> Any:
-        """The `Loss`, or a read-only dict of them by term. Terms that stay keep their `loss_weights`."""
+        """The `Loss`, or a read-only dict of them by term. Terms that stay keep any `loss_weights` that were given."""
         losses = {name: term.loss for name, term in self._learner.terms.by_name.items()}
         return losses[DEFAULT_TERM] if DEFAULT_TERM in losses else MappingProxyType(losses)
 
     @loss.setter
     def loss(self, loss: str | Loss | Mapping[str, str | Loss]) -> None:
         names = loss.keys() if isinstance(loss, Mapping) else ()
-        kept = {name: factor for name, factor in self.loss_weights.items() if name in names}
+        kept = {name: factor for name, factor in self.loss_weights.items() if name in names and not self._balancer}
         self._learner.configure(as_terms(self.net, loss, kept), self.optimizer)
+        self._balancer = self._balancer and Balancer(self._learner, Balance(self._balancer.balance.is_forced))
 
     @property
     def loss_weights(self) -> Mapping[str, float]:
-        """The factor on each term, read-only. To change one, assign a dict, in which a term that is left out gets 1."""
+        """The factor in use on each term, read-only. Assigning a dict fixes them, with 1 for a term left out."""
         terms = self._learner.terms
         return MappingProxyType({} if terms.is_single else dict(terms.factors))
 
     @loss_weights.setter
-    def loss_weights(self, loss_weights: Mapping[str, float] | None) -> None:
+    def loss_weights(self, loss_weights: LossWeights) -> None:
         self._learner.reweight(reweighted(self._learner.terms, loss_weights))
+        self._balancer = _balancer_for(self._learner, loss_weights)
 
     @property
     def learned(self) -> Mapping[str, Any]:
@@ -197,13 +211,14 @@ class Trainer(Picklable):
         self,
         X: Any,
         y: Any = None,
-        epochs: int = 1,
+        epochs: int | None = None,
         *,
         validation: Any = None,
         sample_weight: Any = None,
         callbacks: CallbackLike | Iterable[CallbackLike] = (),
         checkpoint: FilePath | None = None,
         progress: bool | None = None,
+        time_limit: float | None = None,
     ) -> dict[str, list[float]]:
         """Train for `epochs` more epochs, and return the mean "loss" and the metrics of each.
 
@@ -212,13 +227,19 @@ class Trainer(Picklable):
         `validation` is (X, y), (X, y, sample_weight) or such a series, and adds entries such as "val_loss".
         With several terms, X, `validation` and `sample_weight` are dicts by term: {"a": X, "b": (X, y)}.
         If `checkpoint` names a file, the same call after a crash goes on from it, to `epochs` epochs in all.
-        By default a progress bar shows if a person is watching.
+        `time_limit` ends the fit after the epoch in which so many seconds have passed. With it, `epochs` defaults to
+        no limit, and otherwise to 1. By default a progress bar shows if a person is watching.
         """
         learner = self._learner
         path = None if checkpoint is None else checked_path(checkpoint)
+        deadline = (
+            None if time_limit is None else time.monotonic() + checks.number("time_limit", time_limit, "(0, inf)")
+        )
+        if epochs is None:
+            epochs = 1 if deadline is None else ENDLESS
         epochs, callbacks = checks.integer("epochs", epochs, at_least=0), as_callbacks(callbacks)
         training = examples_by_term(learner.terms, X, y, sample_weight)
-        fit = Fit(self, learner, training, validation_by_term(learner.terms, validation), epochs, callbacks)
+        fit = Fit(self, learner, training, validation_by_term(learner.terms, validation), epochs, callbacks, deadline)
         self.net._lock.run(fit.run, path, progress, may_nest=False)
         _warn_of(fit.stall)
         return fit.history
@@ -232,9 +253,10 @@ class Trainer(Picklable):
         chosen = metrics_by_term(learner.terms, self.metrics if metrics is None else metrics)
         ranks.synchronize(learner.stepper, {})
         given = examples_by_term(learner.terms, X, y, sample_weight, needs_all=False)
+        ranks.agree({"terms and metrics": log_names({term: chosen[term] for term in given})})
         sources = open_sources(self.net, learner.terms, ranks, Columns(self.net.columns), given, passes=1)
         batch_size = None if learner.stepper.takes_all_rows else checked_batch_size(self.batch_size)
-        learner.refresh(trains=False)
+        learner.refresh()
         return learner.evaluator.logs(Loader(learner.state, ranks, sources, chosen, batch_size, self.shuffle))
 
     @_as_one_call
@@ -243,7 +265,11 @@ class Trainer(Picklable):
         net, stepper = self.net, self._learner.stepper
         terms, ranks = stepper.terms, stepper.ranks
         given = examples_by_term(terms, X, y, sample_weight)
-        logs = stepper.step(open_batches(net, terms, ranks, given))
+        batches = open_batches(net, terms, ranks, given)
+        balancer = self._balanced_on(batches)
+        logs = stepper.step(batches)
+        if balancer:
+            balancer.count(1, logs)
         for term, (inputs, targets, _) in given.items():
             net.columns = columns_after(net, terms.by_name[term].loss, inputs, targets)
         _warn_of(stepper.stall)
@@ -254,7 +280,25 @@ class Trainer(Picklable):
         """The loss that `step` would return, and the gradients that it would hand to the optimizer. Nothing changes."""
         stepper = self._learner.stepper
         given = examples_by_term(stepper.terms, X, y, sample_weight)
-        return stepper.gradients(open_batches(self.net, stepper.terms, stepper.ranks, given))
+        batches = open_batches(self.net, stepper.terms, stepper.ranks, given)
+        balance = self._balancer and self._balancer.balance
+        try:
+            self._balanced_on(batches)
+            return stepper.gradients(batches)
+        finally:
+            if self._balancer and balance:
+                self._balancer.resume(balance)
+
+    def _balanced_on(self, batches: dict[str, Arrays]) -> Balancer | None:
+        """The balancer that is at work, after any update that is due before a step on these batches."""
+        learner, balancer = self._learner, self._balancer
+        if balancer is None or len(learner.terms.by_name) == 1:
+            return None
+        if not balancer.steps_to_update:
+            sources = {term: InMemory(batches[term]) if term in batches else Source() for term in learner.terms.by_name}
+            learner.ranks.synchronize(learner.stepper, {})
+            balancer.update(Loader(learner.state, learner.ranks, sources, {term: {} for term in sources}, None, False))
+        return balancer
 
     def gradients(self, X: Any, y: Any = None, sample_weight: Any = None) -> Arrays:
         """Those of `loss_and_gradients`, named as the weights and the unknowns are."""
@@ -271,6 +315,10 @@ class Trainer(Picklable):
 
 def _as_optimizer(optimizer: str | Optimizer) -> Optimizer:
     return checks.named_or_own("optimizer", optimizer, Optimizer, OPTIMIZERS)
+
+
+def _balancer_for(learner: Learner, loss_weights: LossWeights) -> Balancer | None:
+    return None if isinstance(loss_weights, Mapping) else Balancer(learner, Balance(is_forced=loss_weights == "auto"))
 
 
 def _warn_of(stall: str | None) -> None:

@@ -1,5 +1,6 @@
 """Reads and writes the file of one fit."""
 
+import dataclasses
 import functools
 import os
 from pathlib import Path
@@ -14,6 +15,7 @@ from xpnn.network.network import Origin
 from xpnn.nn.sequential import grouped, prefixed
 from xpnn.serialization import storage
 from xpnn.serialization.migration import upgraded_checkpoint
+from xpnn.training.balancing.balancer import Balance
 from xpnn.training.callbacks import Callback, with_state
 from xpnn.training.checkpoint.identity import data_and_math, settings_of_fit, start_hashes
 from xpnn.training.inputs.loader import Loader
@@ -48,6 +50,7 @@ class Checkpoint:
         callbacks: list[Callback],
     ) -> None:
         self._path, self._learner, self._callbacks = path, learner, with_state(callbacks)
+        self._trainer = trainer
         self._history: dict[str, list[float]] = trainer.history
         self._present_settings = functools.partial(settings_of_fit, trainer, data.metrics, callbacks)
         self._settings = self._present_settings()
@@ -84,6 +87,8 @@ class Checkpoint:
                 checks.integer(f"Its {name}", document[name], at_least=0)
             if not isinstance(document["stopped"], bool):
                 raise ValueError("It does not say whether the fit has stopped.")
+            if document.get("balance") and not self._trainer._balancer:
+                different.append("loss weights")
         remedy = "To resume that fit, repeat its call."
         if not different and math_differs:
             different = ["own layers, loss, optimizer or schedule, or in values that those read"]
@@ -110,6 +115,10 @@ class Checkpoint:
             raise ValueError("It holds other weights, or another optimizer's state, than this fit has.")
         state.load(groups["learner"])
         state.seed, state.epoch, state.net._origin = document["seed"], document["epoch"], Origin(trained=True)
+        if document.get("balance"):
+            self._trainer._balancer.resume(Balance(**document["balance"]))
+        elif self._trainer._balancer:  # the fit goes on with the weights that it had
+            self._trainer.loss_weights = {}
         learner.build(document["policies"][learner.ranks.rank])
         for name, values in history.items():
             self._history[name] += values
@@ -153,5 +162,6 @@ class Checkpoint:
             "epoch": state.epoch,
             "stopped": stopped,
             "policies": policies,
+            "balance": self._trainer._balancer and dataclasses.asdict(self._trainer._balancer.balance),
         }
         storage.write(self._path, "checkpoint", arrays, document)

@@ -19,13 +19,15 @@ from xpnn.training.totals import log_names
 
 def settings_of_fit(trainer: Any, metrics: dict[str, dict[str, Metric]], callbacks: list[Callback]) -> Any:
     """The fingerprint of each setting, by the name that a message gives it."""
-    net = trainer.net
+    net, weights = trainer.net, trainer.loss_weights
+    if trainer._balancer:
+        weights = dict.fromkeys(weights, "auto" if trainer._balancer.balance.is_forced else 1.0)
     settings = {
         "layers": net.layers,
         "dtype": net.dtype,
         "precision": net.options.precision,
         "scaling": net.scaling.arrays(),
-        "loss": [trainer.loss, trainer.loss_weights] if trainer.loss_weights else trainer.loss,
+        "loss": [trainer.loss, weights] if weights else trainer.loss,
         "optimizer": trainer.optimizer,
         "batch_size": trainer.batch_size,
         "shuffle": bool(trainer.shuffle),

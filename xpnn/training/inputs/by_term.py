@@ -41,7 +41,9 @@ def _as_term(net: Network, loss: Any) -> Term:
 
 
 def reweighted(terms: Terms, loss_weights: Any) -> Terms:
-    """The same terms with other factors, each of which is 1 unless given."""
+    """The same terms with other factors, each of which is 1 unless given. "auto" gives none."""
+    if isinstance(loss_weights, str):
+        loss_weights = checks.choice("loss_weights", loss_weights, {"auto": None})
     if terms.is_single and loss_weights:
         raise ValueError("loss_weights weighs the terms of a dict of losses, but loss is a single one.")
     given = _of_terms("loss_weights", {} if loss_weights is None else loss_weights, terms, needs_all=False)

@@ -106,7 +106,7 @@ class MpiRanks(Ranks):
 
     def adopt(self, net: Network) -> None:
         """It gets a GPU of its own, and the first rank's scaling."""
-        self._agree({"back end": net.backend})
+        self.agree({"back end": net.backend})
         if net.backend == "cupy":
             hardware.claim_gpu(net, self)
         net.scaling, net.columns = self.gather((net.scaling, net.columns))[0]
@@ -135,7 +135,7 @@ class MpiRanks(Ranks):
         self._agreed = stepper, terms
 
     def _share_state(self, state: TrainingState, settings: dict[str, Any]) -> None:
-        self._agree(settings)
+        self.agree(settings)
         backend = state.net.options.backend
         if any(self.gather(self._connected is not backend)):
             self.all_reduce, self._connected = hardware.choose_all_reduce(backend, self), backend
@@ -146,7 +146,7 @@ class MpiRanks(Ranks):
                 block[...] = backend.asarray(on_host)
         state.accept_edits()
 
-    def _agree(self, settings: dict[str, Any]) -> None:
+    def agree(self, settings: dict[str, Any]) -> None:
         first, *others = self.gather(fingerprint(settings))
         for rank, theirs in enumerate(others, start=1):
             different = [name for name in first | theirs if first.get(name) != theirs.get(name)]

@@ -1,9 +1,11 @@
 """What every way of taking a step offers."""
 
-from collections.abc import Callable, Hashable
-from typing import ClassVar
+from collections.abc import Callable, Hashable, Mapping
+from typing import ClassVar, TypeAlias
 
-from xpnn.backend import Arrays
+import numpy as np
+
+from xpnn.backend import Array, Arrays
 from xpnn.engines.policy import CompilePolicy
 from xpnn.engines.running import Runner
 from xpnn.network.network import Network
@@ -13,6 +15,9 @@ from xpnn.training.ranks import Ranks
 from xpnn.training.state import TrainingState
 from xpnn.training.terms import Terms
 from xpnn.training.totals import Logs
+
+RowsRunner: TypeAlias = Callable[[np.ndarray], tuple[Array, Mapping[str, Array]]]
+"""From the numbers of some rows to their losses and, for a single row, its gradients."""
 
 
 class Stepper:
@@ -29,10 +34,11 @@ class Stepper:
     ) -> None:
         self.state, self.terms, self.optimizer, self.policy, self.ranks = state, terms, optimizer, policy, ranks
         self.compiled = False
-        """Whether the latest steps ran as compiled code."""
+        """Whether the latest steps ran as compiled code. A subclass sets it after them."""
         self.stall: str | None = None
         """Why the latest step could not move, if it could not. That ends a fit."""
         self.built_runners: dict[Hashable, Runner] = {}
+        """All that it has made. Each `fit` and `evaluate` has these look for changes in what their pieces read."""
 
     @staticmethod
     def suits(terms: Terms, optimizer: Optimizer) -> bool:
@@ -52,12 +58,19 @@ class Stepper:
         raise NotImplementedError
 
     def runners(self, predicts: dict[str, bool]) -> dict[str, Runner]:
-        """What a step runs, for `describe` and checkpoints: each term's runner, and under "" any for the update."""
+        """What a step runs, for `describe` and checkpoints: each term's runner, and under "" any for the update.
+
+        `predicts` says which terms must also give their predictions, for metrics.
+        """
         raise NotImplementedError
 
     @staticmethod
     def check(net: Network, terms: Terms, optimizer: Optimizer) -> None:
         """Refuse what this stepper cannot train, before anything changes."""
+
+    def rows_runner(self, loader: Loader, term: str, data: Arrays, batch_size: int) -> RowsRunner:
+        """What runs a term on chosen rows of `data`, to balance the loss weights. It should need no code of its own."""
+        raise ValueError(f"{type(self.optimizer).__name__} cannot balance the terms. Give loss_weights a dict.")
 
     def run_fit(self, loop: Callable[[], None]) -> None:
         """Run the loop over a fit's epochs, in any setting that would be costly to make for each."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpnn import checks
-from xpnn.backend import Arrays, Namespace
+from xpnn.backend import Array, Arrays, Namespace
 from xpnn.compiler.purity import pure
 from xpnn.data.sources import Source
 from xpnn.engines import transfer
@@ -24,6 +24,7 @@ from xpnn.nn.context import Context
 from xpnn.training.inputs.data import on_device
 from xpnn.training.state import TrainingState
 from xpnn.training.step import Evaluate, SumGradients
+from xpnn.training.steppers.base import RowsRunner
 from xpnn.training.terms import Term
 from xpnn.training.totals import NO_EXAMPLES, total
 
@@ -78,9 +79,7 @@ class FullBatch:
         queue, outputs = self._queue, {term: list[Arrays]() for term in sources}
         queue.reset()
         for term, source in sources.items():
-            with self._net.options.backend.active():
-                for block in self._sums[term].blocks:
-                    block[...] = 0
+            self._clear(term)
             cached = self._net._predictor.batch_size
             takes_all = (source.examples or math.inf) > cached and self._mixing[term].on_source(source) is not False
             with source.parts(source.examples or sys.maxsize) if takes_all else source.parts() as parts:
@@ -102,6 +101,22 @@ class FullBatch:
             term: Sum(sum(map(total, losses[term])), _flat(gradients[term].values()), sum(map(len, losses[term])))
             for term in sources
         }
+
+    def _clear(self, term: str) -> None:
+        with self._net.options.backend.active():
+            for block in self._sums[term].blocks:
+                block[...] = 0
+
+    def rows_runner(self, term: str, data: Arrays, scope: TraceScope | None) -> RowsRunner:
+        """See `Stepper.rows_runner`."""
+        size = min(data["X"].shape[0], self._net._predictor.batch_size)
+        engine = self.runners[term].engine(data, size, None, scope)
+
+        def run(rows: np.ndarray) -> tuple[Array, Variables]:
+            self._clear(term)
+            return engine.run(data, size, rows).outputs["loss"], self._sums[term]
+
+        return run
 
     def weights(self) -> np.ndarray:
         return _flat(transfer.download(self._net.options.backend, list(self._matrices.values())))

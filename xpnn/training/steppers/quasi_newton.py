@@ -22,7 +22,7 @@ from xpnn.nn.quasi_newton import BFGS, Move, QuasiNewton
 from xpnn.system import require_memory
 from xpnn.training.inputs.loader import Loader
 from xpnn.training.state import EXAMPLES_BETWEEN_SNAPSHOTS, NOT_FINITE_AT_THE_START
-from xpnn.training.steppers.base import Stepper
+from xpnn.training.steppers.base import RowsRunner, Stepper
 from xpnn.training.steppers.full_batch import FullBatch
 from xpnn.training.steppers.line_search import LossAt, Point, line_search
 from xpnn.training.terms import Terms
@@ -61,7 +61,8 @@ class QuasiNewtonStepper(Stepper):
 
     @staticmethod
     def check(net: Network, terms: Terms, optimizer: Any) -> None:
-        size, backend = net.variables.nbytes // np.dtype(net.dtype).itemsize, net.options.backend
+        backend, statistics = net.options.backend, net.model.statistics()
+        size = sum(math.prod(W.shape) for name, W in net.variables.items() if name not in statistics)
         try:
             require_memory(f"{type(optimizer).__name__} on {size:,} weights", optimizer.memory_bytes(size))
         except MemoryError as error:
@@ -84,6 +85,9 @@ class QuasiNewtonStepper(Stepper):
 
     def runners(self, predicts: dict[str, bool]) -> dict[str, Runner]:
         return self._problem.runners
+
+    def rows_runner(self, loader: Loader, term: str, data: Arrays, batch_size: int) -> RowsRunner:
+        return self._problem.rows_runner(term, data, loader.scope)
 
     def run_fit(self, loop: Callable[[], None]) -> None:
         ONE_BLAS_THREAD.run(loop)  # to set and lift the limit is a tenth of a small iteration's time

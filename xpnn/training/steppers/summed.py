@@ -18,7 +18,7 @@ from xpnn.engines.variables import Variables
 from xpnn.nn.optimizers import Optimizer
 from xpnn.training.inputs.loader import Loader, epochs_per_run
 from xpnn.training.step import FACTORS, HEADER, Apply, SumGradients, blank_sums, group_of, no_batch
-from xpnn.training.steppers.base import Stepper
+from xpnn.training.steppers.base import RowsRunner, Stepper
 from xpnn.training.terms import Terms
 from xpnn.training.totals import Logs, logs_of, total
 
@@ -211,6 +211,11 @@ class SummedStepper(Stepper):
 
     def runners(self, predicts: dict[str, bool]) -> dict[str, Runner]:
         return {term: self._summing_runner(term, predicts[term]) for term in predicts} | {"": self._applying}
+
+    def rows_runner(self, loader: Loader, term: str, data: Arrays, batch_size: int) -> RowsRunner:
+        engine = self._summing_runner(term, bool(loader.metrics[term])).engine(data, batch_size, None, loader.scope)
+        size = min(batch_size, data["X"].shape[0])
+        return lambda rows: (engine.run(data, size, rows).outputs["loss"], self._sums[group_of(term)])
 
     def _summing_runner(self, term: str, predicts: bool = False) -> Runner:
         if (term, predicts) not in self.built_runners:

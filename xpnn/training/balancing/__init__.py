@@ -1,0 +1,1 @@
+"""Loss weights that set themselves."""

@@ -1,0 +1,133 @@
+"""Weighs each term by 1 over the mean squared gradient of its residual, so that no residual's units matter.
+
+That is the trace of the term's neural tangent kernel (Wang, Yu and Perdikaris, 2022). Measurements whose misfit is
+noise then lose weight, so that they do not bend the equations.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from xpnn.backend import Arrays
+from xpnn.compiler.guards import Guard
+from xpnn.training.balancing.forms import Form, form_of, measurements
+from xpnn.training.balancing.probes import Probe
+from xpnn.training.inputs.loader import Loader
+from xpnn.training.learning import Learner
+from xpnn.training.terms import Terms
+from xpnn.training.totals import Logs
+
+# The steps between two updates start at the first number, and double up to the second or a share of all so far.
+FIRST_INTERVAL, USUAL_INTERVAL, SHARE_OF_ALL_STEPS = 50, 400, 0.1
+SMOOTHING = 0.7  # the share that a weight's logarithm keeps of itself
+# A loss is noise if it has fallen by less than the first factor since the last update, outweighs the equations' by the
+# second, and has less than this correlation between neighbours.
+STALLED, DOMINANT, ROUGH = 1.5, 3.0, 0.5
+CUT, MOST_CUTS = 4.0, 7  # each time, noisy measurements' weight is divided by this
+
+
+@dataclass(frozen=True)
+class Balance:
+    """All that later weights depend on, as plain values for checkpoints and pickles. The dicts are by term."""
+
+    is_forced: bool = False
+    """Whether it was asked for, and so also applies to terms that are not plain sums of squares."""
+    steps: int = 0
+    next_update: int = 0
+    log_sensitivities: dict[str, float] = field(default_factory=dict)
+    cuts: dict[str, int] = field(default_factory=dict)
+    losses: Logs = field(default_factory=dict)
+    """Those of the latest step."""
+    earlier_losses: Logs = field(default_factory=dict)
+    """Those at the last update."""
+
+    def weights(self, terms: Terms) -> dict[str, float]:
+        """1 for a term that has not been measured."""
+        sensitivities = {name: math.exp(self.log_sensitivities.get(name, 0.0)) for name in terms.by_name}
+        return {name: CUT ** -self.cuts.get(name, 0) / size for name, size in sensitivities.items()}
+
+
+class Balancer:
+    """Sets a learner's loss weights between its steps."""
+
+    def __init__(self, learner: Learner, balance: Balance) -> None:
+        self._learner, self.balance = learner, balance
+        self._forms: tuple[Guard, dict[str, Form]] | None = None
+
+    @property
+    def steps_to_update(self) -> int:
+        return max(0, self.balance.next_update - self.balance.steps)
+
+    def count(self, steps: int, logs: Logs) -> None:
+        """Training has taken so many steps, and ended with these logs."""
+        losses = {name: logs[name] for name in self._learner.terms.by_name}
+        self.balance = replace(self.balance, steps=self.balance.steps + steps, losses=losses)
+
+    def resume(self, balance: Balance) -> None:
+        """Take this balance and its weights."""
+        terms = self._learner.terms
+        self.balance, weights = balance, balance.weights(terms)
+        if weights != terms.factors:
+            self._learner.reweight(Terms(terms.by_name, weights))
+
+    def update(self, loader: Loader) -> None:
+        """Measure the terms on the training data, and weigh them anew."""
+        learner, old = self._learner, self.balance
+        interval = max(min(old.steps + FIRST_INTERVAL, USUAL_INTERVAL), int(SHARE_OF_ALL_STEPS * old.steps))
+        new = Balance(old.is_forced, old.steps, old.steps + interval, losses=old.losses, earlier_losses=old.losses)
+        samples = {name: source.sample() for name, source in loader.sources.items()}
+        forms = self._forms_on(samples)
+        if self._applies(forms):
+            rng = np.random.default_rng([learner.state.seed, old.steps, learner.ranks.rank])
+            sizes = loader.batch_sizes()
+            probes = {n: Probe(learner.stepper, loader, n, data, sizes[n], rng) for n, data in samples.items() if data}
+            new = replace(new, log_sensitivities=self._log_sensitivities(probes), cuts=self._cuts(probes, forms))
+        self.resume(new)
+
+    def _forms_on(self, samples: dict[str, Arrays]) -> dict[str, Form]:
+        terms, state = self._learner.terms.by_name, self._learner.state
+        if self._forms is None or self._forms[0].has_changed():
+            forms = {name: form_of(terms[name], state, data) for name, data in samples.items() if data}
+            self._forms = Guard(tuple(terms.values())), forms
+        return {name: form for own in self._learner.ranks.gather(self._forms[1]) for name, form in own.items()}
+
+    def _applies(self, forms: dict[str, Form]) -> bool:
+        if not self.balance.is_forced:
+            return all(form.is_separable and form.is_sum_of_squares for form in forms.values())
+        for name, form in forms.items():
+            if not form.is_separable:
+                raise ValueError(
+                    f'loss_weights="auto" measures each example by itself, but the term {name!r} mixes the examples, '
+                    "as a mean over them or BatchNorm does, or cannot be traced. Give a dict of weights."
+                )
+        return True
+
+    def _log_sensitivities(self, probes: dict[str, Probe]) -> dict[str, float]:
+        logs = dict(self.balance.log_sensitivities)
+        measured = self._learner.ranks.gather({name: probe.sensitivities() for name, probe in probes.items()})
+        for name in self._learner.terms.by_name:
+            sizes = [size for own in measured for size in own.get(name, ())]
+            if any(sizes):
+                present = math.log(sum(sizes) / len(sizes))
+                logs[name] = SMOOTHING * logs.get(name, present) + (1 - SMOOTHING) * present
+        return logs
+
+    def _cuts(self, probes: dict[str, Probe], forms: dict[str, Form]) -> dict[str, int]:
+        old, weights, noisy = self.balance, self._learner.terms.factors, measurements(forms)
+        if not old.earlier_losses:
+            return old.cuts
+        shares = {name: weights[name] * loss for name, loss in old.losses.items()}
+        equations = [share for name, share in shares.items() if name not in noisy]
+        level = max(equations) if equations else min(shares.values())
+        cuts = {}
+        for name in noisy:
+            count = old.cuts.get(name, 0)
+            stands_out = STALLED * old.losses[name] > old.earlier_losses[name] and shares[name] > DOMINANT * level
+            if count or stands_out:
+                own = probes[name].smoothness() if name in probes else None
+                smoothness = [each for each in self._learner.ranks.gather(own) if each is not None]
+                is_noise = bool(smoothness) and np.mean(smoothness) < ROUGH
+                count += int(stands_out) if is_noise and shares[name] > level else -1
+            cuts[name] = min(max(count, 0), MOST_CUTS)
+        return cuts
