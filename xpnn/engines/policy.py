@@ -18,7 +18,8 @@ EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
 # A fit is often one of many, as in a search, and all but the first find their code in the cache in a thirtieth of the
 # time. Its bits must not depend on which it is. So it counts on the geometric mean of the two times: √30 is about 5.
 FITS_PER_COMPILE = 5
-# NVRTC's seconds include CuPy's own kernels and the check of ours. Code from CuPy's cache takes a sixth of the time.
+# NVRTC takes 1.4 s for 784-128-10 under Adam. With its code in CuPy's cache, tracing, planning and checking remain,
+# which are put at a sixth of that.
 GPU_COMPILE_SECONDS, GPU_COMPILE_SECONDS_PER_MATRIX, GPU_FITS_PER_COMPILE = 0.6, 0.06, 2.5
 # On a GPU each operation takes longer to start, and passes over memory are faster.
 GPU_MATRIX_FACTOR, GPU_ELEMENT_FACTOR = 2.5, 0.004
