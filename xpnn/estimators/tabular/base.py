@@ -4,7 +4,8 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -34,22 +35,24 @@ class Examples(NamedTuple):
     """On the weights, for the rows' classes. They have no say in a column's median."""
 
 
+@dataclass(eq=False, repr=False)
 class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
-    """The base of `TabularClassifier` and `TabularRegressor`, which list the parameters."""
+    """The base of `TabularClassifier` and `TabularRegressor`, which describe the parameters."""
 
     _internal_attributes: ClassVar[tuple[str, ...]] = (
         "network_", "column_kinds_", "oof_prediction_", "_schema", "_server",
     )  # fmt: skip
 
-    n_members: int
-    metric: str
-    time_limit: float | None
-    max_epochs: int | None
-    categorical_features: Any
-    random_state: Any
-    backend: str
-    compile: Any
-    progress: bool | None
+    n_members: int = 40
+    _: KW_ONLY
+    metric: str = "auto"
+    time_limit: float | None = None
+    max_epochs: int | None = None
+    categorical_features: Any = None
+    random_state: Any = None
+    backend: str = "numpy"
+    compile: bool | Literal["auto"] = "auto"
+    progress: bool | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

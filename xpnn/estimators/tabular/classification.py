@@ -1,6 +1,7 @@
 """The classifier for raw tables."""
 
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -17,6 +18,7 @@ from xpnn.estimators.tabular.tasks import Classification
 METRICS = {name: name for name in ("auto", *OF_CLASSES)}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc]
     """An ensemble of networks that predicts classes from a table as it was read, with no tuning.
 
@@ -68,30 +70,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         Only if all columns had names that are text.
     """
 
-    def __init__(
-        self,
-        n_members: int = 40,
-        *,
-        metric: str = "auto",
-        time_limit: float | None = None,
-        max_epochs: int | None = None,
-        categorical_features: Any = None,
-        class_weight: Any = None,
-        random_state: Any = None,
-        backend: str = "numpy",
-        compile: bool | Literal["auto"] = "auto",
-        progress: bool | None = None,
-    ) -> None:
-        self.n_members = n_members
-        self.metric = metric
-        self.time_limit = time_limit
-        self.max_epochs = max_epochs
-        self.categorical_features = categorical_features
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.backend = backend
-        self.compile = compile
-        self.progress = progress
+    class_weight: Any = None
 
     def fit(
         self,

@@ -1,6 +1,7 @@
 """The regressor for raw tables."""
 
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -17,6 +18,7 @@ from xpnn.estimators.tabular.tasks import LOSSES, Regression
 METRICS = {name: name for name in OF_QUANTITIES} | dict.fromkeys(("rmse", "r2"), "squared_error")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     """An ensemble of networks that predicts quantities from a table as it was read, with no tuning.
 
@@ -69,32 +71,9 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         Only if all columns had names that are text.
     """
 
-    _internal_attributes = (*TabularEstimator._internal_attributes, "_intervals")
+    loss: str = "squared_error"
 
-    def __init__(
-        self,
-        n_members: int = 40,
-        *,
-        loss: str = "squared_error",
-        metric: str = "auto",
-        time_limit: float | None = None,
-        max_epochs: int | None = None,
-        categorical_features: Any = None,
-        random_state: Any = None,
-        backend: str = "numpy",
-        compile: bool | Literal["auto"] = "auto",
-        progress: bool | None = None,
-    ) -> None:
-        self.n_members = n_members
-        self.loss = loss
-        self.metric = metric
-        self.time_limit = time_limit
-        self.max_epochs = max_epochs
-        self.categorical_features = categorical_features
-        self.random_state = random_state
-        self.backend = backend
-        self.compile = compile
-        self.progress = progress
+    _internal_attributes = (*TabularEstimator._internal_attributes, "_intervals")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
