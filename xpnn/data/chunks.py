@@ -101,7 +101,7 @@ class Chunks(Source):
         return (self._checked(number, self._chunks[number]) for number in numbers)
 
     def _checked(self, number: int, chunk: Any) -> Arrays:
-        if not self._checker.targets.target_names and not is_pair(chunk):
+        if not self._checker.target_names and not is_pair(chunk):
             chunk = chunk[0] if isinstance(chunk, tuple) and len(chunk) == 1 else chunk, None
         if not isinstance(chunk, tuple | list) or len(chunk) != 2:
             length = f" of length {len(chunk)}" if isinstance(chunk, tuple | list) else ""

@@ -3,22 +3,11 @@
 import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Backend
 from xpnn.data.columns import Columns
-
-
-class Targets(Protocol):
-    """Says which arrays go with X, each with a row per example, and checks their values."""
-
-    @property
-    def target_names(self) -> tuple[str, ...]:
-        """The keys of the user's dict `y`. With none, X stands alone. With one, `y` may be that array itself."""
-
-    def check_target(self, key: str, name: str, array: Array, dtype: str) -> Array:
-        """A real matrix with a row per example, as the engines should take it. `name` is for messages."""
 
 
 def engine_name(key: str) -> str:
@@ -32,7 +21,10 @@ class Checker:
 
     inputs: Callable[[str, Any], Array]
     """From a name for messages and a user's X to the matrix that the engines take."""
-    targets: Targets
+    target_names: tuple[str, ...]
+    """The keys of the user's dict `y`. With none, X stands alone. With one, `y` may be that array itself."""
+    targets: Callable[[str, Array], Array]
+    """From a name for messages and a real matrix with a row per example to the one that the engines take."""
     backend: Backend
     dtype: str
     columns: Columns
@@ -51,7 +43,7 @@ class Checker:
         return given if sample_weight is None else given | {"weight": sample_weight}
 
     def _by_key(self, y: Any, name: str) -> dict[str, Any]:
-        needed = self.targets.target_names
+        needed = self.target_names
         if isinstance(y, Mapping):
             given = {key: array for key, array in y.items() if array is not None}
             if set(given) != set(needed):
@@ -75,11 +67,11 @@ class Checker:
         data = {"X": self.inputs(f"X{self.suffix}{place}", given["X"])}
         examples, backend = data["X"].shape[0], self.backend
         with backend.active():
-            for key in self.targets.target_names:
+            for key in self.target_names:
                 name = engine_name(key)
                 label = self.label(name, place)
                 array = checks.per_example(label, given[name], backend, examples)
-                data[name] = self.targets.check_target(key, label, array, self.dtype)
+                data[name] = self.targets(label, array)
             if "weight" in given:
                 weights = checks.sample_weights(self.label("weight"), given["weight"], backend, examples)
                 mean = mean_of(weights) if self.mean_weight is None else self.mean_weight

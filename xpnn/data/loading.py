@@ -17,7 +17,7 @@ from xpnn.data.sources import InMemory, Mapped, Sliced, Source
 def load(checker: Checker, X: Any, y: Any, sample_weight: Any, passes: int, classes: int) -> Source:
     """The source of some examples, which will be read `passes` times. Its windows should hold all of `classes`."""
     checks.refuse_lazy(checker.label("X"), X)
-    if y is None and _are_chunks(X, has_targets=bool(checker.targets.target_names)):
+    if y is None and _are_chunks(X, has_targets=bool(checker.target_names)):
         _check_chunks(checker.label("X"), X, sample_weight, passes)
         return Chunks(X, checker, classes)
     given = checker.named(X, y, sample_weight)

@@ -1,6 +1,5 @@
 """What a loss asks of the examples: arrays in the network's units, or for an `Objective` in the user's."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,10 +19,11 @@ def checker_for(net: Network, loss: Loss, suffix: str = "", columns: Columns | N
     """The checks of one call. `suffix` follows the names of its arrays in messages."""
     backend, columns = net.options.backend, columns or Columns(net.columns)
     if not isinstance(loss, Objective):
-        return Checker(partial(checked_inputs, net), _TargetsOfLoss(net, loss), backend, net.dtype, columns, suffix)
+        inputs, targets = partial(checked_inputs, net), partial(checked_y, net, loss)
+        return Checker(inputs, ("y",), targets, backend, net.dtype, columns, suffix)
     dtype = np.result_type(net.dtype, *net.scaling.arrays().values()).name  # that in which `predict` answers
     inputs = partial(checked_inputs, net) if net.scaling.inputs is None else partial(_in_own_units, net, dtype)
-    return Checker(inputs, _ArraysOfObjective(loss.array_names()), backend, dtype, columns, suffix)
+    return Checker(inputs, loss.array_names(), partial(_array_of_objective, dtype), backend, dtype, columns, suffix)
 
 
 def _in_own_units(net: Network, dtype: str, name: str, X: Any) -> Array:
@@ -35,26 +35,9 @@ def _in_own_units(net: Network, dtype: str, name: str, X: Any) -> Array:
     return X
 
 
-@dataclass(slots=True)
-class _ArraysOfObjective:
-    """They may have any number of columns, and stay in the user's units."""
-
-    target_names: tuple[str, ...]
-
-    def check_target(self, key: str, name: str, array: Array, dtype: str) -> Array:
-        return checks.targets(name, array, dtype, array.shape[1])
-
-
-@dataclass(slots=True)
-class _TargetsOfLoss:
-    """An ordinary loss takes the one array y, in the network's units."""
-
-    net: Network
-    loss: Loss
-    target_names = ("y",)
-
-    def check_target(self, key: str, name: str, array: Array, dtype: str) -> Array:
-        return checked_y(self.net, self.loss, name, array)
+def _array_of_objective(dtype: str, name: str, array: Array) -> Array:
+    """It may have any number of columns, and stays in the user's units."""
+    return checks.targets(name, array, dtype, array.shape[1])
 
 
 def checked_y(net: Network, loss: Any, name: str, y: Array) -> Array:
