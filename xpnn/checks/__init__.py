@@ -13,7 +13,7 @@ from xpnn.checks.arrays import (
 )
 from xpnn.checks.errors import RowError
 from xpnn.checks.settings import choice, integer, named_or_own, number, set_frozen
-from xpnn.checks.values import class_indices, finite, first_where, probabilities, sample_weights, targets
+from xpnn.checks.values import class_indices, finite, first_where, probabilities, refuse_where, sample_weights, targets
 
 __all__ = [
     "RowError",
@@ -32,6 +32,7 @@ __all__ = [
     "probabilities",
     "real_array",
     "refuse_lazy",
+    "refuse_where",
     "sample_weights",
     "scipy_if_sparse",
     "set_frozen",

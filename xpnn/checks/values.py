@@ -27,6 +27,12 @@ def first_where(array: Array, is_wrong: Any) -> tuple[int, int] | None:
     return None
 
 
+def refuse_where(name: str, array: Array, is_wrong: Any, rule: str) -> None:
+    """Name the first wrong entry of a matrix, its row, and the `rule` that it breaks."""
+    if found := first_where(array, is_wrong):
+        raise RowError(f"{name} holds {float(array[found]):g} (row {{row}}), but {rule}", found[0])
+
+
 def _is_small(array: Array) -> bool:
     """Whether one call of NumPy should clear `array`. For a batch, a search costs more than the step."""
     return isinstance(array, np.ndarray) and array.size <= ELEMENTS_PER_SEARCH
@@ -69,10 +75,7 @@ def targets(name: str, y: Array, dtype: str, columns: int) -> Array:
 
 def probabilities(name: str, y: Array) -> None:
     """Refuse targets outside [0, 1]."""
-    if found := first_where(y, lambda xp, entries: (entries < 0) | (entries > 1)):
-        raise RowError(
-            f"{name} holds {float(y[found]):g} (row {{row}}), but its values must lie between 0 and 1.", found[0]
-        )
+    refuse_where(name, y, lambda xp, entries: (entries < 0) | (entries > 1), "its values must lie between 0 and 1.")
 
 
 def class_indices(name: str, y: Array, classes: int) -> Array:
@@ -82,12 +85,8 @@ def class_indices(name: str, y: Array, classes: int) -> Array:
     if not namespace(y).isdtype(y.dtype, "integral"):
         y = cast(y, "float64")
         finite(name, y)
-        if found := first_where(y, lambda xp, entries: entries != xp.floor(entries)):
-            raise RowError(
-                f"{name} holds {float(y[found]):g} (row {{row}}), but classes are whole numbers. "
-                'For regression, use loss="squared_error".',
-                found[0],
-            )
+        rule = 'classes are whole numbers. For regression, use loss="squared_error".'
+        refuse_where(name, y, lambda xp, entries: entries != xp.floor(entries), rule)
     if found := first_where(y, lambda xp, entries: (entries < 0) | (xp.astype(entries, xp.float64) >= classes)):
         raise RowError(
             f"{name} holds the class {int(y[found])} (row {{row}}), but the network has {classes} outputs, "
@@ -104,8 +103,5 @@ def sample_weights(name: str, value: Any, backend: Backend, examples: int) -> Ar
         raise ValueError(f"{name} has the shape {tuple(weights.shape)}, but it needs one weight per example.")
     weights = cast(weights, "float64")
     finite(name, weights)
-    if found := first_where(weights, lambda xp, entries: entries < 0):
-        raise RowError(
-            f"{name} holds {float(weights[found]):g} (row {{row}}), but no weight may be negative.", found[0]
-        )
+    refuse_where(name, weights, lambda xp, entries: entries < 0, "no weight may be negative.")
     return weights

@@ -154,10 +154,7 @@ class Poisson(Loss):
 
     def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
         y = checks.targets(name, y, dtype, outputs)
-        if found := checks.first_where(y, lambda xp, entries: entries < 0):
-            raise checks.RowError(
-                f"{name} holds {float(y[found]):g} (row {{row}}), but no count is negative.", found[0]
-            )
+        checks.refuse_where(name, y, lambda xp, entries: entries < 0, "no count is negative.")
         return y
 
 
