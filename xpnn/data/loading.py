@@ -23,10 +23,11 @@ def load(checker: Checker, X: Any, y: Any, sample_weight: Any, passes: int, clas
     given = checker.named(X, y, sample_weight)
     if any(windows.is_large(array) for name, array in given.items() if name != "weight"):
         return _load_large(checker, given, classes)
-    return InMemory(placed(checker.backend, checker.checked({name: _whole(array) for name, array in given.items()})))
+    data = checker.checked({name: _whole(array) for name, array in given.items()})
+    return InMemory(on_device(checker.backend, data))
 
 
-def placed(backend: Backend, data: Arrays) -> Arrays:
+def on_device(backend: Backend, data: Arrays) -> Arrays:
     """Checked data, where the engines read it best."""
     return data if backend.name == "numpy" else {name: backend.place(array) for name, array in data.items()}
 

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import math
 from collections.abc import Iterator
-from typing import Any, Self, TypeAlias, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -20,6 +20,7 @@ from xpnn.network.network import Network
 from xpnn.nn.losses import Loss, SquaredError
 from xpnn.nn.optimizers import Optimizer
 from xpnn.nn.quasi_newton import LBFGS
+from xpnn.training.inputs.by_term import Examples
 from xpnn.training.inputs.data import prepare
 from xpnn.training.learning import Learner
 from xpnn.training.terms import Term, Terms
@@ -30,8 +31,6 @@ NOT_FINITE = (
     "Solver produced non-finite parameter weights. The input data may contain large values and need to be preprocessed."
     " Scale X and y, or lower learning_rate_init. The model is as it was before this call."
 )
-Examples: TypeAlias = tuple[Any, Any, Any]
-"""X, y and sample_weight, as a user gave them."""
 
 
 class BaseMLP(MLPModel):

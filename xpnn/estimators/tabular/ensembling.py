@@ -9,7 +9,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.backend import Arrays, Backend, choose_backend
-from xpnn.data.loading import placed
+from xpnn.data.loading import on_device
 from xpnn.estimators.tabular.bagging import Bag, BagCheckpoint, Fold, SharedData
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
 from xpnn.estimators.tabular.joining import joined
@@ -82,7 +82,7 @@ class Training:
         self._folds = [Fold(own, held_out, np.intersect1d(held_out, judged)) for own, held_out in pairs]
         self._held_out = HeldOut(rows, *(each[rows] for each in truth))
         backend = self._backend()
-        data = placed(backend, _training_data(task, self._inputs, y, sample.weights))
+        data = on_device(backend, _training_data(task, self._inputs, y, sample.weights))
         judges = HeldOut(judged, *(each[judged] for each in truth))
         options = dict(settings.options)
         if backend.name in ("numpy", "cupy"):  # other threads have another current GPU

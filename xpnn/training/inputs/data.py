@@ -83,7 +83,7 @@ def prepare(
     suffix: str = "",
     columns: Columns | None = None,
 ) -> Arrays:
-    """A user's arrays in memory, checked and placed: "X", the targets, and "weight" if there are weights."""
+    """A user's arrays in memory, checked and on the device: "X", the targets, and "weight" if there are weights."""
     if _are_plain(loss, X, y, sample_weight):
         X, name = checked_inputs(net, "X" + suffix, X), "y" + suffix
         y = checks.per_example(name, y, net.options.backend, X.shape[0])
@@ -99,7 +99,7 @@ def _are_plain(loss: Loss, X: Any, y: Any, sample_weight: Any) -> bool:
 
 def on_device(net: Network, data: Arrays) -> Arrays:
     """Checked data, where the network's engines read it best."""
-    return loading.placed(net.options.backend, data)
+    return loading.on_device(net.options.backend, data)
 
 
 def columns_after(net: Network, loss: Loss, X: Any, y: Any) -> dict[str, Names]:
