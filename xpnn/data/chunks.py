@@ -89,7 +89,8 @@ class Chunks(Source):
                     tolerated = STRONG_DRIFT
                 if drift.of(part) > tolerated:
                     return True
-                if (parts := parts + 1) == WINDOWS_SURVEYED and is_random:
+                parts += 1
+                if parts == WINDOWS_SURVEYED and is_random:
                     break
         return False
 
@@ -109,14 +110,16 @@ class Chunks(Source):
                 f"Without y, X must be a series of (X, y) pairs, but its item {number} is a "
                 f"{type(chunk).__name__}{length}."
             )
-        given = self._checker.named(chunk[0], chunk[1], place=(place := f" of chunk {number}"))
+        place = f" of chunk {number}"
+        given = self._checker.named(chunk[0], chunk[1], place=place)
         if all(map(is_empty, given.values())):
             return {}
         data = self._checker.checked(
             {name: on_host(array) if hasattr(array, "__dlpack__") else array for name, array in given.items()}, place
         )
         for name, array in data.items():
-            if array.shape[1] != (width := self._widths.setdefault(name, array.shape[1])):
+            width = self._widths.setdefault(name, array.shape[1])
+            if array.shape[1] != width:
                 raise ValueError(
                     f"{self._checker.label(name, place)} has {array.shape[1]} columns, but another chunk has {width}. "
                     "Give it in one way, such as all class indices or all probabilities."

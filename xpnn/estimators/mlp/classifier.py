@@ -144,10 +144,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
                 f"out_activation_ is {self.out_activation_!r}, which gives no probabilities to train on. "
                 'Set it back to "softmax" or "logistic", or call fit with warm_start=False.'
             )
-        elif not incremental and not np.array_equal(classes := find_classes(y), self.classes_):
+        elif not incremental and not np.array_equal(find_classes(y), self.classes_):
             raise ValueError(
                 "warm_start can only be used where `y` has the same classes as in the previous call to fit. "
-                f"Previously got {self.classes_}, `y` has {classes}"
+                f"Previously got {self.classes_}, `y` has {find_classes(y)}"
             )
 
     def _encode(self, name: str, y: Array, weights: Array | None) -> tuple[Array, Array | None]:

@@ -78,7 +78,8 @@ def checked_examples(mlp: Any, X: Any, y: Any, backend: Backend, *, reset: bool)
     """X, and a y that is flat or has several columns."""
     numeric = isinstance(mlp, RegressorMixin)
     is_flat = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in ("biuf" if numeric else "biuU")
-    if is_flat and (array := _routine(mlp, X, reset)) is not None and array.shape[0] == len(y):
+    array = _routine(mlp, X, reset) if is_flat else None
+    if array is not None and array.shape[0] == len(y):
         return array, y
     X, y = _readable(mlp, "X", X), _readable(mlp, "y", y)
     if is_on_device(mlp, y):

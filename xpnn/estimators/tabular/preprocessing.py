@@ -162,12 +162,12 @@ class Encoding:
             keys, positions = _sums([(cross.positions, (*cross.strides, 0)) for cross in self.crosses])
             part = parts.in_series([keys, parts.through_points(Lookup, self.crosses.values())])
             yield Branch("crosses", part, positions, sum(values.shape[1] for _, values in self.crosses.values()))
-        if quotients := self.quotients:
-            above = [(each.positions, each.above) for each in quotients]
-            sums, positions = _sums(above + [(each.positions, each.below) for each in quotients])
-            scores = parts.through_points(Interpolation, quotients.values())
-            part = parts.in_series([sums, Subnetwork(Ratio(len(quotients)), {}), scores])
-            yield Branch("quotients", part, positions, len(quotients))
+        if self.quotients:
+            above = [(each.positions, each.above) for each in self.quotients]
+            sums, positions = _sums(above + [(each.positions, each.below) for each in self.quotients])
+            scores = parts.through_points(Interpolation, self.quotients.values())
+            part = parts.in_series([sums, Subnetwork(Ratio(len(self.quotients)), {}), scores])
+            yield Branch("quotients", part, positions, len(self.quotients))
         if self.quantiles:
             yield branch("quantiles", parts.through_points(Interpolation, self.quantiles.values()))
         if self.numbers:

@@ -50,10 +50,12 @@ def checked_y(net: Network, loss: Any, name: str, y: Array) -> Array:
             f"The network's targets are standardized, but {type(loss).__name__} needs them as they are. "
             "Make the network anew, and call standardize(X) alone."
         )
-    if y.shape[1] != (columns := units.center.shape[1]):
+    columns = units.center.shape[1]
+    if y.shape[1] != columns:
         raise ValueError(f"{name} has {y.shape[1]} columns, but the network was standardized for {columns}.")
     y = loss.check_targets(name, units.standardized(y, net.dtype), net.dtype, outputs)
-    if outputs != (expected := columns * loss.outputs_per_target * len(units.estimates)):
+    expected = columns * loss.outputs_per_target * len(units.estimates)
+    if outputs != expected:
         raise ValueError(
             f"The network has {outputs} outputs, but with {type(loss).__name__} its standardized targets call for "
             f"{expected}, so the units of the others are unknown. For means and deviations, end the network in "

@@ -70,7 +70,8 @@ class _Rehearsal(Context):
         return super().batch_size(X)
 
     def batch_mean(self, xp: Namespace, X: Array) -> Array:
-        self.asked.append(mean := super().batch_mean(xp, X))
+        mean = super().batch_mean(xp, X)
+        self.asked.append(mean)
         return mean
 
 

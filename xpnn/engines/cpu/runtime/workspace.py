@@ -48,8 +48,10 @@ class Workspaces:
     def take(self, shares: int, apart: bool) -> Workspace:
         """One that no other thread is in."""
         try:
-            while (workspace := self.idle[apart].pop()).shares < shares:
+            workspace = self.idle[apart].pop()
+            while workspace.shares < shares:
                 del workspace  # so that its memory is free for the larger one
+                workspace = self.idle[apart].pop()
         except IndexError:
             return Workspace(self.layout, self._inputs, shares, apart)
         return workspace

@@ -51,7 +51,8 @@ class CategoryField:
         vocabulary = Vocabulary.of(counts) if may_be_text else None
         varies = bool(kept) and max(counts.values()) < rows
         features = [Feature("category", position, count=FIRST_CODE + len(kept))] if varies else []
-        features += [Feature("text", position)] * (vocabulary.width if vocabulary else 0)
+        if vocabulary:
+            features += [Feature("text", position)] * vocabulary.width
         field = cls(
             column.name,
             tuple(features),

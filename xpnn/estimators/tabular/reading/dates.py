@@ -58,7 +58,8 @@ class DateFormat:
                         f"Column {column.name!r} holds dates such as {column.example(index)}, which are ambiguous: "
                         f"they may be {best} or {rival}. {HOW_TO_CONVERT} {otherwise}"
                     )
-        first = next((found for x, _ in column.sample if (found := moment(x, best))), EPOCH)
+        moments = (moment(x, best) for x, _ in column.sample)
+        first = next(filter(None, moments), EPOCH)
         return cls("zoned dates" if first.tzinfo else "dates", best)
 
     def takes(self, holds: str) -> bool:
