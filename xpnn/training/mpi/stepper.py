@@ -21,7 +21,7 @@ from xpnn.training.inputs.loader import Loader
 from xpnn.training.mpi.exchange import Exchange, StoppedByAnotherRank
 from xpnn.training.mpi.step import SumWithOthers, blank_messages, means_over_the_batch
 from xpnn.training.step import HEADER, SumGradients, group_of
-from xpnn.training.steppers.summed import Batches, Step, SummedStepper
+from xpnn.training.steppers.summed import Batches, StepResult, SummedStepper
 from xpnn.training.terms import Terms
 from xpnn.training.totals import Logs
 
@@ -81,7 +81,7 @@ class DataParallelStepper(SummedStepper):
         self.ranks.synchronize(self, {})
         return super().epoch(loader)
 
-    def _losses(self, step: Step) -> Logs:
+    def _losses(self, step: StepResult) -> Logs:
         shares = self.ranks.gather(super()._losses(step))
         return {name: sum(own.get(name, 0.0) for own in shares) for name in ("loss", *self.terms.by_name)}
 
@@ -99,7 +99,7 @@ class DataParallelStepper(SummedStepper):
                 self._exchange.abandon()
                 raise
 
-    def _add_up(self, batches: Batches) -> Step:
+    def _add_up(self, batches: Batches) -> StepResult:
         self.ranks.heed_interrupt()
         exchange, outputs = self._exchange, {}
         for term in self.terms.by_name:
@@ -112,7 +112,7 @@ class DataParallelStepper(SummedStepper):
             exchange.send()
         *others, last = self.terms.by_name
         examples = {term: int(to_numpy(self._sums[group_of(term)][HEADER])[0, 0]) for term in others}
-        return Step.of(batches, outputs, examples | {last: exchange.examples})
+        return StepResult.of(batches, outputs, examples | {last: exchange.examples})
 
 
 class StagedEngine:

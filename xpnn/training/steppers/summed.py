@@ -40,7 +40,7 @@ Batches: TypeAlias = dict[str, Batch]
 """By term. A term whose rows have run out is left out."""
 
 
-class Step(NamedTuple):
+class StepResult(NamedTuple):
     """What came of summing the gradients of some batches, by term."""
 
     outputs: dict[str, Arrays]
@@ -48,7 +48,7 @@ class Step(NamedTuple):
     completed: dict[str, Part]
 
     @classmethod
-    def of(cls, batches: Batches, outputs: dict[str, Arrays], examples: dict[str, int]) -> "Step":
+    def of(cls, batches: Batches, outputs: dict[str, Arrays], examples: dict[str, int]) -> "StepResult":
         return cls(outputs, examples, {term: each.completes for term, each in batches.items() if each.completes})
 
 
@@ -155,19 +155,19 @@ class SummedStepper(Stepper):
             batches[term] = Batch(size, partial(self.queue.run, self._summing_runner(term), own, size, None, scope))
         return batches
 
-    def _losses(self, step: Step) -> Logs:
+    def _losses(self, step: StepResult) -> Logs:
         means = {term: total(outputs["loss"]) / step.examples[term] for term, outputs in step.outputs.items()}
         return {"loss": self.terms.total(means)} | means
 
     def _run(
         self, by_step: Iterator[Batches], scope: TraceScope | None, most_steps: int, most_examples: float = math.inf
-    ) -> list[Step]:
+    ) -> list[StepResult]:
         """Take steps, and give them with their outputs on the host. If the batches run out, the last has none."""
         queue, applying = self.queue, self._applying
         apply = partial(queue.run, applying, self._no_batch, 1, None, scope)
 
-        def run() -> tuple[list[Step], int]:
-            steps, examples = list[Step](), 0
+        def run() -> tuple[list[StepResult], int]:
+            steps, examples = list[StepResult](), 0
             with self._summing():
                 while True:
                     steps.append(self._add_up(next(by_step, {})))
@@ -198,7 +198,7 @@ class SummedStepper(Stepper):
             self._weighted_as = self.terms
         return contextlib.nullcontext()
 
-    def _add_up(self, batches: Batches) -> Step:
+    def _add_up(self, batches: Batches) -> StepResult:
         """Fill each term's sums from its batch, or with zeros if it has none."""
         sizes = {term: batches[term].size if term in batches else 0 for term in self.terms.by_name}
         if batches and sizes != self._sizes_in_headers:
@@ -207,7 +207,7 @@ class SummedStepper(Stepper):
                 header = {HEADER: np.array([[size], [0], [0]], self.state.net.dtype)}
                 self._sums[group_of(term)].assign(header if size else blank_sums(self.state))
             self._sizes_in_headers = sizes
-        return Step.of(batches, {term: batch.run() for term, batch in batches.items()}, sizes)
+        return StepResult.of(batches, {term: batch.run() for term, batch in batches.items()}, sizes)
 
     def runners(self, predicts: dict[str, bool]) -> dict[str, Runner]:
         return {term: self._summing_runner(term, predicts[term]) for term in predicts} | {"": self._applying}
