@@ -1,4 +1,7 @@
-"""Solve Burgers' equation, u_t + u u_x = ν u_xx, from u(x, 0) = −sin πx. A steep front forms at x = 0."""
+"""Solve Burgers' equation, u_t + u u_x = ν u_xx, from u(x, 0) = −sin πx. A steep front forms at x = 0.
+
+What is known beforehand is built into the network, so that only the equation is left to learn.
+"""
 
 import command_line
 import matplotlib.pyplot as plt
@@ -6,8 +9,19 @@ import numpy as np
 
 import xpnn
 
-args = command_line.parse(__doc__, epochs=2000)
+args = command_line.parse(__doc__, epochs=12_000)
 NU = 0.01 / np.pi
+FRONT = 0.02  # about its width
+STRETCH = np.arcsinh(1 / FRONT)
+POINTS, ITERATIONS_PER_DRAW = 3000, 500
+
+
+@xpnn.pure
+def constrained(xp, net, X):
+    """Whatever the weights, this starts as −sin πx, is 0 at x = ±1, and is odd in x as the solution is."""
+    x, t = X[:1, :], X[1:, :]
+    s = xp.asinh(x / FRONT) / STRETCH  # it too runs from −1 to 1, but the front is wide in it
+    return t * (1 - x**2) * s * net(xp.concat([4 * s**2 - 2, 2 * t - 1])) - xp.sin(np.pi * x)
 
 
 @xpnn.pure
@@ -25,17 +39,20 @@ def exact(x, t):
     return -np.sum(np.sin(np.pi * y) * density, axis=-1) / np.sum(density, axis=-1)
 
 
-rng = np.random.default_rng(0)
-points = rng.uniform([-1, 0], [1, 1], (4000, 2))
-points[::4, 0] *= 0.1  # a quarter of them lie near the front
-s = np.linspace(0, 1, 200)
-start, walls = np.c_[2 * s - 1, 0 * s], np.c_[np.resize([-1, 1], len(s)), s]
-data = {"equation": points, "start": (start, -np.sin(np.pi * start[:, 0])), "walls": (walls, 0 * s)}
+def draw_points(net):
+    """Points with x ≥ 0, which by symmetry are enough. Most lie near the front, or where the residual is large."""
+    candidates = rng.uniform(0, 1, (4 * POINTS, 2))
+    candidates[::2, 0] = FRONT * np.sinh(STRETCH * candidates[::2, 0])
+    residual = np.sqrt(xpnn.compose(burgers, net).predict(candidates)[:, 0])
+    odds = residual + residual.mean()
+    return rng.choice(candidates, POINTS, replace=False, p=odds / odds.sum())
 
-net = xpnn.MLP([2, 20, 20, 20, 1], "tanh", dtype="float64", backend=args.backend, seed=0)
-losses = {"equation": xpnn.Objective(burgers), "start": "squared_error", "walls": "squared_error"}
-trainer = xpnn.Trainer(net, losses, xpnn.BFGS(), loss_weights={"start": 20.0, "walls": 20.0})
-history = trainer.fit(data, epochs=args.epochs)
+
+rng, losses = np.random.default_rng(0), []
+net = xpnn.compose(constrained, xpnn.MLP([2, 16, 16, 16, 1], "tanh", dtype="float64", backend=args.backend, seed=0))
+trainer = xpnn.Trainer(net, xpnn.Objective(burgers), xpnn.BFGS())
+for done in range(0, args.epochs, ITERATIONS_PER_DRAW):
+    losses += trainer.fit(draw_points(net), epochs=min(ITERATIONS_PER_DRAW, args.epochs - done), progress=False)["loss"]
 
 x, t = np.meshgrid(np.linspace(-1, 1, 257), np.linspace(0, 1, 101), indexing="ij")
 u, solution = net.predict(np.c_[x.ravel(), t.ravel()]).reshape(x.shape), exact(x, t)
@@ -50,8 +67,7 @@ for column in (0, 25, 50, 100):
 cuts.plot(x[:, 0], solution[:, [0, 25, 50, 100]], "k--", linewidth=0.8, label=["exact", *[None] * 3])
 cuts.set(xlabel="x", ylabel="u", title=f"Relative error {error:.1e}")
 cuts.legend()
-for term in losses:
-    curves.semilogy(history[term], linewidth=0.8, label=term)
-curves.set(xlabel="iteration of BFGS", title="The loss by term")
-curves.legend()
+curves.semilogy(losses, linewidth=0.8)
+curves.set(xlabel="iteration of BFGS", title="The mean squared residual")
+curves.locator_params("x", nbins=4)
 command_line.show(figure, args)
