@@ -70,7 +70,7 @@ def test_the_custom_layer_fits_the_chirp_compiled(run):
 @many_steps
 def test_burgers_equation_comes_near_its_exact_solution(run):
     example = run("burgers", "--epochs", "600")
-    assert example.error < 0.05
+    assert example.error < 2e-3
     assert example.solution[:, 0] == pytest.approx(-np.sin(np.pi * example.x[:, 0]))
 
 

@@ -15,7 +15,7 @@ from xpnn.compiler.trace import trace
 from xpnn.data.columns import Names
 from xpnn.engines.protocol import Groups
 from xpnn.network.network import Network, Origin
-from xpnn.nn.composition import LONE_PART, Composition, Part, Route, stored_units
+from xpnn.nn.composition import LONE_PART, Composition, NetworkPart, Route, stored_units
 from xpnn.nn.context import Context
 from xpnn.nn.sequential import prefixed
 
@@ -105,9 +105,9 @@ def _checked_frozen(frozen: Iterable[str] | bool, nets: Mapping[str, Network]) -
     return names
 
 
-def _part(net: Network, is_frozen: bool) -> Part:
+def _part(net: Network, is_frozen: bool) -> NetworkPart:
     inputs, targets = stored_units(net.scaling.inputs), stored_units(net.scaling.targets)
-    return Part(net.layers, inputs, targets, net.columns.items(), is_frozen)
+    return NetworkPart(net.layers, inputs, targets, net.columns.items(), is_frozen)
 
 
 def _with_defaults(options: dict[str, Any], nets: list[Network]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from xpnn.engines.running import Runner
 from xpnn.engines.variables import Variables
 from xpnn.network.forward import Activations, Predict
 from xpnn.network.jacobian import Jacobian, JacobianRunner, spreads
-from xpnn.nn.composition import Composition, Part
+from xpnn.nn.composition import Composition, NetworkPart
 from xpnn.nn.layers import Layer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.sequential import Sequential, walk
@@ -143,5 +143,5 @@ def _activations(model: Sequential, widths: tuple[int, ...]) -> int:
 def _checks_inputs(layer: Layer) -> bool:
     """Whether a first layer has to see the values of X before it runs."""
     # Our containers only hand the values on to their sublayers.
-    passive = [kind.check_inputs for kind in (Layer, Sequential, Parallel, Composition, Part)]
+    passive = [kind.check_inputs for kind in (Layer, Sequential, Parallel, Composition, NetworkPart)]
     return any(type(each).check_inputs not in passive for _, each in walk(layer, ""))

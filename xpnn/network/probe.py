@@ -6,7 +6,7 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.compiler import CompileError
-from xpnn.nn.composition import Composition, Part
+from xpnn.nn.composition import Composition, NetworkPart
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Sequential, walk
@@ -49,7 +49,7 @@ def check_probe(model: Sequential, weights: Arrays, stored: dict[str, Any]) -> N
 def _examples(layer: Layer, rng: np.random.Generator) -> np.ndarray:
     """Columns that lie where the parts were standardized, since far from there they may be flat."""
     X = rng.uniform(0.1, 0.9, (layer.input_width() or 0, EXAMPLES))
-    if isinstance(layer, Part) and (units := layer.scaling.inputs):
+    if isinstance(layer, NetworkPart) and (units := layer.scaling.inputs):
         return units.from_standard(np, X)  # type: ignore[no-any-return]
     if isinstance(layer, Sequential) and layer.layers[0].needs_graph():
         return _examples(layer.layers[0], rng)

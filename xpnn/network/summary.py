@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from xpnn.backend import Arrays
 from xpnn.nn.activations import ACTIVATIONS, ActivationFunction
-from xpnn.nn.composition import Composition, Part
+from xpnn.nn.composition import Composition, NetworkPart
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Container, Sequential, grouped
@@ -48,7 +48,7 @@ def _title(layer: Layer) -> str:
     """The layer's class and the settings that are not at their defaults."""
     if isinstance(layer, Composition):
         return f"Composition({layer.name})"
-    if isinstance(layer, Part):
+    if isinstance(layer, NetworkPart):
         traits = {"standardized": layer.input_units or layer.target_units, "frozen": layer.frozen}
         return f"Part({', '.join(trait for trait, has in traits.items() if has)})".removesuffix("()")
     if isinstance(layer, Container | Embedding) or not dataclasses.is_dataclass(layer):

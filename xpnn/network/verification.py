@@ -11,7 +11,7 @@ from xpnn import checks
 from xpnn.backend import Arrays
 from xpnn.data.columns import Names
 from xpnn.data.scaling import Scaling
-from xpnn.nn.composition import Part
+from xpnn.nn.composition import NetworkPart
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Layer
 from xpnn.nn.sequential import Container, Sequential, grouped, prefixed, walk
@@ -51,7 +51,7 @@ def check_widths(model: Sequential, weights: Arrays, dtype: str, own_code: Colle
     modules = {base.__module__ for code in own_code for base in getattr(code, "__mro__", [code])}
     # A composition shows nothing of what passes through its parts, so those go first, from the innermost.
     for path, layer in reversed(list(walk(model, ""))):
-        if isinstance(layer, Part):
+        if isinstance(layer, NetworkPart):
             prefix = f"{path[1:]}."
             own = {name.removeprefix(prefix): W for name, W in weights.items() if name.startswith(prefix)}
             _check_activations(layer, own, dtype, modules, limit)

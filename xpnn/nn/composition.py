@@ -33,7 +33,7 @@ Route: TypeAlias = tuple[str, tuple[int | None, ...]]
 
 @pure
 @dataclass(frozen=True, init=False)
-class Part(Sequential):
+class NetworkPart(Sequential):
     """A network's layers between its two scalings, so that it takes and gives the user's units.
 
     One that is `frozen` has only statistics, which no optimizer sees, and always runs as it predicts.
@@ -83,7 +83,7 @@ class Part(Sequential):
 
 
 def stored_units(units: Units | None) -> StoredUnits | None:
-    """The form in which a `Part` holds them."""
+    """The form in which a `NetworkPart` holds them."""
     if units is None:
         return None
     return tuple(units.center[0].tolist()), tuple(units.spread[0].tolist()), units.center.dtype.name
@@ -105,7 +105,7 @@ class Composition(Container):
     """Y = function(xp, nets, X), where `nets` holds the parts by name, or is the part itself if that `is_lone`."""
 
     function: Callable[..., Array]
-    parts: tuple[tuple[str, Part], ...]
+    parts: tuple[tuple[str, NetworkPart], ...]
     inputs: int
     is_lone: bool = False
     routes: tuple[Route, ...] = ()
@@ -117,7 +117,7 @@ class Composition(Container):
         for name, part in self.parts:
             if not isinstance(name, str) or not name or "." in name:
                 raise ValueError(f"A part is called {name!r}, but a name is text without dots.")
-            if not isinstance(part, Part):
+            if not isinstance(part, NetworkPart):
                 raise TypeError(f"The part {name} is {part!r}, which is no network.")
         for name, rows in self.routes:
             is_known = name in dict(self.parts) and len(rows) == dict(self.parts)[name].input_width()

@@ -278,8 +278,9 @@ class BinaryCrossEntropy(Loss):
 def _refuse_probabilities_of_branches(activation: ActivationFunction) -> None:
     if isinstance(activation, PerBranch) and any(type(each) in (Sigmoid, Softmax) for each in activation.activations):
         raise ValueError(
-            f"The network's branches end in {', '.join(map(str, activation.activations))}, and a cross-entropy would "
-            "take those probabilities for logits. End every branch in no activation, or write a Loss for these heads."
+            f"The network's parts or branches end in {', '.join(map(str, activation.activations))}, and a "
+            "cross-entropy would take those probabilities for logits. End each in no activation, or write a Loss for "
+            "these heads."
         )
 
 

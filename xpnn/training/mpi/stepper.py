@@ -36,8 +36,8 @@ class DataParallelStepper(SummedStepper):
     def check(net: Network, terms: Terms, optimizer: Optimizer) -> None:
         if any(term.needs_graph and means_over_the_batch(net, term) for term in terms.by_name.values()):
             raise ValueError(
-                "Under MPI, an Objective cannot train layers that take means over the batch, as BatchNorm does. "
-                "Use LayerNorm."
+                "Under MPI, an Objective or a composed network cannot train layers that take means over the batch, as "
+                "BatchNorm does. Use LayerNorm."
             )
 
     def _allocate_sums(self) -> dict[str, Variables]:
