@@ -64,7 +64,8 @@ def test_each_core_compiles_a_recipe_and_the_cpu_judges_a_small_table(gpu, monke
     monkeypatch.setattr(engine, "source", meet)
     X, y = table(60)
     options = {"n_members": 2, "max_epochs": 2, "random_state": 0}
-    on_gpu = xpnn.TabularRegressor(backend="cupy", compile=True, **options).fit(X[:, :3], y)
+    with gpu.cuda.Stream(non_blocking=True):  # which the members' threads do not have
+        on_gpu = xpnn.TabularRegressor(backend="cupy", compile=True, **options).fit(X[:, :3], y)
     on_cpu = xpnn.TabularRegressor(compile=False, **options).fit(X[:, :3], y)
     assert len(programs) == 2
     np.testing.assert_allclose(on_gpu.oof_prediction_, on_cpu.oof_prediction_, atol=1e-3)
