@@ -108,6 +108,10 @@ class Backend:
             on_gpu.set(data)
         return on_gpu
 
+    def synchronize(self) -> None:
+        """Wait for this thread's stream, which another thread's does not. Any library does so to read a number back."""
+        to_numpy(self.asarray(np.zeros(1, np.float32)))
+
     def holds(self, array: Array) -> bool:
         """Whether this back end takes `array` directly. Any other goes by way of NumPy, and keeps its digits there."""
         if not array_api_compat.is_array_api_obj(array):

@@ -38,6 +38,7 @@ class Chunks(Source):
             self._checked(0, chunks[0])  # the first chunk's column names count, whichever an epoch reads first
 
     def parts(self, batch_size: int = 1, rng: np.random.Generator | None = None) -> Parts:
+        self._checker.backend.synchronize()  # a device may still be computing chunks, which another thread reads
         if rng is None:
             return windows.read_ahead(_mixed(self._all(None), batch_size, None))
         read = self._once if isinstance(self._chunks, Iterator) else self._shuffled

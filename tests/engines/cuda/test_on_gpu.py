@@ -81,6 +81,18 @@ def test_work_waits_for_the_current_stream(gpu, force, way):
         np.testing.assert_array_equal(net.predict(given).get(), expected)
 
 
+@pytest.mark.parametrize("series", [list, iter])
+def test_chunks_are_read_after_the_current_stream_has_written_them(gpu, series):
+    X, y = examples(64, [5, 3])
+    trainer = xpnn.Trainer(xpnn.MLP([5, 3], backend="cupy", compile=True, seed=0), "cross_entropy")
+    expected, real, given = trainer.evaluate(X, y), gpu.asarray(X), gpu.zeros(X.shape, X.dtype)
+    gpu.cuda.Device().synchronize()
+    with gpu.cuda.Stream(non_blocking=True):
+        given[...] = real
+        found = trainer.evaluate(series([(given[:32], y[:32]), (given[32:], y[32:])]))
+    assert found == pytest.approx(expected)
+
+
 def test_threads_may_predict_at_once(gpu):
     net, (X, _) = xpnn.MLP([5, 3], backend="cupy", compile=True, seed=0), examples(64 * 40, [5, 3])
     expected = [net.predict(part) for part in np.split(X, 40)]

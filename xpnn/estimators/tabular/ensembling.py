@@ -83,8 +83,7 @@ class Training:
         self._held_out = HeldOut(rows, *(each[rows] for each in truth))
         backend = self._backend()
         data = on_device(backend, _training_data(task, self._inputs, y, sample.weights))
-        if backend.name == "cupy":
-            _finish_uploads(backend)
+        backend.synchronize()  # the members train on other threads
         judges = HeldOut(judged, *(each[judged] for each in truth))
         options = dict(settings.options)
         if backend.name in ("numpy", "cupy"):  # other threads have another current GPU
@@ -168,14 +167,6 @@ class Training:
                 outputs[places] += np.float32(share) * own.bag.predict(index, own.weights[index], fold.held_out)
         outputs /= repeats
         return outputs
-
-
-def _finish_uploads(backend: Backend) -> None:
-    """Each thread has its own current stream, and those of the members need not wait for the caller's."""
-    from xpnn.engines.cuda import gpu
-
-    with backend.active():
-        gpu.current_stream().synchronize()
 
 
 def _training_data(task: Task, inputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Arrays:
