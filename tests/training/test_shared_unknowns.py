@@ -1,5 +1,6 @@
 """An unknown is learned by every term that has a parameter of its name, or else that is refused."""
 
+import copy
 import functools
 
 import numpy as np
@@ -29,11 +30,10 @@ LEARNS = xpnn.Objective(flux, learn={"k": 0.5})
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_default_cannot_stand_beside_an_unknown_of_its_name(function, order):
     losses = dict([("equation", LEARNS), ("edge", xpnn.Objective(function))][::order])
-    with pytest.raises(ValueError, match="learns 'k', but the term 'edge' would keep the fixed value"):
-        trainer(losses)
-    assigned = trainer({"equation": LEARNS})
-    with pytest.raises(ValueError, match="learns 'k'"):
-        assigned.loss = losses
+    stored = copy.deepcopy(trainer(losses))
+    for train in (stored.fit, stored.step, stored.gradients):
+        with pytest.raises(ValueError, match="learns 'k', but the term 'edge' would keep the fixed value"):
+            train({"equation": X, "edge": X})
 
 
 def test_the_remedies():
@@ -41,3 +41,11 @@ def test_the_remedies():
     apart = trainer({"equation": LEARNS, "edge": xpnn.Objective(lambda xp, net, X: level(xp, net, X, k=2.0))})
     for each, k in ((shared, 0.5), (apart, 2.0)):
         assert each.evaluate({"edge": X})["edge"] == pytest.approx(np.mean((each.net.predict(X) - k) ** 2), rel=1e-5)
+
+
+def test_an_unknown_is_learned_beside_a_frozen_network():
+    net = xpnn.MLP([1, 4, 1], "tanh", seed=0, compile=False)
+    frozen = xpnn.compose(lambda xp, net, X: net(X), net, frozen=True)
+    learner = xpnn.Trainer(frozen, xpnn.Objective(level, learn={"k": 0.5}), xpnn.SGD(0.5), batch_size=None)
+    learner.fit(X)  # one step of this length reaches the minimum
+    assert learner.learned["k"] == pytest.approx(net.predict(X).mean(), rel=1e-5)

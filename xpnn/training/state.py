@@ -95,8 +95,8 @@ class TrainingState:
     def _initial_state(self, optimizer: Optimizer, unknowns: Arrays) -> Arrays:
         statistics = self.net.model.statistics()
         weights = {name: W for name, W in self.net.variables.to_numpy().items() if name not in statistics}
-        if not weights:
-            raise ValueError("The network has no weights to learn. Add a Dense layer.")
+        if not weights and not unknowns:
+            raise ValueError("The network has no weights to learn. Add a Dense layer, or freeze fewer parts.")
         return optimizer.initial_state(weights | {name: a.astype(self.net.dtype) for name, a in unknowns.items()})
 
     def learned(self) -> dict[str, np.ndarray]:

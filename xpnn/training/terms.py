@@ -131,6 +131,11 @@ class Terms:
                 if name in unknowns and not np.array_equal(unknowns[name], start):
                     raise ValueError(f"Two terms learn {name!r}, but from different starting values. Give both one.")
                 unknowns[name] = start
+        return unknowns
+
+    def check_settings(self) -> None:
+        """Refuse to train while a term holds at a default what another learns. A stored trainer still opens."""
+        unknowns = self.unknowns()
         for key, term in self.by_name.items():
             settings = term.loss.settings() if isinstance(term.loss, Objective) else ()
             for name in filter(unknowns.__contains__, settings):
@@ -139,7 +144,6 @@ class Terms:
                     f"{term.loss.name} has for its parameter {name}. To share the unknown, give that Objective the "
                     f"same learn={{{name!r}: ...}}. If the two are different quantities, rename one."
                 )
-        return unknowns
 
     def total(self, losses: Mapping[str, Any]) -> Any:
         """The loss that is minimized, from the mean losses of some of the terms."""

@@ -57,6 +57,8 @@ def examples_by_term(terms: Terms, X: Any, y: Any, sample_weight: Any, needs_all
     """The data of a call."""
     if terms.is_single:
         return {DEFAULT_TERM: (X, y, sample_weight)}
+    if needs_all:  # as training does
+        terms.check_settings()
     if y is not None:
         raise TypeError("With several terms, y goes with its own X, as in {term: (X, y)}. Pass epochs by its name.")
     weights = _of_terms("sample_weight", {} if sample_weight is None else sample_weight, terms, needs_all=False)
