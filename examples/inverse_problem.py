@@ -6,7 +6,7 @@ import numpy as np
 
 import xpnn
 
-args = command_line.parse(__doc__, epochs=4000)
+args = command_line.parse(__doc__, epochs=1000)
 TRUTH = {"c": 0.6, "k": 9.0}
 
 
@@ -24,10 +24,10 @@ def exact(t, c, k):
 times, measured_at = np.linspace(0, 8, 200)[:, None], np.linspace(0, 4, 30)[:, None]
 measured = exact(measured_at, **TRUTH) + np.random.default_rng(0).normal(0, 0.03, measured_at.shape)
 
-net = xpnn.MLP([1, 32, 32, 1], xpnn.activations.Sine(6.0), backend=args.backend, seed=0).standardize(times)
+net = xpnn.MLP([1, 16, 16, 1], xpnn.activations.Sine(6.0), dtype="float64", backend=args.backend, seed=0)
+net.standardize(times)
 losses = {"equation": xpnn.Objective(oscillator, learn={"c": 0.0, "k": 1.0}), "measured": "squared_error"}
-optimizer = xpnn.Adam(xpnn.schedules.Cosine(1e-2, steps=args.epochs))
-trainer = xpnn.Trainer(net, losses, optimizer, batch_size=None, loss_weights={"equation": 0.01})
+trainer = xpnn.Trainer(net, losses, xpnn.BFGS())
 estimates = []
 trainer.fit(
     {"equation": times, "measured": (measured_at, measured)},
@@ -46,6 +46,6 @@ motion.legend()
 for name, value in TRUTH.items():
     unknowns.plot([each[name] / value for each in estimates], label=f"{name} = {trainer.learned[name]:.2f}")
 unknowns.axhline(1, color="k", linestyle="--", linewidth=0.8)
-unknowns.set(xlabel="epoch", title="Each unknown over its true value")
+unknowns.set(xlabel="iteration of BFGS", title="Each unknown over its true value")
 unknowns.legend()
 command_line.show(figure, args)

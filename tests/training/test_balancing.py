@@ -30,7 +30,7 @@ def test_a_weight_is_one_over_the_mean_squared_gradient_of_the_residual(engine):
     losses = {"equation": xpnn.Objective(xpnn.pure(lambda xp, net, t: residual(net, t) ** 2)), "start": "squared_error"}
     trainer = xpnn.Trainer(net, losses, batch_size=8)
     trainer.fit(DATA)
-    assert trainer.loss_weights == pytest.approx({"equation": 1 / np.mean((1 + 2 * T) ** 2 + 4), "start": 2})
+    assert trainer.loss_weights == pytest.approx({"equation": 0.25 / np.mean((1 + 2 * T) ** 2 + 4), "start": 2})
 
 
 @pytest.mark.parametrize("optimizer", ["bfgs", "lbfgs", xpnn.Adam(0.01), xpnn.SGD(0.1), xpnn.Muon(0.01)])

@@ -18,13 +18,16 @@ from xpnn.training.learning import Learner
 from xpnn.training.terms import Terms
 from xpnn.training.totals import Logs
 
-# The steps between two updates start at the first number, and double up to the second or a share of all so far.
-FIRST_INTERVAL, USUAL_INTERVAL, SHARE_OF_ALL_STEPS = 50, 400, 0.1
-SMOOTHING = 0.7  # the share that a weight's logarithm keeps of itself
+# The steps between two updates double up to the usual number, or a share of all so far. An update takes as long as
+# some dozen small steps, or a few line searches.
+FIRST_INTERVAL, USUAL_INTERVAL, USUAL_INTERVAL_OF_SEARCHES, SHARE_OF_ALL_STEPS = 50, 500, 200, 0.1
+SMOOTHING = 0.5  # the share that a weight's logarithm keeps of itself
+# Errors in the conditions spread over the whole solution, so a term with derivatives gets this many times less weight.
+DERIVATIVES_DIVISOR = 4.0
 # A loss is noise if it has fallen by less than the first factor since the last update, outweighs the equations' by the
 # second, and has less than this correlation between neighbours.
 STALLED, DOMINANT, ROUGH = 1.5, 3.0, 0.5
-CUT, MOST_CUTS = 4.0, 7  # each time, noisy measurements' weight is divided by this
+CUT, MOST_CUTS = 4.0, 8  # each time, noisy measurements' weight is divided by this
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ class Balancer:
     def update(self, loader: Loader) -> None:
         """Measure the terms on the training data, and weigh them anew."""
         learner, old = self._learner, self.balance
-        interval = max(min(old.steps + FIRST_INTERVAL, USUAL_INTERVAL), int(SHARE_OF_ALL_STEPS * old.steps))
+        usual = USUAL_INTERVAL_OF_SEARCHES if learner.stepper.takes_all_rows else USUAL_INTERVAL
+        interval = max(min(old.steps + FIRST_INTERVAL, usual), int(SHARE_OF_ALL_STEPS * old.steps))
         new = Balance(old.is_forced, old.steps, old.steps + interval, losses=old.losses, earlier_losses=old.losses)
         samples = {name: source.sample() for name, source in loader.sources.items()}
         forms = self._forms_on(samples)
@@ -82,7 +86,7 @@ class Balancer:
             rng = np.random.default_rng([learner.state.seed, old.steps, learner.ranks.rank])
             sizes = loader.batch_sizes()
             probes = {n: Probe(learner.stepper, loader, n, data, sizes[n], rng) for n, data in samples.items() if data}
-            new = replace(new, log_sensitivities=self._log_sensitivities(probes), cuts=self._cuts(probes, forms))
+            new = replace(new, log_sensitivities=self._log_sensitivities(probes, forms), cuts=self._cuts(probes, forms))
         self.resume(new)
 
     def _forms_on(self, samples: dict[str, Arrays]) -> dict[str, Form]:
@@ -103,13 +107,14 @@ class Balancer:
                 )
         return True
 
-    def _log_sensitivities(self, probes: dict[str, Probe]) -> dict[str, float]:
+    def _log_sensitivities(self, probes: dict[str, Probe], forms: dict[str, Form]) -> dict[str, float]:
         logs = dict(self.balance.log_sensitivities)
         measured = self._learner.ranks.gather({name: probe.sensitivities() for name, probe in probes.items()})
         for name in self._learner.terms.by_name:
             sizes = [size for own in measured for size in own.get(name, ())]
             if any(sizes):
-                present = math.log(sum(sizes) / len(sizes))
+                divisor = DERIVATIVES_DIVISOR if forms[name].has_derivatives else 1
+                present = math.log(divisor * sum(sizes) / len(sizes))
                 logs[name] = SMOOTHING * logs.get(name, present) + (1 - SMOOTHING) * present
         return logs
 
