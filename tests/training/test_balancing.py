@@ -140,3 +140,55 @@ def test_noisy_measurements_do_not_bend_the_equation():
     curve_fit = pytest.importorskip("scipy.optimize").curve_fit
     (_, rate), _ = curve_fit(lambda t, start, rate: start * np.exp(-rate * t), t[:, 0], y[:, 0])
     assert trainer.learned["rate"] == pytest.approx(rate, rel=1e-4)
+
+
+def test_a_residual_that_is_0_at_the_start_is_measured_all_the_same(engine):
+    net = xpnn.MLP([1, 1], dtype="float64", seed=0, **engine)  # u = w t + b, where b is 0
+    start, before = xpnn.Objective(xpnn.pure(lambda xp, net, t: (1e9 * net(t)) ** 2)), to_numpy(net.predict(T))
+    trainer = xpnn.Trainer(net, {"start": start, "end": "squared_error"})
+    trainer.gradients({"start": T[:1], "end": (T[-1:], T[-1:])})
+    assert trainer.loss_weights["start"] == pytest.approx(1e-18, rel=1e-6, abs=0)
+    np.testing.assert_array_equal(to_numpy(net.predict(T)), before)
+
+
+def test_rows_without_sample_weight_count_as_left_out():
+    t, weight = np.linspace(0, 1, 1000)[:, None], np.arange(1000) % 100 == 0
+    masked, dropped = new_trainer(optimizer="adam"), new_trainer(optimizer="adam")
+    masked.fit(DATA | {"start": (t, 1 + t, 1.0 * weight)})
+    dropped.fit(DATA | {"start": (t[weight], 1 + t[weight])})
+    assert masked.loss_weights == pytest.approx(dropped.loss_weights)
+
+
+@pytest.mark.parametrize("unit", [1e-18, 1e17])
+def test_units_beyond_the_range_of_float32_are_refused(unit):
+    equation = xpnn.Objective(xpnn.pure(lambda xp, net, t: (unit * residual(net, t)) ** 2))
+    trainer = xpnn.Trainer(xpnn.MLP([1, 5, 1], "tanh", seed=0), {"equation": equation, "start": "squared_error"})
+    with pytest.raises(ValueError, match=r"'equation' is of the order of .* float32"):
+        trainer.fit(DATA)
+
+
+def test_a_frozen_network_leaves_the_weights_at_1():
+    frozen = xpnn.compose(xpnn.pure(lambda xp, nets, t: nets["u"](t)), {"u": new_trainer().net}, inputs=1, frozen=["u"])
+    offset = xpnn.Objective(xpnn.pure(lambda xp, net, t, y, c: (net(t) + c - y) ** 2), learn={"c": 0.0})
+    trainer = xpnn.Trainer(frozen, {"a": offset, "b": offset}, "bfgs")
+    trainer.fit({"a": (T, frozen.predict(T) + 1), "b": (T, frozen.predict(T) + 2)}, epochs=5)
+    assert trainer.learned["c"] == pytest.approx(1.5)
+
+
+def test_gradients_are_those_of_the_loss_that_further_calls_give():
+    trainer = new_trainer(optimizer="adam")
+    for _ in range(2):  # before the first update of the loss weights, and when the second is due
+        slope, b, losses = trainer.gradients(DATA)["0.b"][0, 0], trainer.net.weights()["0.b"], []
+        for step in (1e-6, -1e-6):
+            trainer.net.set_weights({"0.b": b + step * np.eye(5, 1)})
+            losses.append(trainer.loss_and_gradients(DATA)[0])
+        assert (losses[0] - losses[1]) / 2e-6 == pytest.approx(slope, rel=1e-6)
+        trainer.fit(DATA, epochs=50)
+
+
+def test_a_factor_that_changes_between_fits_counts_at_once():
+    factor = [1.0]
+    trainer = new_trainer(lambda xp, r: factor[0] * r**2, "adam")
+    for factor[0] in (1.0, 1e-3, 1.0):
+        trainer.fit(DATA)
+        assert (trainer.loss_weights == {"equation": 1, "start": 1}) == (factor[0] != 1)

@@ -107,6 +107,8 @@ class Fit:
             return
         data = self._present_data()
         data.announce(learner.stepper.policy, self._epochs - len(losses))
+        if balancer := self._balancer():
+            balancer.refresh(data)
         one_by_one = bool(self._held_out or self._callbacks or checkpoint)
         with Progress(
             len(losses), None if self._deadline else self._epochs, data.examples, learner.ranks.rank == 0 and show
@@ -127,7 +129,9 @@ class Fit:
                     continue
                 if balancer:
                     balancer.count(count * data.steps(), logs)
+                if balancer and self.stall is not None:
                     self._look_past_stall(balancer)
+                    logs = {name: self.history[name][-1] for name in logs}  # with the new weights
                 bar.end_epochs(count, logs)
                 stopped = self._call_back(logs) or self.stall is not None
                 is_last = stopped or len(losses) == self._epochs or self._is_out_of_time()
@@ -154,12 +158,11 @@ class Fit:
 
     def _look_past_stall(self, balancer: Balancer) -> None:
         """A search that has converged on noise goes on once that has less weight."""
-        if self.stall is not None:
-            cuts = sum(balancer.balance.cuts.values())
-            self._rebalance(balancer)
-            self._rebalance(balancer)
-            if sum(balancer.balance.cuts.values()) > cuts:
-                self.stall = None
+        cuts = sum(balancer.balance.cuts.values())
+        self._rebalance(balancer)
+        self._rebalance(balancer)
+        if sum(balancer.balance.cuts.values()) > cuts:
+            self.stall = None
 
     def _epochs_at_once(self, balancer: Balancer | None) -> int:
         count = min(self._epochs - len(self.history["loss"]), self._learner.stepper.epochs_at_once(self._data))

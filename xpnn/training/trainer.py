@@ -277,17 +277,17 @@ class Trainer(Picklable):
 
     @_as_one_call
     def loss_and_gradients(self, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[float, Arrays]:
-        """The loss that `step` would return, and the gradients that it would hand to the optimizer. Nothing changes."""
+        """The loss that `step` would return, and the gradients that it would hand to the optimizer.
+
+        Nothing changes, except that loss weights which are yet to be balanced are set. Further calls keep those, so
+        that another library's optimizer sees one function.
+        """
         stepper = self._learner.stepper
         given = examples_by_term(stepper.terms, X, y, sample_weight)
         batches = open_batches(self.net, stepper.terms, stepper.ranks, given)
-        balance = self._balancer and self._balancer.balance
-        try:
+        if self._balancer and not self._balancer.balance.steps:
             self._balanced_on(batches)
-            return stepper.gradients(batches)
-        finally:
-            if self._balancer and balance:
-                self._balancer.resume(balance)
+        return stepper.gradients(batches)
 
     def _balanced_on(self, batches: dict[str, Arrays]) -> Balancer | None:
         """The balancer that is at work, after any update that is due before a step on these batches."""

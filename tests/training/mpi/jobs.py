@@ -111,6 +111,27 @@ def objectives():
         xpnn.Trainer(new_trainer(normalized).net, xpnn.Objective(lambda xp, net, X: net(X)[:1, :]), comm=COMM).fit(X)
 
 
+def balancing():
+    def trainer(comm):
+        net = xpnn.MLP([1, 4, 1], "tanh", dtype="float64", seed=0)
+        equation = xpnn.Objective(xpnn.pure(lambda xp, net, t: (xpnn.derivative(net(t), t, 0) - 1) ** 2))
+        return xpnn.Trainer(net, {"equation": equation, "start": "squared_error"}, xpnn.Adam(0.01), None, comm=comm)
+
+    t = np.linspace(0, 1, 20)[:, None]  # so few that all are measured
+    start = t[:1] if IS_LAST else t[:0]
+    shared, alone = trainer(COMM), trainer(None)
+    own = {"equation": t[RANK :: COMM.size], "start": (start, start + 1)}
+    whole = {"equation": t, "start": (t[:1], t[:1] + 1)}
+    for _ in range(2):
+        assert shared.fit(own, epochs=30)["loss"] == pytest.approx(alone.fit(whole, epochs=30)["loss"])
+    assert shared.loss_weights == pytest.approx(alone.loss_weights)
+    shared = trainer(COMM)
+    shared.step(own | {"start": (start, start)})  # whose residual is 0
+    shared.fit(own, time_limit=0.01 * (RANK + 1))
+    assert shared.loss_weights["start"] != 1
+    assert_same_on_all_ranks((shared.epoch, dict(shared.loss_weights), bits(shared)))
+
+
 def features():
     # With the same row on each rank, a weight's gradient counts the ranks that kept its input.
     net = xpnn.Network([xpnn.Dropout(0.5), xpnn.Dense(400, 1)], backend=BACKEND, compile=False)

@@ -35,7 +35,7 @@ def assert_finished(job, ranks):
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_with_unequal_and_empty_shards_give_the_weights_of_one_process(launch, ranks):
-    assert_finished(launch("matching objectives", ranks), ranks)
+    assert_finished(launch("matching objectives balancing", ranks), ranks)
 
 
 def test_one_rank_on_a_gpu_gives_the_weights_of_one_process(launch, backend_name):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from xpnn.backend import Arrays
 from xpnn.compiler.guards import Guard
 from xpnn.training.balancing.forms import Form, form_of, measurements
 from xpnn.training.balancing.probes import Probe
@@ -56,7 +55,9 @@ class Balancer:
 
     def __init__(self, learner: Learner, balance: Balance) -> None:
         self._learner, self.balance = learner, balance
-        self._forms: tuple[Guard, dict[str, Form]] | None = None
+        self._forms: dict[str, Form] = {}
+        """Those of the terms that this process has had rows of."""
+        self._guard: Guard | None = None
 
     @property
     def steps_to_update(self) -> int:
@@ -74,27 +75,35 @@ class Balancer:
         if weights != terms.factors:
             self._learner.reweight(Terms(terms.by_name, weights))
 
+    def refresh(self, loader: Loader) -> None:
+        """Have an update come at once if a pure function has gained or lost a factor of its own since the last."""
+        if self._guard and not self._guard.holds():
+            self._guard = None
+        if self.steps_to_update and self._applies(self._forms_on(loader)) != bool(self.balance.log_sensitivities):
+            self.balance = replace(self.balance, next_update=self.balance.steps)
+
     def update(self, loader: Loader) -> None:
         """Measure the terms on the training data, and weigh them anew."""
         learner, old = self._learner, self.balance
         usual = USUAL_INTERVAL_OF_SEARCHES if learner.stepper.takes_all_rows else USUAL_INTERVAL
         interval = max(min(old.steps + FIRST_INTERVAL, usual), int(SHARE_OF_ALL_STEPS * old.steps))
         new = Balance(old.is_forced, old.steps, old.steps + interval, losses=old.losses, earlier_losses=old.losses)
-        samples = {name: source.sample() for name, source in loader.sources.items()}
-        forms = self._forms_on(samples)
+        forms = self._forms_on(loader)
         if self._applies(forms):
             rng = np.random.default_rng([learner.state.seed, old.steps, learner.ranks.rank])
-            sizes = loader.batch_sizes()
+            samples, sizes = {name: source.sample() for name, source in loader.sources.items()}, loader.batch_sizes()
             probes = {n: Probe(learner.stepper, loader, n, data, sizes[n], rng) for n, data in samples.items() if data}
             new = replace(new, log_sensitivities=self._log_sensitivities(probes, forms), cuts=self._cuts(probes, forms))
         self.resume(new)
 
-    def _forms_on(self, samples: dict[str, Arrays]) -> dict[str, Form]:
+    def _forms_on(self, loader: Loader) -> dict[str, Form]:
         terms, state = self._learner.terms.by_name, self._learner.state
-        if self._forms is None or self._forms[0].has_changed():
-            forms = {name: form_of(terms[name], state, data) for name, data in samples.items() if data}
-            self._forms = Guard(tuple(terms.values())), forms
-        return {name: form for own in self._learner.ranks.gather(self._forms[1]) for name, form in own.items()}
+        if self._guard is None or self._guard.has_changed():
+            self._forms = {}
+        if unknown := [name for name, source in loader.sources.items() if source.examples and name not in self._forms]:
+            self._forms |= {name: form_of(terms[name], state, loader.sources[name].sample()) for name in unknown}
+            self._guard = Guard(tuple(terms.values()))
+        return {name: form for own in self._learner.ranks.gather(self._forms) for name, form in own.items()}
 
     def _applies(self, forms: dict[str, Form]) -> bool:
         if not self.balance.is_forced:
@@ -109,14 +118,19 @@ class Balancer:
 
     def _log_sensitivities(self, probes: dict[str, Probe], forms: dict[str, Form]) -> dict[str, float]:
         logs = dict(self.balance.log_sensitivities)
-        measured = self._learner.ranks.gather({name: probe.sensitivities() for name, probe in probes.items()})
         for name in self._learner.terms.by_name:
-            sizes = [size for own in measured for size in own.get(name, ())]
+            sizes = self._of_all_ranks(probes[name].sensitivities() if name in probes else [])
+            if not sizes and name not in logs:
+                sizes = self._of_all_ranks(probes[name].sensitivities_nearby() if name in probes else [])
             if any(sizes):
                 divisor = DERIVATIVES_DIVISOR if forms[name].has_derivatives else 1
                 present = math.log(divisor * sum(sizes) / len(sizes))
                 logs[name] = SMOOTHING * logs.get(name, present) + (1 - SMOOTHING) * present
+                _require_range(name, logs[name], self._learner.state.net.dtype)
         return logs
+
+    def _of_all_ranks(self, own: list[float]) -> list[float]:
+        return [value for values in self._learner.ranks.gather(own) for value in values]
 
     def _cuts(self, probes: dict[str, Probe], forms: dict[str, Form]) -> dict[str, int]:
         old, weights, noisy = self.balance, self._learner.terms.factors, measurements(forms)
@@ -136,3 +150,13 @@ class Balancer:
                 count += int(stands_out) if is_noise and shares[name] > level else -1
             cuts[name] = min(max(count, 0), MOST_CUTS)
         return cuts
+
+
+def _require_range(term: str, log_sensitivity: float, dtype: str) -> None:
+    """Refuse units in which a term's loss or its weight would underflow, so that the term would silently drop out."""
+    limits = np.finfo(dtype)
+    if abs(log_sensitivity) > math.log(limits.eps / limits.tiny):
+        raise ValueError(
+            f"The residual of the term {term!r} is of the order of {math.exp(log_sensitivity / 2):.0e}, and {dtype} "
+            'cannot weigh its square against the others. Write it in other units, or use dtype="float64".'
+        )

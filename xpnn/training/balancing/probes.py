@@ -13,6 +13,7 @@ from xpnn.training.steppers.base import Stepper
 
 EXAMPLES_PROBED = 24
 PAIRS_COMPARED, NEIGHBOURS_SEARCHED, FEWEST_PAIRS = 200, 5000, 12
+NUDGE = 0.01  # small beside usual weights, and large beside their rounding
 
 
 class Probe:
@@ -21,10 +22,11 @@ class Probe:
     def __init__(
         self, stepper: Stepper, loader: Loader, term: str, data: Arrays, batch_size: int, rng: np.random.Generator
     ) -> None:
-        self._net, self._X, self._rng = stepper.state.net, data["X"], rng
+        self._state, self._net, self._X, self._rng = stepper.state, stepper.state.net, data["X"], rng
         self._run = stepper.rows_runner(loader, term, on_device(self._net, data), batch_size)
         statistics = self._net.model.statistics()
         self._names = [name for name in self._net.variables if name not in statistics]
+        self._with_weight = np.flatnonzero(to_numpy(data["weight"])) if "weight" in data else None
 
     def sensitivities(self) -> list[float]:
         """|∂r/∂weights|² for some examples. For a loss r², that is |gradient|² / (4 loss)."""
@@ -34,10 +36,21 @@ class Probe:
             loss, *gradient = transfer.download(backend, [losses, *(sums[name] for name in self._names)])
             if loss.item() < 0:
                 raise ValueError('loss_weights="auto" needs losses that are never negative. Give a dict of weights.')
-            flat = np.concatenate(gradient, axis=None, dtype=np.float64)
+            flat = np.concatenate([[], *gradient], axis=None, dtype=np.float64)  # a frozen network has none
             with np.errstate(all="ignore"):
                 sizes.append(float(flat @ flat / (4 * np.float64(loss.item()))))
-        return [size for size in sizes if math.isfinite(size)]
+        share = 1 if self._with_weight is None else len(self._with_weight) / self._X.shape[0]
+        return [share * size for size in sizes if math.isfinite(size)]
+
+    def sensitivities_nearby(self) -> list[float]:
+        """Those at slightly other weights. A residual of exactly 0, as zero biases give at the origin, shows none."""
+        variables = self._net.variables
+        weights, present = variables.to_numpy(), self._state.snapshot(weights_only=True)
+        try:
+            variables.assign({name: self._rng.normal(weights[name], NUDGE) for name in self._names})
+            return self.sensitivities()
+        finally:
+            present.restore()
 
     def smoothness(self) -> float | None:
         """The rank correlation between an example's loss and its nearest neighbour's. Noise has none, a misfit much."""
@@ -54,5 +67,7 @@ class Probe:
         return float(ranks[0] @ ranks[1] / (ranks[0] @ ranks[0]))
 
     def _rows(self, count: int) -> np.ndarray:
-        examples = self._X.shape[0]
-        return self._rng.choice(examples, min(count, examples), replace=False)
+        """Some of those whose sample weight is not 0."""
+        examples = self._X.shape[0] if self._with_weight is None else len(self._with_weight)
+        chosen = self._rng.choice(examples, min(count, examples), replace=False)
+        return chosen if self._with_weight is None else self._with_weight[chosen]
