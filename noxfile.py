@@ -23,6 +23,7 @@ QUICK_TESTS = {
     "13": [
         *("tests/engines/cuda", "tests/estimators", "tests/network", "tests/data"),
         *("tests/training/test_trainer.py", "tests/training/test_safety.py", "tests/training/test_checkpoint.py"),
+        "tests/training/test_waits.py",
         "tests/engines/test_generated_code.py",
         "tests/compiler/test_derivatives.py::test_derivatives_nest_to_any_order_and_mix_inputs",
         "tests/training/test_objective.py::test_a_residual_and_its_gradients_match_finite_differences",
