@@ -192,3 +192,15 @@ def test_a_factor_that_changes_between_fits_counts_at_once():
     for factor[0] in (1.0, 1e-3, 1.0):
         trainer.fit(DATA)
         assert (trainer.loss_weights == {"equation": 1, "start": 1}) == (factor[0] != 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_condition_that_is_built_in_does_not_become_a_false_one(dtype):
+    def solution(terms):
+        part = xpnn.MLP([1, 6, 1], "tanh", dtype=dtype, seed=0, compile=True)
+        net = xpnn.compose(xpnn.pure(lambda xp, net, x: xp.sin(np.pi * x) * net(x)), part)
+        data = {"values": (T, T * (1 - T)), "ends": (T[[0, -1]], np.zeros(2))}
+        xpnn.Trainer(net, dict.fromkeys(terms, "squared_error"), "bfgs").fit({n: data[n] for n in terms}, epochs=160)
+        return np.abs(net.predict(T) - T * (1 - T)).max()
+
+    assert solution(["values", "ends"]) < 3 * solution(["values"]) < 3e-3

@@ -42,7 +42,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     random_state : int, Generator or RandomState, default=None
         Fixes the folds, the starting weights, the shuffles and the dropout masks.
     backend : "numpy", "cupy" or "auto", default="numpy"
-        Where to train. The fitted estimator predicts on the CPU.
+        Where to train. "auto" takes a GPU only where that is sooner done. The fitted estimator predicts on the CPU.
     compile : "auto", True or False, default="auto"
         Whether to compile. Under "auto", training is compiled if that repays the time, and prediction always is.
     progress : bool, default=None

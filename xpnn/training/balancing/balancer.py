@@ -23,6 +23,7 @@ FIRST_INTERVAL, USUAL_INTERVAL, USUAL_INTERVAL_OF_SEARCHES, SHARE_OF_ALL_STEPS =
 SMOOTHING = 0.5  # the share that a weight's logarithm keeps of itself
 # Errors in the conditions spread over the whole solution, so a term with derivatives gets this many times less weight.
 DERIVATIVES_DIVISOR = 4.0
+ROUNDING_ERRORS = 1e6  # in squares of the machine epsilon
 # A loss is noise if it has fallen by less than the first factor since the last update, outweighs the equations' by the
 # second, and has less than this correlation between neighbours.
 STALLED, DOMINANT, ROUGH = 1.5, 3.0, 0.5
@@ -117,17 +118,28 @@ class Balancer:
         return True
 
     def _log_sensitivities(self, probes: dict[str, Probe], forms: dict[str, Form]) -> dict[str, float]:
-        logs = dict(self.balance.log_sensitivities)
-        for name in self._learner.terms.by_name:
-            sizes = self._of_all_ranks(probes[name].sensitivities() if name in probes else [])
-            if not sizes and name not in logs:
-                sizes = self._of_all_ranks(probes[name].sensitivities_nearby() if name in probes else [])
-            if any(sizes):
-                divisor = DERIVATIVES_DIVISOR if forms[name].has_derivatives else 1
-                present = math.log(divisor * sum(sizes) / len(sizes))
+        logs, dtype = dict(self.balance.log_sensitivities), self._learner.state.net.dtype
+        # So far below its usual size, a sensitivity is the rounding error of a condition that is built in, such as
+        # sin πx at 1. To weigh that up would make a false condition of it.
+        rounding = math.log(ROUNDING_ERRORS * float(np.finfo(dtype).eps) ** 2)
+        for name, form in forms.items():
+            probe = probes.get(name)
+            present = self._log_mean(probe.sensitivities() if probe else [], form)
+            if name not in logs:
+                if present is None:
+                    present = self._log_mean(probe.sensitivities_nearby() if probe else [], form)
+                beside = self._log_mean(probe.sensitivities_beside() if probe else [], form)
+                if present is not None and beside is not None and present < beside + rounding:
+                    present = beside
+            if present is not None and present > logs.get(name, present) + rounding:
                 logs[name] = SMOOTHING * logs.get(name, present) + (1 - SMOOTHING) * present
-                _require_range(name, logs[name], self._learner.state.net.dtype)
+                _require_range(name, logs[name], dtype)
         return logs
+
+    def _log_mean(self, own: list[float], form: Form) -> float | None:
+        """From some examples' sensitivities to the logarithm of 1 over the term's weight, if any is not 0."""
+        sizes, divisor = self._of_all_ranks(own), DERIVATIVES_DIVISOR if form.has_derivatives else 1
+        return math.log(divisor * sum(sizes) / len(sizes)) if any(sizes) else None
 
     def _of_all_ranks(self, own: list[float]) -> list[float]:
         return [value for values in self._learner.ranks.gather(own) for value in values]

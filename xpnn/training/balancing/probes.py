@@ -1,11 +1,12 @@
 """Measures a term on a few of its examples, with the code that training has compiled."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from xpnn import checks
-from xpnn.backend import Arrays, to_numpy
+from xpnn.backend import Array, Arrays, to_numpy
 from xpnn.engines import transfer
 from xpnn.training.inputs.data import on_device
 from xpnn.training.inputs.loader import Loader
@@ -13,7 +14,7 @@ from xpnn.training.steppers.base import Stepper
 
 EXAMPLES_PROBED = 24
 PAIRS_COMPARED, NEIGHBOURS_SEARCHED, FEWEST_PAIRS = 200, 5000, 12
-NUDGE = 0.01  # small beside usual weights, and large beside their rounding
+NUDGE = 0.01  # small beside usual weights and inputs, and large beside their rounding
 
 
 class Probe:
@@ -23,6 +24,9 @@ class Probe:
         self, stepper: Stepper, loader: Loader, term: str, data: Arrays, batch_size: int, rng: np.random.Generator
     ) -> None:
         self._state, self._net, self._X, self._rng = stepper.state, stepper.state.net, data["X"], rng
+        self._on: Callable[[Array], Probe] = lambda X: Probe(
+            stepper, loader, term, data | {"X": X}, batch_size, rng.spawn(1)[0]
+        )
         self._run = stepper.rows_runner(loader, term, on_device(self._net, data), batch_size)
         statistics = self._net.model.statistics()
         self._names = [name for name in self._net.variables if name not in statistics]
@@ -51,6 +55,10 @@ class Probe:
             return self.sensitivities()
         finally:
             present.restore()
+
+    def sensitivities_beside(self) -> list[float]:
+        """Those at points slightly closer to the origin, where a factor that vanishes at the term's own does not."""
+        return [] if checks.is_sparse(self._X) else self._on(self._X * (1 - NUDGE)).sensitivities()
 
     def smoothness(self) -> float | None:
         """The rank correlation between an example's loss and its nearest neighbour's. Noise has none, a misfit much."""
