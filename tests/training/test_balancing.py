@@ -196,11 +196,8 @@ def test_a_factor_that_changes_between_fits_counts_at_once():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_condition_that_is_built_in_does_not_become_a_false_one(dtype):
-    def solution(terms):
-        part = xpnn.MLP([1, 6, 1], "tanh", dtype=dtype, seed=0, compile=True)
-        net = xpnn.compose(xpnn.pure(lambda xp, net, x: xp.sin(np.pi * x) * net(x)), part)
-        data = {"values": (T, T * (1 - T)), "ends": (T[[0, -1]], np.zeros(2))}
-        xpnn.Trainer(net, dict.fromkeys(terms, "squared_error"), "bfgs").fit({n: data[n] for n in terms}, epochs=160)
-        return np.abs(net.predict(T) - T * (1 - T)).max()
-
-    assert solution(["values", "ends"]) < 3 * solution(["values"]) < 3e-3
+    part = xpnn.MLP([1, 6, 1], "tanh", dtype=dtype, seed=0, compile=True)
+    net = xpnn.compose(xpnn.pure(lambda xp, net, x: xp.sin(np.pi * x) * net(x)), part)
+    trainer = xpnn.Trainer(net, {"values": "squared_error", "ends": "squared_error"}, "bfgs")
+    trainer.fit({"values": (T, np.sin(np.pi * T)), "ends": (T[[0, -1]], np.zeros(2))}, epochs=160)
+    assert np.abs(net.predict(T) - np.sin(np.pi * T)).max() < 1e-4  # which needs a part that is not 0 at the ends

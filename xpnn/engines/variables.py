@@ -118,8 +118,9 @@ class Variables(Mapping[str, Array]):
             name: _Span(start, start + size, value.shape, ld, value.dtype)
             for (name, value), ld, size, start in zip(values.items(), lds, sizes, _starts(sizes), strict=False)
         }
-        _, blocks = allocate(self.backend.xp, sizes)
-        return {name: span.within(blocks[0]) for name, span in self._spans.items()}, blocks
+        buffers, blocks = allocate(self.backend.xp, sizes)
+        spans = zip(self._spans.items(), buffers, strict=True)
+        return {name: span.within(buffer, span.start) for (name, span), buffer in spans}, blocks
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
