@@ -200,4 +200,4 @@ def test_a_condition_that_is_built_in_does_not_become_a_false_one(dtype):
     net = xpnn.compose(xpnn.pure(lambda xp, net, x: xp.sin(np.pi * x) * net(x)), part)
     trainer = xpnn.Trainer(net, {"values": "squared_error", "ends": "squared_error"}, "bfgs")
     trainer.fit({"values": (T, np.sin(np.pi * T)), "ends": (T[[0, -1]], np.zeros(2))}, epochs=160)
-    assert np.abs(net.predict(T) - np.sin(np.pi * T)).max() < 1e-4  # which needs a part that is not 0 at the ends
+    assert net.parts["net"].predict(T[-1:]).item() == pytest.approx(1, abs=0.01)  # and not 0
