@@ -15,6 +15,7 @@ from xpnn import checks
 from xpnn.backend import Backend
 from xpnn.estimators.files import Saveable
 from xpnn.estimators.tabular import parts
+from xpnn.estimators.tabular.copies import independent_units
 from xpnn.estimators.tabular.ensembling import Settings, Trained, Training
 from xpnn.estimators.tabular.reading import Schema, Table, read_groups
 from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
@@ -129,8 +130,9 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
         codes = None if groups is None else read_groups(groups, table.rows)
         if codes is not None and validation is None and len(np.unique(codes[weights * factors > 0])) < 2:
             raise ValueError("groups has only one group, so none can be held out. Leave it out, or pass X_val.")
+        units = independent_units(table, y, weights * factors, codes)
         schema, matrix = Schema.learn(table, self.categorical_features, weights)
-        sample = Sample.of(_not_empty(matrix), y, weights * factors, codes)
+        sample = Sample.of(_not_empty(matrix), y, weights * factors, units, has_groups=codes is not None)
         if validation is None:
             return schema, sample, None
         matrix = _not_empty(schema.matrix(validation.table, type(self).__name__))

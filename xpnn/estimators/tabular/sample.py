@@ -5,11 +5,8 @@ from typing import Self
 
 import numpy as np
 
-# Equal rows are taken for copies if, by chance alone, a row would have fewer twins than this.
-CHANCE_OF_A_TWIN = 1e-3
-# Up to this share of copies, new rows are taken to have twins as often. More come from oversampling, or from a join.
-NATURAL_COPIES = 0.25
-COPIES_PER_CONFLICT = 100  # among this many copies, equal inputs with another target are a slip
+from xpnn.estimators.tabular.copies import sets_of_copies
+
 # Members hold out a fifth each. Once their folds together hold this many rows, they hold out less and learn from more.
 ENOUGH_HELD_OUT = 2000
 FEWEST_PARTS, MOST_PARTS = 5, 20
@@ -30,22 +27,33 @@ class Sample:
     """For each row as it was given, its position here, or −1 if it had no weight."""
 
     @classmethod
-    def of(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None) -> Self:
-        """The same for rows in any order. Many copies are merged, or some would be held out and others learned."""
+    def of(
+        cls,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        units: np.ndarray | None = None,
+        has_groups: bool = False,
+    ) -> Self:
+        """The same for rows in any order. Copies are merged, or some would be held out and others learned.
+
+        `units` are the training table's groups if it `has_groups`, and else its sets of copies. Where it has neither,
+        rows may yet be copies but for a column that is ignored.
+        """
         given, places = np.flatnonzero(weights > 0), np.full(len(y), -1)
-        inputs = _ranks(X[given])
-        if groups is not None:
-            inputs = _ranks(np.column_stack([inputs, groups[given]]))
-        rows = _ranks(np.column_stack([inputs, y[given]]))
-        _, first = np.unique(rows, return_index=True)
-        copies, conflicts = len(rows) - len(first), rows.max() - inputs.max()
-        # Where equal inputs often differ in target, or few inputs are possible, equal rows are separate observations.
-        are_copies = copies > COPIES_PER_CONFLICT * conflicts and _share_of_copies(y[given], first) > NATURAL_COPIES
-        if are_copies and _chance_of_a_twin(X[given[first]]) < CHANCE_OF_A_TWIN:
-            kept, weights, places[given] = given[first], np.bincount(rows, weights[given]), rows
+        groups = units if has_groups else None
+        if has_groups:
+            copies = np.arange(len(given))
+        elif units is not None and units.max() + 1 < len(given):
+            copies = units[given]
         else:
-            kept = given[np.lexsort([weights[given], rows])]
-            weights, places[kept] = weights[kept], np.arange(len(kept))
+            copies = sets_of_copies(lambda: (x[given] for x in X.T), y[given], weights[given], warns=units is not None)
+        by_weight = np.argsort(weights[given])  # so that a sum is rounded alike in any order
+        weights = np.bincount(copies[by_weight], weights[given[by_weight]])
+        kept = given[np.unique(copies, return_index=True)[1]]
+        keys = [_ranks(X[kept]), *([] if groups is None else [groups[kept]]), y[kept]]
+        order = np.lexsort([weights, _ranks(np.column_stack(keys))])
+        kept, weights, places[given] = kept[order], weights[order], np.argsort(order)[copies]
         groups = np.arange(len(kept)) if groups is None else np.unique(groups[kept], return_inverse=True)[1]
         return cls(X[kept], y[kept], weights / weights.mean(), groups, places)
 
@@ -95,19 +103,3 @@ def _ranks(matrix: np.ndarray) -> np.ndarray:
     # Big-endian bytes sort by size, so that another reader's rounding of a last digit reorders nothing.
     rows = np.ascontiguousarray(matrix + 0.0, ">f8")  # one zero, and not two
     return np.unique(rows.view(f"V{rows.shape[1] * 8}").ravel(), return_inverse=True)[1]
-
-
-def _share_of_copies(y: np.ndarray, first: np.ndarray) -> float:
-    """Of the rows that are not the `first` of their kind: in the class that has most, or for quantities among all."""
-    classes = y[:, 0] if y.dtype.kind in "iu" else np.zeros(len(y), int)
-    return float(
-        np.max(
-            np.bincount(np.delete(classes, first), minlength=classes.max() + 1) / np.maximum(np.bincount(classes), 1)
-        )
-    )
-
-
-def _chance_of_a_twin(X: np.ndarray) -> float:
-    """How many equals a row would have if the columns were independent."""
-    shares = (np.unique(column, return_counts=True)[1] / len(X) for column in X.T)
-    return len(X) * float(np.prod([share @ share for share in shares]))
