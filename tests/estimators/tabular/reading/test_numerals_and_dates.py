@@ -22,6 +22,12 @@ TIMES = pd.date_range("2021-01-28 07:30", periods=40, freq="29h")
         (["12,34,567.5", "1,000"], [1234567.5, 1000]),
         (["1\u202f234", "12'345", "6"], [1234, 12345, 6]),
         (["$1,200.50", "-$3", "$-4.25"], [1200.5, -3, -4.25]),
+        (["$820K", "$3.5M", "$900", "$1.2 billion"], [820e3, 3.5e6, 900, 1.2e9]),
+        (["1.5k", "2M", "17"], [1500, 2e6, 17]),
+        (["$36,250", "$41,000"], [36250, 41000]),
+        (["$12.50", "($3.25)"], [12.5, -3.25]),
+        (["1,783", "512"], [1783, 512]),
+        ([f"{size}m" for size in range(20)], range(20)),
         (["R$ 1,50", "R$ 20"], [1.5, 20]),
         (["12 ₴", "7 ₴"], [12, 7]),
         (["PLN 1.50", "PLN 20.25"], [1.5, 20.25]),
@@ -43,7 +49,17 @@ def test_numbers_with_one_reading_are_read(learn, matrix, texts, numbers):
     "pattern",
     [
         *("%Y-%m-%d %H:%M", "%Y/%m/%d", "%d.%m.%Y %H:%M:%S", "%m/%d/%Y, %I:%M:%S %p", "%d/%m/%Y %I:%M %p", "%m/%d/%y"),
-        *("%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%Y-%m", "%m/%Y", "%B %Y", "%Y%m%dT%H%M%S", "%a %b %d %H:%M:%S %Y"),
+        *(
+            "%d-%b-%y",
+            "%d %B %Y",
+            "%b %d, %Y",
+            "%Y-%m",
+            "%m/%Y",
+            "%Y, %B",
+            "%B %Y",
+            "%Y%m%dT%H%M%S",
+            "%a %b %d %H:%M:%S %Y",
+        ),
         *("%Y-%m-%d %H:%M:%S UTC", "%a, %d %b %Y %H:%M:%S GMT", "%d/%m/%Y %H:%M +0530", "%Y-%m-%dT%H:%M:%SZ"),
     ],
 )
@@ -74,6 +90,34 @@ def test_a_date_gives_its_time_its_weekday_and_its_place_in_the_day_and_the_year
     np.testing.assert_allclose(parts["year cosine"], np.cos((TIMES.day_of_year - 1) * 2 * np.pi / 365), atol=0.03)
 
 
+@pytest.mark.parametrize(
+    ("times", "pattern"),
+    [
+        *((pd.date_range("1992-10-01", periods=30, freq="MS"), pattern) for pattern in ("%d/%m/%Y", "%m/%d/%Y")),
+        (pd.date_range("1962-01-13", "2006-12-31", freq="23D"), "%m/%d/%y"),
+        (pd.date_range("1920-01-13", "2005-12-31", freq="400D"), "%d-%b-%y"),
+        (pd.date_range("1939-09-01", "1945-05-08", freq="40D"), "%d/%m/%y"),
+        (pd.date_range("1995-01-13", "2045-12-31", freq="400D"), "%m/%d/%y"),
+    ],
+)
+def test_dates_are_read_in_the_only_plausible_way(learn, matrix, times, pattern):
+    (schema, found), (other, expected) = learn(times.strftime(pattern)), learn(times)
+    assert schema.features == other.features
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(matrix(schema, times.strftime(pattern)[:3]), expected[:3])
+
+
+def test_one_time_with_a_zone_may_stand_among_plain_dates(learn):
+    expected = learn(pd.to_datetime(["2024-01-30 00:00", "2024-01-31 10:00", "2024-02-05 00:00"]))[1]
+    np.testing.assert_array_equal(learn(["2024-01-30", "2024-01-31T10:00:00Z", "2024-02-05"])[1], expected)
+
+
+def test_one_message_names_all_ambiguous_columns_but_no_constant_one(learn):
+    X = {"a": ["7.670", "464"], "b": ["01/02/2024"] * 2, "c": ["01/02/2024", "03/04/2024"]}
+    with pytest.raises(ValueError, match=r"Column 'a'.*\nColumn 'c'.*\n.*categorical_features=\['a', 'c'\]"):
+        learn(X)
+
+
 def test_dates_with_points_have_the_day_first(learn):
     expected = learn(pd.to_datetime(["2024-02-01", "2024-03-01", "2024-07-01"]))[1]
     np.testing.assert_array_equal(learn(["01.02.2024", "01.03.2024", "01.07.2024"])[1], expected)
@@ -82,27 +126,14 @@ def test_dates_with_points_have_the_day_first(learn):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (["7.670", "464"], r"'7.670' \(row 0\).*ambiguous.*7.67 or 7670"),
-        (["5,123", "6,000"], "5123 or 5.123"),
-        (["1,5", "2.5"], r"'1,5' \(row 0\)"),
-        ([f"{n} (est)" if n % 7 == 3 else str(n) for n in range(100, 140)], r"\(est\)"),
-        ([*(f"${n}" for n in range(20)), "2 €"], "2 €"),
-        ([*"123456789012", "15%"], "15%"),
-        (["1", "?", "?", "2", "?", "?"], r"'\?' \(row 1\)"),
-        ([*"123456789012", "twelve"], r"'twelve' \(row 12\)"),
-        (["10115", "01067", "80331"], "'01067'.*a number or a code"),
+        (["7.670", "464"], r"'7.670'.*ambiguous.*7.67 or 7670"),
         (["59:10", "1:02:03"], "'59:10' is ambiguous"),
         (["01/02/2024", "03/04/2024"], "ambiguous.*%d/%m/%Y or %m/%d/%Y"),
+        (["01/02/2024", "03/04/2024", "pending"], "ambiguous.*%d/%m/%Y or %m/%d/%Y"),
         (["01/02/2020, 07:00:00 AM", "01/03/2020, 07:00:00 PM"], "ambiguous"),
+        (["11/03/1992", "11/05/1996", "11/07/2000"], "ambiguous"),
         (["24/03/15", "23/11/30"], "ambiguous.*%d/%m/%y or %y/%m/%d"),
-        (["21/02/40", "13/11/85"], r"'21/02/40' \(row 0\), whose century is ambiguous"),
-        (list(pd.date_range("1967-01-01", periods=900).strftime("%d/%m/%y")), "century is ambiguous"),
-        (["13/01/2024", "01/13/2024"], "read as dates"),
-        (["2024-01-31"] * 11 + ["2024-02-31"], r"'2024-02-31' \(row 11\)"),
-        (["2024-01-31"] * 11 + ["?"], r"dates.*'\?' \(row 11\)"),
-        (["2024-01-31 10:00", "2024-01-31 11:00+01:00"], "time zone"),
-        (["2024-03-15 10:00 EST", "2024-03-16 10:00 EST"], "EST"),
-        (["2024年3月5日", "2024年3月6日"], "to_datetime"),
+        ([f"21/02/{year:02}" for year in range(100)], "century is ambiguous"),
     ],
 )
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
@@ -113,7 +144,7 @@ def test_text_without_one_clear_reading_is_refused_until_it_is_declared(learn, f
     assert learn(X, ["a"])[0].kinds == {"a": "category"}
 
 
-@pytest.mark.parametrize("values", [[1.0, -np.inf], ["1", "inf"], pd.Series([1, 10**400], dtype=object)])
+@pytest.mark.parametrize("values", [[1.0, -np.inf], pd.Series([1, 10**400], dtype=object)])
 def test_infinity_is_refused(learn, values):
     with pytest.raises(ValueError, match=r"Column 'a' holds -?inf \(row 1\)"):
         learn(values)
@@ -125,6 +156,10 @@ def test_infinity_is_refused(learn, values):
         *(["1.2.3", "1.10.0"], ["10.0.0.1", "192.168.0.12"], ["2", "3", "4", "5more"], ["36 months", "60 months"]),
         *(["2018-19", "2019-20"], ["10-19", "20-29"], ["March", "May"], ["#1", "#2"], ["2024Q1", "2024Q2"]),
         *(["0", "1", "2", "3+"], ["<20", ">30"], ["$20K", "$50K+"]),
+        *(["10115", "01067", "80331"], ["02", "13"], ["2003-04", "2004-05", "2011-12"], ["2.1.10", "3.2.11", "1.4.12"]),
+        *(["1,5", "2.5"], ["13/01/2024", "01/13/2024"], ["2024-03-15 10:00 EST", "2024-03-16 10:00 EST"]),
+        [f"{year}WON" for year in range(1990, 2020)],
+        [*map(str, range(1, 17)), "11b"],
         [f"shop {n}" for n in range(30)],
         [f"{row}{seat}" for row in range(9) for seat in "ABCDEF"],
         [*map(str, range(400, 500)), "V45", "V57", "V58", "E909", "V10.5"],
@@ -142,12 +177,14 @@ def test_text_that_only_resembles_numbers_or_dates_is_categories(learn, values):
         (TIMES.tz_localize("UTC"), TIMES.astype(str)),
         (TIMES, TIMES.tz_localize("UTC").astype(str)),
         (TIMES, [20200101]),
-        (TIMES, ["soon"]),
+        (TIMES, ["in 2 days"]),
         (TIMES.strftime("%d/%m/%Y"), ["01/13/2024"]),
         ([1.0, 2.0], TIMES),
         ([1.0, 2.0], TIMES - TIMES[0]),
         (TIMES - TIMES[0], [1.0]),
-        ([1.0, 2.0], ["large"]),
+        ([1.0, 2.0], ["3M"]),
+        (["1.5", "2", "?"], ["1,5"]),
+        ([*map(str, range(20)), "<5"], ["<7"]),
         ([1.0, 2.0], ["1,234"]),
         ([1.0, 2.0], [np.inf]),
         (["1,5", "2,5"], ["1.5"]),

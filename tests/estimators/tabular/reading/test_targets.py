@@ -67,7 +67,7 @@ def test_quantities_are_numbers_or_seconds(y):
 @pytest.mark.parametrize(
     ("y", "message"),
     [
-        (["5,123", "464"], "ambiguous"),
+        (["5.123", "464"], "ambiguous"),
         (["low", "high"], "'low'.*TabularClassifier"),
         (pd.date_range("2020", periods=2), "Subtract a date"),
         ([1, np.inf], r"y holds inf \(row 1\)"),

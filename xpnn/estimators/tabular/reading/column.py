@@ -11,10 +11,13 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-# Text is "nearly all" of a kind from this share on. Ticket and part numbers mix digits and letters more.
-NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9  # ticket and part numbers mix digits and letters more
 SAMPLE_SIZE = 1000  # distinct values, from which a column's kind is judged
-WORD_FOR_A_GAP = re.compile(r"\W+|#?(n/?a|n\.[ad]\.|nan|nat|null|none|nil|missing|unknown)|#.+[!?]", re.IGNORECASE)
+DIGIT = re.compile(r"\d")
+
+
+class AmbiguousColumnError(ValueError):
+    """A column has two readings, which would give different models."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Column:
         gaps: np.ndarray = np.isnan(self.values) if self.labels is None else self.values < 0
         return gaps
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether all rows are gaps. The first row usually settles it."""
+        return bool(np.isnan(self.values[0]) and self.gaps.all()) if self.labels is None else not self.labels
+
     @cached_property
     def counts(self) -> np.ndarray:
         """The number of rows of each label."""
@@ -45,16 +53,17 @@ class Column:
 
     @cached_property
     def sample(self) -> list[tuple[Any, int]]:
-        """Some tidied labels with their counts, chosen whatever the order of the rows. None is a word for a gap."""
+        """Some tidied labels with their counts, chosen whatever the order of the rows."""
         labels = self.labels or ()
         hashes = pd.util.hash_array(np.fromiter(map(str, labels), object), categorize=False)
-        chosen = ((tidy(labels[index]), int(self.counts[index])) for index in np.argsort(hashes)[:SAMPLE_SIZE])
-        return [(x, count) for x, count in chosen if not (isinstance(x, str) and WORD_FOR_A_GAP.fullmatch(x))]
+        return [(tidy(labels[index]), int(self.counts[index])) for index in np.argsort(hashes)[:SAMPLE_SIZE]]
 
-    def nearly_all(self, is_of_kind: Callable[[Any], Any]) -> bool:
-        """Whether nearly all rows, or nearly all distinct labels, are of a kind."""
-        found, counts = [bool(is_of_kind(label)) for label, _ in self.sample], [count for _, count in self.sample]
-        return any(found) and bool(max(np.average(found, weights=counts), np.mean(found)) >= NEARLY_ALL)
+    def is_of_kind(self, fits: Callable[[Any], Any]) -> bool:
+        """Whether nearly all labels that are no words fit, and make up most of the labels or nearly all rows."""
+        others = [(label, count) for label, count in self.sample if not is_word(label)]
+        counts = [count for label, count in others if fits(label)]
+        fill_rows = sum(counts) > NEARLY_ALL * sum(count for _, count in self.sample)
+        return len(counts) >= NEARLY_ALL * len(others) and (fill_rows or 2 * len(counts) > len(self.sample))
 
     def spread(self, per_label: Iterable[Any], gap: Any) -> np.ndarray:
         """A value for each row, from one for each label."""
@@ -152,6 +161,6 @@ def tidy(label: Any) -> Any:
     return unicodedata.normalize("NFC", text.strip()) if isinstance(text, str) else text
 
 
-def how_to_declare(column: Column) -> str:
-    """The sentence that says how to make a column categorical."""
-    return f"If its values are categories, pass categorical_features=[{column.name!r}]."
+def is_word(label: Any) -> bool:
+    """Whether it is text without a digit, such as "Unknown" or "-"."""
+    return isinstance(label, (str, bytes)) and not DIGIT.search(tidy(label))

@@ -1,7 +1,7 @@
 """A schema as plain values and arrays, and back. The keys are part of the files' format."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -14,22 +14,14 @@ from xpnn.estimators.tabular.reading.schema import Schema
 from xpnn.estimators.tabular.reading.words import Vocabulary
 from xpnn.serialization.codec import Decoder, encode_name
 
+STRPTIME_LAST_YEAR = 2068  # for a model that recorded neither a time zone nor a century
+
 
 class AnyNumbers(NumberFormat):
     """Stored as "either": the model did not record whether it was trained on numbers or on durations."""
 
     def takes(self, holds: str) -> bool:
         return "dates" not in holds
-
-
-class AnyDates(DateFormat):
-    """Stored as "either": the model did not record a time zone, and was trained on strptime's guess of a century."""
-
-    def takes(self, holds: str) -> bool:
-        return "dates" in holds
-
-    def _lacks_century(self, label: Any) -> bool:
-        return False
 
 
 def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -39,16 +31,22 @@ def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarra
         entry = {"name": encode_name(field.name), "kind": field.kind}
         if isinstance(field, NumericField):
             features = [[f.kind, f.part, f.center, f.scale, list(f.levels)] for f in field.features]
+            features = features[:-1] if field.words else features
             entry |= {"format": asdict(field.format), "median": field.median, "features": features}
+            entry |= {"strays": sorted(field.strays), "words": field.words and _category_entry(field.words)}
         else:
-            entry |= {key: list(getattr(field, key)) for key in ("categories", "spellings", "holds")}
-            entry |= {"is_numeric": field.is_numeric, "mode": field.mode}
+            entry |= _category_entry(field)
             words = field.vocabulary
             if words:
                 entry["words"] = list(words.words)
                 arrays |= {f"schema.{position}.idf": words.idf, f"schema.{position}.directions": words.directions}
         columns.append(entry)
-    return {"columns": columns, "has_names": schema.has_names}, arrays
+    return {"columns": columns, "has_names": schema.has_names, "filled": sorted(schema.filled)}, arrays
+
+
+def _category_entry(field: CategoryField) -> dict[str, Any]:
+    entry = {key: list(getattr(field, key)) for key in ("categories", "spellings", "holds")}
+    return entry | {"is_numeric": field.is_numeric, "mode": field.mode}
 
 
 def schema_from(document: Any, arrays: dict[str, np.ndarray]) -> Schema:
@@ -57,7 +55,7 @@ def schema_from(document: Any, arrays: dict[str, np.ndarray]) -> Schema:
         _numeric(entry, position) if entry["kind"] in ("number", "date") else _category(entry, position, arrays)
         for position, entry in enumerate(document["columns"])
     )
-    return Schema(fields, bool(document["has_names"]))
+    return Schema(fields, bool(document["has_names"]), frozenset(map(int, document.get("filled", ()))))
 
 
 def _numeric(entry: dict[str, Any], position: int) -> NumericField:
@@ -68,9 +66,15 @@ def _numeric(entry: dict[str, Any], position: int) -> NumericField:
             raise ValueError(f"A feature of column {position} is invalid.")
         count = FIRST_CODE + len(levels) if kind == "category" else 0
         features.append(Feature(kind, position, part, float(center), float(scale), count, tuple(map(float, levels))))
-    usual, lenient = (NumberFormat, AnyNumbers) if entry["kind"] == "number" else (DateFormat, AnyDates)
-    form = (lenient if entry["format"]["holds"] == "either" else usual)(**entry["format"])
-    return NumericField(Decoder().decode(entry["name"]), form, tuple(features), float(entry["median"]))
+    form, is_either = entry["format"], entry["format"]["holds"] == "either"
+    if entry["kind"] == "date":
+        form = DateFormat(**({"last_year": STRPTIME_LAST_YEAR} if is_either else {}) | form)
+    else:
+        form = (AnyNumbers if is_either else NumberFormat)(**form)
+    field = NumericField(Decoder().decode(entry["name"]), form, tuple(features), float(entry["median"]))
+    if entry.get("words"):
+        field = field.with_words(_category(entry["words"] | {"name": entry["name"], "kind": "category"}, position, {}))
+    return replace(field, strays=frozenset(map(int, entry.get("strays", ()))))
 
 
 def _category(entry: dict[str, Any], position: int, arrays: dict[str, np.ndarray]) -> CategoryField:

@@ -4,116 +4,93 @@ import contextlib
 import datetime as dt
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from xpnn.estimators.tabular.reading.column import Column, tidy
+from xpnn.estimators.tabular.reading.column import AmbiguousColumnError, Column, is_word, tidy
 from xpnn.estimators.tabular.reading.numerals import PLAIN_NUMBER
 
 ISO = "ISO 8601"
 ISO_SHAPE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d.*)?")
-# A column of these is no column of categories, even if no format is found for it.
 YEAR = r"(?:19|20)\d\d"
-DATE_SHAPE = re.compile(rf"({YEAR}\D\d\d?\D\d\d?|\d\d?(\D\d\d?\D|\W?[A-Za-z]{{3}}\W?){YEAR})(日|\D\D?\d\d?:\d\d.*)?")
-UNCLEAR_YEARS = range(2035, 2069)  # what strptime makes of 35 to 68, which may as well be years of birth
+SEASON = re.compile(r"\d\d(\d\d)\D(\d\d)")  # such as 2003-04, if the second year follows the first
+LAST_YEAR = 2034  # that two digits stand for, unless the column shows another
+FEWEST_FREE_YEARS = 5  # in a row, to show where the century of two-digit years begins
 EXAMPLES = 24  # labels for which pandas is asked. "May" does not show whether months are abbreviated
 MANY = 500  # distinct labels, from which pandas parses more quickly than Python
 EPOCH = dt.datetime(1970, 1, 1)
-HOW_TO_CONVERT = "Convert it with pandas.to_datetime(column, format=...), or with .str.to_datetime(...) in Polars."
+HOW_TO_ZONE = "Add or remove a time zone with .dt.tz_localize(...), or with .dt.replace_time_zone(...) in Polars."
 
 
 @dataclass(frozen=True)
 class DateFormat:
-    """How a column writes its dates, and whether they are "dates" or "zoned dates"."""
+    """How a column writes its dates, and whether they are "dates", "zoned dates" or "either"."""
 
     kind: ClassVar[str] = "date"
+    remedy: ClassVar[str] = "Convert it with pandas.to_datetime(column, format=...), or .str.to_datetime() in Polars."
     holds: str = "dates"
     pattern: str = ISO
+    last_year: int = LAST_YEAR
+    """Two digits stand for one of the hundred years up to this."""
 
     @classmethod
-    def find(cls, column: Column, otherwise: str) -> Self | None:
-        """The one format of a column that is nearly all dates, or None. `otherwise` ends the message of a refusal."""
+    def find(cls, column: Column) -> Self | None:
+        """The format of a column of dates, which may have words among them. None for any other."""
         if column.labels is None:
             return cls(column.holds) if "dates" in column.holds else None
-        texts = [x for x, _ in column.sample if isinstance(x, str) and not ISO_SHAPE.fullmatch(x)]
+        sample = [label for label, _ in column.sample]
+        texts = [x for x in sample if isinstance(x, str) and not is_word(x) and not ISO_SHAPE.fullmatch(x)]
         patterns = sorted({pattern for text in texts[:EXAMPLES] for pattern in _patterns(text)}) or [ISO]
-
-        def is_date(label: Any) -> bool:
-            return any(moment(label, each) for each in patterns) or bool(DATE_SHAPE.fullmatch(str(label)))
-
-        if not column.nearly_all(is_date):
+        patterns = _fitting(sample, patterns)
+        if not column.is_of_kind(lambda label: moment(label, patterns[0])) or _are_seasons(texts):
             return None
-        # Points go with the day first, so the other order counts only if that one fails.
-        patterns.sort(key=lambda each: (sum(not moment(x, each) for x, _ in column.sample), "%m.%d" in each))
-        fitting = _fitting(column.labels, patterns) or patterns[:1]
-        best, *rivals = (each for each in fitting if each == fitting[0] or not each.startswith("%m.%d"))
-        for rival in rivals:
-            for index, label in enumerate(column.labels):
-                if moment(label, best) != moment(label, rival):
-                    raise ValueError(
-                        f"Column {column.name!r} holds dates such as {column.example(index)}, which are ambiguous: "
-                        f"they may be {best} or {rival}. {HOW_TO_CONVERT} {otherwise}"
-                    )
-        moments = (moment(x, best) for x, _ in column.sample)
-        first = next(filter(None, moments), EPOCH)
-        return cls("zoned dates" if first.tzinfo else "dates", best)
+        best, *rivals = _plausible(column.labels, _fitting(column.labels, patterns))
+        for index, label in enumerate(column.labels if rivals and len(sample) > 1 else ()):
+            if rival := next((each for each in rivals if moment(label, each) != moment(label, best)), None):
+                raise AmbiguousColumnError(
+                    f"Column {column.name!r} holds dates such as {column.example(index)}, which are ambiguous: "
+                    f"they may be {best} or {rival}. {cls.remedy}"
+                )
+        # Beyond the sample, only ISO 8601 or a timestamp can differ in having a zone.
+        others = column.labels if best == ISO else [x for x in column.labels if ISO_SHAPE.match(str(x))]
+        zones = {bool(found.tzinfo) for label in (*sample, *others) if (found := moment(label, best))}
+        holds = "either" if len(zones) > 1 else "zoned dates" if True in zones else "dates"
+        return cls(holds, best, _last_year(column, texts, best))
 
     def takes(self, holds: str) -> bool:
         """Whether a column of that dtype means the same."""
-        return holds == self.holds
+        return "dates" in holds and self.holds in (holds, "either")
 
     def read(self, label: Any) -> float | None:
         """A label as seconds since 1970, or None if it is not in this format."""
-        found = moment(label, self.pattern)
-        if found is None or not self.takes("zoned dates" if found.tzinfo else "dates") or self._lacks_century(label):
-            return None
-        return seconds(found)
+        found = moment(label, self.pattern, self.last_year)
+        return seconds(found) if found and self.takes("zoned dates" if found.tzinfo else "dates") else None
 
-    def read_all(self, column: Column, otherwise: str) -> np.ndarray:
-        """The seconds for each row of a column of labels. `otherwise` ends the message if one is not in this format."""
-        labels = column.labels or ()
-        values = _in_bulk(labels, self.pattern)
-        for index in np.flatnonzero(np.isnan(values)).tolist():
-            value = self.read(labels[index])
-            if value is None:
-                raise ValueError(
-                    f"Column {column.name!r} is read as {self} ({self.pattern}), but it holds {column.example(index)}"
-                    f"{self._why_not(labels[index])} {otherwise}"
-                )
-            values[index] = value
-        return column.spread(values, np.nan)
+    def read_all(self, labels: tuple[Any, ...]) -> np.ndarray:
+        """The seconds for each label, or NaN if it is not in this format."""
+        values = _in_bulk(labels, self.pattern, self.last_year)
+        rest = np.flatnonzero(np.isnan(values))
+        values[rest] = np.array([self.read(labels[index]) for index in rest.tolist()], float)
+        return values
 
     def __str__(self) -> str:
-        return {"dates": "dates without a time zone", "zoned dates": "dates with a time zone"}.get(self.holds, "dates")
-
-    def _lacks_century(self, label: Any) -> bool:
-        if "%y" not in self.pattern or moment(label, ISO):
-            return False
-        return (moment(label, self.pattern) or EPOCH).year in UNCLEAR_YEARS
-
-    def _why_not(self, label: Any) -> str:
-        if self._lacks_century(label):
-            return ", whose century is ambiguous. Write its years with four digits."
-        if moment(label, self.pattern):
-            return f". {HOW_TO_ZONE}"
-        return f". {HOW_TO_CONVERT} With errors='coerce', or strict=False, any other value becomes a gap."
+        zone = {"dates": " without a time zone", "zoned dates": " with a time zone"}.get(self.holds, "")
+        return f"dates{zone} ({self.pattern})"
 
 
-HOW_TO_ZONE = "Add or remove a time zone with .dt.tz_localize(...), or with .dt.replace_time_zone(...) in Polars."
-
-
-def moment(label: Any, pattern: str) -> dt.datetime | None:
+def moment(label: Any, pattern: str, last_year: int = LAST_YEAR) -> dt.datetime | None:
     """A date, a pandas period, or text in the pattern or in ISO 8601, as a datetime. None for anything else."""
     if isinstance(label, (str, bytes)):
         text = _with_offset(tidy(label))
         try:
             if ISO_SHAPE.fullmatch(text):
                 return dt.datetime.fromisoformat(text)
-            return None if pattern == ISO else dt.datetime.strptime(text, pattern)
+            found = None if pattern == ISO else dt.datetime.strptime(text, pattern)
+            return found.replace(last_year - (last_year - found.year) % 100) if found and "%y" in pattern else found
         except ValueError:
             return None
     label = label.start_time if isinstance(label, pd.Period) else label
@@ -131,29 +108,62 @@ def _with_offset(text: str) -> str:
     return text[:-3].rstrip() + "+0000" if text.endswith(("UTC", "GMT")) else text
 
 
-def _in_bulk(labels: tuple[Any, ...], pattern: str) -> np.ndarray:
+def _in_bulk(labels: tuple[Any, ...], pattern: str, last_year: int) -> np.ndarray:
     """The seconds of those labels that pandas can parse all at once, and NaN for the others."""
     if len(labels) < MANY or pattern == ISO:
         return np.full(len(labels), np.nan)
     texts = [label if isinstance(label, str) and label not in ("now", "today") else None for label in labels]
     times = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True).tz_convert(None)
     values = np.asarray((times.as_unit("us").to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
-    return np.where(("%y" in pattern) & (times.year >= UNCLEAR_YEARS.start), np.nan, values)
+    return np.where(("%y" in pattern) & ((times.year >= last_year) | (times.year <= last_year - 99)), np.nan, values)
 
 
-def _fitting(labels: tuple[Any, ...], patterns: list[str]) -> list[str]:
-    """The patterns that fit every label. The last one left is not tried further, since reading will do that."""
-    for label in labels:
-        if len(patterns) < 2:
-            break
-        patterns = [pattern for pattern in patterns if moment(label, pattern)]
-    return patterns
+def _fitting(labels: Sequence[Any], patterns: list[str]) -> list[str]:
+    """The patterns that fit the most labels."""
+    if len(patterns) == 1:
+        return patterns
+    counts = [sum(bool(moment(label, pattern)) for label in labels) for pattern in patterns]
+    return [pattern for pattern, count in zip(patterns, counts, strict=True) if count == max(counts)]
+
+
+def _plausible(labels: Sequence[Any], patterns: list[str]) -> list[str]:
+    """Points go with the day first, and a field that is 01 over several years is the day."""
+
+    def is_monthly(pattern: str) -> bool:
+        moments = [found for label in labels if (found := moment(label, pattern))]
+        return {each.day for each in moments} == {1} and len({each.year for each in moments}) > 1
+
+    patterns = [pattern for pattern in patterns if not pattern.startswith("%m.%d")] or patterns
+    return (len(patterns) > 1 and list(filter(is_monthly, patterns))) or patterns
+
+
+def _are_seasons(texts: list[str]) -> bool:
+    years = [found for text in texts if (found := SEASON.fullmatch(text))]
+    return bool(years) and all((int(found[1]) + 1) % 100 == int(found[2]) for found in years)
+
+
+def _last_year(column: Column, texts: list[str], pattern: str) -> int:
+    """The year in the middle of the longest stretch that the two-digit years leave free."""
+    years = sorted({found.year for text in texts if (found := moment(text, pattern))}) if "%y" in pattern else []
+    if not years:
+        return LAST_YEAR
+    free = np.diff([*years, years[0] + 100])
+    last = int(np.argmax([*free[:-1], 2 * free[-1]]))  # the usual reading wins unless another is far more likely
+    if free[last] <= FEWEST_FREE_YEARS:
+        raise AmbiguousColumnError(
+            f"Column {column.name!r} holds dates such as {texts[0]!r}, whose century is ambiguous. "
+            "Write its years with four digits."
+        )
+    middle = years[last] + int(free[last]) // 2
+    return middle + 100 if middle < 2000 and middle < years[-1] else middle  # 95 to 45 run through 2000, not 1900
 
 
 def _patterns(text: str) -> Iterator[str]:
     """The strptime patterns that pandas finds for a text, with the day first or not."""
     if PLAIN_NUMBER.fullmatch(text) or len(text) > 60:
         return
+    if month := re.fullmatch(rf"{YEAR}([-,./ ]+)[A-Za-z]+", text):
+        yield from (each for name in "bB" if moment(text, each := f"%Y{month[1]}%{name}"))
     for probe, added, year in _probes(_with_offset(text)):
         for dayfirst in (False, True):
             with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, ArithmeticError, re.error):
@@ -173,7 +183,8 @@ def _probes(text: str) -> Iterator[tuple[str, str, str]]:
     yield text, "", "%Y"
     if month := re.fullmatch(r"(?:\d\d?|[A-Za-z]+)(\W)\d{4}", text):
         yield f"15{month[1]}{text}", f"%d{month[1]}", "%Y"
-    if last := re.match(r"\w+([-/. ])\w+,?\1(?=\d\d(?![\d:]))", text):
+    is_version = re.match(r"\d\.\d|\d\d\.\d\.", text)  # such as 2.1.10
+    if not is_version and (last := re.match(r"\w+([-/. ])\w+,?\1(?=\d\d(?![\d:]))", text)):
         yield f"{last[0]}20{text[last.end() :]}", "", "%y"
     if re.match(r"\d\d([-/.])\d\d\1\d\d\b", text):
         yield f"20{text}", "", "%y"

@@ -1,15 +1,20 @@
 """The columns of the matrix, and those that a column of numbers or dates gives."""
 
 import math
+import warnings
+import zlib
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from xpnn.estimators.tabular.reading.column import Column, plain
+from xpnn.estimators.tabular.reading.column import Column, is_word, plain, tidy
 from xpnn.estimators.tabular.reading.dates import HOW_TO_ZONE, DateFormat
 from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
+
+if TYPE_CHECKING:
+    from xpnn.estimators.tabular.reading.categories import CategoryField
 
 FEWEST_ROWS = 3  # of a category or a word. A rarer one has nothing to teach, and may identify a person
 OTHER, GAP, FIRST_CODE = 0, 1, 2
@@ -27,6 +32,7 @@ CYCLES = {
     "year cosine": (YEAR, "cos"),
 }
 DECIMALS = 1e9  # of a sine, so that sin π is 0
+CHECKSUMS = 2**20  # so few that many texts share each, and none can be read back
 AS_IN_FIT = "A column must hold the same kind of values at prediction as it did in fit."
 
 
@@ -43,7 +49,7 @@ class Feature:
     kind: str
     column: int
     part: str = "value"
-    """Or, for a date, one of `CYCLES`."""
+    """Or, for a date, one of `CYCLES`. Or "word", for the category of what stands in place of a number or date."""
     center: float = 0.0
     scale: float = 1.0
     count: int = 0
@@ -64,12 +70,16 @@ def part_of(values: Any, part: str, xp: Any = np) -> Any:
 
 @dataclass(frozen=True)
 class NumericField:
-    """A column of numbers or dates."""
+    """A column of numbers or dates. A word in it is a gap, and a category as well."""
 
     name: Hashable
     format: NumberFormat | DateFormat
     features: tuple[Feature, ...]
     median: float
+    words: "CategoryField | None" = None
+    """If there are any, theirs is the last feature."""
+    strays: frozenset[int] = frozenset()
+    """The checksums of the training values that have a digit but are not in the format. They count as words."""
 
     @classmethod
     def of(
@@ -85,18 +95,46 @@ class NumericField:
         median = features[0].center if features and features[0].kind == "number" else values[is_present][0]
         return cls(column.name, form, tuple(features), float(median))
 
+    def with_words(self, words: "CategoryField", labels: tuple[Any, ...] = ()) -> Self:
+        """The field with the categories of the labels that are not in its format."""
+        features = (*self.features, *(replace(feature, part="word") for feature in words.features))
+        strays = frozenset(_checksum(label) for label in labels if not is_word(label))
+        return replace(self, features=features, words=words if words.features else None, strays=strays)
+
     @property
     def kind(self) -> str:
         return self.format.kind
 
     def write(self, column: Column, out: np.ndarray) -> None:
         """Fill a column of `out` for each feature."""
-        self.write_values(read_values(column, self.format, AS_IN_FIT), out)
+        values = read_values(column, self.format)
+        self.write_values(values, out)
+        if column.labels is None or not np.isnan(values).any():
+            return
+        rest = column.where(np.isnan(values))
+        for index, label in enumerate(rest.labels or ()):
+            if not self._takes_as_word(label):
+                raise ValueError(f"{not_in_format(rest, index, self.format)} {AS_IN_FIT}")
+        if rest.labels and not self._had_gaps:
+            message = f"Column {column.name!r} holds {rest.example(0)}, but in fit it held only {self.format}."
+            warnings.warn(f"{message} Words are read as gaps.", stacklevel=2)
+        if self.words:
+            self.words.write(rest, out[:, -1:])
+
+    def _takes_as_word(self, label: Any) -> bool:
+        return is_word(label) or _checksum(label) in self.strays
+
+    @property
+    def _had_gaps(self) -> bool:
+        return any(feature.kind == "missing" for feature in self.features)
 
     def write_values(self, values: np.ndarray, out: np.ndarray) -> None:
-        """The same, from floats that have been read."""
+        """The same, from floats that have been read, as if there were no words."""
         gaps = np.isnan(values)
         for feature, target in zip(self.features, out.T, strict=True):
+            if feature.part == "word":
+                target[:] = GAP
+                continue
             x = part_of(values, feature.part)
             if feature.kind == "number":
                 with np.errstate(over="ignore"):  # of the quotient, as a difference of halves cannot overflow
@@ -118,13 +156,16 @@ class NumericField:
         """A function that does for one value what `write` does for a column. It raises for what that would refuse."""
         read, takes_numbers = self.format.read, self.format.takes("numbers")
         steps, gap = list(map(_for_a_value, self.features)), list(map(_for_a_gap, self.features))
+        had_gaps, encode_word = self._had_gaps, self.words.encoder() if self.words else None
 
         def encode(value: Any) -> list[float]:
             if not (takes_numbers and isinstance(value, (float, int, np.floating)) and value == value):
-                value = plain(value)
-                if value is None:
+                label = plain(value)
+                if label is None:
                     return gap
-                value = read(value)
+                value = read(label)
+                if value is None and had_gaps and self._takes_as_word(label):
+                    return gap[:-1] + encode_word(label) if encode_word else gap
             value = float(value)
             if math.isinf(value):
                 raise ValueError(value)
@@ -133,9 +174,9 @@ class NumericField:
         return encode
 
 
-def read_values(column: Column, form: NumberFormat | DateFormat, otherwise: str) -> np.ndarray:
-    """A finite float for each row, or NaN for a gap. `otherwise` ends the message if a value is not in the format."""
-    values = column.values if column.labels is None else form.read_all(column, otherwise)
+def read_values(column: Column, form: NumberFormat | DateFormat) -> np.ndarray:
+    """A finite float for each row, or NaN for a gap and for a label that is not in the format."""
+    values = column.values if column.labels is None else column.spread(form.read_all(column.labels).tolist(), np.nan)
     if column.labels is None and not form.takes(column.holds) and not column.gaps.all():
         is_zone = "dates" in column.holds and form.kind == "date"
         now = DateFormat(column.holds) if is_zone else column.holds.removeprefix("zoned ")
@@ -143,6 +184,18 @@ def read_values(column: Column, form: NumberFormat | DateFormat, otherwise: str)
         raise ValueError(f"Column {column.name!r} holds {now}, but in fit it held {form}. {remedy}")
     refuse_infinity(f"Column {column.name!r}", values, "Replace it by a number, or by NaN to make it a gap.")
     return values
+
+
+def not_in_format(column: Column, index: int, form: NumberFormat | DateFormat) -> str:
+    """The message for a label that cannot be read."""
+    assert column.labels is not None
+    is_zone = isinstance(form, DateFormat) and replace(form, holds="either").read(column.labels[index]) is not None
+    remedy = HOW_TO_ZONE if is_zone else form.remedy
+    return f"Column {column.name!r} is read as {form}, but it holds {column.example(index)}. {remedy}"
+
+
+def _checksum(label: Any) -> int:
+    return zlib.crc32(str(tidy(label)).encode(errors="replace")) % CHECKSUMS
 
 
 def _for_a_gap(feature: Feature) -> float:
@@ -157,6 +210,8 @@ def _for_a_value(feature: Feature) -> Callable[[float], float]:
         z = ((x if part == "value" else part_of(x, part, math)) / 2 - center) / scale
         return z if -LIMIT < z < LIMIT else math.copysign(LIMIT, z)
 
+    if part == "word":
+        return lambda x: GAP
     if feature.kind == "category":
         return lambda x: codes.get(part_of(x, part, math), OTHER)
     return number if feature.kind == "number" else lambda x: 0.0

@@ -12,11 +12,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from xpnn.estimators.tabular.reading.column import Column, tidy
+from xpnn.estimators.tabular.reading.column import AmbiguousColumnError, Column, tidy
 
 PLAIN_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
-CODE = re.compile(r"0\d+|\+?\d{17,}")  # a leading zero, or more digits than a float holds
+# A leading zero, more digits than a float holds, V45 beside 250.1, or 11b beside 11.
+CODE = re.compile(r"0\d+|\+?\d{17,}|[A-Z]{1,2}\d[\d.]*|\d+([a-z]|[A-Z]+)")
+CODE_SHARE, FEWEST_CODES = 0.02, 5  # of the distinct values. Either shows that the other digits are codes too
 CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?([AP]M)?", re.IGNORECASE)
 # A sign, a unit such as "$", the sign again, the digits with their separators, and a unit such as "kg".
 PARTS = re.compile(r"([-+−–]?)(\D{0,6}?)([-+−–]?)([.,]?\d(?:[\d.,'’_\s]*\d)?(?:[eE][-+]?\d+)?)(\D{0,12})")
@@ -26,9 +28,10 @@ DIGITS = {
     for mark, other in (".,", ",.")
 }
 SEPARATORS = re.compile(r"[^-+\deE.]")
-# A few measurements, such as "36 months" and "60 months", lose nothing as categories. Seat numbers have more "units".
-FEWEST_MEASUREMENTS, MOST_UNITS = 16, 3
-LETTERED_CODE, FEWEST_CODES = re.compile(r"[A-Z]{1,2}\d[\d.]*"), 5  # diagnoses such as V45 beside 250.1 and 428
+FEWEST_MEASUREMENTS = 16  # fewer, such as "36 months" and "60 months", lose nothing as categories
+POWERS = {"k": 3, "thousand": 3, "m": 6, "million": 6, "b": 9, "bn": 9, "billion": 9, "t": 12, "trillion": 12}
+POWER = re.compile(rf"(?<=\d)\s?({'|'.join(POWERS)})\b", re.IGNORECASE)
+SURE_POWER = re.compile(r"\d\s?([kK]|[a-z]+illion)\b|\.\d+\s?[MB]\b")  # 5m may be metres, and 11B a seat
 
 
 @dataclass(frozen=True)
@@ -36,37 +39,49 @@ class NumberFormat:
     """How a column writes its numbers, and whether they are "numbers" or "durations"."""
 
     kind: ClassVar[str] = "number"
+    remedy: ClassVar[str] = (
+        "Convert it: pandas.read_csv takes decimal= and thousands=, Polars' takes decimal_comma=, and "
+        "pandas.to_numeric(column, errors='coerce') turns whatever is not a plain number into a gap."
+    )
     holds: str = "numbers"
     decimal_mark: str = ""
     """Empty unless the training rows showed it."""
     unit: str = ""
+    is_abbreviated: bool = False
+    """Whether letters stand for powers of ten, as in $820K and $3.5M."""
 
     @classmethod
-    def find(cls, column: Column, otherwise: str) -> Self:
-        """The one format of a column of numbers. `otherwise` ends the message if there are several."""
+    def find(cls, column: Column) -> Self | None:
+        """The format of a column of numbers or durations, which may have words among them. None for any other."""
         if column.labels is None:
             return cls(column.holds)
-        if column.nearly_all(_is_duration):
-            clocks = [found for x, _ in column.sample if isinstance(x, str) and (found := CLOCK.fullmatch(x))]
-            if len({found[4] is None for found in clocks}) > 1:
-                raise ValueError(
-                    f"Column {column.name!r} holds times with and without seconds, so "
-                    f"{next(found[0] for found in clocks if found[4] is None)!r} is ambiguous: it may be hours or "
-                    f"minutes. Convert it to durations. {otherwise}"
-                )
+        texts = [label for label, _ in column.sample if isinstance(label, str)]
+        if column.sample and sum(text.lower() in TRUTH_VALUES for text in texts) == len(column.sample):
+            return cls()
+        if column.is_of_kind(lambda label: cls("durations").read(label) is not None):
+            _refuse_mixed_clocks(column, texts)
             return cls("durations")
-        texts = {i: x for i, x in enumerate(map(tidy, column.labels)) if isinstance(x, str)}
-        parts = {i: found for i, text in texts.items() if (found := PARTS.fullmatch(text))}
-        units = Counter(map(_unit, parts.values()))
-        if len(units) > 1:
-            rarest = min(filter(None, units), key=units.__getitem__)
-            stray = column.example(next(i for i, found in parts.items() if _unit(found) == rarest))
-            raise ValueError(
-                f"Column {column.name!r} holds numbers, but only some are written like {stray}. "
-                f"{HOW_TO_CONVERT} {otherwise}"
+        is_abbreviated = any(POWER.search(text) and (SURE_POWER.search(text) or _is_money(text)) for text in texts)
+        texts = [POWER.sub("", text) for text in texts] if is_abbreviated else texts
+        parts = [found for text in texts if (found := PARTS.fullmatch(_with_sign(text)))]
+        units = Counter(map(_unit, parts))
+        unit = max(sorted(units), key=units.__getitem__, default="")
+        parts = [found for found in parts if _unit(found) in (unit, "")]
+        if _are_codes(texts, unit) or not _is_unit(unit, parts):
+            return None
+        marks = _decimal_marks([found[4] for found in parts])
+        form = cls("numbers", marks[0], unit, is_abbreviated)
+        # A bare number means the same beside "$12", but not beside "<5" or "3+".
+        bare = set() if not unit or _is_money(unit) else set(filter(PLAIN_NUMBER.fullmatch, texts))
+        if not column.is_of_kind(lambda label: label not in bare and form.read(label) is not None):
+            return None
+        if len(marks) > 1:
+            found = next(found for found in parts if "." in found[4])
+            raise AmbiguousColumnError(
+                f"Column {column.name!r} holds numbers such as {found[0]!r}, which is ambiguous: it may be "
+                f"{_value(found[4], '.'):g} or {_value(found[4], ','):g}. {form.remedy}"
             )
-        digits = {i: found[4] for i, found in parts.items()}
-        return cls("numbers", _decimal_mark(column, digits, otherwise), next(iter(units), ""))
+        return form
 
     def takes(self, holds: str) -> bool:
         """Whether a column of that dtype means the same. A bare number for a percentage may be 15 or 0.15."""
@@ -75,9 +90,8 @@ class NumberFormat:
     def read(self, label: Any) -> float | None:
         """A label as a float, or None if it is not in this format."""
         if isinstance(label, (str, bytes)):
-            text = tidy(label)
-            seconds = None if self.holds == "numbers" else _clock(text)
-            return seconds if seconds is not None or self.holds == "durations" else self._number(text)
+            number = self._text(tidy(label))
+            return number if number is not None and math.isfinite(number) else None  # "inf" is a word
         if isinstance(label, (float, int, numbers.Real, decimal.Decimal)) and self.takes("numbers"):
             try:
                 return float(label)
@@ -87,56 +101,34 @@ class NumberFormat:
             return label.hour * 3600 + label.minute * 60 + label.second + label.microsecond / 1e6
         return label.total_seconds() if isinstance(label, dt.timedelta) and self.takes("durations") else None
 
-    def read_all(self, column: Column, otherwise: str) -> np.ndarray:
-        """A float for each row of a column of labels. `otherwise` ends the message if one is not in this format."""
-        values = list(map(self.read, column.labels or ()))
-        if None in values:
-            raise ValueError(
-                f"Column {column.name!r} is read as {self}, but it holds {column.example(values.index(None))}. "
-                f"{HOW_TO_CONVERT} {otherwise}"
-            )
-        return column.spread(values, np.nan)
+    def read_all(self, labels: tuple[Any, ...]) -> np.ndarray:
+        """A float for each label, or NaN if it is not in this format."""
+        return np.array(list(map(self.read, labels)), float)
 
     def __str__(self) -> str:
         text = "durations" if self.holds == "durations" else "numbers"
         text += f" like {self.unit.replace('0', '12')!r}" if self.unit else ""
         return text + (" with a decimal comma" if self.decimal_mark == "," else "")
 
-    def _number(self, text: str) -> float | None:
+    def _text(self, text: str) -> float | None:
+        if self.holds != "numbers" and ((seconds := clock(text)) is not None or self.holds == "durations"):
+            return seconds
         if self.decimal_mark != "," and "%" not in self.unit and PLAIN_NUMBER.fullmatch(text):
             return float(text)
-        parts = PARTS.fullmatch(text)
+        if self.is_abbreviated and (power := POWER.search(text)):
+            number = self._text(POWER.sub("", text))
+            return None if number is None else number * 10.0 ** POWERS[power[1].casefold()]
+        parts = PARTS.fullmatch(_with_sign(text))
         if not parts:
             return TRUTH_VALUES.get(text.lower())
         unit = _unit(parts)
         if unit != self.unit and (unit or "%" in self.unit):
             return None
-        readings = {_value(parts[4], mark) for mark in self.decimal_mark or DIGITS if DIGITS[mark].fullmatch(parts[4])}
-        return (-1 if (parts[1] + parts[3]).strip("+") else 1) * readings.pop() if len(readings) == 1 else None
-
-
-HOW_TO_CONVERT = (
-    "Convert it: pandas.read_csv takes na_values=, decimal= and thousands=, Polars' takes null_values= and "
-    "decimal_comma=, and pandas.to_numeric(column, errors='coerce') turns whatever is not a plain number into a gap."
-)
-
-
-def holds_numbers(column: Column) -> bool:
-    """Whether the labels are nearly all numbers or durations, however they are written."""
-    if column.sample and all(isinstance(x, str) and x.lower() in TRUTH_VALUES for x in map(tidy, column.labels or ())):
-        return True
-    texts = [x for x, _ in column.sample if isinstance(x, str)]
-    if column.nearly_all(_is_duration):
-        return True
-    if sum(bool(LETTERED_CODE.fullmatch(text)) for text in texts) >= FEWEST_CODES:
-        return False
-    parts = [found for text in texts if (found := PARTS.fullmatch(text))]
-    if len(parts) < FEWEST_MEASUREMENTS and len(set(map(_unit, parts))) > 1:  # bands, such as "1", "2" and "3+"
-        with_units = {found[0] for found in parts if _unit(found)}
-        return column.nearly_all(lambda label: label not in with_units and _is_number(label, are_measurements=False))
-    units = {found[5].strip() for found in parts if any(map(str.isalpha, found[5]))}
-    are_measurements = len(parts) >= FEWEST_MEASUREMENTS and len(units) <= MOST_UNITS
-    return column.nearly_all(lambda label: _is_number(label, are_measurements))
+        marks = self.decimal_mark or ".,"
+        readings = [_value(parts[4], mark) for mark in marks if DIGITS[mark].fullmatch(parts[4])]
+        if not readings or (readings[0] != readings[-1] and not ("," in parts[4] and _is_money(unit))):
+            return None
+        return (-1 if (parts[1] + parts[3]).strip("+") else 1) * readings[0]
 
 
 def refuse_infinity(name: str, values: np.ndarray, remedy: str) -> None:
@@ -146,38 +138,42 @@ def refuse_infinity(name: str, values: np.ndarray, remedy: str) -> None:
         raise ValueError(f"{name} holds {values[row]} (row {row}), but a network cannot work with infinity. {remedy}")
 
 
-def refuse_codes(column: Column, otherwise: str) -> None:
-    """Digits such as 01067 may be a number or a name."""
-    for index, label in enumerate(map(tidy, column.labels or ())):
-        if isinstance(label, str) and CODE.fullmatch(label):
-            raise ValueError(
-                f"Column {column.name!r} holds text such as {column.example(index)}, which may be a number or a code. "
-                f"Convert numbers with .astype(float), or .cast(float) in Polars. {otherwise}"
-            )
+def _are_codes(texts: list[str], unit: str) -> bool:
+    """Whether enough of them are codes. 12g is none where grams are the usual unit."""
+    usual = unit[1:] if unit.islower() else "\0"
+    codes = sum(bool(CODE.fullmatch(text)) and not text.endswith(usual) for text in texts)
+    return codes > 0 and codes >= min(FEWEST_CODES, CODE_SHARE * len(texts))
 
 
-def _is_number(label: Any, are_measurements: bool) -> bool:
-    if not isinstance(label, str):
-        return isinstance(label, numbers.Real | decimal.Decimal)
-    if PLAIN_NUMBER.fullmatch(label):
+def _is_unit(unit: str, parts: list[re.Match[str]]) -> bool:
+    """Whether what stands around the digits leaves them a quantity, unlike the name in "shop 12"."""
+    before, _, after = unit.partition("0")
+    if _is_money(unit) or (re.fullmatch("[A-Z]{3}", before + after) and not all(each[4].isdigit() for each in parts)):
         return True
-    parts = PARTS.fullmatch(label)
-    if not parts or not any(form.fullmatch(parts[4]) for form in DIGITS.values()):
-        return False
-    before, after = parts[2], parts[5]
-    if any(unicodedata.category(character) == "Sc" for character in before + after):  # a currency sign
-        return True
-    if not parts[4].isdigit() and re.fullmatch(r"[A-Z]{3}\s0|0\s[A-Z]{3}", f"{before}0{after}"):  # a currency's code
-        return True
-    is_named = any(map(str.isalpha, before)) or "#" in before  # such as "shop 12"
-    return not is_named and (are_measurements or not any(map(str.isalpha, after)))
+    is_named = any(map(str.isalpha, before)) or "#" in before
+    return not is_named and (len(parts) >= FEWEST_MEASUREMENTS or not any(map(str.isalpha, after)))
 
 
-def _is_duration(label: Any) -> bool:
-    return _clock(label) is not None if isinstance(label, str) else isinstance(label, dt.time | dt.timedelta)
+def _is_money(text: str) -> bool:
+    return any(unicodedata.category(character) == "Sc" for character in text)
 
 
-def _clock(text: str) -> float | None:
+def _with_sign(text: str) -> str:
+    """Accountants write a loss as ($12)."""
+    return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") and _is_money(text) else text
+
+
+def _refuse_mixed_clocks(column: Column, texts: list[str]) -> None:
+    clocks = [found for text in texts if (found := CLOCK.fullmatch(text)) and not found[5]]
+    short = [found[0] for found in clocks if found[4] is None]
+    if 0 < len(short) < len(clocks):
+        raise AmbiguousColumnError(
+            f"Column {column.name!r} holds times with and without seconds, so {short[0]!r} is ambiguous: it may be "
+            "hours or minutes. Convert it to durations."
+        )
+
+
+def clock(text: str) -> float | None:
     """A time of day such as "7:30 PM", or a duration as pandas prints it, in seconds."""
     found = CLOCK.fullmatch(text)
     if not found:
@@ -198,18 +194,12 @@ def _value(digits: str, mark: str) -> float:
     return float(SEPARATORS.sub("", digits if mark == "." else digits.replace(".", "").replace(",", ".")))
 
 
-def _decimal_mark(column: Column, digits: dict[int, str], otherwise: str) -> str:
-    """The mark with which all of the digits are numbers, or nothing if it makes no difference."""
-    marked = {index: text for index, text in digits.items() if "." in text or "," in text}
-    if not marked:
-        return ""
-    marks = [mark for mark, form in DIGITS.items() if all(map(form.fullmatch, marked.values()))]
-    if len(marks) == 2 and len(marked) == len(digits) and "," not in "".join(marked.values()):
-        return "."  # every number has three decimals
-    if len(marks) == 2:
-        index, text = next(iter(marked.items()))
-        raise ValueError(
-            f"Column {column.name!r} holds numbers such as {column.example(index)}, which is ambiguous: it may be "
-            f"{_value(text, '.'):g} or {_value(text, ','):g}. {HOW_TO_CONVERT} {otherwise}"
-        )
-    return marks[0] if marks else "."  # reading then names what does not fit
+def _decimal_marks(digits: list[str]) -> list[str]:
+    """The mark with which most of the digits are numbers, "" if none shows, and both if it is ambiguous."""
+    marked = [text for text in digits if "." in text or "," in text]
+    point, comma = ({text for text in marked if DIGITS[mark].fullmatch(text)} for mark in ".,")
+    if len(point) != len(comma) or not point:
+        return ["." if len(point) > len(comma) else "," if comma else ""]
+    # 1,783 has thousands, and 7.670 has decimals if all the others have them too.
+    has_decimals = len(marked) == len(digits) or point != comma or "," in "".join(point)
+    return ["."] if has_decimals else [".", ","]

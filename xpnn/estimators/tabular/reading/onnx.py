@@ -17,7 +17,6 @@ from xpnn.estimators.tabular.reading.features import (
     LIMIT,
     OTHER,
     Feature,
-    NumericField,
 )
 from xpnn.estimators.tabular.reading.schema import Schema
 from xpnn.export.onnx_writer import OnnxWriter
@@ -41,10 +40,15 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
     graph, writer, inputs, features = model.graph, _SchemaWriter(prefix + "schema/"), [], []
     for field, name in zip(schema.fields, names, strict=True):
         is_text = isinstance(field, CategoryField) and not field.is_numeric
-        kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
-        inputs.append(helper.make_tensor_value_info(name, kind, ["batch", 1]))
+        inputs.append(_input(name, is_text))
         for feature in field.features:
-            value = writer.numeric(feature, name) if isinstance(field, NumericField) else writer.category(field, name)
+            if isinstance(field, CategoryField):
+                value = writer.category(field, name)
+            elif field.words and feature.part == "word":
+                inputs.append(_input(_unused(f"{name}_word", {*names, *outputs}), not field.words.is_numeric))
+                value = writer.category(field.words, inputs[-1].name)
+            else:
+                value = writer.numeric(feature, name)
             features.append(writer.op("Cast", value, to=TensorProto.FLOAT))
     if not features:
         zero, width = np.zeros(1, np.float32), graph.input[0].type.tensor_type.shape.dim[1].dim_value
@@ -62,6 +66,10 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
         model.opset_import.extend([*others, helper.make_opsetid(ML_DOMAIN, ML_OPSET)])
         model.ir_version = max(model.ir_version, IR_VERSION)
     return model
+
+
+def _input(name: str, is_text: bool) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.STRING if is_text else TensorProto.DOUBLE, ["batch", 1])
 
 
 def _input_names(schema: Schema) -> list[str]:

@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import warnings
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +11,15 @@ from typing import Any, Self
 import numpy as np
 
 from xpnn.estimators.tabular.reading.categories import CategoryField
-from xpnn.estimators.tabular.reading.column import Column, how_to_declare
+from xpnn.estimators.tabular.reading.column import AmbiguousColumnError, Column
 from xpnn.estimators.tabular.reading.dates import DateFormat
 from xpnn.estimators.tabular.reading.features import Feature, NumericField, read_values
-from xpnn.estimators.tabular.reading.numerals import NumberFormat, holds_numbers, refuse_codes
+from xpnn.estimators.tabular.reading.numerals import NumberFormat
 from xpnn.estimators.tabular.reading.table import Table, records_in
 
 Field = NumericField | CategoryField
 FEW_ROWS = 32  # up to here it is quicker to go value by value than column by column
+LARGE_BATCH = 100  # rows. Fewer may all have a gap by chance
 REFUSALS = (ValueError, TypeError, LookupError, ArithmeticError)
 
 
@@ -27,23 +29,35 @@ class Schema:
 
     fields: tuple[Field, ...]
     has_names: bool
+    filled: frozenset[int] = frozenset()
+    """The positions of the columns that had a value in most rows."""
 
     @classmethod
     def learn(cls, table: Table, categorical_features: Any, weights: Any = None) -> tuple[Self, np.ndarray]:
         """The schema of a training table, and its matrix. Rows whose weight is 0 teach it nothing."""
         declared, fields, blocks = _declared(table, categorical_features), [], []
         weights = None if weights is None or np.all(weights == weights[0]) else weights
+        filled, ambiguous = set(), {}
         for position in range(len(table.names)):
             column = table.column(position, as_labels=position in declared)
-            field, block = _learn(column, position, position in declared, weights)
+            try:
+                field, block = _learn(column, position, position in declared, weights)
+            except AmbiguousColumnError as error:
+                ambiguous[column.name] = str(error)
+                continue
             fields.append(field)
             blocks.append(block)
+            if np.average(column.gaps, weights=weights) < 0.5:
+                filled.add(position)
+        if ambiguous:
+            remedy = f"If the values are categories, pass categorical_features={list(ambiguous)!r}."
+            raise ValueError(("\n" if len(ambiguous) > 1 else " ").join([*ambiguous.values(), remedy]))
         matrix, start = np.empty((table.rows, sum(block.shape[1] for block in blocks)), np.float32, order="F"), 0
         while blocks:  # each is freed as it is copied
             block = blocks.pop(0)
             matrix[:, start : start + block.shape[1]] = block
             start += block.shape[1]
-        return cls(tuple(fields), table.has_names), matrix
+        return cls(tuple(fields), table.has_names, frozenset(filled)), matrix
 
     @property
     def names(self) -> list[Hashable]:
@@ -89,6 +103,9 @@ class Schema:
             column = table.column(position, as_labels=isinstance(field, CategoryField))
             field.write(column, matrix[:, start : start + len(field.features)])
             start += len(field.features)
+            if table.rows >= LARGE_BATCH and field.features[0].column in self.filled and column.is_empty:
+                message = f"Column {field.name!r} is empty in all {table.rows:,} rows, but in fit most had a value."
+                warnings.warn(f"{message} Check how the table was made.", stacklevel=4)
         return matrix
 
     @cached_property
@@ -136,10 +153,16 @@ def _learn(column: Column, position: int, is_declared: bool, weights: Any) -> tu
     field: Field
     form = None if is_declared else _format(seen)
     if form:
-        values = read_values(column, form, how_to_declare(column))
+        values = read_values(column, form)
         field = NumericField.of(column, position, form, values[counted], None if weights is None else weights[counted])
+        if column.labels is not None and np.isnan(values).any():
+            rest = column.where(np.isnan(values))
+            words = CategoryField.of(seen.where(np.isnan(values)), position, len(values[counted]), may_be_text=False)
+            field = field.with_words(words, rest.labels or ())
         block = np.empty((len(values), len(field.features)), np.float32, order="F")
         field.write_values(values, block)
+        if field.words:
+            field.words.write(rest, block[:, -1:])
     else:
         rows, may_be_text = len(column.values[counted]), not (is_declared or column.is_category)
         field = CategoryField.of(seen, position, rows, may_be_text)
@@ -150,13 +173,7 @@ def _learn(column: Column, position: int, is_declared: bool, weights: Any) -> tu
 
 def _format(column: Column) -> NumberFormat | DateFormat | None:
     """The format of a column of numbers or dates, and None for any other."""
-    otherwise = how_to_declare(column)
-    if dates := DateFormat.find(column, otherwise):
-        return dates
-    if column.labels is not None and (column.is_category or not holds_numbers(column)):
-        return None
-    refuse_codes(column, otherwise)
-    return NumberFormat.find(column, otherwise)
+    return DateFormat.find(column) or (None if column.is_category else NumberFormat.find(column))
 
 
 def _declared(table: Table, features: Any) -> set[int]:

@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from xpnn.estimators.tabular.reading.column import Column, read_column
-from xpnn.estimators.tabular.reading.numerals import NumberFormat, holds_numbers, refuse_infinity
+from xpnn.estimators.tabular.reading.features import not_in_format
+from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
 from xpnn.estimators.tabular.reading.table import as_array
 
 USE_A_CLASSIFIER = "For labels, use TabularClassifier."
@@ -65,8 +66,11 @@ def _quantities(column: Column) -> np.ndarray:
         raise ValueError(f"{column.name} holds dates. Subtract a date from them, and predict the days between.")
     values = column.values
     if column.labels is not None:
-        form = NumberFormat.find(column, USE_A_CLASSIFIER) if holds_numbers(column) else NumberFormat()
-        values = form.read_all(column, USE_A_CLASSIFIER)
+        form = NumberFormat.find(column) or NumberFormat()
+        numbers = form.read_all(column.labels)
+        if np.isnan(numbers).any():
+            raise ValueError(f"{not_in_format(column, int(np.argmax(np.isnan(numbers))), form)} {USE_A_CLASSIFIER}")
+        values = numbers[column.values]
     refuse_infinity(str(column.name), values, "Drop that row, or replace the value by a number.")
     return values
 
