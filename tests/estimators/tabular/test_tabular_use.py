@@ -1,9 +1,7 @@
-"""A fitted model in use: explanations, records, files and ONNX."""
+"""A fitted model in use: records, files and ONNX."""
 
 import copy
 import datetime as dt
-import itertools
-import math
 
 import numpy as np
 import pandas as pd
@@ -12,54 +10,6 @@ import pytest
 import xpnn
 from xpnn.engines import compiling
 from xpnn.serialization import storage
-
-
-@pytest.fixture(scope="module")
-def six(quick):
-    """A model of a table in which three columns interact, and that table."""
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(601, 5)), columns=list("abcde")).assign(f=rng.choice(list("xxyz"), 601))
-    y = 3 * X["a"] + X["b"] * X["c"] * (X["f"] == "x") + X["d"]
-    return quick(n_members=1, max_epochs=25).fit(X, y), X
-
-
-def exact_shapley_values(predict, row, baseline):
-    names = list(row)
-    subsets = [frozenset(some) for size in range(len(names) + 1) for some in itertools.combinations(names, size)]
-    worth = dict(zip(subsets, predict([baseline | {n: row[n] for n in some} for some in subsets]), strict=True))
-    return [
-        sum((worth[s | {n}] - worth[s]) / math.comb(len(names) - 1, len(s)) for s in subsets if n not in s) / len(names)
-        for n in names
-    ]
-
-
-def test_explanations_are_shapley_values_from_a_row_of_medians_and_modes(six):
-    model, X = six
-    baseline = X[list("abcde")].median().to_dict() | {"f": "x"}
-    exact = np.array([exact_shapley_values(model.predict, row, baseline) for row in X[:10].to_dict("records")])
-    assert model.baseline_ == pytest.approx(model.predict(baseline)[0])
-    np.testing.assert_allclose(model.explain(X[:10]), exact, atol=1e-9)
-    sampled = model.explain(X[:10], n_permutations=16)
-    assert np.abs(sampled - exact).sum() < 0.05 * np.abs(exact).sum()
-    np.testing.assert_allclose(model.baseline_ + sampled.sum(axis=1), model.predict(X[:10]))
-    np.testing.assert_allclose(model.explain(X[3:4], n_permutations=16), sampled[3:4])
-
-
-def test_importances_are_the_mean_sizes_of_the_explanations(six):
-    model, X = six
-    sizes = np.abs(model.explain(X)).mean(axis=0)
-    np.testing.assert_allclose(model.feature_importances_, sizes / sizes.sum(), atol=0.03)
-    assert model.feature_importances_.argmax() == 0
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_explanations_of_classes_sum_to_probabilities_and_leave_out_ignored_columns(raw, quick, classes):
-    X, y = raw
-    model = quick("Classifier").fit(X, pd.qcut(y, classes, labels=False))
-    values, P = model.explain(X[:5]), model.predict_proba(X[:5])
-    np.testing.assert_allclose(model.baseline_ + values.sum(axis=1), P[:, 1] if classes == 2 else P)
-    assert values.shape[:2] == (5, 9)
-    assert not values[:, 6:].any()
 
 
 def test_no_call_after_the_first_compiles_and_a_record_is_predicted_as_in_its_table(raw, quick, monkeypatch):

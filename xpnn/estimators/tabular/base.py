@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -17,11 +17,12 @@ from xpnn.estimators.files import Saveable
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.copies import independent_units
 from xpnn.estimators.tabular.ensembling import Settings, Trained, Training
+from xpnn.estimators.tabular.explaining.background import Background
+from xpnn.estimators.tabular.explaining.explainable import Explainable
 from xpnn.estimators.tabular.reading import Schema, Table, read_groups
 from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.serving import Server
-from xpnn.estimators.tabular.shapley import Shapley
 from xpnn.estimators.tabular.tasks import Task
 from xpnn.network.network import Network
 
@@ -37,11 +38,11 @@ class Examples(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
+class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[misc]
     """The base of `TabularClassifier` and `TabularRegressor`, which describe the parameters."""
 
     _internal_attributes: ClassVar[tuple[str, ...]] = (
-        "network_", "column_kinds_", "oof_prediction_", "_schema", "_server",
+        "network_", "column_kinds_", "oof_prediction_", "_schema", "_server", "_background", "_shapley",
     )  # fmt: skip
 
     n_members: int = 40
@@ -60,56 +61,19 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def explain(self, X: Any, n_permutations: int | None = None) -> np.ndarray:
-        """Shapley values: how much each column moves a row's prediction away from `baseline_`.
-
-        Parameters
-        ----------
-        X : DataFrame, array, dict or list of dicts
-            The rows to explain.
-        n_permutations : int, default=None
-            How many orders of the columns to average over. By default the values are exact for up to 8 columns, and
-            are the mean of 16 orders for more.
-
-        Returns
-        -------
-        ndarray of shape (rows, columns)
-            The columns are those of `column_kinds_`. `baseline_` plus the sum of a row is its prediction, or its
-            probability of `classes_[1]`. Several targets, or more than two classes, add a last axis.
-        """
-        permutations = None if n_permutations is None else checks.integer("n_permutations", n_permutations)
-        matrix = self._matrix(X)
-        values = self._shapley(self._run).values(matrix, permutations)
-        return values[..., 0] if values.shape[2] == 1 else values
-
-    @property
-    def baseline_(self) -> Any:
-        """The prediction for one made-up row of medians and modes, which `explain` compares each row with."""
-        check_is_fitted(self)
-        shapley = self._shapley(self._run)
-        return np.squeeze(shapley.function(shapley.baseline[None, :]))[()]
-
-    @property
-    def _explained(self) -> slice:
-        """The outputs of the network that `explain` is about."""
-        raise NotImplementedError
-
-    def _shapley(self, run: Callable[[np.ndarray], np.ndarray]) -> Shapley:
-        schema, outputs = self._schema, self._explained
-        used, owners = np.unique(np.array([feature.column for feature in schema.features], int), return_inverse=True)
-        count, baseline = len(range(self.network_.widths[-1])[outputs]), _not_empty(schema.baseline[None, :])[0]
-        return Shapley(lambda X: run(X)[:, outputs], count, baseline, owners, used, len(schema.names))
-
     def _matrix(self, X: Any) -> np.ndarray:
         if "_schema" not in self.__dict__:  # scikit-learn's check takes as long as a record's prediction
             check_is_fitted(self)
         return _not_empty(self._schema.matrix(X, type(self).__name__))
 
     def _run(self, matrix: np.ndarray) -> np.ndarray:
+        return self._current_server()(matrix)
+
+    def _current_server(self) -> Server:
         server = self.__dict__.get("_server")
         if server is None or server.variables is not self.network_.variables:  # as after network_.to("cupy")
             server = self._server = Server(self.network_, self.compile)
-        return server(matrix)
+        return server
 
     def _settings(self) -> Settings:
         limit = math.inf if self.time_limit is None else checks.number("time_limit", self.time_limit, "(0, inf]")
@@ -142,16 +106,15 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
         """Train, and become the model. `fit` has set what `_explained` needs."""
         random = self.random_state
         rng = np.random.default_rng(random.randint(2**31) if isinstance(random, np.random.RandomState) else random)
-        ensemble = Training(task, schema.features, sample, validation, settings, rng).run()
+        training = Training(task, schema.features, sample, validation, settings, rng)
+        ensemble = training.run()
         self._schema, self.network_ = schema, parts.network(ensemble.parts, self.compile)
         self.validation_errors_, self.column_kinds_ = ensemble.errors, dict(schema.kinds)
         self.n_features_in_ = len(schema.names)
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
-        self._server = Server(self.network_, self.compile)
-        shapley = self._shapley(self._server.in_batches)
-        self.feature_importances_ = shapley.importances(sample.X, sample.weights, task.units, rng)
+        self._learn_to_explain(sample, training.encoding, task.units, rng)
 
         answers, held_out = ensemble.answers[:, : task.predicted], np.full(len(sample) + 1, -1)
         if validation is None:
@@ -171,7 +134,10 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
             raise
 
     def _portable_contents(self) -> dict[str, Any]:
-        return {"schema": schema_contents(self._schema), "network": self.network_} if "_schema" in vars(self) else {}
+        if "_schema" not in vars(self):
+            return {}
+        background = self._background._asdict()
+        return {"schema": schema_contents(self._schema), "network": self.network_, "background": background}
 
     def _local_contents(self) -> dict[str, Any]:
         return {"out of fold": self.oof_prediction_.copy()} if "oof_prediction_" in vars(self) else {}
@@ -180,6 +146,8 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
         if "schema" in contents:
             self._schema, self.network_ = schema_from(*contents["schema"]), contents["network"]
             self.column_kinds_ = self._schema.kinds  # skops could not store a key such as a tuple
+            stored = contents.get("background")  # older models compare with one row of medians and modes
+            self._background = Background(**stored) if stored else Background.of_row(self._schema.baseline)
         if "out of fold" in contents:
             self.oof_prediction_ = contents["out of fold"]
 
@@ -189,6 +157,7 @@ class TabularEstimator(Saveable, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"Its schema gives {len(features)} features, which its network does not take.")
         highest = [feature.count - 1 if feature.kind == "category" else 0 for feature in features]
         net.model.check_inputs("Its schema", _not_empty(np.array([highest], np.float64)))
+        net.model.check_inputs("Its background", _not_empty(self._background.check(len(features))))
 
 
 def _not_empty(matrix: np.ndarray) -> np.ndarray:

@@ -1,0 +1,116 @@
+"""What a tabular estimator says about the causes of its predictions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from xpnn import checks
+from xpnn.backend import to_numpy
+from xpnn.estimators.tabular.explaining.background import Background
+from xpnn.estimators.tabular.explaining.paths import Paths
+from xpnn.estimators.tabular.explaining.shapley import PATHS_FOR_IMPORTANCES, Shapley, importances
+from xpnn.estimators.tabular.preprocessing import Encoding
+from xpnn.estimators.tabular.reading import Schema, Table
+from xpnn.estimators.tabular.reading.table import records_in
+from xpnn.estimators.tabular.sample import Sample
+from xpnn.estimators.tabular.serving import Server
+from xpnn.network.network import Network
+
+BACKGROUND_ROWS = 1024  # so a value that one row in a thousand has is among them
+
+
+class Explainable:
+    """`explain`, `baseline_` and `feature_importances_`, for an estimator with a schema and a network."""
+
+    network_: Network
+    _schema: Schema
+    _background: Background
+    _matrix: Callable[[Any], np.ndarray]
+    _current_server: Callable[[], Server]
+
+    def explain(self, X: Any, n_permutations: int | None = None, *, background: Any = None) -> np.ndarray:
+        """Shapley values: how much each column moves a row's prediction away from the mean of a background.
+
+        Parameters
+        ----------
+        X : DataFrame, array, dict or list of dicts
+            The rows to explain.
+        n_permutations : int, default=None
+            About how many orders of the columns to average over. By default the values are exact for up to 8 columns
+            and a small background, and otherwise take some 1,600 predictions for each row.
+        background : DataFrame, array, dict or list of dicts, default=None
+            The rows to compare with. By default they are made up, and their mean prediction is `baseline_`.
+
+        Returns
+        -------
+        ndarray of shape (rows, columns)
+            The columns are those of X, in its order. The background's mean prediction plus the sum of a row is its
+            prediction, or its probability of `classes_[1]`. Several targets, or more than two classes, add a last axis.
+        """
+        permutations = None if n_permutations is None else checks.integer("n_permutations", n_permutations)
+        matrix, table = self._matrix(X), Table(X)
+        by_name = bool(records_in(X)) or (self._schema.has_names and table.has_names)
+        positions = self._schema._positions(table, type(self).__name__, by_name)
+        shapley = self._own_shapley() if background is None else self._shapley_against(background)
+        values = np.zeros((table.rows, len(table.names), len(shapley.baseline)))
+        values[:, np.array(positions)[self._used_columns()]] = shapley.values(matrix, permutations)
+        return values[..., 0] if values.shape[2] == 1 else values
+
+    @property
+    def baseline_(self) -> Any:
+        """The mean prediction for the made-up rows that `explain` compares with."""
+        check_is_fitted(self)
+        return np.squeeze(self._own_shapley().baseline.copy())[()]
+
+    @property
+    def _explained(self) -> slice:
+        """The outputs of the network that `explain` is about."""
+        raise NotImplementedError
+
+    def _learn_to_explain(
+        self, sample: Sample, encoding: Encoding, units: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Find the background and the importances. `units` are the spreads of the outputs."""
+        features, sizes = self._schema.features, np.zeros(len(self._schema.names))
+        knots = {position: x for position, (x, _) in encoding.quantiles.items()}
+        self._background = Background.learn(features, sample.X, sample.weights, knots)
+        starts = self._made_up_rows(PATHS_FOR_IMPORTANCES)
+        sizes[self._used_columns()] = importances(self._paths(), starts, sample.X, sample.weights, units, rng)
+        self.feature_importances_ = sizes / sizes.sum() if sizes.any() else sizes
+
+    def _own_shapley(self) -> Shapley:
+        """It is kept until the weights change, since it takes as long to make as some dozen rows take to explain."""
+        weights = self.network_.variables
+        made_for, version, shapley = vars(self).get("_shapley", (None, None, None))
+        if made_for is not weights or version != weights.version:
+            shapley = Shapley(self._paths(), self._made_up_rows(BACKGROUND_ROWS))
+            self._shapley = weights, weights.version, shapley
+        return shapley  # type: ignore[no-any-return]
+
+    def _shapley_against(self, background: Any) -> Shapley:
+        try:
+            matrix = self._matrix(background)
+        except (ValueError, TypeError) as error:
+            error.add_note("X is the background here, which must be rows like those to be explained.")
+            raise
+        return Shapley(self._paths(), matrix)
+
+    def _made_up_rows(self, count: int) -> np.ndarray:
+        features = self._schema.features
+        return self._background.rows(features, count) if features else np.zeros((1, 1), np.float32)
+
+    def _used_columns(self) -> np.ndarray:
+        return np.unique(np.array([feature.column for feature in self._schema.features], int))
+
+    def _paths(self) -> Paths:
+        features, net, outputs = self._schema.features, self.network_, self._explained
+        server = self._current_server()
+        return Paths(
+            lambda X: server.in_batches(X)[:, outputs],
+            lambda X: to_numpy(net.jacobian(X))[:, outputs],
+            len(range(net.widths[-1])[outputs]),
+            np.searchsorted(self._used_columns(), [feature.column for feature in features]),
+            np.array([feature.kind == "category" for feature in features]),
+        )
