@@ -12,15 +12,6 @@ import xpnn
 from xpnn.estimators.tabular.explaining import paths
 
 
-@pytest.fixture(scope="module")
-def six(quick):
-    """A model of a table in which three columns interact, and that table."""
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(601, 5)), columns=list("abcde")).assign(f=rng.choice(list("xxyz"), 601))
-    y = 3 * X["a"] + X["b"] * X["c"] * (X["f"] == "x") + X["d"]
-    return quick(n_members=1, max_epochs=25).fit(X, y), X
-
-
 def exact_shapley_values(predict, X, background):
     names = list(X)
     subsets = [frozenset(some) for size in range(len(names) + 1) for some in itertools.combinations(names, size)]
