@@ -5,21 +5,25 @@ from xpnn.nn.losses import (
     AbsoluteError,
     BinaryCrossEntropy,
     CrossEntropy,
+    Gamma,
     Gaussian,
     Huber,
     Poisson,
     Quantile,
     SquaredError,
+    Tweedie,
 )
 
 __all__ = [
     "AbsoluteError",
     "BinaryCrossEntropy",
     "CrossEntropy",
+    "Gamma",
     "Gaussian",
     "Huber",
     "Loss",
     "Poisson",
     "Quantile",
     "SquaredError",
+    "Tweedie",
 ]

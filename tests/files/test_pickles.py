@@ -172,6 +172,7 @@ def test_a_subclass_can_leave_an_attribute_out(duplicate):
     "piece",
     [
         *(losses.Quantile([0.1, 0.9]), losses.BinaryCrossEntropy(0.1, [2.0]), losses.Gaussian(), losses.Poisson()),
+        *(losses.Tweedie(1.3), losses.Gamma()),
         *(xpnn.activations.Gaussian(), xpnn.activations.Sine(2.0), xpnn.initializers.Siren(3.0, first=True)),
         *(xpnn.SGD(schedules.Step(0.1, 2), 0.9, lr_factors={"0.*": 0.5}), xpnn.RMSprop(schedules.OneCycle(0.1, 9))),
     ],

@@ -31,6 +31,7 @@ CASES = {
         REAL[:, :2],
         pinball(0.2, Z[:, :2], REAL[:, :2]) + pinball(0.7, Z[:, 2:], REAL[:, :2]),
     ),
+    "median": ("quantile", REAL, GAP / 2),
     "poisson": ("poisson", COUNTS, np.exp(Z) - COUNTS * Z),
     "classes": (losses.CrossEntropy(0.2, W), CLASSES, -W * (0.8 * np.eye(4)[CLASSES] + 0.05) * np.log(P)),
     "shares": (losses.CrossEntropy(class_weights={3: 3, 2: 0, 1: 2, 0: 0.5}), SHARES, -W * SHARES * np.log(P)),
@@ -44,7 +45,17 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_loss_and_gradient_follow_the_definition(engine, name):
-    loss, y, terms = CASES[name]
+    assert_follows(engine, *CASES[name])
+
+
+@pytest.mark.parametrize(("loss", "power"), [("tweedie", 1.5), (losses.Tweedie(1.1), 1.1), ("gamma", 2)])
+def test_tweedie_and_gamma_are_half_of_scikit_learns_deviances(engine, loss, power):
+    y = np.exp(REAL) * ((COUNTS > 2) | (power == 2))
+    deviance = pytest.importorskip("sklearn.metrics").mean_tweedie_deviance(y.ravel(), np.exp(Z).ravel(), power=power)
+    assert_follows(engine, loss, y, np.full(y.shape, deviance / 2))
+
+
+def assert_follows(engine, loss, y, terms):
     nets = [xpnn.MLP([4, 4], dtype="float64", **options) for options in (engine, {"compile": False})]
     for net in nets:
         net.set_weights({"0.W": np.eye(4)})
@@ -53,12 +64,14 @@ def test_loss_and_gradient_follow_the_definition(engine, name):
     np.testing.assert_allclose(to_numpy(nets[0].weights()["0.W"]), nets[1].weights()["0.W"], atol=1e-12)
 
 
-def test_quantiles_and_a_poisson_rate_are_learned():
+def test_quantiles_and_means_are_learned():
     rng, X = np.random.default_rng(0), np.zeros((1000, 1))
     y, counts = rng.exponential(size=1000), rng.poisson(4, 1000)
     for net, loss, targets, expected in [
         (xpnn.MLP([1, 3], compile=False), losses.Quantile([0.1, 0.5, 0.9]), y, np.quantile(y, [0.1, 0.5, 0.9])),
         (xpnn.MLP([1, 1], output_activation="exp", compile=False), "poisson", counts, [counts.mean()]),
+        (xpnn.MLP([1, 1], output_activation="exp", compile=False), "tweedie", y * counts, [(y * counts).mean()]),
+        (xpnn.MLP([1, 1], output_activation="exp", compile=False), "gamma", 3 * y, [3 * y.mean()]),
     ]:
         xpnn.Trainer(net, loss, xpnn.Adam(xpnn.schedules.Cosine(0.1, 300)), batch_size=1000).fit(X, targets, 300)
         np.testing.assert_allclose(net.predict(X[:1])[0], expected, atol=0.02)
@@ -71,6 +84,9 @@ def test_quantiles_and_a_poisson_rate_are_learned():
         (lambda: losses.Quantile([0.1, 0.9]), REAL[:, 0], "need 2 outputs"),
         (lambda: losses.Huber(0), REAL, "delta"),
         (lambda: "poisson", -COUNTS, "no count is negative"),
+        (lambda: "tweedie", REAL, "amounts of 0 or more"),
+        (lambda: "gamma", np.eye(4)[CLASSES], "amounts above 0"),
+        (lambda: losses.Tweedie(2), COUNTS, "power must lie"),
         (lambda: losses.CrossEntropy(class_weights=[2]), CLASSES, "lists 1, but the network has 4"),
         (lambda: losses.CrossEntropy(class_weights={1: 5}), CLASSES, "every one from 0"),
         (lambda: losses.CrossEntropy(class_weights=-W), CLASSES, "class_weights must lie"),

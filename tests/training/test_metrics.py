@@ -77,7 +77,9 @@ def test_a_standardized_target_of_zero_reaches_a_metric_as_zero(dtype):
     assert trainer.evaluate(X, y, metrics={"zeros": lambda y, _: np.sum(y == 0)})["zeros"] == np.sum(y == 0)
 
 
-@pytest.mark.parametrize(("loss", "activation"), [("poisson", "exp"), ("binary_cross_entropy", "sigmoid")])
+@pytest.mark.parametrize(
+    ("loss", "activation"), [("poisson", "exp"), ("tweedie", "exp"), ("binary_cross_entropy", "sigmoid")]
+)
 def test_r2_is_of_rates_and_probabilities_never_of_their_logarithms(loss, activation):
     net, y = xpnn.MLP([4, 1], output_activation=activation, seed=0), CLASSES % 2
     r2 = xpnn.Trainer(net, loss).evaluate(X, y, metrics="r2")["r2"]

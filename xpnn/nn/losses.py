@@ -131,15 +131,25 @@ class Gaussian(Loss):
         return checks.targets(name, y, dtype, y.shape[1])
 
 
+class LogLinkLoss(Loss):
+    """Works on z, the logarithm of the mean, for targets that are never negative."""
+
+    takes_any_units = False
+
+    def absorbs(self, activation: ActivationFunction) -> bool:
+        if type(activation) not in (Exp, Identity):
+            name = type(self).__name__.lower()
+            raise ValueError(f'The network ends in {activation}, but "{name}" works on a log-rate. End it in "exp".')
+        return True
+
+
 @pure
 @dataclass(frozen=True)
-class Poisson(Loss):
+class Poisson(LogLinkLoss):
     """Σ eᶻ − y z, the negative log-likelihood of counts y at the rate eᶻ, less the constant log y!.
 
     A network that ends in "exp" predicts the rate, and one that ends in no activation its logarithm.
     """
-
-    takes_any_units = False
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         return xp.sum(xp.exp(Z) - Y * Z, axis=0, keepdims=True)
@@ -147,14 +157,62 @@ class Poisson(Loss):
     def backward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
         return xp.exp(Z) - Y
 
-    def absorbs(self, activation: ActivationFunction) -> bool:
-        if type(activation) not in (Exp, Identity):
-            raise ValueError(f'The network ends in {activation}, but "poisson" works on a log-rate. End it in "exp".')
-        return True
-
     def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
         y = checks.targets(name, y, dtype, outputs)
         checks.refuse_where(name, y, lambda xp, entries: entries < 0, "no count is negative.")
+        return y
+
+
+@pure
+@dataclass(frozen=True)
+class Gamma(LogLinkLoss):
+    """Σ y / μ − log(y / μ) − 1, half the gamma deviance, for amounts above zero whose noise grows with their size.
+
+    A network that ends in "exp" predicts the mean μ = eᶻ, and one that ends in no activation its logarithm.
+    """
+
+    def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        log_ratio = xp.log(Y) - Z
+        return xp.sum(xp.exp(log_ratio) - log_ratio - 1.0, axis=0, keepdims=True)
+
+    def backward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        return 1.0 - xp.exp(xp.log(Y) - Z)
+
+    def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
+        y = checks.targets(name, y, dtype, outputs)
+        checks.refuse_where(name, y, lambda xp, entries: entries <= 0, '"gamma" needs amounts above 0. Use "tweedie".')
+        return y
+
+
+@pure
+@dataclass(frozen=True)
+class Tweedie(LogLinkLoss):
+    """Σ y²⁻ᵖ / ((1 − p)(2 − p)) − y μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p), half the Tweedie deviance.
+
+    It is for amounts that are often 0, such as claims or rainfall. A network that ends in "exp" predicts the mean
+    μ = eᶻ, and one that ends in no activation its logarithm.
+
+    Parameters
+    ----------
+    power : float, default=1.5
+        The variance of y grows as μᵖ. It lies between 1, which is `Poisson`, and 2, which is `Gamma`.
+    """
+
+    power: float = 1.5
+
+    def __post_init__(self) -> None:
+        checks.set_frozen(self, power=checks.number("power", self.power, "(1, 2)"))
+
+    def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        a, b = 1 - self.power, 2 - self.power
+        return xp.sum(Y**b / (a * b) - Y * xp.exp(a * Z) / a + xp.exp(b * Z) / b, axis=0, keepdims=True)
+
+    def backward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
+        return xp.exp((2 - self.power) * Z) - Y * xp.exp((1 - self.power) * Z)
+
+    def check_targets(self, name: str, y: Array, dtype: str, outputs: int) -> Array:
+        y = checks.targets(name, y, dtype, outputs)
+        checks.refuse_where(name, y, lambda xp, entries: entries < 0, '"tweedie" needs amounts of 0 or more.')
         return y
 
 
@@ -305,8 +363,11 @@ LOSSES: dict[str, Loss] = {
     "squared_error": SquaredError(),
     "absolute_error": AbsoluteError(),
     "huber": Huber(),
+    "quantile": Quantile(),
     "gaussian": Gaussian(),
     "poisson": Poisson(),
+    "tweedie": Tweedie(),
+    "gamma": Gamma(),
     "cross_entropy": CrossEntropy(),
     "binary_cross_entropy": BinaryCrossEntropy(),
 }
