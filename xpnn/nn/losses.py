@@ -131,7 +131,7 @@ class Gaussian(Loss):
         return checks.targets(name, y, dtype, y.shape[1])
 
 
-class LogLinkLoss(Loss):
+class _LogLinkLoss(Loss):
     """Works on z, the logarithm of the mean, for targets that are never negative."""
 
     takes_any_units = False
@@ -145,7 +145,7 @@ class LogLinkLoss(Loss):
 
 @pure
 @dataclass(frozen=True)
-class Poisson(LogLinkLoss):
+class Poisson(_LogLinkLoss):
     """Σ eᶻ − y z, the negative log-likelihood of counts y at the rate eᶻ, less the constant log y!.
 
     A network that ends in "exp" predicts the rate, and one that ends in no activation its logarithm.
@@ -165,7 +165,7 @@ class Poisson(LogLinkLoss):
 
 @pure
 @dataclass(frozen=True)
-class Gamma(LogLinkLoss):
+class Gamma(_LogLinkLoss):
     """Σ y / μ − log(y / μ) − 1, half the gamma deviance, for amounts above zero whose noise grows with their size.
 
     A network that ends in "exp" predicts the mean μ = eᶻ, and one that ends in no activation its logarithm.
@@ -186,7 +186,7 @@ class Gamma(LogLinkLoss):
 
 @pure
 @dataclass(frozen=True)
-class Tweedie(LogLinkLoss):
+class Tweedie(_LogLinkLoss):
     """Σ y²⁻ᵖ / ((1 − p)(2 − p)) − y μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p), half the Tweedie deviance.
 
     It is for amounts that are often 0, such as claims or rainfall. A network that ends in "exp" predicts the mean

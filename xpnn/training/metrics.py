@@ -10,7 +10,7 @@ import numpy as np
 from xpnn import checks
 from xpnn.data.argmax import argmax_of_rows
 from xpnn.nn.activations import Identity, Sigmoid
-from xpnn.nn.losses import BinaryCrossEntropy, LogLinkLoss
+from xpnn.nn.losses import BinaryCrossEntropy, Gamma, Poisson, Tweedie
 from xpnn.training.terms import Term
 
 
@@ -125,7 +125,7 @@ def _as_metric(metric: Any, term: Term) -> Metric:
         return FunctionMetric(getattr(metric, "__name__", type(metric).__name__), metric)
     if not isinstance(metric, str):
         raise TypeError(f"A metric must be a name, a function of (y, predictions) or a Metric, but one is {metric!r}.")
-    takes_logits = isinstance(term.loss, LogLinkLoss | BinaryCrossEntropy)
+    takes_logits = isinstance(term.loss, Poisson | Tweedie | Gamma | BinaryCrossEntropy)
     if metric == "r2" and takes_logits and isinstance(term.absorbed, Identity):
         raise ValueError(
             f'"r2" compares the outputs with y, but under {type(term.loss).__name__} they are logarithms or '
