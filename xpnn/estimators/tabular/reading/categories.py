@@ -15,11 +15,11 @@ import numpy as np
 from xpnn.estimators.tabular.reading import dates
 from xpnn.estimators.tabular.reading.column import Column, plain, tidy
 from xpnn.estimators.tabular.reading.features import AS_IN_FIT, FEWEST_ROWS, FIRST_CODE, GAP, OTHER, Feature
-from xpnn.estimators.tabular.reading.numerals import PLAIN_NUMBER, TRUTH_VALUES
+from xpnn.estimators.tabular.reading.numerals import PLAIN_NUMBER, TRUTH_VALUES, clock
 from xpnn.estimators.tabular.reading.words import Vocabulary
 
 INTERVAL = re.compile(r"([(\[])(.+), (.+)([)\]])")
-LARGEST_EXACT = 2**53
+LARGEST_EXACT, LONG_CODE = 2**53, re.compile(r"-?[0-9]{16,300}")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class CategoryField:
     spellings: tuple[str, ...] = ()
     """Other ways in which the training table often wrote them, such as with a space in front."""
     holds: tuple[str, ...] = ()
-    """What the training values meant, rare ones included: "words", "numbers", "dates" or "zoned dates"."""
+    """What the training values meant, rare ones included: "words", "numbers", "durations", "dates" or "zoned dates"."""
     is_numeric: bool = False
     """Whether they all came as numbers that a float holds."""
     mode: int = OTHER
@@ -59,7 +59,7 @@ class CategoryField:
             tuple(kept) if varies else (),
             tuple(sorted(label for label in often if varies and isinstance(label, str) and label not in counts)),
             tuple(sorted({_meanings(name)[0][0] for name in counts})) if varies else (),
-            all(isinstance(label, float | int) and abs(label) <= LARGEST_EXACT for label in labels),
+            all(isinstance(x, float) or (isinstance(x, int) and abs(x) <= LARGEST_EXACT) for x in labels),
             vocabulary=vocabulary,
         )
         return replace(field, mode=field.codes[max(kept, key=counts.__getitem__)]) if varies else field
@@ -83,9 +83,21 @@ class CategoryField:
                 codes[meaning] = OTHER if meaning in codes else code
         return codes
 
+    @cached_property
+    def _has_long_codes(self) -> bool:
+        return any(int(name) != float(name) for name in self.categories if LONG_CODE.fullmatch(name))
+
+    def _is_rounded(self, label: Any) -> bool:
+        """Whether it is a float that has lost digits which the categories have."""
+        return isinstance(label, float) and abs(label) >= LARGEST_EXACT and self._has_long_codes
+
     def code(self, label: Any) -> int | None:
         """The code of a label, or None if the training rows held nothing of its kind, such as a number among words."""
+        if self._is_rounded(label):
+            return None
         name = name_of(label)
+        if self.is_numeric and LONG_CODE.fullmatch(name):  # the training values were rounded
+            name = name_of(float(name))
         if name in self.codes:
             return self.codes[name]
         meanings = _meanings(name)
@@ -104,9 +116,11 @@ class CategoryField:
         if self.categories:
             codes = list(map(self.code, labels))
             if None in codes:
+                is_rounded = self._is_rounded(labels[codes.index(None)])
+                remedy = "A float cannot hold such codes. Pass integers or text." if is_rounded else AS_IN_FIT
                 raise ValueError(
                     f"Column {column.name!r} holds {column.example(codes.index(None))}, but in fit its categories were "
-                    f"{' and '.join(self.holds)}, such as {self.categories[0]!r}. {AS_IN_FIT}"
+                    f"{' and '.join(self.holds)}, such as {self.categories[0]!r}. {remedy}"
                 )
             out[:, 0] = column.spread(codes, GAP)
         if self.vocabulary:
@@ -161,6 +175,8 @@ def _meanings(name: str) -> list[tuple[str, Hashable]]:
             return [("numbers", exact), *([("numbers", ("float32", float(np.float32(name))))] if is_fraction else [])]
     if name[:1].isdigit() and (moment := dates.moment(name, dates.ISO)):
         return [("zoned dates" if moment.tzinfo else "dates", dates.seconds(moment))]
+    if (seconds := clock(name)) is not None:
+        return [("durations", seconds)]
     if ends := INTERVAL.fullmatch(name):
         return [("words", (ends[1], _meanings(ends[2])[-1], _meanings(ends[3])[-1], ends[4]))]
     return [("words", " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".\0"))]

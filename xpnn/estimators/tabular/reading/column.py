@@ -11,6 +11,8 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from xpnn.backend import to_numpy
+
 NEARLY_ALL = 0.9  # ticket and part numbers mix digits and letters more
 SAMPLE_SIZE = 1000  # distinct values, from which a column's kind is judged
 DIGIT = re.compile(r"\d")
@@ -126,15 +128,18 @@ def _from_narwhals(name: Hashable, series: "nw.Series[Any]", as_labels: bool) ->
 def _factorized(name: Hashable, values: Any, is_category: bool = False) -> Column:
     try:
         codes, distinct = pd.factorize(values)
+        if distinct.dtype.kind == "f":  # iterating over a pandas array would widen them
+            distinct = np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))
+        labels = [plain(value) for value in (distinct if distinct.dtype.kind in "fmM" else distinct.tolist())]
     except (TypeError, NotImplementedError):
-        row, value = next((i, x) for i, x in enumerate(values) if isinstance(x, tuple) or not isinstance(x, Hashable))
-        raise TypeError(
-            f"Column {name!r} holds a {type(value).__name__} (row {row}), but each entry of the argument must be "
-            "a string, a number or a date. Spread its parts over columns of their own, or drop the column."
-        ) from None
-    if distinct.dtype.kind == "f":  # iterating over a pandas array would widen them
-        distinct = np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))
-    labels = [plain(value) for value in (distinct if distinct.dtype.kind in "fmM" else distinct.tolist())]
+        for row, value in enumerate(values):
+            shape = getattr(value, "shape", None)
+            if shape or (shape is None and (isinstance(value, tuple) or not isinstance(value, Hashable))):
+                raise TypeError(
+                    f"Column {name!r} holds a {type(value).__name__} (row {row}), but each entry of the argument must "
+                    "be a string, a number or a date. Spread its parts over columns of their own, or drop the column."
+                ) from None
+        codes, labels = pd.factorize(np.fromiter(map(plain, values), object))  # arrays without axes have no hash
     is_gap = np.array([*(label is None for label in labels), True])
     codes = np.where(is_gap, -1, np.cumsum(~is_gap) - 1)[codes]
     is_category |= isinstance(values, pd.Categorical) or str(values.dtype).startswith("dictionary")
@@ -143,6 +148,8 @@ def _factorized(name: Hashable, values: Any, is_category: bool = False) -> Colum
 
 def plain(value: Any) -> Any:
     """A value as one of Python's own types, where it has one, or None for any kind of gap."""
+    if not isinstance(value, (str, float, int, np.generic)):
+        value = _unwrapped(value)
     if isinstance(value, np.generic):
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.kind}8[us]")
@@ -152,7 +159,18 @@ def plain(value: Any) -> Any:
             value = value.item()
     if isinstance(value, (str, bytes)):
         return value if value.strip() else None
-    return value if (value == value) is True else None  # NaN and NaT say no, and pandas' NA says neither
+    return None if value is pd.NA or value != value else value
+
+
+def _unwrapped(value: Any) -> Any:
+    """The value inside a scalar of Arrow's, or an array or tensor without axes."""
+    if hasattr(value, "as_py"):
+        return value.as_py()
+    if not hasattr(value, "shape"):
+        return value
+    if value.shape:
+        raise TypeError(f"An array of the shape {tuple(value.shape)} is no single value.")
+    return None if np.ma.is_masked(value) else to_numpy(value)[()]
 
 
 def tidy(label: Any) -> Any:

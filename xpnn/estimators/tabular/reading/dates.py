@@ -4,6 +4,7 @@ import contextlib
 import datetime as dt
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -14,7 +15,7 @@ import pandas as pd
 from xpnn.estimators.tabular.reading.column import AmbiguousColumnError, Column, is_word, tidy
 from xpnn.estimators.tabular.reading.numerals import PLAIN_NUMBER
 
-ISO = "ISO 8601"
+ISO, OR = "ISO 8601", " | "
 ISO_SHAPE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d.*)?")
 YEAR = r"(?:19|20)\d\d"
 SEASON = re.compile(r"\d\d(\d\d)\D(\d\d)")  # such as 2003-04, if the second year follows the first
@@ -34,6 +35,7 @@ class DateFormat:
     remedy: ClassVar[str] = "Convert it with pandas.to_datetime(column, format=...), or .str.to_datetime() in Polars."
     holds: str = "dates"
     pattern: str = ISO
+    """For strptime. Several are joined by `OR`, the most common one first."""
     last_year: int = LAST_YEAR
     """Two digits stand for one of the hundred years up to this."""
 
@@ -44,8 +46,7 @@ class DateFormat:
             return cls(column.holds) if "dates" in column.holds else None
         sample = [label for label, _ in column.sample]
         texts = [x for x in sample if isinstance(x, str) and not is_word(x) and not ISO_SHAPE.fullmatch(x)]
-        patterns = sorted({pattern for text in texts[:EXAMPLES] for pattern in _patterns(text)}) or [ISO]
-        patterns = _fitting(sample, patterns)
+        patterns = _fitting(sample, _readings(texts[:EXAMPLES]))
         if not column.is_of_kind(lambda label: moment(label, patterns[0])) or _are_seasons(texts):
             return None
         best, *rivals = _plausible(column.labels, _fitting(column.labels, patterns))
@@ -86,13 +87,13 @@ def moment(label: Any, pattern: str, last_year: int = LAST_YEAR) -> dt.datetime 
     """A date, a pandas period, or text in the pattern or in ISO 8601, as a datetime. None for anything else."""
     if isinstance(label, (str, bytes)):
         text = _with_offset(tidy(label))
-        try:
-            if ISO_SHAPE.fullmatch(text):
-                return dt.datetime.fromisoformat(text)
-            found = None if pattern == ISO else dt.datetime.strptime(text, pattern)
-            return found.replace(last_year - (last_year - found.year) % 100) if found and "%y" in pattern else found
-        except ValueError:
-            return None
+        for each in (ISO,) if ISO_SHAPE.fullmatch(text) else () if pattern == ISO else pattern.split(OR):
+            try:
+                found = dt.datetime.fromisoformat(text) if each == ISO else dt.datetime.strptime(text, each)
+                return found.replace(last_year - (last_year - found.year) % 100) if "%y" in each else found
+            except ValueError:
+                pass
+        return None
     label = label.start_time if isinstance(label, pd.Period) else label
     if isinstance(label, dt.datetime):
         return label.to_pydatetime(warn=False) if isinstance(label, pd.Timestamp) else label
@@ -112,10 +113,22 @@ def _in_bulk(labels: tuple[Any, ...], pattern: str, last_year: int) -> np.ndarra
     """The seconds of those labels that pandas can parse all at once, and NaN for the others."""
     if len(labels) < MANY or pattern == ISO:
         return np.full(len(labels), np.nan)
+    pattern = pattern.partition(OR)[0]
     texts = [label if isinstance(label, str) and label not in ("now", "today") else None for label in labels]
     times = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True).tz_convert(None)
     values = np.asarray((times.as_unit("us").to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
     return np.where(("%y" in pattern) & ((times.year >= last_year) | (times.year <= last_year - 99)), np.nan, values)
+
+
+def _readings(texts: list[str]) -> list[str]:
+    """For each order of day, month and year, the patterns of the texts that agree with it."""
+    counts = Counter(pattern for text in texts for pattern in set(_patterns(text)))
+    orders = {}
+    for pattern in sorted(counts, key=lambda each: (-counts[each], each)):
+        fields = "".join(re.findall("%([dmyY])", pattern))
+        orders[pattern] = fields.lower() if len(fields) == 3 and fields[0] != "Y" else None  # None agrees with all
+    readings = {OR.join(each for each in orders if orders[each] in (order, None)) for order in orders.values() if order}
+    return sorted(readings) or [OR.join(orders) or ISO]
 
 
 def _fitting(labels: Sequence[Any], patterns: list[str]) -> list[str]:
@@ -144,7 +157,8 @@ def _are_seasons(texts: list[str]) -> bool:
 
 def _last_year(column: Column, texts: list[str], pattern: str) -> int:
     """The year in the middle of the longest stretch that the two-digit years leave free."""
-    years = sorted({found.year for text in texts if (found := moment(text, pattern))}) if "%y" in pattern else []
+    short = OR.join(each for each in pattern.split(OR) if "%y" in each)
+    years = sorted({found.year for text in texts if short and (found := moment(text, short))})
     if not years:
         return LAST_YEAR
     free = np.diff([*years, years[0] + 100])

@@ -151,7 +151,7 @@ def _is_unit(unit: str, parts: list[re.Match[str]]) -> bool:
     if _is_money(unit) or (re.fullmatch("[A-Z]{3}", before + after) and not all(each[4].isdigit() for each in parts)):
         return True
     is_named = any(map(str.isalpha, before)) or "#" in before
-    return not is_named and (len(parts) >= FEWEST_MEASUREMENTS or not any(map(str.isalpha, after)))
+    return not is_named and (len(parts) >= FEWEST_MEASUREMENTS or unit in ("", "0%"))
 
 
 def _is_money(text: str) -> bool:
