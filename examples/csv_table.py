@@ -8,16 +8,17 @@ import csv
 
 import command_line
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay
 from sklearn.model_selection import train_test_split
 
 import xpnn
-from xpnn.estimators.tabular.reading import read_quantities
 
 NUMBER, MEASUREMENT = r"\W*\d[\d\W]*([eE][-+]?\d+)?", r"\W*([A-Z]{1,3}\W+)?\d.*"
 MOST_CLASSES = 20  # a target such as "12 kg" with more values than this is a quantity
+TOTAL = r"(?i)\s*(grand )?(totals?|sum)\W*"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("csv")
@@ -48,21 +49,66 @@ def read_file(**options):
         raise ValueError("The rows have more fields than the header has names. Name every column, or see --skip.")
     if table.empty:
         raise ValueError("The file has no rows below its header.")
-    return table.rename(columns=str.strip)
+    return table.rename(columns=str.strip).dropna(how="all")
+
+
+def as_numbers(column):
+    """Text such as "$1,200.50" or "7,5 kg" as floats, with NaN for what has another unit or is no number."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    text = column.astype(str).str.replace("−", "-").str.replace(r"[\s'’]", "", regex=True)
+    parts = text.str.extract(r"^([-+]?)([^-+\d.,]*)([-+]?[\d.,]+(?:[eE][-+]?\d+)?)(\D*)$")
+    units = parts[1] + parts[3]
+    digits = (parts[0] + parts[2]).where(units.isin(units.mode()[:1]))
+    readings = {}
+    for mark in args.decimal or ".,":
+        separator = ".,".replace(mark, "")
+        fits = digits.str.fullmatch(
+            rf"[^.,]*(\{mark}[^.,]*)?|\D?[1-9]\d?\d?(\{separator}\d\d\d?)*\{separator}\d{{3}}(\{mark}\d*)?", na=False
+        )
+        readings[mark] = pd.to_numeric(digits[fits].str.replace(separator, "").str.replace(mark, "."), errors="coerce")
+    return max(readings.values(), key=pd.Series.count).reindex(column.index)
+
+
+def without_totals(table):
+    """A spreadsheet's last row often sums up the others."""
+    last, numbers = table.iloc[-1], table.apply(as_numbers)
+    above, stated = numbers[:-1], numbers.iloc[-1].dropna()
+    is_sum = np.isclose(above.sum()[stated.index], stated, rtol=1e-3) & (above.max()[stated.index] < stated)
+    says_total = table.astype(str).apply(lambda column: column.str.fullmatch(TOTAL, na=False))
+    if 2 * is_sum.sum() > len(stated) or (says_total.iloc[-1] & ~says_total[:-1].any()).any():
+        print(f"The last row is left out, since it holds totals: {last.dropna().tolist()}")
+        return table[:-1]
+    return table
 
 
 def read_table():
     """X, and y as floats for a quantity or as text for classes. Rows without a target are left out."""
-    X = read_file(keep_default_na=args.missing is None)
+    X = without_totals(read_file(keep_default_na=args.missing is None))
     target = {name.lower(): name for name in X}.get(args.target.lower()) if args.target not in X else args.target
     if target is None:
         raise ValueError(f"{args.target!r} is not among the columns {list(X)}. Check it, --separator and --skip.")
     # pandas takes "None" and "NA" for gaps, but they may be classes.
-    text = read_file(keep_default_na=False)[target].dropna().astype(str).str.strip().loc[lambda text: text != ""]
+    text = (
+        read_file(keep_default_na=False)[target]
+        .reindex(X.index)
+        .dropna()
+        .astype(str)
+        .str.strip()
+        .loc[lambda text: text != ""]
+    )
     values = X.pop(target)[text.index].dropna()
     shape = MEASUREMENT if values.nunique() > MOST_CLASSES else NUMBER
     if text[values.index].str.fullmatch(shape).mean() > 0.5:
-        y = pd.Series(read_quantities(values, len(values), "The example", target)[:, 0], values.index)
+        y = as_numbers(values)
+        if y.isna().any():
+            row = y.isna().idxmax()
+            raise ValueError(f"{target} holds {values[row]!r} (row {row}), which is not written like its numbers.")
+        shapes = set(
+            text[y.index].str.replace(r"^\D*[1-9]\d*|[^\d.,]", "", regex=True).str.replace(r"\d", "0", regex=True)
+        )
+        if shapes == {"", ".000"} and not args.decimal:
+            raise ValueError(f"The points in {target} may mark decimals or thousands.")
         y = y.map("{:.15g}".format) if y.nunique() == 2 else y
     elif unclear := set(text.drop(values.index)) - {"None"}:
         raise ValueError(
@@ -87,6 +133,7 @@ except (OSError, ValueError) as error:
     parser.exit(1, f"{args.csv}: {error}\nThe options --decimal, --missing and --categorical say how to read it.\n")
 print(f"Predicting {args.target} for {len(X_test):,} unseen rows: {measure} {score:.3f}")
 
+plt.rcParams["text.parse_math"] = False  # a name may hold dollar signs
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
 if has_classes:
     ConfusionMatrixDisplay.from_estimator(model, X_test, y_test, ax=left, colorbar=False, cmap="Blues")

@@ -27,7 +27,8 @@ def run(tmp_path, monkeypatch):
 
     monkeypatch.syspath_prepend(EXAMPLES)
     plt.switch_backend("agg")
-    yield run
+    with plt.rc_context():
+        yield run
     plt.close("all")
 
 
@@ -59,7 +60,22 @@ def test_semicolons_decimal_commas_and_thousands_give_the_score_of_the_clean_fil
     expected = run_quickly(prices.to_csv(index=False), "price")["score"]
     assert run_quickly(prices.to_csv(index=False, sep=";", decimal=","), "price")["score"] == expected
     grouped = prices.assign(price=prices["price"].map("{:,}".format)).to_csv(index=False)
-    assert run_quickly(grouped, "price", "--decimal", ".")["score"] == expected
+    assert run_quickly(grouped, "price")["score"] == expected
+
+
+@pytest.mark.parametrize("label", ["Total", "Alle"])
+def test_a_last_row_of_totals_is_left_out_by_name(prices, run_quickly, capsys, label):
+    totals = f"{prices['size'].sum()},{label},{prices['price'].sum()}\n"
+    example = run_quickly(prices.to_csv(index=False) + totals, "price")
+    assert sorted([*example["y"], *example["y_test"]]) == prices["price"].tolist()
+    assert re.search(f"last row is left out.*{label}", capsys.readouterr().out)
+
+
+def test_dollar_signs_in_names_are_drawn_as_they_are(prices, run_quickly):
+    names = ["size in $_$", "town", "$ per ^$"]
+    figure = run_quickly(prices.set_axis(names, axis=1).to_csv(index=False), names[2])["figure"]
+    figure.draw_without_rendering()
+    assert names[0] in [label.get_text() for label in figure.axes[1].get_yticklabels()]
 
 
 def test_none_is_a_class_and_a_blank_is_a_gap(prices, run_quickly, capsys):
@@ -71,7 +87,8 @@ def test_none_is_a_class_and_a_blank_is_a_gap(prices, run_quickly, capsys):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda X: X.assign(price=X["price"].map("{:,}".format)).to_csv(index=False), "'1,012'.* may be 1012 or 1.012"),
+        (lambda X: X.assign(price=X["price"].map("{:_}".format)).to_csv(index=False).replace("_", "."), "or thousands"),
+        (lambda X: X.assign(price=[*X["price"][1:], "?"]).to_csv(index=False), r"'\?' \(row 39\)"),
         (lambda X: X.assign(price=["EU", "NA"] * 20).to_csv(index=False), "'NA', which may be a class or a gap"),
         (lambda X: X.to_csv(index=False).encode("cp1252"), "--encoding"),
         (lambda X: "Prices of 2024\n" + X.to_csv(index=False), "--skip"),
