@@ -12,7 +12,7 @@ from xpnn import checks
 from xpnn.backend import Arrays, choose_backend
 from xpnn.engines.options import Options
 from xpnn.network.files import network_from
-from xpnn.serialization import storage
+from xpnn.serialization import migration, storage
 from xpnn.serialization.classes import attributes, class_named
 from xpnn.serialization.codec import Decoder, Encoder
 from xpnn.serialization.pickles import Picklable
@@ -76,6 +76,7 @@ def estimator_from(
         if "device" in cls._get_param_names() and ("device" not in state or "backend" in options):
             state["device"] = None  # a stored device is one of the stored back end's
         state |= options
+        state = migration.added_parameters(cls) | state
         parameters = {name: state[name] for name in cls._get_param_names()}
         for name in state.keys() - parameters:
             is_new_or_flag = isinstance(getattr(cls, name, False), bool)  # a flag has a default in the class

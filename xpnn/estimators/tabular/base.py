@@ -23,6 +23,7 @@ from xpnn.estimators.tabular.reading import Schema, Table, read_groups
 from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.serving import Server
+from xpnn.estimators.tabular.support import MIN_FREQUENCY, Support
 from xpnn.estimators.tabular.tasks import Task
 from xpnn.network.network import Network
 
@@ -51,6 +52,7 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
     time_limit: float | None = None
     max_epochs: int | None = None
     categorical_features: Any = None
+    min_frequency: int = MIN_FREQUENCY
     random_state: Any = None
     backend: str = "numpy"
     compile: bool | Literal["auto"] = "auto"
@@ -80,6 +82,7 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         return Settings(
             members=checks.integer("n_members", self.n_members),
             max_epochs=None if self.max_epochs is None else checks.integer("max_epochs", self.max_epochs),
+            min_frequency=checks.integer("min_frequency", self.min_frequency),
             deadline=time.monotonic() + limit,
             blends_by_metric=self.metric != "auto",
             progress=self.progress,
@@ -95,7 +98,8 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         if codes is not None and validation is None and len(np.unique(codes[weights * factors > 0])) < 2:
             raise ValueError("groups has only one group, so none can be held out. Leave it out, or pass X_val.")
         units = independent_units(table, y, weights * factors, codes)
-        schema, matrix = Schema.learn(table, self.categorical_features, weights)
+        support = Support(units, int(self.min_frequency), has_groups=codes is not None)
+        schema, matrix = Schema.learn(table, self.categorical_features, weights, support, y)
         sample = Sample.of(_not_empty(matrix), y, weights * factors, units, has_groups=codes is not None)
         if validation is None:
             return schema, sample, None

@@ -37,6 +37,9 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         A limit on the passes over the rows. Without it, their number follows from the size of the table.
     categorical_features : list of names, positions or booleans, default=None
         Columns whose values are categories although they look like numbers or dates.
+    min_frequency : int, default=3
+        How many rows a category, word or other value must be in for the model to store it. Copies count once. With
+        `groups` it must be in two groups, and among ten groups or more in this many.
     class_weight : "balanced" or dict, default=None
         A factor on the weight of each class's rows. The probabilities are then those of the weighted rows.
     random_state : int, Generator or RandomState, default=None

@@ -45,6 +45,7 @@ class Settings:
 
     members: int
     max_epochs: int | None
+    min_frequency: int
     deadline: float
     blends_by_metric: bool
     progress: bool | None
@@ -66,7 +67,9 @@ class Training:
         self.task, self.settings, self._rng = task, settings, rng
         y, has_classes = task.targets(sample.y), isinstance(task, Classification)
         summary, compile = task.summary(y, rng), settings.options["compile"]
-        self.encoding, self._inputs = Encoding.learn(features, sample, summary, has_classes, rng, compile)
+        self.encoding, self._inputs = Encoding.learn(
+            features, sample, summary, has_classes, rng, compile, settings.min_frequency
+        )
         self._recipes = portfolio(settings.members)
         self._configs: dict[Recipe, MemberConfig] = {}
         self._groups = sample.groups if validation is None and sample.is_grouped else None

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import orth
 
+from xpnn.estimators.tabular.evidence import PRIOR_ROWS, SIGNIFICANT
 from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.reading import Feature
-from xpnn.estimators.tabular.sample import Sample
-from xpnn.estimators.tabular.target_encoding import PRIOR_ROWS, SIGNIFICANT, TargetEncoder
+from xpnn.estimators.tabular.target_encoding import TargetEncoder
 
 BINS = 16
 MOST_ROWS, MOST_SORTED_ROWS = 50_000, 8000  # to judge on, and to rank all pairs of numbers on
@@ -65,13 +65,13 @@ class Quotient(NamedTuple):
 class Search:
     """Boosting, in which each step takes the out-of-fold means of one candidate off the residuals."""
 
-    def __init__(self, features: Sequence[Feature], sample: Sample, targets: np.ndarray, rng: np.random.Generator):
-        self._features = features
-        sample, rows = sample.some(MOST_ROWS, rng)
+    def __init__(self, features: Sequence[Feature], means: TargetEncoder, rng: np.random.Generator):
+        self._features, targets = features, means.targets
+        sample, rows = means.sample.some(MOST_ROWS, rng)
         self._X, self._weights, self._residuals = np.asfortranarray(sample.X), sample.weights, targets[rows] * 1.0
         if targets.shape[1] > MOST_TARGETS:
             self._residuals = self._residuals @ np.linalg.qr(rng.normal(size=(targets.shape[1], MOST_TARGETS)))[0]
-        self._means = TargetEncoder(sample, self._residuals.copy(), rng)
+        self._means = TargetEncoder(sample, self._residuals.copy(), means.support.min_frequency, rng)
 
         codes = {}
         for position, (feature, values) in enumerate(zip(features, self._X.T, strict=False)):

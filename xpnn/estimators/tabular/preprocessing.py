@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from xpnn.estimators.tabular import parts
+from xpnn.estimators.tabular.evidence import SIGNIFICANT
 from xpnn.estimators.tabular.generated import MOST_KEPT, Cross, Quotient, Search
 from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.estimators.tabular.quantiles import normalizing_curve
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.serving import Server
-from xpnn.estimators.tabular.target_encoding import CLOSEST_KNOTS, FEWEST_GROUPS, SIGNIFICANT, TargetEncoder
+from xpnn.estimators.tabular.target_encoding import CLOSEST_KNOTS, TargetEncoder
 from xpnn.nn.encodings import Interpolation, Lookup, Ratio, SoftClip
 
 SOFT_LIMIT = 3.0  # in interquartile ranges from the median
@@ -75,9 +76,10 @@ class Encoding:
         has_classes: bool,
         rng: np.random.Generator,
         compile: Any,
+        min_frequency: int,
     ) -> tuple[Self, np.ndarray]:
         """The encoding, and the sample's inputs. No row's own target is in its inputs, nor one of its group."""
-        encoding, means = cls(sample.X.shape[1]), TargetEncoder(sample, targets, rng)
+        encoding, means = cls(sample.X.shape[1]), TargetEncoder(sample, targets, min_frequency, rng)
         out_of_fold = {}
         for position, feature in enumerate(features):
             values = sample.X[:, position].astype(np.float64)
@@ -88,7 +90,7 @@ class Encoding:
             else:
                 encoding.unchanged.append(position)
 
-        search = Search(features, sample, targets, rng)
+        search = Search(features, means, rng)
         crosses = search.crosses(min(MOST_KEPT, MOST_INPUTS_FROM_CROSSES // (targets.shape[1] + 1)))
         of_crosses = [encoding._add_cross(cross, means) for cross in crosses]
         for quotient in search.quotients():
@@ -105,13 +107,12 @@ class Encoding:
 
     def _add_category(self, position: int, codes: np.ndarray, count: int, means: TargetEncoder) -> np.ndarray:
         """Like the next two, it gives what the training rows get in place of the means."""
-        table, out_of_fold = _indicators(codes, count), np.empty((len(codes), 0))
+        rows, groups = means.support.counts(codes, count)
+        is_kept = means.support.suffices(rows, groups)
+        is_kept[RARE] &= rows[RARE] >= FEWEST_RARE_ROWS
+        table, out_of_fold = _indicators(rows, is_kept), np.empty((len(codes), 0))
         if count > MOST_INDICATORS:
-            found, sizes = means.of_categories(codes, count), means.sample.groups_with(codes, count)
-            fewest_rows = np.where(np.arange(count) == RARE, FEWEST_RARE_ROWS, FEWEST_GROUPS)
-            # A category of one group alone may be a person's name, unless the groups are too few to be people.
-            is_shared = (sizes > 1) | (means.sample.groups.max() + 1 < FEWEST_GROUPS)
-            is_kept = is_shared & (np.bincount(codes, minlength=count) >= fewest_rows)
+            found = means.of_categories(codes, count)
             if is_kept.any():
                 self.codes[position] = is_kept  # otherwise members would lean on vectors that the model then lacks
             kept = slice(0 if means.holds_up(means.targets, found.out_of_fold[:, :-1]) else -1, None)
@@ -133,7 +134,7 @@ class Encoding:
     def _add_cross(self, cross: Cross, means: TargetEncoder) -> np.ndarray:
         keys, codes = cross.codes(means.sample.X)
         found = means.of_categories(codes, len(keys))
-        is_common = means.sample.groups_with(codes, len(keys)) >= FEWEST_GROUPS
+        is_common = means.support.is_frequent(codes, len(keys))
         # No key is negative, and a table needs two.
         self.crosses[cross] = np.r_[-1, keys[is_common]], np.pad(found.table[is_common], ((1, 0), (0, 0)))
         return found.out_of_fold
@@ -219,12 +220,11 @@ def _tail_tells(values: np.ndarray, targets: np.ndarray) -> bool:
     return False
 
 
-def _indicators(codes: np.ndarray, count: int) -> np.ndarray:
+def _indicators(counts: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
     """For each common category, 1 or 0 less its share of the rows. What was seen too seldom is the average: all 0."""
-    counts = np.bincount(codes, minlength=count)
-    is_known = counts > 0
+    count, rows, is_known = len(counts), counts.sum(), counts > 0
     is_known[RARE] = counts[RARE] >= FEWEST_RARE_ROWS
-    common = np.argsort(-counts * is_known, kind="stable")[: INDICATORS_AMONG_MANY if count > MOST_INDICATORS else None]
-    common = common[is_known[common] & (counts[common] >= FEWEST_GROUPS) & (counts[common] < len(codes))]
-    table: np.ndarray = ((np.arange(count)[:, None] == common) - counts[common] / len(codes)) * is_known[:, None]
+    common = np.argsort(-counts * is_kept, kind="stable")[: INDICATORS_AMONG_MANY if count > MOST_INDICATORS else None]
+    common = common[is_kept[common] & (counts[common] < rows)]
+    table: np.ndarray = ((np.arange(count)[:, None] == common) - counts[common] / rows) * is_known[:, None]
     return table

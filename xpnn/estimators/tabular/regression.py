@@ -39,6 +39,9 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         A limit on the passes over the rows. Without it, their number follows from the size of the table.
     categorical_features : list of names, positions or booleans, default=None
         Columns whose values are categories although they look like numbers or dates.
+    min_frequency : int, default=3
+        How many rows a category, word or other value must be in for the model to store it. Copies count once. With
+        `groups` it must be in two groups, and among ten groups or more in this many.
     random_state : int, Generator or RandomState, default=None
         Fixes the folds, the starting weights, the shuffles and the dropout masks.
     backend : "numpy", "cupy" or "auto", default="numpy"

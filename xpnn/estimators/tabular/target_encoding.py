@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpnn.estimators.tabular.evidence import PRIOR_ROWS, SIGNIFICANT, agreement
 from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.sample import Sample
+from xpnn.estimators.tabular.support import Support
 
 # scikit-learn's encoder takes neither weights, nor several regression targets, nor numbers.
 FOLDS = 10
-PRIOR_ROWS = 5.0  # each mean counts this many rows of the overall mean too
-FEWEST_GROUPS = 3  # the mean of fewer would give a person's target away
+SELDOM = 2.5  # groups, up to which one category counts as no more common than another
 NEIGHBOURHOODS = 16  # the bins that a number's own mean must improve on
-SIGNIFICANT = 3.0  # in standard errors
 MOST_KNOTS = 4096
 CLOSEST_KNOTS = 1e-4  # in interquartile ranges. Between closer ones a curve would be a step
 
@@ -27,25 +27,26 @@ class Means(NamedTuple):
 class TargetEncoder:
     """Finds them for the columns of a sample. `targets` is a standardized matrix that stands for y."""
 
-    def __init__(self, sample: Sample, targets: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, sample: Sample, targets: np.ndarray, min_frequency: int, rng: np.random.Generator) -> None:
         self.sample, self.targets = sample, targets
+        self.support = Support(sample.groups, min_frequency, sample.is_grouped)
         self._folds = rng.permutation(sample.groups.max() + 1)[sample.groups] % FOLDS
 
     def of_categories(self, codes: np.ndarray, count: int) -> Means:
         """The means, and in a last column how common each category is. A rare one has only zeros."""
-        means, sizes = self.means(self.targets, codes, count), self._groups_by_fold(codes, count)
-        total = sizes.sum(axis=1)
-        others = (total[codes] - sizes[codes, self._folds]) * FOLDS / (FOLDS - 1)
-        table, out_of_fold = (np.log(np.maximum(n / (FEWEST_GROUPS - 0.5), 1))[:, None] for n in (total, others))
+        means, (rows, groups) = self.means(self.targets, codes, count), self._counts(codes, count)
+        sizes = groups * self.support.suffices(rows, groups)
+        others = sizes[codes, self._folds] * FOLDS / (FOLDS - 1)
+        table, out_of_fold = (np.log(np.maximum(n / SELDOM, 1))[:, None] for n in (sizes[:, -1], others))
         unit = 1 / max(1.0, 2 * np.sqrt(np.mean(np.square(out_of_fold))))
         return Means(np.hstack([means.table, unit * table]), np.hstack([means.out_of_fold, unit * out_of_fold]))
 
     def of_numbers(self, values: np.ndarray) -> tuple[np.ndarray, Means] | None:
         """The values that repeat and their means, to interpolate between. None if coarse bins show as much."""
         distinct, codes = np.unique(values, return_inverse=True)
-        counts = self.sample.groups_with(codes, len(distinct))
-        common = np.sort(np.argsort(-counts, kind="stable")[:MOST_KNOTS])
-        knots = distinct[common[counts[common] >= FEWEST_GROUPS]]
+        rows, groups = self.support.counts(codes, len(distinct))
+        common = np.sort(np.argsort(-groups, kind="stable")[:MOST_KNOTS])
+        knots = distinct[common[self.support.suffices(rows, groups)[common]]]
         knots = knots[np.diff(knots, prepend=-np.inf) > CLOSEST_KNOTS]
         edges = quantile_edges(values, NEIGHBOURHOODS)
         if len(edges) == len(distinct) or len(knots) < 2:
@@ -64,15 +65,10 @@ class TargetEncoder:
         nearest, right, folds = left + (share > 0.5), np.minimum(left + 1, count - 1), self._folds
         weights, cells = self.sample.weights * (share % 1 == 0), nearest * FOLDS + folds
 
-        def without_each_fold(by_fold: np.ndarray) -> np.ndarray:
-            """A column for each fold with the sum over the others, and a last one with the sum over all."""
-            total = by_fold.sum(axis=1, keepdims=True)
-            return np.hstack([total - by_fold, total])
-
         def sums(values: np.ndarray) -> np.ndarray:
-            return without_each_fold(np.bincount(cells, values, count * FOLDS).reshape(count, FOLDS))
+            return _without_each_fold(np.bincount(cells, values, count * FOLDS))
 
-        is_common = without_each_fold(self._groups_by_fold(nearest, count)) >= FEWEST_GROUPS
+        is_common = self.support.suffices(*self._counts(nearest, count))
         factors = is_common / (sums(weights) + PRIOR_ROWS)
         table, out_of_fold = np.empty((count, targets.shape[1])), np.empty(targets.shape, np.float32)
         for column, target in enumerate(targets.T):
@@ -81,19 +77,24 @@ class TargetEncoder:
             out_of_fold[:, column] = (1 - share) * means[left, folds] + share * means[right, folds]
         return Means(table, out_of_fold)
 
-    def _groups_by_fold(self, codes: np.ndarray, count: int) -> np.ndarray:
-        return self.sample.groups_with(codes * FOLDS + self._folds, count * FOLDS).reshape(count, FOLDS)
+    def _counts(self, codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        rows, groups = self.support.counts(codes * FOLDS + self._folds, count * FOLDS)
+        return _without_each_fold(rows), _without_each_fold(groups)
 
     def holds_up(self, targets: np.ndarray, out_of_fold: np.ndarray) -> bool:
         """Whether means from other rows agree with the targets by more than chance."""
         return self.agreement(self.sample.weights[:, None] * targets, out_of_fold) > SIGNIFICANT
 
     def agreement(self, targets: np.ndarray, out_of_fold: np.ndarray) -> float:
-        """By how many standard errors. One target may stand out, or all may agree a little."""
-        products = targets * out_of_fold
-        sums = np.stack([np.bincount(self.sample.groups, each) for each in (*products.T, products.sum(axis=1))])
-        # Each pair of groups is counted from both sides, which doubles the variance of the sum.
-        return float(np.max(sums.sum(axis=1) / np.sqrt(2 * np.square(sums).sum(axis=1) + 1e-12)))
+        """By how many standard errors."""
+        return agreement(np.stack([np.bincount(self.sample.groups, each) for each in (targets * out_of_fold).T]))
+
+
+def _without_each_fold(cells: np.ndarray) -> np.ndarray:
+    """From a sum for each code and fold: a column for each fold with the sum over the others, and a last with all."""
+    by_fold = cells.reshape(-1, FOLDS)
+    total = by_fold.sum(axis=1, keepdims=True)
+    return np.hstack([total - by_fold, total])
 
 
 def weighted_means(targets: np.ndarray, codes: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:

@@ -35,6 +35,7 @@ OLD_NAMES = {
     "xpnn.training.step": ["Evaluate", "Gradients", "Objective", "Step"],
 }
 PUBLIC = {"DivergenceError", "MLP", "MLPClassifier", "MLPRegressor", "Network", "TabularClassifier", "TabularRegressor"}
+ADDED_PARAMETERS = ("min_frequency",)
 
 
 class Relic:
@@ -53,6 +54,11 @@ def install() -> None:
     for path in OLD_NAMES:
         module = sys.modules.setdefault(path, ModuleType(path))
         vars(module)["__getattr__"] = functools.partial(_old_class, path)
+
+
+def added_parameters(cls: Any) -> dict[str, Any]:
+    """The defaults of those parameters of an estimator that an older file lacks. A pickle finds them in the class."""
+    return {name: getattr(cls, name) for name in ADDED_PARAMETERS if name in cls._get_param_names()}
 
 
 def _old_class(path: str, name: str) -> Any:

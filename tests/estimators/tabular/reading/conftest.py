@@ -11,10 +11,11 @@ from xpnn.estimators.tabular.reading import Schema, Table
 def learn():
     """Gives the schema and the matrix of a table, or of the values of a single column "a"."""
 
-    def learn(X, categorical_features=None, weights=None):
+    def learn(X, categorical_features=None, weights=None, y=None):
         is_column = isinstance(X, pd.Series | pd.Index | pd.Categorical) or (isinstance(X, list) and np.ndim(X[0]) == 0)
         is_column = is_column and not (isinstance(X, list) and isinstance(X[0], dict))
-        return Schema.learn(Table(pd.DataFrame({"a": X}) if is_column else X), categorical_features, weights)
+        table, y = Table(pd.DataFrame({"a": X}) if is_column else X), None if y is None else np.c_[y].astype(float)
+        return Schema.learn(table, categorical_features, weights, y=y)
 
     return learn
 

@@ -107,23 +107,23 @@ def reviews(rows, seed=0):
 
 def test_free_text_becomes_features_that_predict_new_rows(learn, matrix):
     (texts, liked), (new, truth) = reviews(600), reviews(100, seed=1)
-    schema, found = learn(texts)
+    schema, found = learn(texts, y=liked)
     assert schema.kinds == {"a": "text"}
     assert found.shape[1] == 128
     assert RidgeClassifier().fit(found, liked).score(matrix(schema, new), truth) > 0.97
     assert not matrix(schema, [None, "", "unheard of"]).any()
-    np.testing.assert_array_equal(learn(texts[::-1])[1], found[::-1])
+    np.testing.assert_array_equal(learn(texts[::-1], y=liked[::-1])[1], found[::-1])
 
 
 def test_the_features_of_a_few_words_are_their_tf_idf_weights(learn):
     rng = np.random.default_rng(0)
-    texts = sorted({" ".join(rng.choice([f"word{n}" for n in range(20)], 5)) for _ in range(80)})
+    texts = sorted({" ".join(rng.choice([f"word{n}" for n in range(20)], 12)) for _ in range(80)})
     expected = TfidfVectorizer(binary=True).fit_transform(texts).toarray()
     np.testing.assert_allclose(np.sort(learn(texts)[1]), 4 * np.sort(expected), rtol=1e-6)
 
 
 def test_text_without_spaces_has_words_too(learn):
-    texts = ["".join(row) for row in np.random.default_rng(0).choice(list("很好不错差坏快慢贵新旧"), (60, 6))]
+    texts = ["".join(row) for row in np.random.default_rng(0).choice(list("很好不错差坏快慢贵新旧"), (60, 30))]
     assert learn(texts)[0].kinds == {"a": "text"}
 
 
@@ -136,7 +136,8 @@ def test_nothing_that_is_in_fewer_than_three_rows_is_stored(learn):
             "account": [777_000_000 + n // 2 for n in range(600)],
         }
     )
-    schema = learn(X, ["account"], weights=np.arange(600) < 599)[0]
+    with pytest.warns(UserWarning, match="'account' is ignored although"):
+        schema = learn(X, ["account"], weights=np.arange(600) < 599, y=reviews(600)[1])[0]
     assert schema.kinds == {"email": "ignored", "town": "category", "note": "text", "account": "ignored"}
     schema.matrix(X, "Model")
     for stored in (json.dumps(schema_contents(schema)[0]), repr(pickle.dumps(schema))):

@@ -145,7 +145,7 @@ def through_json(schema):
 
 def test_a_schema_survives_json(raw, learn):
     X = raw[0].assign(price=lambda X: X["rooms"].map("{},5 €".format), when=lambda X: X["when"].dt.strftime("%d/%m/%Y"))
-    X["note"] = [" ".join(row) for row in np.random.default_rng(0).choice([f"w{n}" for n in range(200)], (120, 9))]
+    X["note"] = [" ".join(row) for row in np.random.default_rng(0).choice([f"w{n}" for n in range(200)], (120, 12))]
     schema, expected = learn(X, ["rooms"])
     copy = through_json(schema)
     assert (copy.kinds, copy.features, copy.kinds["note"]) == (schema.kinds, schema.features, "text")
@@ -186,7 +186,7 @@ def test_onnx_gives_the_same_matrix(raw, learn):
 
 def test_onnx_refuses_free_text_by_name(learn):
     with pytest.raises(ValueError, match=r"\['a'\] hold free text"):
-        in_onnx(learn([f"word{n % 5} and word{n % 7} {n}" for n in range(40)])[0], [])
+        in_onnx(learn([f"word{n % 5} and word{n % 7} {n} " * 3 for n in range(40)])[0], [])
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import contextlib
 import decimal
+import hashlib
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,12 +14,15 @@ import numpy as np
 
 from xpnn.estimators.tabular.reading import dates
 from xpnn.estimators.tabular.reading.column import Column, plain, tidy
-from xpnn.estimators.tabular.reading.features import AS_IN_FIT, FEWEST_ROWS, FIRST_CODE, GAP, OTHER, Feature
+from xpnn.estimators.tabular.reading.features import AS_IN_FIT, FIRST_CODE, GAP, OTHER, Feature
 from xpnn.estimators.tabular.reading.numerals import PLAIN_NUMBER, TRUTH_VALUES, clock
 from xpnn.estimators.tabular.reading.words import Vocabulary
+from xpnn.estimators.tabular.support import MIN_FREQUENCY, Support
 
 INTERVAL = re.compile(r"([(\[])(.+), (.+)([)\]])")
 LARGEST_EXACT, LONG_CODE = 2**53, re.compile(r"-?[0-9]{16,300}")
+LONG_NAME, MOST_LONG_NAMES = 64, 256  # characters, and categories. Where more are longer, their digests are stored
+DIGEST = "\t"  # starts a digest, and no name
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,20 @@ class CategoryField:
     vocabulary: Vocabulary | None = None
 
     @classmethod
-    def of(cls, column: Column, position: int, rows: int, may_be_text: bool) -> Self:
-        """The field of a column of labels, in which `rows` rows count. It keeps nothing that is in fewer than three."""
-        labels, counts = column.labels or (), Counter[str]()
-        names = list(map(name_of, labels))
-        for name, count in zip(names, column.counts.tolist(), strict=True):
-            counts[name] += count
-        kept = sorted(name for name, count in counts.items() if count >= FEWEST_ROWS)
-        often = (labels[index] for index in np.flatnonzero(column.counts >= FEWEST_ROWS).tolist())
-        vocabulary = Vocabulary.of(counts) if may_be_text else None
-        varies = bool(kept) and max(counts.values()) < rows
+    def of(cls, column: Column, position: int, support: Support, y: Any = None, may_be_text: bool = False) -> Self:
+        """The field of a column of labels. It keeps only what is frequent. The targets y judge a text's words."""
+        labels, places = column.labels or (), dict[str, int]()
+        codes = column.spread([places.setdefault(name_of(label), len(places)) for label in labels], -1)
+        names, (rows, units) = list(places), support.counts(codes, len(places))
+        is_kept = support.suffices(rows, units)
+        is_long = is_kept & np.array([len(name) > LONG_NAME for name in names], bool)
+        is_long &= may_be_text and is_long.sum() > MOST_LONG_NAMES
+        is_rare = ~is_kept | is_long | (rows < MIN_FREQUENCY)
+        vocabulary = Vocabulary.of(names, codes, is_rare, support, y) if may_be_text else None
+        counts = {_digest(names[i]) if is_long[i] else names[i]: rows[i] for i in np.flatnonzero(is_kept).tolist()}
+        kept, varies = sorted(counts), bool(counts) and rows.max() < np.sum(support.units >= 0)
+        often = (labels[index] for index in np.flatnonzero(support.is_frequent(column.values, len(labels))).tolist())
+        spellings = (x for x in often if isinstance(x, str) and x not in places and name_of(x) in counts)
         features = [Feature("category", position, count=FIRST_CODE + len(kept))] if varies else []
         if vocabulary:
             features += [Feature("text", position)] * vocabulary.width
@@ -57,8 +64,8 @@ class CategoryField:
             column.name,
             tuple(features),
             tuple(kept) if varies else (),
-            tuple(sorted(label for label in often if varies and isinstance(label, str) and label not in counts)),
-            tuple(sorted({_meanings(name)[0][0] for name in counts})) if varies else (),
+            tuple(sorted(spellings)) if varies else (),
+            tuple(sorted({_meanings(name)[0][0] for name in names})) if varies else (),
             all(isinstance(x, float) or (isinstance(x, int) and abs(x) <= LARGEST_EXACT) for x in labels),
             vocabulary=vocabulary,
         )
@@ -67,6 +74,11 @@ class CategoryField:
     @property
     def kind(self) -> str:
         return "text" if self.vocabulary else "category"
+
+    @cached_property
+    def has_digests(self) -> bool:
+        """Whether long categories are known by a digest alone."""
+        return any(name.startswith(DIGEST) for name in self.categories)
 
     @cached_property
     def codes(self) -> dict[str, int]:
@@ -98,6 +110,8 @@ class CategoryField:
         name = name_of(label)
         if self.is_numeric and LONG_CODE.fullmatch(name):  # the training values were rounded
             name = name_of(float(name))
+        if len(name) > LONG_NAME and self.has_digests:
+            name = _digest(name)
         if name in self.codes:
             return self.codes[name]
         meanings = _meanings(name)
@@ -161,6 +175,10 @@ def name_of(label: Any) -> str:
         # Readers of CSV files make booleans of these, if nothing else is in the column.
         return text.title() if len(text) < 6 and text.lower() in TRUTH_VALUES else text
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _digest(name: str) -> str:
+    return DIGEST + hashlib.blake2b(str(_meanings(name)[0][1]).encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def _meanings(name: str) -> list[tuple[str, Hashable]]:

@@ -38,7 +38,7 @@ def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarra
             entry |= _category_entry(field)
             words = field.vocabulary
             if words:
-                entry["words"] = list(words.words)
+                entry |= {"words": list(words.words), "keeps_marks": words.keeps_marks}
                 arrays |= {f"schema.{position}.idf": words.idf, f"schema.{position}.directions": words.directions}
         columns.append(entry)
     return {"columns": columns, "has_names": schema.has_names, "filled": sorted(schema.filled)}, arrays
@@ -83,7 +83,7 @@ def _category(entry: dict[str, Any], position: int, arrays: dict[str, np.ndarray
     words = None
     if entry["kind"] == "text":
         idf, directions = (arrays[f"schema.{position}.{name}"] for name in ("idf", "directions"))
-        words = Vocabulary(tuple(map(str, entry["words"])), idf, directions)
+        words = Vocabulary(tuple(map(str, entry["words"])), idf, directions, bool(entry.get("keeps_marks")))
         if idf.shape != (len(set(words.words)),) or directions.ndim != 2 or len(directions) > len(idf):
             raise ValueError(f"The words of column {position} do not match their weights.")
         features += [Feature("text", position)] * words.width

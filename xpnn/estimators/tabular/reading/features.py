@@ -12,11 +12,12 @@ import numpy as np
 from xpnn.estimators.tabular.reading.column import Column, is_word, plain, tidy
 from xpnn.estimators.tabular.reading.dates import HOW_TO_ZONE, DateFormat
 from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
+from xpnn.estimators.tabular.support import Support
 
 if TYPE_CHECKING:
     from xpnn.estimators.tabular.reading.categories import CategoryField
 
-FEWEST_ROWS = 3  # of a category or a word. A rarer one has nothing to teach, and may identify a person
+Format = NumberFormat | DateFormat
 OTHER, GAP, FIRST_CODE = 0, 1, 2
 LIMIT = 1e15  # for a scaled number, whose square must fit a float32
 ROUNDING = 4 * np.finfo(float).eps  # values that differ by a smaller share are one
@@ -73,7 +74,7 @@ class NumericField:
     """A column of numbers or dates. A word in it is a gap, and a category as well."""
 
     name: Hashable
-    format: NumberFormat | DateFormat
+    format: Format
     features: tuple[Feature, ...]
     median: float
     words: "CategoryField | None" = None
@@ -83,17 +84,17 @@ class NumericField:
 
     @classmethod
     def of(
-        cls, column: Column, position: int, form: NumberFormat | DateFormat, values: np.ndarray, weights: Any
+        cls, name: Hashable, position: int, form: Format, values: np.ndarray, weights: Any, support: Support
     ) -> Self:
-        """The features that vary among the values, which are those of the rows that have a weight."""
-        is_present = ~np.isnan(values)
+        """The features that vary among the values of the rows that have a weight."""
+        is_counted = support.units >= 0
+        is_present = is_counted & ~np.isnan(values)
         if not is_present.any():
-            return cls(column.name, form, (), 0.0)
-        weights = None if weights is None else weights[is_present]
-        features = list(_features(values[is_present], weights, position, form.kind))
-        features += [] if is_present.all() else [Feature("missing", position)]
+            return cls(name, form, (), 0.0)
+        features = list(_features(values, is_present, weights, position, form.kind, support))
+        features += [] if (is_present == is_counted).all() else [Feature("missing", position)]
         median = features[0].center if features and features[0].kind == "number" else values[is_present][0]
-        return cls(column.name, form, tuple(features), float(median))
+        return cls(name, form, tuple(features), float(median))
 
     def with_words(self, words: "CategoryField", labels: tuple[Any, ...] = ()) -> Self:
         """The field with the categories of the labels that are not in its format."""
@@ -174,7 +175,7 @@ class NumericField:
         return encode
 
 
-def read_values(column: Column, form: NumberFormat | DateFormat) -> np.ndarray:
+def read_values(column: Column, form: Format) -> np.ndarray:
     """A finite float for each row, or NaN for a gap and for a label that is not in the format."""
     values = column.values if column.labels is None else column.spread(form.read_all(column.labels).tolist(), np.nan)
     if column.labels is None and not form.takes(column.holds) and not column.gaps.all():
@@ -186,7 +187,7 @@ def read_values(column: Column, form: NumberFormat | DateFormat) -> np.ndarray:
     return values
 
 
-def not_in_format(column: Column, index: int, form: NumberFormat | DateFormat) -> str:
+def not_in_format(column: Column, index: int, form: Format) -> str:
     """The message for a label that cannot be read."""
     assert column.labels is not None
     is_zone = isinstance(form, DateFormat) and replace(form, holds="either").read(column.labels[index]) is not None
@@ -217,13 +218,13 @@ def _for_a_value(feature: Feature) -> Callable[[float], float]:
     return number if feature.kind == "number" else lambda x: 0.0
 
 
-def _features(values: np.ndarray, weights: Any, position: int, kind: str) -> Iterator[Feature]:
+def _features(values: Any, rows: Any, weights: Any, position: int, kind: str, support: Support) -> Iterator[Feature]:
+    values, weights = values[rows], None if weights is None else weights[rows]
     for part in ("value", *(CYCLES if kind == "date" else ())):
         x = part_of(values, part)
         if part == "weekday":
-            counts = np.bincount(x.astype(int))
-            levels = tuple(map(float, np.flatnonzero(counts >= FEWEST_ROWS)))
-            if levels and counts.max() < len(x):
+            levels = tuple(map(float, np.flatnonzero(support.is_frequent(x.astype(int), 7, rows))))
+            if levels and np.ptp(x):
                 yield Feature("category", position, part, count=FIRST_CODE + len(levels), levels=levels)
             continue
         low, center, high = _quantiles(x / 2, weights, [0.25, 0.5, 0.75])

@@ -16,6 +16,7 @@ from xpnn.estimators.tabular.reading.dates import DateFormat
 from xpnn.estimators.tabular.reading.features import Feature, NumericField, read_values
 from xpnn.estimators.tabular.reading.numerals import NumberFormat
 from xpnn.estimators.tabular.reading.table import Table, records_in
+from xpnn.estimators.tabular.support import Support
 
 Field = NumericField | CategoryField
 FEW_ROWS = 32  # up to here it is quicker to go value by value than column by column
@@ -33,15 +34,19 @@ class Schema:
     """The positions of the columns that had a value in most rows."""
 
     @classmethod
-    def learn(cls, table: Table, categorical_features: Any, weights: Any = None) -> tuple[Self, np.ndarray]:
+    def learn(
+        cls, table: Table, categorical_features: Any, weights: Any = None, support: Support | None = None, y: Any = None
+    ) -> tuple[Self, np.ndarray]:
         """The schema of a training table, and its matrix. Rows whose weight is 0 teach it nothing."""
+        support = support or Support(np.where(True if weights is None else weights > 0, np.arange(table.rows), -1))
+        y = np.zeros((table.rows, 1)) if y is None else y
         declared, fields, blocks = _declared(table, categorical_features), [], []
         weights = None if weights is None or np.all(weights == weights[0]) else weights
         filled, ambiguous = set(), {}
         for position in range(len(table.names)):
             column = table.column(position, as_labels=position in declared)
             try:
-                field, block = _learn(column, position, position in declared, weights)
+                field, block = _learn(column, position, position in declared, weights, support, y)
             except AmbiguousColumnError as error:
                 ambiguous[column.name] = str(error)
                 continue
@@ -146,26 +151,29 @@ class Schema:
         return [present.get(name, -1) for name in names]
 
 
-def _learn(column: Column, position: int, is_declared: bool, weights: Any) -> tuple[Field, np.ndarray]:
+def _learn(
+    column: Column, position: int, is_declared: bool, weights: Any, support: Support, y: np.ndarray
+) -> tuple[Field, np.ndarray]:
     """The field of a column of the training table, and its features."""
-    counted = slice(None) if weights is None else weights > 0
-    seen = column if isinstance(counted, slice) or counted.all() else column.where(counted)
+    counted = support.units >= 0
+    seen = column if counted.all() else column.where(counted)
     field: Field
     form = None if is_declared else _format(seen)
     if form:
         values = read_values(column, form)
-        field = NumericField.of(column, position, form, values[counted], None if weights is None else weights[counted])
+        field = NumericField.of(column.name, position, form, values, weights, support)
         if column.labels is not None and np.isnan(values).any():
             rest = column.where(np.isnan(values))
-            words = CategoryField.of(seen.where(np.isnan(values)), position, len(values[counted]), may_be_text=False)
+            words = CategoryField.of(seen.where(np.isnan(values)), position, support)
             field = field.with_words(words, rest.labels or ())
         block = np.empty((len(values), len(field.features)), np.float32, order="F")
         field.write_values(values, block)
         if field.words:
             field.words.write(rest, block[:, -1:])
     else:
-        rows, may_be_text = len(column.values[counted]), not (is_declared or column.is_category)
-        field = CategoryField.of(seen, position, rows, may_be_text)
+        field = CategoryField.of(seen, position, support, y, may_be_text=not (is_declared or column.is_category))
+        if not field.features:
+            support.warn_if_values_repeat(column.name, seen.values)
         block = np.empty((len(column.values), len(field.features)), np.float32, order="F")
         field.write(column, block)
     return field, block
