@@ -18,6 +18,7 @@ import xpnn
 
 NUMBER, MEASUREMENT = r"\W*\d[\d\W]*([eE][-+]?\d+)?", r"\W*([A-Z]{1,3}\W+)?\d.*"
 MOST_CLASSES = 20  # a target such as "12 kg" with more values than this is a quantity
+GROUPED = r"0|[1-9]\d?\d?(\.\d{3})?"  # such as 464 and 7.670
 TOTAL = r"(?i)\s*(grand )?(totals?|sum)\W*"
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -56,16 +57,15 @@ def as_numbers(column):
     """Text such as "$1,200.50" or "7,5 kg" as floats, with NaN for what has another unit or is no number."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
-    text = column.astype(str).str.replace("−", "-").str.replace(r"[\s'’]", "", regex=True)
+    text = column.astype(str).str.normalize("NFKC").str.replace("−", "-").str.replace(r"[\s'’]", "", regex=True)
     parts = text.str.extract(r"^([-+]?)([^-+\d.,]*)([-+]?[\d.,]+(?:[eE][-+]?\d+)?)(\D*)$")
     units = parts[1] + parts[3]
     digits = (parts[0] + parts[2]).where(units.isin(units.mode()[:1]))
     readings = {}
     for mark in args.decimal or ".,":
         separator = ".,".replace(mark, "")
-        fits = digits.str.fullmatch(
-            rf"[^.,]*(\{mark}[^.,]*)?|\D?[1-9]\d?\d?(\{separator}\d\d\d?)*\{separator}\d{{3}}(\{mark}\d*)?", na=False
-        )
+        whole = rf"[^.,]*|\D?[1-9]\d?\d?(\{separator}\d\d\d?)*\{separator}\d{{3}}"
+        fits = digits.str.fullmatch(rf"({whole})(\{mark}[^.,]*)?", na=False)
         readings[mark] = pd.to_numeric(digits[fits].str.replace(separator, "").str.replace(mark, "."), errors="coerce")
     return max(readings.values(), key=pd.Series.count).reindex(column.index)
 
@@ -89,14 +89,8 @@ def read_table():
     if target is None:
         raise ValueError(f"{args.target!r} is not among the columns {list(X)}. Check it, --separator and --skip.")
     # pandas takes "None" and "NA" for gaps, but they may be classes.
-    text = (
-        read_file(keep_default_na=False)[target]
-        .reindex(X.index)
-        .dropna()
-        .astype(str)
-        .str.strip()
-        .loc[lambda text: text != ""]
-    )
+    text = read_file(keep_default_na=False)[target].reindex(X.index).dropna().astype(str)
+    text = text.str.normalize("NFC").str.replace("\xa0", " ").str.strip().loc[lambda text: text != ""]
     values = X.pop(target)[text.index].dropna()
     shape = MEASUREMENT if values.nunique() > MOST_CLASSES else NUMBER
     if text[values.index].str.fullmatch(shape).mean() > 0.5:
@@ -104,10 +98,8 @@ def read_table():
         if y.isna().any():
             row = y.isna().idxmax()
             raise ValueError(f"{target} holds {values[row]!r} (row {row}), which is not written like its numbers.")
-        shapes = set(
-            text[y.index].str.replace(r"^\D*[1-9]\d*|[^\d.,]", "", regex=True).str.replace(r"\d", "0", regex=True)
-        )
-        if shapes == {"", ".000"} and not args.decimal:
+        digits = text[y.index].str.replace(r"[^\d.,]", "", regex=True)
+        if not args.decimal and digits.str.fullmatch(GROUPED).all() and digits.str.contains(".", regex=False).any():
             raise ValueError(f"The points in {target} may mark decimals or thousands.")
         y = y.map("{:.15g}".format) if y.nunique() == 2 else y
     elif unclear := set(text.drop(values.index)) - {"None"}:

@@ -105,6 +105,8 @@ class CategoryField:
 
     def code(self, label: Any) -> int | None:
         """The code of a label, or None if the training rows held nothing of its kind, such as a number among words."""
+        if type(label) is str and label in self.codes:
+            return self.codes[label]
         if self._is_rounded(label):
             return None
         name = name_of(label)
@@ -193,7 +195,7 @@ def _meanings(name: str) -> list[tuple[str, Hashable]]:
             return [("numbers", exact), *([("numbers", ("float32", float(np.float32(name))))] if is_fraction else [])]
     if name[:1].isdigit() and (moment := dates.moment(name, dates.ISO)):
         return [("zoned dates" if moment.tzinfo else "dates", dates.seconds(moment))]
-    if (seconds := clock(name)) is not None:
+    if ":" in name and (seconds := clock(name)) is not None:
         return [("durations", seconds)]
     if ends := INTERVAL.fullmatch(name):
         return [("words", (ends[1], _meanings(ends[2])[-1], _meanings(ends[3])[-1], ends[4]))]

@@ -81,8 +81,10 @@ class Column:
         """The column with only those rows. In one of labels the others become gaps, so that rows keep their numbers."""
         if self.labels is None:
             return Column(self.name, np.where(rows, self.values, np.nan), holds=self.holds)
-        kept, codes = np.unique(np.append(np.where(rows, self.values, -1), -1), return_inverse=True)
-        return Column(self.name, codes[:-1] - 1, tuple(self.labels[i] for i in kept[1:]), is_category=self.is_category)
+        values = np.where(rows, self.values, -1)
+        is_kept = np.bincount(values + 1, minlength=len(self.labels) + 1)[1:] > 0
+        labels = tuple(self.labels[index] for index in np.flatnonzero(is_kept).tolist())
+        return Column(self.name, np.append(np.cumsum(is_kept) - 1, -1)[values], labels, is_category=self.is_category)
 
 
 def read_column(name: Hashable, source: Any, as_labels: bool) -> Column:
@@ -148,7 +150,9 @@ def _factorized(name: Hashable, values: Any, is_category: bool = False) -> Colum
 
 def plain(value: Any) -> Any:
     """A value as one of Python's own types, where it has one, or None for any kind of gap."""
-    if not isinstance(value, (str, float, int, np.generic)):
+    if type(value) is str:  # the usual case comes first
+        return value if value.strip() else None
+    if not isinstance(value, (float, int, np.generic)):
         value = _unwrapped(value)
     if isinstance(value, np.generic):
         if isinstance(value, np.datetime64 | np.timedelta64):

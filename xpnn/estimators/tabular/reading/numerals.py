@@ -15,6 +15,7 @@ import numpy as np
 from xpnn.estimators.tabular.reading.column import AmbiguousColumnError, Column, tidy
 
 PLAIN_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 # A leading zero, more digits than a float holds, V45 beside 250.1, or 11b beside 11.
 CODE = re.compile(r"0\d+|\+?\d{17,}|[A-Z]{1,2}\d[\d.]*|\d+([a-z]|[A-Z]+)")
@@ -90,7 +91,8 @@ class NumberFormat:
     def read(self, label: Any) -> float | None:
         """A label as a float, or None if it is not in this format."""
         if isinstance(label, (str, bytes)):
-            number = self._text(tidy(label))
+            text = tidy(label)
+            number = self._text(text if text.isascii() else text.translate(FULL_WIDTH))
             return number if number is not None and math.isfinite(number) else None  # "inf" is a word
         if isinstance(label, (float, int, numbers.Real, decimal.Decimal)) and self.takes("numbers"):
             try:
