@@ -54,6 +54,8 @@ class Bag:
     ) -> None:
         self.name, self.config, self.folds, self._seeds, self._shared = name, config, folds, seeds, shared
         self.errors: list[float] = []
+        self.served = slice(None)
+        """The members that become part of the model."""
         self._members: dict[int, Member] = {}
         self._judges: dict[int, Network] = {}
         self._results: list[list[tuple[Arrays, np.ndarray]]] = [[] for _ in folds]
@@ -73,15 +75,21 @@ class Bag:
 
     def train(self, index: int, round: int, seconds: float, stop: threading.Event) -> tuple[Arrays, np.ndarray]:
         """A round of one member, on any thread: its weights afterwards, and its outputs for its judged rows."""
-        shared, fold = self._shared, self.folds[index]
+        shared, fold, config, data = self._shared, self.folds[index], self._config_of(index), self._data_of(index)
         if not round:
-            self._members[index] = Member(self.config, fold.rows, shared.task.start, self._seeds[index], shared.options)
-            self._members[index].announce(shared.data, len(self.folds))
+            self._members[index] = Member(config, fold.rows, shared.task.start, self._seeds[index], shared.options)
+            self._members[index].announce(data, len(self.folds))
         member = self._members[index]
-        weights = member.train(shared.data, round, seconds, stop)
+        weights = member.train(data, round, seconds, stop)
         if not round:
             self._judges[index] = Network(self.config.layers, _weights=weights, **self._judge_options(member))
         return weights, self.predict(index, weights, fold.judged)
+
+    def _config_of(self, index: int) -> MemberConfig:
+        return self.config
+
+    def _data_of(self, index: int) -> Arrays:
+        return self._shared.data
 
     def _judge_options(self, member: Member) -> dict[str, Any]:
         """Those of the member, unless the CPU would be done with all its predictions before NVRTC was."""

@@ -19,6 +19,9 @@ from xpnn.estimators.tabular.copies import independent_units
 from xpnn.estimators.tabular.ensembling import Settings, Trained, Training
 from xpnn.estimators.tabular.explaining.background import Background
 from xpnn.estimators.tabular.explaining.explainable import Explainable
+from xpnn.estimators.tabular.forecasting.horizon import Horizon
+from xpnn.estimators.tabular.forecasting.timeline import named_column, times_of, with_day_of_year
+from xpnn.estimators.tabular.forecasting.training import ForwardTraining
 from xpnn.estimators.tabular.reading import Schema, Table, read_groups
 from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
 from xpnn.estimators.tabular.sample import Sample
@@ -43,7 +46,7 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
     """The base of `TabularClassifier` and `TabularRegressor`, which describe the parameters."""
 
     _internal_attributes: ClassVar[tuple[str, ...]] = (
-        "network_", "column_kinds_", "oof_prediction_", "_schema", "_server", "_background", "_shapley",
+        "network_", "column_kinds_", "oof_prediction_", "_schema", "_horizon", "_server", "_background", "_shapley",
     )  # fmt: skip
 
     n_members: int = 40
@@ -66,7 +69,9 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
     def _matrix(self, X: Any) -> np.ndarray:
         if "_schema" not in self.__dict__:  # scikit-learn's check takes as long as a record's prediction
             check_is_fitted(self)
-        return _not_empty(self._schema.matrix(X, type(self).__name__))
+        matrix = self._schema.matrix(X, type(self).__name__)
+        self._horizon.warn_once(self._schema, matrix)
+        return _not_empty(matrix)
 
     def _run(self, matrix: np.ndarray) -> np.ndarray:
         return self._current_server()(matrix)
@@ -89,28 +94,45 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
             options={"backend": self.backend, "compile": self.compile},
         )
 
-    def _samples(self, training: Examples, validation: Examples | None, groups: Any) -> tuple[Schema, Sample, Any]:
+    def _samples(
+        self, training: Examples, validation: Examples | None, groups: Any, time: Any
+    ) -> tuple[Schema, Sample, Any]:
         """The schema, which knows the training rows alone, and both sets of rows as it reads them."""
         table, y, weights, factors = training
         if table.rows < 2:
             raise ValueError("X has 1 sample, but it takes two rows to learn anything.")
+        if time is not None and validation is not None:
+            raise ValueError(
+                "With time, the model is validated on its own later rows. Add X_val to X, or leave time out."
+            )
+        column = named_column(time, table)
         codes = None if groups is None else read_groups(groups, table.rows)
         if codes is not None and validation is None and len(np.unique(codes[weights * factors > 0])) < 2:
             raise ValueError("groups has only one group, so none can be held out. Leave it out, or pass X_val.")
         units = independent_units(table, y, weights * factors, codes)
-        support = Support(units, int(self.min_frequency), has_groups=codes is not None)
+        support = Support(units, int(self.min_frequency), codes is not None)
         schema, matrix = Schema.learn(table, self.categorical_features, weights, support, y)
-        sample = Sample.of(_not_empty(matrix), y, weights * factors, units, has_groups=codes is not None)
+        times = None if time is None else times_of(time, table, schema, weights * factors > 0)
+        if times is not None and column is not None:
+            schema, matrix = with_day_of_year(schema, matrix, column, times)
+        sample = Sample.of(_not_empty(matrix), y, weights * factors, units, codes is not None, times)
         if validation is None:
             return schema, sample, None
         matrix = _not_empty(schema.matrix(validation.table, type(self).__name__))
         return schema, sample, Sample.of(matrix, validation.y, validation.weights)
 
-    def _train(self, task: Task, schema: Schema, sample: Sample, validation: Any, settings: Settings) -> Trained:
+    def _train(
+        self, task: Task, schema: Schema, sample: Sample, validation: Any, settings: Settings, time_column: int | None
+    ) -> Trained:
         """Train, and become the model. `fit` has set what `_explained` needs."""
         random = self.random_state
         rng = np.random.default_rng(random.randint(2**31) if isinstance(random, np.random.RandomState) else random)
-        training = Training(task, schema.features, sample, validation, settings, rng)
+        if sample.times is None:
+            training: Training = Training(task, schema.features, sample, validation, settings, rng)
+            self._horizon = Horizon.of(schema, sample.X)
+        else:
+            training = ForwardTraining(task, schema.features, sample, time_column, settings, rng)
+            self._horizon = Horizon([])
         ensemble = training.run()
         self._schema, self.network_ = schema, parts.network(ensemble.parts, self.compile)
         self.validation_errors_, self.column_kinds_ = ensemble.errors, dict(schema.kinds)
@@ -141,7 +163,12 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         if "_schema" not in vars(self):
             return {}
         background = self._background._asdict()
-        return {"schema": schema_contents(self._schema), "network": self.network_, "background": background}
+        return {
+            "schema": schema_contents(self._schema),
+            "network": self.network_,
+            "background": background,
+            "horizon": self._horizon.limits,
+        }
 
     def _local_contents(self) -> dict[str, Any]:
         return {"out of fold": self.oof_prediction_.copy()} if "oof_prediction_" in vars(self) else {}
@@ -150,6 +177,7 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         if "schema" in contents:
             self._schema, self.network_ = schema_from(*contents["schema"]), contents["network"]
             self.column_kinds_ = self._schema.kinds  # skops could not store a key such as a tuple
+            self._horizon = Horizon([(int(place), float(limit)) for place, limit in contents.get("horizon", ())])
             stored = contents.get("background")  # older models compare with one row of medians and modes
             self._background = Background(**stored) if stored else Background.of_row(self._schema.baseline)
         if "out of fold" in contents:
@@ -159,6 +187,8 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         net, features = self.network_, self._schema.features
         if not isinstance(net, Network) or net.widths[0] != max(1, len(features)):
             raise ValueError(f"Its schema gives {len(features)} features, which its network does not take.")
+        if not all(0 <= position < len(features) for position, _ in self._horizon.limits):
+            raise ValueError("Its latest dates belong to features that its schema does not give.")
         highest = [feature.count - 1 if feature.kind == "category" else 0 for feature in features]
         net.model.check_inputs("Its schema", _not_empty(np.array([highest], np.float64)))
         net.model.check_inputs("Its background", _not_empty(self._background.check(len(features))))

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn import checks
 from xpnn.estimators.mlp.labels import class_factors
 from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
+from xpnn.estimators.tabular.forecasting.timeline import named_column
 from xpnn.estimators.tabular.metrics import OF_CLASSES
 from xpnn.estimators.tabular.reading import Table, read_class_indices, read_classes
 from xpnn.estimators.tabular.tasks import Classification
@@ -82,6 +83,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         sample_weight: Any = None,
         *,
         groups: Any = None,
+        time: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -97,8 +99,11 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         sample_weight : array of shape (rows,), default=None
         groups : array of shape (rows,), default=None
             Rows with the same value, such as those of one customer, are held out together.
+        time : column name, or array of shape (rows,), default=None
+            Each row's date or number, if the model will be asked about later rows. It is then validated forward in
+            time, and still learns from all rows. An array only puts the rows in order, and is no input of the model.
         X_val, y_val, sample_weight_val : default=None
-            Rows to stop, blend and calibrate on in place of held-out ones, as for a split by time.
+            Rows to stop, blend and calibrate on in place of held-out ones.
         """
         settings, metric, table = self._settings(), checks.choice("metric", self.metric, METRICS), Table(X)
         classes, indices = read_classes(y, table.rows, type(self).__name__)
@@ -112,11 +117,11 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
             raise ValueError(f"y has only one class{among}, but a classifier needs two or more to tell apart.")
         given = X_val, y_val, sample_weight_val
         validation = _validation(*given, classes, factors) if has_validation(*given) else None
-        schema, sample, held_out = self._samples(training, validation, groups)
+        schema, sample, held_out = self._samples(training, validation, groups, time)
         with self._undone_on_error():
             self.classes_ = classes
             task = Classification.of(sample.y, sample.weights, len(classes), metric)
-            self._train(task, schema, sample, held_out, settings)
+            self._train(task, schema, sample, held_out, settings, named_column(time, training.table))
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -1,7 +1,7 @@
 """From the rows to the layers of a fitted model: the encoding, the recipes' bags, and their blend."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from xpnn.backend import Arrays, Backend, choose_backend
 from xpnn.data.loading import on_device
 from xpnn.estimators.tabular.bagging import Bag, BagCheckpoint, Fold, SharedData
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
+from xpnn.estimators.tabular.forecasting.trends import Drift
 from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
 from xpnn.estimators.tabular.parts import Subnetwork
@@ -65,6 +66,7 @@ class Training:
         rng: np.random.Generator,
     ) -> None:
         self.task, self.settings, self._rng = task, settings, rng
+        self._sample, self._validation = sample, validation
         y, has_classes = task.targets(sample.y), isinstance(task, Classification)
         summary, compile = task.summary(y, rng), settings.options["compile"]
         self.encoding, self._inputs = Encoding.learn(
@@ -73,25 +75,43 @@ class Training:
         self._recipes = portfolio(settings.members)
         self._configs: dict[Recipe, MemberConfig] = {}
         self._groups = sample.groups if validation is None and sample.is_grouped else None
+        self._held_out_inputs, pairs = self._split()
+        self._rows = np.unique(np.concatenate([held_out for _, held_out in pairs]))
+        self._judged = np.sort(rng.permutation(self._rows)[: MOST_JUDGED // len(task.start) + 1])
+        self._folds = [Fold(own, held_out, np.intersect1d(held_out, self._judged)) for own, held_out in pairs]
+        self._device = self._backend()
+        self._data = self._on_device(_inputs_and_weights(self._inputs, sample.weights))
+        self._take_on(task)
+
+    def _split(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        """The inputs that held-out rows are taken from, and pairs of rows to learn from and rows to hold out."""
+        sample, validation, count = self._sample, self._validation, self._recipes[0].members
         if validation is None:
-            held_out_inputs, truth = self._inputs, (y, sample.weights)
-            pairs = sample.folds(self._recipes[0].members, rng, has_classes)
-        else:
-            held_out_inputs = self.encoding.apply(validation.X, compile)
-            truth = task.targets(validation.y), validation.weights
-            pairs = [(np.arange(len(sample)), np.arange(len(validation)))] * self._recipes[0].members
-        rows = np.unique(np.concatenate([held_out for _, held_out in pairs]))
-        judged = np.sort(rng.permutation(rows)[: MOST_JUDGED // len(task.start) + 1])
-        self._folds = [Fold(own, held_out, np.intersect1d(held_out, judged)) for own, held_out in pairs]
-        self._held_out = HeldOut(rows, *(each[rows] for each in truth))
-        backend = self._backend()
-        data = on_device(backend, _training_data(task, self._inputs, y, sample.weights))
-        backend.synchronize()  # the members train on other threads
-        judges = HeldOut(judged, *(each[judged] for each in truth))
-        options = dict(settings.options)
+            return self._inputs, sample.folds(count, self._rng, isinstance(self.task, Classification))
+        inputs = self.encoding.apply(validation.X, self.settings.options["compile"])
+        return inputs, [(np.arange(len(sample)), np.arange(len(validation)))] * count
+
+    def _take_on(self, task: Task) -> None:
+        """Let the bags that are made from now on learn that task."""
+        self.task, backend, truth = task, self._device, self._validation or self._sample
+        self._held_out, judges = (
+            HeldOut(rows, task.targets(truth.y[rows]), truth.weights[rows]) for rows in (self._rows, self._judged)
+        )
+        options = dict(self.settings.options)
         if backend.name in ("numpy", "cupy"):  # other threads have another current GPU
             options |= {"backend": backend.name, "device": backend.device}
-        self._shared = SharedData(task, data, held_out_inputs, judges, options)
+        data = self._data_with(task.targets(self._sample.y))
+        self._shared = SharedData(task, data, self._held_out_inputs, judges, options)
+
+    def _data_with(self, y: np.ndarray) -> Arrays:
+        """The sample with these targets, as the members' engines take it."""
+        y = self.task.loss(0.0).check_targets("y", y, "float32", len(self.task.start))
+        return self._data | self._on_device({"y": y})
+
+    def _on_device(self, data: Arrays) -> Arrays:
+        placed = on_device(self._device, data)
+        self._device.synchronize()  # the members train on other threads
+        return placed
 
     def _backend(self) -> Backend:
         """Under "auto" it is a GPU only if that is sooner done."""
@@ -116,15 +136,21 @@ class Training:
 
     def run(self) -> Trained:
         """Train the recipes in their order, for as long as the deadline allows, and blend them."""
+        return self._blended(
+            self._trained(
+                self._bags(int(self._rng.integers(2**63))), ROUNDS * len(self._recipes), self.settings.deadline
+            )
+        )
+
+    def _trained(self, bags: Iterable[Bag], rounds: int, deadline: float) -> list[Bag]:
+        """Those of the bags for which there was time. They have so many rounds in all."""
         settings, backend = self.settings, self._shared.options["backend"]
         cores = thread_limit() if backend in ("numpy", "cupy") else 1
         threads = min(cores, settings.members)
         # A GPU leaves the cores nothing to do but compile, for which each needs a recipe of its own.
         at_once = min(threads, MOST_RECIPES_ON_GPU) * self._recipes[0].members if backend == "cupy" else threads
-        with progress_bar(settings.progress, total=ROUNDS * len(self._recipes), unit=" rounds") as bar:
-            scheduler = Scheduler(cores, threads, at_once, settings.deadline, bar, self.task.metric)
-            bags = scheduler.run(self._bags(int(self._rng.integers(2**63))))
-        return self._blended(bags)
+        with progress_bar(settings.progress, total=rounds, unit=" rounds") as bar:
+            return Scheduler(cores, threads, at_once, deadline, bar, self.task.metric).run(bags)
 
     def _bags(self, seed: int) -> Iterator[Bag]:
         rng = np.random.default_rng(seed)
@@ -147,16 +173,23 @@ class Training:
             blend = shrunk(blend, task, blended, self._held_out, self._groups[self._held_out.rows])
 
         members = [
-            (each.bag.config.layers, weights, share / len(each.weights))
+            (each.bag.config.layers, weights, share / len(each.weights[each.bag.served]))
             for each, share in kept.items()
-            for weights in each.weights
+            for weights in each.weights[each.bag.served]
         ]
         layers, W, b = joined(self.encoding, members)
+        W, b = blend.gain[:, None] * W, blend.gain * b + blend.offset
+        if drift := self._drift(kept, blend, blended):
+            (layers, W), task = drift.added_to(layers, W), self.task
         answers, step = np.empty(blended.shape), NUMBERS_PER_CHUNK // len(b) + 1
         for rows in (slice(start, start + step) for start in range(0, len(answers), step)):
             answers[rows] = task.answers(blend.of([blended])(rows))
-        ending = task.ending(blend.gain[:, None] * W, blend.gain * b + blend.offset)
+        ending = task.ending(W, b)
         return Trained([*layers, *ending], self._held_out.rows, answers, {bag.name: bag.errors for bag in bags})
+
+    def _drift(self, shares: dict[BagCheckpoint, float], blend: Blend, outputs: np.ndarray) -> Drift | None:
+        """What goes on changing beyond the training rows, which without a time is nothing."""
+        return None
 
     def _out_of_fold(self, shares: dict[BagCheckpoint, float], first: BagCheckpoint) -> np.ndarray:
         """The blended outputs for all held-out rows, from the members that held each out."""
@@ -172,9 +205,8 @@ class Training:
         return outputs
 
 
-def _training_data(task: Task, inputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Arrays:
-    """The sample as the members' engines take it. Equal weights are left out, which saves work in each step."""
+def _inputs_and_weights(inputs: np.ndarray, weights: np.ndarray) -> Arrays:
+    """Equal weights are left out, which saves work in each step."""
     X = checks.cast(inputs, "float32")
     checks.finite("X", X)
-    data = {"X": X, "y": task.loss(0.0).check_targets("y", y, "float32", len(task.start))}
-    return data | {"weight": checks.cast(weights[:, None], "float32")} if np.ptp(weights) else data
+    return {"X": X, "weight": checks.cast(weights[:, None], "float32")} if np.ptp(weights) else {"X": X}

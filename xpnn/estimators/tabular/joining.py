@@ -30,8 +30,9 @@ def joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[S
             if isinstance(layer, Embedding):  # only a network's first layer may read indices
                 tables = branches.pop().weights
                 # The vector of a category that few have would give their targets away, and would mislead for a new one.
-                kept = {f"E{n}": tables[f"E{n}"] * is_kept for n, is_kept in enumerate(encoding.codes.values())}
-                embeddings.append(Subnetwork(layer, kept))
+                codes = [list(encoding.codes)[place] for place in taken]  # they are the first inputs
+                kept = {f"E{n}": tables[f"E{n}"] * encoding.codes[position] for n, position in enumerate(codes)}
+                embeddings.append((Subnetwork(layer, kept), codes))
                 branches.append(parts.unchanged())
                 taken = tuple(range(width, width + layer.outputs))
                 width += layer.outputs

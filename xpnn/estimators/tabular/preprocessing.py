@@ -148,10 +148,10 @@ class Encoding:
             start += branch.outputs
         return columns
 
-    def part(self, extras: Sequence[Subnetwork] = ()) -> Subnetwork:
-        """The encoding as one layer. Each of the `extras` takes the codes, and adds its outputs at the end."""
+    def part(self, extras: Sequence[tuple[Subnetwork, list[int]]] = ()) -> Subnetwork:
+        """The encoding as one layer. Each of the `extras` takes some columns, and adds its outputs at the end."""
         branches = [(branch.part, branch.positions) for branch in self._branches()]
-        return parts.side_by_side(*zip(*branches, *((extra, list(self.codes)) for extra in extras), strict=True))
+        return parts.side_by_side(*zip(*branches, *extras, strict=True))
 
     def _branches(self) -> Iterator[Branch]:
         def branch(kind: str, part: Subnetwork, outputs_each: int = 1) -> Branch:

@@ -83,9 +83,15 @@ class Recipe:
     fewest_steps: int = 500
 
     def configure(
-        self, task: Task, encoding: Encoding, inputs: np.ndarray, rows: int, max_epochs: int | None
+        self,
+        task: Task,
+        encoding: Encoding,
+        inputs: np.ndarray,
+        rows: int,
+        max_epochs: int | None,
+        columns: dict[str, list[int]] | None = None,
     ) -> MemberConfig:
-        """The settings of members that learn from so many `rows` of the `inputs`."""
+        """The settings of members that learn from so many `rows` of the `inputs`, or of those `columns` of them."""
         growth, usual = math.sqrt(max(1.0, rows / LARGE_TABLE)), 2 * BATCH_SIZE if self.muon else BATCH_SIZE
         batch_size = min(usual // 2 if rows < 1000 else usual << round(math.log2(growth)), rows)
         epochs = max(self.epochs / growth, min(self.fewest_steps * batch_size / rows, MOST_EPOCHS))
@@ -94,7 +100,8 @@ class Recipe:
 
         size = float(np.clip(rows / USUAL_TABLE, 1, MOST_SIZE))
         width, strength = 16 * round(self.width / 16 * size**WIDENING), size**-RELAXING
-        lr, (first, embedded) = self.lr / math.sqrt(width), self._first_layer(encoding, inputs, rows)
+        lr = self.lr / math.sqrt(width)
+        first, embedded = self._first_layer(encoding, dict(columns or encoding.columns()), inputs, rows)
         layers: list[Layer] = [first, Scale(embedded, gain=self.scale_lr / lr), Dropout(strength * self.input_dropout)]
         lr_factors, matrices, fan_in = {f"{len(layers)}.W": math.sqrt(width / embedded)}, [], embedded
         for index in range(self.depth):
@@ -121,9 +128,10 @@ class Recipe:
         loss = task.loss(self.label_smoothing)
         return MemberConfig(tuple(layers), loss, optimizer, batch_size, rounds, steps // rounds)
 
-    def _first_layer(self, encoding: Encoding, inputs: np.ndarray, rows: int) -> tuple[Parallel, int]:
+    def _first_layer(
+        self, encoding: Encoding, columns: dict[str, list[int]], inputs: np.ndarray, rows: int
+    ) -> tuple[Parallel, int]:
         """The layer, and the number of its outputs."""
-        columns = encoding.columns()
         if not self.generated:
             columns["quotients"], columns["crosses"] = [], []
         numbers = columns["quotients"] + columns[self.scaling]
@@ -136,7 +144,7 @@ class Recipe:
             branches.append((layer, numbers))
         else:
             others = sorted(numbers + others)
-        counts = [len(is_kept) for is_kept in encoding.codes.values()]
+        counts = [len(is_kept) for place, is_kept in enumerate(encoding.codes.values()) if place in columns["codes"]]
         size = min(self.embedding, MOST_EMBEDDING_WEIGHTS // sum(counts)) if counts else 0
         if size:
             branches.append((Embedding(len(counts), dict(enumerate(counts)), size), columns["codes"]))

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
 from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
+from xpnn.estimators.tabular.forecasting.timeline import named_column
 from xpnn.estimators.tabular.intervals import Intervals
 from xpnn.estimators.tabular.metrics import OF_QUANTITIES
 from xpnn.estimators.tabular.reading import Table, read_quantities
@@ -90,6 +91,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         sample_weight: Any = None,
         *,
         groups: Any = None,
+        time: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -105,8 +107,11 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         sample_weight : array of shape (rows,), default=None
         groups : array of shape (rows,), default=None
             Rows with the same value, such as those of one customer, are held out together.
+        time : column name, or array of shape (rows,), default=None
+            Each row's date or number, if the model will be asked about later rows. It is then validated forward in
+            time, and still learns from all rows. An array only puts the rows in order, and is no input of the model.
         X_val, y_val, sample_weight_val : default=None
-            Rows to stop, blend and calibrate on in place of held-out ones, as for a split by time.
+            Rows to stop, blend and calibrate on in place of held-out ones.
         """
         settings = self._settings()
         checks.choice("loss", self.loss, LOSSES)
@@ -117,11 +122,14 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         validation = self._examples(*given, "_val") if has_validation(*given) else None
         if validation and validation.y.shape[1] != training.y.shape[1]:
             raise ValueError(f"y_val has {validation.y.shape[1]} columns, but y has {training.y.shape[1]}.")
-        schema, sample, held_out = self._samples(training, validation, groups)
+        schema, sample, held_out = self._samples(training, validation, groups, time)
         with self._undone_on_error():
             self.n_outputs_ = sample.y.shape[1]
             task = Regression.of(sample.y, sample.weights, self.loss, metric)
-            ensemble, judged = self._train(task, schema, sample, held_out, settings), held_out or sample
+            ensemble, judged = (
+                self._train(task, schema, sample, held_out, settings, named_column(time, training.table)),
+                held_out or sample,
+            )
             rows = ensemble.rows
             self._intervals = Intervals.of(ensemble.answers, judged.y[rows], judged.weights[rows], sample.y)
             self.oof_prediction_ = self._predictions(self.oof_prediction_)

@@ -25,6 +25,8 @@ class Sample:
     """Numbers from 0 on, which are equal for rows that must be held out together."""
     places: np.ndarray
     """For each row as it was given, its position here, or −1 if it had no weight."""
+    times: np.ndarray | None = None
+    """If the model is meant for later rows, each row's time, or NaN where it is unknown."""
 
     @classmethod
     def of(
@@ -34,6 +36,7 @@ class Sample:
         weights: np.ndarray,
         units: np.ndarray | None = None,
         has_groups: bool = False,
+        times: np.ndarray | None = None,
     ) -> Self:
         """The same for rows in any order. Copies are merged, or some would be held out and others learned.
 
@@ -48,14 +51,16 @@ class Sample:
             copies = units[given]
         else:
             copies = sets_of_copies(lambda: (x[given] for x in X.T), y[given], weights[given], warns=units is not None)
+        if times is not None:  # equal rows at different times are separate observations
+            copies = _ranks(np.column_stack([copies, times[given]]))
         by_weight = np.argsort(weights[given])  # so that a sum is rounded alike in any order
         weights = np.bincount(copies[by_weight], weights[given[by_weight]])
         kept = given[np.unique(copies, return_index=True)[1]]
-        keys = [_ranks(X[kept]), *([] if groups is None else [groups[kept]]), y[kept]]
+        keys = [_ranks(X[kept]), *(each[kept] for each in (groups, times) if each is not None), y[kept]]
         order = np.lexsort([weights, _ranks(np.column_stack(keys))])
         kept, weights, places[given] = kept[order], weights[order], np.argsort(order)[copies]
         groups = np.arange(len(kept)) if groups is None else np.unique(groups[kept], return_inverse=True)[1]
-        return cls(X[kept], y[kept], weights / weights.mean(), groups, places)
+        return cls(X[kept], y[kept], weights / weights.mean(), groups, places, None if times is None else times[kept])
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -69,7 +74,8 @@ class Sample:
         """At most so many of the rows, in a random order, and their positions here."""
         rows = rng.permutation(len(self))[:most]
         groups, weights = np.unique(self.groups[rows], return_inverse=True)[1], self.weights[rows]
-        return type(self)(self.X[rows], self.y[rows], weights / weights.mean(), groups, np.arange(len(rows))), rows
+        places, times = np.arange(len(rows)), None if self.times is None else self.times[rows]
+        return type(self)(self.X[rows], self.y[rows], weights / weights.mean(), groups, places, times), rows
 
     def groups_with(self, codes: np.ndarray, count: int) -> np.ndarray:
         """In how many groups each of `count` codes occurs, given the code of each row."""

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpnn.estimators.tabular.encoding_folds import Folds
 from xpnn.estimators.tabular.evidence import PRIOR_ROWS, SIGNIFICANT, agreement
 from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.support import Support
 
 # scikit-learn's encoder takes neither weights, nor several regression targets, nor numbers.
-FOLDS = 10
 SELDOM = 2.5  # groups, up to which one category counts as no more common than another
 NEIGHBOURHOODS = 16  # the bins that a number's own mean must improve on
 MOST_KNOTS = 4096
@@ -30,13 +30,13 @@ class TargetEncoder:
     def __init__(self, sample: Sample, targets: np.ndarray, min_frequency: int, rng: np.random.Generator) -> None:
         self.sample, self.targets = sample, targets
         self.support = Support(sample.groups, min_frequency, sample.is_grouped)
-        self._folds = rng.permutation(sample.groups.max() + 1)[sample.groups] % FOLDS
+        self._folds = Folds.of(sample, rng)
 
     def of_categories(self, codes: np.ndarray, count: int) -> Means:
         """The means, and in a last column how common each category is. A rare one has only zeros."""
         means, (rows, groups) = self.means(self.targets, codes, count), self._counts(codes, count)
         sizes = groups * self.support.suffices(rows, groups)
-        others = sizes[codes, self._folds] * FOLDS / (FOLDS - 1)
+        others = (sizes / self._folds.shares)[codes, self._folds.of_rows]
         table, out_of_fold = (np.log(np.maximum(n / SELDOM, 1))[:, None] for n in (sizes[:, -1], others))
         unit = 1 / max(1.0, 2 * np.sqrt(np.mean(np.square(out_of_fold))))
         return Means(np.hstack([means.table, unit * table]), np.hstack([means.out_of_fold, unit * out_of_fold]))
@@ -62,24 +62,25 @@ class TargetEncoder:
     def means(self, targets: np.ndarray, left: np.ndarray, count: int, share: np.ndarray | float = 0.0) -> Means:
         """Each row lies that `share` of the way from the entry `left` to the next. One between two counts for none."""
         share = np.broadcast_to(share, left.shape)
-        nearest, right, folds = left + (share > 0.5), np.minimum(left + 1, count - 1), self._folds
-        weights, cells = self.sample.weights * (share % 1 == 0), nearest * FOLDS + folds
+        nearest, right, folds = left + (share > 0.5), np.minimum(left + 1, count - 1), self._folds.of_rows
+        weights, cells = self.sample.weights * (share % 1 == 0), nearest * self._folds.count + folds
 
         def sums(values: np.ndarray) -> np.ndarray:
-            return _without_each_fold(np.bincount(cells, values, count * FOLDS))
+            return self._folds.known(np.bincount(cells, values, count * self._folds.count))
 
         is_common = self.support.suffices(*self._counts(nearest, count))
         factors = is_common / (sums(weights) + PRIOR_ROWS)
         table, out_of_fold = np.empty((count, targets.shape[1])), np.empty(targets.shape, np.float32)
-        for column, target in enumerate(targets.T):
+        for column, target in enumerate(self._folds.levelled(targets, self.sample.weights).T):
             means = sums(weights * target) * factors
             table[:, column] = means[:, -1]
             out_of_fold[:, column] = (1 - share) * means[left, folds] + share * means[right, folds]
         return Means(table, out_of_fold)
 
     def _counts(self, codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        rows, groups = self.support.counts(codes * FOLDS + self._folds, count * FOLDS)
-        return _without_each_fold(rows), _without_each_fold(groups)
+        folds = self._folds
+        rows, groups = self.support.counts(codes * folds.count + folds.of_groups, count * folds.count)
+        return folds.known(rows), folds.known(groups)
 
     def holds_up(self, targets: np.ndarray, out_of_fold: np.ndarray) -> bool:
         """Whether means from other rows agree with the targets by more than chance."""
@@ -88,13 +89,6 @@ class TargetEncoder:
     def agreement(self, targets: np.ndarray, out_of_fold: np.ndarray) -> float:
         """By how many standard errors."""
         return agreement(np.stack([np.bincount(self.sample.groups, each) for each in (targets * out_of_fold).T]))
-
-
-def _without_each_fold(cells: np.ndarray) -> np.ndarray:
-    """From a sum for each code and fold: a column for each fold with the sum over the others, and a last with all."""
-    by_fold = cells.reshape(-1, FOLDS)
-    total = by_fold.sum(axis=1, keepdims=True)
-    return np.hstack([total - by_fold, total])
 
 
 def weighted_means(targets: np.ndarray, codes: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:

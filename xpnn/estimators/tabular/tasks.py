@@ -1,6 +1,6 @@
 """What differs between classes and quantities: the loss, how outputs are judged, and the network's last layers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -123,6 +123,18 @@ class Regression:
         return np.asarray(np.maximum(self.size * self.spread, np.finfo(float).tiny))
 
     @property
+    def has_log_link(self) -> bool:
+        """Whether the outputs are the logarithms of the predictions."""
+        return self.loss_name == "poisson"
+
+    def reaching(self, change: np.ndarray) -> Self:
+        """With room for predictions whose outputs have moved so far. A target that was never negative stays so."""
+        ends = np.stack([self.low, self.high])
+        moved = ends * np.exp(np.clip(change, -5, 5)) if self.has_log_link else ends + change * self.spread
+        low = np.maximum(np.minimum(self.low, moved[0]), np.where(self.low < 0, -np.inf, 0))
+        return replace(self, low=low, high=np.maximum(self.high, moved[1]))
+
+    @property
     def _highest_log_rate(self) -> float:
         return float(np.log(max(1.0, np.max(self.high / self.spread)))) + 1
 
@@ -138,15 +150,16 @@ class Regression:
     def loss(self, label_smoothing: float) -> Loss:
         return WithQuantiles(LOSSES[self.loss_name], self._highest_log_rate if self.loss_name == "poisson" else None)
 
-    def _predictions(self, A: np.ndarray) -> np.ndarray:
+    def predictions(self, A: np.ndarray) -> np.ndarray:
+        """From the outputs, in the units of `targets`."""
         A = A[:, : self.predicted]
         return np.exp(np.clip(A, LOWEST_LOG_RATE, self._highest_log_rate)) if self.loss_name == "poisson" else A
 
     def error(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
-        return OF_QUANTITIES[self.metric](lambda rows: self._predictions(outputs(rows)), y, weights)
+        return OF_QUANTITIES[self.metric](lambda rows: self.predictions(outputs(rows)), y, weights)
 
     def log_loss(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
-        error = OF_QUANTITIES[self.loss_name](lambda rows: self._predictions(outputs(rows)), y, weights)
+        error = OF_QUANTITIES[self.loss_name](lambda rows: self.predictions(outputs(rows)), y, weights)
         return float(np.log(error + 1e-12)) / 2  # with the scale of the noise unknown
 
     def ending(self, W: np.ndarray, b: np.ndarray) -> list[Subnetwork]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpnn.estimators.tabular.reading.categories import CategoryField
 from xpnn.estimators.tabular.reading.dates import DateFormat
-from xpnn.estimators.tabular.reading.features import CYCLES, FIRST_CODE, Feature, NumericField
+from xpnn.estimators.tabular.reading.features import CYCLES, DAY_OF_YEAR, FIRST_CODE, Feature, NumericField
 from xpnn.estimators.tabular.reading.numerals import NumberFormat
 from xpnn.estimators.tabular.reading.schema import Schema
 from xpnn.estimators.tabular.reading.words import Vocabulary
@@ -61,7 +61,7 @@ def schema_from(document: Any, arrays: dict[str, np.ndarray]) -> Schema:
 def _numeric(entry: dict[str, Any], position: int) -> NumericField:
     features = []
     for kind, part, center, scale, levels in entry["features"]:
-        is_known = kind in ("number", "missing", "category") and part in ("value", *CYCLES)
+        is_known = kind in ("number", "missing", "category") and part in ("value", DAY_OF_YEAR, *CYCLES)
         if not (is_known and math.isfinite(center) and 0 < scale / 2 < math.inf and levels == sorted(levels)):
             raise ValueError(f"A feature of column {position} is invalid.")
         count = FIRST_CODE + len(levels) if kind == "category" else 0

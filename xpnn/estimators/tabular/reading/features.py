@@ -32,6 +32,8 @@ CYCLES = {
     "year sine": (YEAR, "sin"),
     "year cosine": (YEAR, "cos"),
 }
+DAY_OF_YEAR = "day of year"  # a part that only the `time` of a fit has. It counts from 1 March, so leap days come last
+LEAP_CYCLE, DAYS_BEFORE_1970 = 365.25, 671.75  # in days, since March 1968. This is the calendar from 1901 to 2099
 DECIMALS = 1e9  # of a sine, so that sin π is 0
 CHECKSUMS = 2**20  # so few that many texts share each, and none can be read back
 AS_IN_FIT = "A column must hold the same kind of values at prediction as it did in fit."
@@ -50,7 +52,7 @@ class Feature:
     kind: str
     column: int
     part: str = "value"
-    """Or, for a date, one of `CYCLES`. Or "word", for the category of what stands in place of a number or date."""
+    """Or, for a date, one of `CYCLES` or `DAY_OF_YEAR`. Or "word", for what stands in place of a number or date."""
     center: float = 0.0
     scale: float = 1.0
     count: int = 0
@@ -62,6 +64,8 @@ def part_of(values: Any, part: str, xp: Any = np) -> Any:
     """A part of the values. `xp` is NumPy for an array, and `math` for a float."""
     if part == "value":
         return values
+    if part == DAY_OF_YEAR:
+        return xp.floor((xp.floor(values / DAY) + DAYS_BEFORE_1970) % LEAP_CYCLE)
     period, function = CYCLES[part]
     phase = values % period
     if function in ("sin", "cos"):

@@ -11,9 +11,12 @@ from xpnn.estimators.tabular.reading.categories import CategoryField
 from xpnn.estimators.tabular.reading.features import (
     CYCLES,
     DAY,
+    DAY_OF_YEAR,
+    DAYS_BEFORE_1970,
     DECIMALS,
     FIRST_CODE,
     GAP,
+    LEAP_CYCLE,
     LIMIT,
     OTHER,
     Feature,
@@ -96,21 +99,30 @@ class _SchemaWriter(OnnxWriter):
         is_gap = self.op("IsNaN", name)
         if feature.kind == "missing":
             return is_gap
-        x = name if feature.part == "value" else self.cycle(name, *CYCLES[feature.part])
+        x = self.part(name, feature.part)
         if feature.kind == "category":
             codes = {level: code for code, level in enumerate(feature.levels, start=FIRST_CODE)}
             return self.op("Where", is_gap, GAP, self.lookup(x, codes))
         z = self.op("Div", self.op("Sub", self.op("Mul", x, 0.5), feature.center / 2), feature.scale / 2)
         return self.op("Where", is_gap, 0.0, self.op("Clip", z, -LIMIT, LIMIT))
 
-    def cycle(self, name: str, period: float, function: str) -> str:
+    def part(self, name: str, part: str) -> str:
         """As `part_of`. Runtimes have long had a sine for float64, but no cosine."""
-        phase = self.op("Sub", name, self.op("Mul", self.op("Floor", self.op("Div", name, period)), period))
+        if part == "value":
+            return name
+        if part == DAY_OF_YEAR:
+            days = self.op("Add", self.op("Floor", self.op("Div", name, DAY)), DAYS_BEFORE_1970)
+            return self.op("Floor", self.remainder(days, LEAP_CYCLE))
+        period, function = CYCLES[part]
+        phase = self.remainder(name, period)
         if function not in ("sin", "cos"):
             return self.op("Floor", self.op("Div", phase, DAY)) if function else phase
         angle = self.op("Add", self.op("Mul", phase, 2 * math.pi / period), math.pi / 2 * (function == "cos"))
         scaled = self.op("Add", self.op("Mul", self.op("Sin", angle), DECIMALS), 0.5)
         return self.op("Div", self.op("Floor", scaled), DECIMALS)
+
+    def remainder(self, name: str, period: float) -> str:
+        return self.op("Sub", name, self.op("Mul", self.op("Floor", self.op("Div", name, period)), period))
 
     def category(self, field: CategoryField, name: str) -> str:
         """As `CategoryField.code`, for the spellings that can be listed."""

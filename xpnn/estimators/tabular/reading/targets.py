@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from xpnn.estimators.tabular.reading.column import Column, read_column
-from xpnn.estimators.tabular.reading.features import not_in_format
+from xpnn.estimators.tabular.reading.dates import DateFormat
+from xpnn.estimators.tabular.reading.features import not_in_format, read_values
 from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
 from xpnn.estimators.tabular.reading.table import as_array
 
@@ -61,6 +62,24 @@ def read_groups(groups: Any, rows: int) -> np.ndarray:
     return ranks[:, 0] if len(columns) == 1 else np.unique(ranks, axis=0, return_inverse=True)[1].ravel()
 
 
+def read_times(time: Any, rows: int) -> np.ndarray:
+    """Each row's number, or its date in seconds, or NaN for a gap."""
+    column, *others = _columns(time, rows, "time", as_labels=False, remedy=None)
+    if others:
+        raise ValueError(f"time has {1 + len(others)} columns. Join them into one date or number for each row.")
+    return times_in(column)
+
+
+def times_in(column: Column) -> np.ndarray:
+    """The same for a column."""
+    form = DateFormat.find(column) or NumberFormat.find(column)
+    if form is None:
+        raise ValueError(
+            f"time holds {column.example(0)}. Convert it to dates, as with pandas.to_datetime, or numbers."
+        )
+    return read_values(column, form)
+
+
 def _quantities(column: Column) -> np.ndarray:
     if "dates" in column.holds:
         raise ValueError(f"{column.name} holds dates. Subtract a date from them, and predict the days between.")
@@ -103,8 +122,8 @@ def _targets(y: Any, rows: int, estimator: str, name: str, as_labels: bool) -> l
     return _columns(y, rows, name, as_labels, "A row without a target teaches nothing, so drop those rows.")
 
 
-def _columns(values: Any, rows: int, name: str, as_labels: bool, remedy: str) -> list[Column]:
-    """The columns of an argument that has a value, or a row of them, for each row of X. None may have a gap."""
+def _columns(values: Any, rows: int, name: str, as_labels: bool, remedy: str | None) -> list[Column]:
+    """The columns of an argument that has a value or a row for each row of X. With a `remedy`, a gap is refused."""
     values = pd.Series(values) if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray) else values
     is_pandas = isinstance(values, pd.Series | pd.DataFrame)
     source = values if is_pandas else nw.from_native(values, pass_through=True, allow_series=True)
@@ -126,7 +145,7 @@ def _columns(values: Any, rows: int, name: str, as_labels: bool, remedy: str) ->
         if len(column.values) != rows:
             raise ValueError(f"X has {rows} rows, but {name} has {len(column.values)}. They must be as many.")
         gaps = column.gaps
-        if gaps.any():
+        if remedy and gaps.any():
             raise ValueError(
                 f"{column.name} has a gap (NaN, None or blank) in row {np.argmax(gaps)}, and {gaps.sum()} in all. "
                 + remedy

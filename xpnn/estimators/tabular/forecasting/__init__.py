@@ -1,0 +1,1 @@
+"""Training for rows that come later than the training rows."""

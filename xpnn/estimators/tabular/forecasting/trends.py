@@ -1,0 +1,92 @@
+"""What goes on changing after the last training row: a damped trend of the target, and the size of errors."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from sklearn.linear_model import Ridge
+
+from xpnn.estimators.tabular import parts
+from xpnn.estimators.tabular.parts import Subnetwork
+from xpnn.nn.encodings import Interpolation
+
+DAMPING = 1.0  # in spans. So far beyond the end, a trend has 1/e of its slope left
+DISTANCES = np.geomspace(1 / 64, 16, 21)  # in spans beyond the end, where a drift has knots. Further on it is flat
+STRAY = 0.005  # the share of the rows at either end whose time or target may be a slip
+PENALTY, TIME_FACTOR = 10.0, 100.0  # the penalty is in rows, and the factor frees the time from it
+# Errors grow by this share of their size for each span of distance, unless the held-out rows say otherwise. Those go
+# up and down together, so they count as few.
+USUAL_GROWTH, LOG_GROWTH_DEVIATION, INDEPENDENT_ROWS = 0.6, 1.2, 60
+
+
+class Span(NamedTuple):
+    """The times that some rows cover, in the units of the matrix."""
+
+    start: float
+    end: float
+
+    @classmethod
+    def of(cls, times: np.ndarray) -> Self:
+        start, end = float(np.quantile(times, STRAY, method="lower")), float(times.max())
+        return cls(start if start < end else end - max(1.0, abs(end)), end)
+
+    @property
+    def knots(self) -> np.ndarray:
+        return np.asarray(np.r_[self.start, self.end, self.end + (self.end - self.start) * DISTANCES])
+
+    def beyond(self, times: np.ndarray) -> np.ndarray:
+        """How many spans after the end each time is."""
+        return np.asarray(np.maximum(times - self.end, 0) / (self.end - self.start))
+
+    def progress(self, times: np.ndarray) -> np.ndarray:
+        """From −1/2 at the start to 1/2 at the end, and then ever more slowly."""
+        within = np.interp(times, [self.start, self.end], [-0.5, 0.5])
+        return np.asarray(within - DAMPING * np.expm1(-self.beyond(times) / DAMPING))
+
+
+class Trend(NamedTuple):
+    """By how much each of the members' outputs rises over a span."""
+
+    span: Span
+    rise: np.ndarray
+
+    def at(self, times: np.ndarray) -> np.ndarray:
+        """A row for each time, and a column for each output."""
+        return np.outer(self.span.progress(times), self.rise)
+
+
+class Drift(NamedTuple):
+    """What the time, at that `position` of the matrix, adds to the blended outputs: a row of `values` for each knot."""
+
+    position: int
+    knots: np.ndarray
+    values: np.ndarray
+
+    def added_to(self, layers: list[Subnetwork], W: np.ndarray) -> tuple[list[Subnetwork], np.ndarray]:
+        """The layers with the drift carried along beside them, and the W that follows with columns that add it."""
+        outputs, widths = len(W), parts.network(layers, compile=False).widths
+        curve = parts.through_points(Interpolation, [(self.knots, self.values)])
+        widened = [parts.side_by_side([layers[0], curve], [range(widths[0]), [self.position]])]
+        for layer, width in zip(layers[1:], widths[1:], strict=False):
+            inputs = [range(width), range(width, width + outputs)]
+            widened.append(parts.side_by_side([layer, parts.unchanged()], inputs))
+        return widened, np.hstack([W, np.eye(outputs)])
+
+
+def rise_of(y: np.ndarray, progress: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each target's slope in a linear model that has the other inputs too. So a season or a new mix is no trend."""
+    y = np.clip(y, *np.quantile(y, [STRAY, 1 - STRAY], axis=0))
+    model = Ridge(PENALTY).fit(np.column_stack([TIME_FACTOR * progress, others]), y, weights / weights.mean())
+    return np.asarray(TIME_FACTOR * model.coef_.reshape(y.shape[1], -1)[:, 0])
+
+
+def growth_of(errors: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> float:
+    """The most probable g, if the size of errors is in proportion to 1 + g · distance."""
+    errors = np.minimum(errors, np.quantile(errors, 0.99, axis=0)) + 1e-12
+
+    def improbability(log_ratio: float) -> float:
+        factors = 1 + USUAL_GROWTH * np.exp(log_ratio) * distances
+        scales = np.average(errors / factors[:, None], axis=0, weights=weights)
+        of_a_row = np.log(scales).mean() + np.average(np.log(factors), weights=weights)  # by Laplace's distribution
+        return float(min(INDEPENDENT_ROWS, len(errors)) * of_a_row + (log_ratio / LOG_GROWTH_DEVIATION) ** 2 / 2)
+
+    return float(USUAL_GROWTH * np.exp(min(np.linspace(-3, 3, 25), key=improbability)))
