@@ -1,4 +1,4 @@
-"""Pictures of networks and of their training. Each draws on `ax`, or on a new figure, and returns the axes."""
+"""Pictures of networks, their training and their explanations. Each returns its axes: `ax`, or a new figure's."""
 
 # ruff: noqa: E402 (the check comes before the imports that would fail)
 
@@ -6,9 +6,20 @@ from xpnn import optional
 
 optional.require("xpnn.plot", "matplotlib")
 
+from xpnn.plot.causes import explanation, importances
 from xpnn.plot.diagram import diagram
 from xpnn.plot.plane import decision_boundary, surface
 from xpnn.plot.results import confusion_matrix, learning_curves
 from xpnn.plot.tiles import images, weights
 
-__all__ = ["confusion_matrix", "decision_boundary", "diagram", "images", "learning_curves", "surface", "weights"]
+__all__ = [
+    "confusion_matrix",
+    "decision_boundary",
+    "diagram",
+    "explanation",
+    "images",
+    "importances",
+    "learning_curves",
+    "surface",
+    "weights",
+]

@@ -11,6 +11,7 @@ from xpnn.estimators.tabular.explaining.paths import Paths
 MOST_EXACT, EXACT_PREDICTIONS = 8, 8192  # columns, and predictions for a row
 PREDICTIONS_PER_ROW = 1600
 FEWEST_PATHS, MOST_PATHS = 8, 128  # each goes there and back, and so stands for two orders of the columns
+PATHS_FOR_OFFSET = 1024  # at least, since every row shares its error
 # Importances average over rows, so a few paths for each will do.
 PREDICTIONS_FOR_IMPORTANCES, FEWEST_ROWS, MOST_ROWS, PATHS_FOR_IMPORTANCES = 32_768, 128, 512, 4
 MOST_CANDIDATES = 16_384  # the rows among which those are chosen
@@ -62,9 +63,10 @@ class Shapley:
             return Plan(self._background[starts], self._paths.orders(len(starts), rng), weights, 0.0)
         strata = np.array_split(self._ranking, count)
         starts, sizes = rng.permutation([(each[len(each) // 2], len(each)) for each in strata]).T
-        ends = self._background[None, rng.permutation(np.repeat(starts, sizes))]
-        orders, evenly = self._paths.orders(rows, rng), np.full(rows, 1 / rows)
-        offset = self._paths.effects(ends, self._background[self._ranking], orders, evenly)
+        repeats = math.ceil(PATHS_FOR_OFFSET / rows)
+        origins, ends = np.tile(self._ranking, repeats), rng.permutation(np.repeat(starts, sizes * repeats))
+        orders, evenly = self._paths.orders(len(origins), rng), np.full(len(origins), 1 / len(origins))
+        offset = self._paths.effects(self._background[None, ends], self._background[origins], orders, evenly)
         return Plan(self._background[starts], orders[:count], sizes / rows, offset)
 
 
