@@ -28,7 +28,7 @@ TIMES = pd.date_range("2021-01-28 07:30", periods=40, freq="29h")
         (["$12.50", "($3.25)"], [12.5, -3.25]),
         (["１２．５", "7.25"], [12.5, 7.25]),
         (["1,783", "512"], [1783, 512]),
-        ([f"{size}m" for size in range(20)], range(20)),
+        *(([f"{size}{unit}" for size in range(20)], range(20)) for unit in ("m", "GB")),
         (["R$ 1,50", "R$ 20"], [1.5, 20]),
         (["12 ₴", "7 ₴"], [12, 7]),
         (["PLN 1.50", "PLN 20.25"], [1.5, 20.25]),
@@ -61,6 +61,7 @@ def test_numbers_with_one_reading_are_read(learn, matrix, texts, numbers):
             "%Y%m%dT%H%M%S",
             "%a %b %d %H:%M:%S %Y",
         ),
+        "%Y年%m月%d日",
         *("%Y-%m-%d %H:%M:%S UTC", "%a, %d %b %Y %H:%M:%S GMT", "%d/%m/%Y %H:%M +0530", "%Y-%m-%dT%H:%M:%SZ"),
     ],
 )

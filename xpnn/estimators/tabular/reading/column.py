@@ -57,7 +57,7 @@ class Column:
     def sample(self) -> list[tuple[Any, int]]:
         """Some tidied labels with their counts, chosen whatever the order of the rows."""
         labels = self.labels or ()
-        hashes = pd.util.hash_array(np.fromiter(map(str, labels), object), categorize=False)
+        hashes = pd.util.hash_array(np.fromiter(map(repr, labels), object), categorize=False)
         return [(tidy(labels[index]), int(self.counts[index])) for index in np.argsort(hashes)[:SAMPLE_SIZE]]
 
     def is_of_kind(self, fits: Callable[[Any], Any]) -> bool:

@@ -178,6 +178,8 @@ def _patterns(text: str) -> Iterator[str]:
         return
     if month := re.fullmatch(rf"{YEAR}([-,./ ]+)[A-Za-z]+", text):
         yield from (each for name in "bB" if moment(text, each := f"%Y{month[1]}%{name}"))
+    if moment(text, "%Y年%m月%d日"):
+        yield "%Y年%m月%d日"
     for probe, added, year in _probes(_with_offset(text)):
         for dayfirst in (False, True):
             with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, ArithmeticError, re.error):

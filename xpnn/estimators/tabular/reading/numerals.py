@@ -31,7 +31,7 @@ DIGITS = {
 SEPARATORS = re.compile(r"[^-+\deE.]")
 FEWEST_MEASUREMENTS = 16  # fewer, such as "36 months" and "60 months", lose nothing as categories
 POWERS = {"k": 3, "thousand": 3, "m": 6, "million": 6, "b": 9, "bn": 9, "billion": 9, "t": 12, "trillion": 12}
-POWER = re.compile(rf"(?<=\d)\s?({'|'.join(POWERS)})\b", re.IGNORECASE)
+POWER = re.compile(rf"(?<=\d)\s?((?a:{'|'.join(POWERS)}))\b", re.IGNORECASE)
 SURE_POWER = re.compile(r"\d\s?([kK]|[a-z]+illion)\b|\.\d+\s?[MB]\b")  # 5m may be metres, and 11B a seat
 
 
@@ -141,8 +141,8 @@ def refuse_infinity(name: str, values: np.ndarray, remedy: str) -> None:
 
 
 def _are_codes(texts: list[str], unit: str) -> bool:
-    """Whether enough of them are codes. 12g is none where grams are the usual unit."""
-    usual = unit[1:] if unit.islower() else "\0"
+    """Whether enough of them are codes. 12g and 64GB are none where that is the usual unit, but 1990WON is."""
+    usual = (unit[1:],) if re.fullmatch("0[A-Za-z]{1,2}", unit) else ()
     codes = sum(bool(CODE.fullmatch(text)) and not text.endswith(usual) for text in texts)
     return codes > 0 and codes >= min(FEWEST_CODES, CODE_SHARE * len(texts))
 
