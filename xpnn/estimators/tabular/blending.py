@@ -82,7 +82,9 @@ def _calibrated(task: Task, outputs: np.ndarray, held_out: HeldOut) -> Blend:
     def blend(logs: np.ndarray) -> Blend:
         gain = np.where(is_judged, np.exp(logs[0]), 1.0)
         of_start = np.exp(logs[1]) if isinstance(task, Classification) else 1.0
-        return Blend(np.ones(1), gain, (of_start - gain) * start)
+        offset = (of_start - gain) * start
+        shift = task.shift(lambda rows: offset + gain * outputs[rows], held_out.y, weights)
+        return Blend(np.ones(1), gain, offset + shift)
 
     def objective(logs: np.ndarray) -> float:
         prior = np.sum((logs / LOG_GAIN_DEVIATION) ** 2) / 2 / rows
@@ -118,7 +120,8 @@ def shrunk(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut, gro
         of_rows = _beyond_luck(within, weights) * unanimity * min(sums.sum() / total, 1.0)
         trust = max(trust, of_rows, _beyond_luck(np.bincount(groups, by_row), np.bincount(groups, weights)))
     factors = np.where(np.arange(len(start)) < task.predicted, trust, 1.0)
-    return Blend(blend.shares, factors * blend.gain, factors * blend.offset + (1 - factors) * start)
+    blend = Blend(blend.shares, factors * blend.gain, factors * blend.offset + (1 - factors) * start)
+    return blend._replace(offset=blend.offset + task.shift(blend.of([outputs]), held_out.y, weights))
 
 
 def _beyond_luck(sums: np.ndarray, weights: np.ndarray) -> float:

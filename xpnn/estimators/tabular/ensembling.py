@@ -11,11 +11,12 @@ from xpnn import checks
 from xpnn.backend import Arrays, Backend, choose_backend
 from xpnn.data.loading import on_device
 from xpnn.estimators.tabular.bagging import Bag, BagCheckpoint, Fold, SharedData
+from xpnn.estimators.tabular.balancing import balancing_shift
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
 from xpnn.estimators.tabular.forecasting.trends import Drift
 from xpnn.estimators.tabular.joining import joined
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
-from xpnn.estimators.tabular.parts import Subnetwork
+from xpnn.estimators.tabular.parts import Subnetwork, dense
 from xpnn.estimators.tabular.placement import gpu_trains_sooner
 from xpnn.estimators.tabular.portfolio import portfolio
 from xpnn.estimators.tabular.preprocessing import Encoding
@@ -179,6 +180,8 @@ class Training:
         ]
         layers, W, b = joined(self.encoding, members)
         W, b = blend.gain[:, None] * W, blend.gain * b + blend.offset
+        shift = balancing_shift(task, [*layers, dense(W, b)], self._sample, self._rng)
+        b, blend = b + shift, blend._replace(offset=blend.offset + shift)
         if drift := self._drift(kept, blend, blended):
             (layers, W), task = drift.added_to(layers, W), self.task
         answers, step = np.empty(blended.shape), NUMBERS_PER_CHUNK // len(b) + 1

@@ -1,4 +1,4 @@
-"""Prediction intervals: the learned quantiles, stretched about the prediction until they cover enough held-out rows."""
+"""Prediction intervals: the learned quantiles, moved until the right share of held-out rows lies beyond each."""
 
 import math
 from typing import NamedTuple, Self
@@ -9,13 +9,14 @@ from xpnn import checks
 from xpnn.estimators.tabular.losses import LEVEL
 from xpnn.estimators.tabular.tasks import weighted_quantiles
 
-MOST_STRETCHES = 2000  # as many are kept, evenly spaced in rank
+MOST_SCORES = 2000  # as many are kept, evenly spaced in rank
 ROWS_PER_BAND, MOST_BANDS = 200, 8  # fewer rows would leave a band's coverage to chance
+LARGE_GROUP = 0.9  # no group counts for more than the one at this quantile of their weights
 SMALLEST, LARGEST = float(np.finfo(float).tiny), float(np.finfo(float).max)
 
 
 class Intervals(NamedTuple):
-    """Conformalized quantile regression (Romano, Patterson and Candès, 2019), with a factor in place of a margin.
+    """Conformalized quantile regression (Romano, Patterson and Candès, 2019), with a factor for each end.
 
     A network's answers are three blocks: the predictions, and the distances from those down to the lower quantile and
     up to the upper one. Each block, and each array here, has a column for each target.
@@ -25,46 +26,67 @@ class Intervals(NamedTuple):
     """The middles of some bands, into which the held-out rows fall by the width of their intervals."""
     factors: np.ndarray
     """What the intervals of each band are first multiplied by. Narrow ones are too wide by the noise of dropout."""
-    stretches: np.ndarray
-    """By what further factor the intervals of held-out rows had to grow to reach y, in rising order."""
+    scores: np.ndarray
+    """How many such sides y lay above the prediction of a held-out row, or as a negative number below, in rising order.
+
+    There is at most one for each group, since a further row of a known group says little about a new group.
+    """
     low: np.ndarray
     """No interval goes below this, which is 0 for a target that is never negative."""
 
     @classmethod
-    def of(cls, answers: np.ndarray, y: np.ndarray, weights: np.ndarray, training_y: np.ndarray) -> Self:
+    def of(
+        cls,
+        answers: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        training_y: np.ndarray,
+        groups: np.ndarray | None = None,
+    ) -> Self:
         """From the network's answers for held-out rows."""
         (prediction, below, above), widths = _blocks(answers), _log_widths(answers)
         with np.errstate(all="ignore"):
-            needed = np.nan_to_num(np.maximum((prediction - y) / below, (y - prediction) / above))
-        bands, count = int(np.clip(len(y) // ROWS_PER_BAND, 1, MOST_BANDS)), min(len(y), MOST_STRETCHES)
+            scores = np.nan_to_num((y - prediction) / np.where(y < prediction, below, above))
+        count = len(y)
+        if groups is not None:
+            groups = np.unique(groups, return_inverse=True)[1]
+            sizes = np.bincount(groups, weights)
+            count, weights = len(sizes), weights * np.minimum(np.quantile(sizes, LARGE_GROUP) / sizes, 1)[groups]
+        bands, count = int(np.clip(count // ROWS_PER_BAND, 1, MOST_BANDS)), min(count, MOST_SCORES)
         middles, factors = np.empty((2, bands, y.shape[1]))
         for target, order in enumerate(np.argsort(widths, axis=0).T):
             for band, rows in enumerate(np.array_split(order, bands)):
                 middles[band, target] = np.median(widths[rows, target])
-                factors[band, target] = weighted_quantiles(needed[rows, target], weights[rows], 2 * LEVEL - 1)
+                factors[band, target] = weighted_quantiles(np.abs(scores[rows, target]), weights[rows], 2 * LEVEL - 1)
         factors = np.clip(factors, 1e-3, 1e3)
         levels = (np.arange(count) + 0.5) / count
-        stretches = weighted_quantiles(needed / _interpolated(widths, middles, factors), weights, levels)
+        with np.errstate(over="ignore"):
+            scores = weighted_quantiles(scores / _interpolated(widths, middles, factors), weights, levels)
         low = np.where(np.minimum(y.min(axis=0), training_y.min(axis=0)) < 0, -LARGEST, 0.0)
-        return cls(middles, factors, np.nan_to_num(stretches), low)
+        return cls(middles, factors, np.nan_to_num(scores), low)
 
     def around(self, answers: np.ndarray, coverage: float) -> np.ndarray:
-        """The lower and upper ends, in the shape (rows, 2, targets)."""
-        count = len(self.stretches)
-        rank = max(1, math.ceil(coverage * (count + 1) - 1e-9))
-        if rank > count:
+        """The lower and upper ends, in the shape (rows, 2, targets). As many rows lie below them as above."""
+        count = len(self.scores)
+        rank = math.floor((1 - coverage) / 2 * (count + 1) + 1e-9)
+        if rank < 1:
             raise ValueError(
-                f"coverage is {coverage}, but {count} held-out rows can vouch for "
-                f"{math.floor(1e4 * count / (count + 1)) / 1e4} at most. Ask for less."
+                f"coverage is {coverage}, but {count} held-out rows, or groups if fit had groups, can vouch for "
+                f"{math.floor(1e4 * (count - 1) / (count + 1)) / 1e4} at most. Ask for less."
             )
-        prediction, below, above = _blocks(answers)
+        prediction, below, above = (block[:, None] for block in _blocks(answers))
+        scores, factors = (
+            self.scores[[rank - 1, -rank]],
+            _interpolated(_log_widths(answers), self.log_widths, self.factors),
+        )
         with np.errstate(over="ignore"):
-            stretch = self.stretches[rank - 1] * _interpolated(_log_widths(answers), self.log_widths, self.factors)
-            return np.stack([np.maximum(prediction - stretch * below, self.low), prediction + stretch * above], axis=1)
+            return np.asarray(
+                np.maximum(prediction + scores * factors[:, None] * np.where(scores < 0, below, above), self.low)
+            )
 
     def check(self, targets: int, outputs: int) -> None:
         """Refuse what a file claims, unless it suits a network with these."""
-        shapes = {self.log_widths.shape[1:], self.stretches.shape[1:], self.low.shape}
+        shapes = {self.log_widths.shape[1:], self.scores.shape[1:], self.low.shape}
         if shapes != {(targets,)} or self.factors.shape != self.log_widths.shape or outputs != 3 * targets:
             raise ValueError(f"Its intervals do not suit {targets} targets and a network with {outputs} outputs.")
         checks.finite("The calibration of its intervals", np.vstack(self))

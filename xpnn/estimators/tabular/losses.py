@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xpnn import checks
 from xpnn.backend import Array, Namespace
 from xpnn.compiler.purity import pure
-from xpnn.nn.losses import CrossEntropy, Loss, Quantile
+from xpnn.nn.losses import CrossEntropy, Loss
 
 LEVEL = 0.95
 SOFTNESS = 0.2  # the pinball's slope turns over this share of a side. At a kink, rounding would change the model
@@ -27,31 +27,38 @@ class SmoothedCrossEntropy(CrossEntropy):
 @pure
 @dataclass(frozen=True)
 class WithQuantiles(Loss):
-    """`loss` on an output for each target, and the pinball loss for the quantiles 1 − `LEVEL` and `LEVEL`.
+    """`loss` on an output for each target, and the pinball loss for a quantile on each side of that prediction.
 
-    Two further blocks of outputs are the logarithms of how far those lie below and above the prediction. So they have
-    only the noise to learn, and learn slight noise as precisely as strong noise.
+    Two further blocks of outputs are the logarithms of how far those lie below and above it. So they have only the
+    noise to learn, and learn slight noise as precisely as strong noise.
     """
 
     loss: Loss
-    highest_log_rate: float | None = None
-    """For the Poisson loss. It goes on as a straight line above this, and so cannot overflow."""
+    levels: tuple[float, float] = (LEVEL, LEVEL)
+    """The share of the rows that lies above the lower quantile, and the share below the upper one."""
+    log_range: tuple[float, float] | None = None
+    """For a loss on the logarithm of the mean. It goes on as a straight line beyond this, and so cannot overflow."""
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         Z, sides, errors = self._parts(xp, A, Y)
-        return self.loss.forward(xp, Z, Y) + Quantile(LEVEL).forward(xp, sides, errors)
+        pinball = xp.maximum(sides - errors, 0.0) - self._levels(xp, sides) * (sides - errors)
+        return self.loss.forward(xp, Z, Y) + xp.sum(pinball, axis=0, keepdims=True)
 
     def backward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         """The quantiles follow the prediction, and do not pull on it."""
         Z, sides, errors = self._parts(xp, A, Y)
         is_inside = xp.minimum(xp.maximum(0.5 + (1.0 - errors / sides) / SOFTNESS, 0.0), 1.0)
-        slopes = (is_inside - LEVEL) * xp.minimum(sides, WIDE)
+        slopes = (is_inside - self._levels(xp, sides)) * xp.minimum(sides, WIDE)
         return xp.concat([self.loss.backward(xp, Z, Y), slopes])
+
+    def _levels(self, xp: Namespace, sides: Array) -> Array:
+        column = [[level] for level in self.levels for _ in range(sides.shape[0] // 2)]
+        return xp.asarray(column, dtype=sides.dtype, device=sides.device)
 
     def _parts(self, xp: Namespace, A: Array, Y: Array) -> tuple[Array, Array, Array]:
         Z = prediction = A[: Y.shape[0], :]
-        if self.highest_log_rate is not None:
-            Z = xp.minimum(Z, self.highest_log_rate)
+        if self.log_range is not None:
+            Z = xp.minimum(xp.maximum(Z, self.log_range[0]), self.log_range[1])
             prediction = xp.exp(Z)
         logs = xp.minimum(xp.maximum(A[Y.shape[0] :, :], -20.0), 40.0)  # so that all stays finite in float32
         return Z, xp.exp(logs), xp.concat([prediction - Y, Y - prediction])

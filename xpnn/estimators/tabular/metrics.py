@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax, xlogy
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from xpnn.nn.losses import Huber
+from xpnn.nn.losses import Gamma, Huber, Quantile, Tweedie
 
 HUBER = Huber(0.25)  # in robust deviations of y, of which the noise is usually a fraction
 NUMBERS_PER_CHUNK = 1 << 17
@@ -59,12 +59,19 @@ OF_CLASSES: dict[str, Metric] = {
 }
 """These take logits."""
 
-OF_QUANTITIES: dict[str, Metric] = {
-    "squared_error": partial(_mean, lambda A, y: np.square(A - y)),
-    "absolute_error": partial(_mean, lambda A, y: np.abs(A - y)),
-    "huber": partial(_mean, lambda A, y: HUBER.forward(np, A.T, y.T).T),
-    "poisson": partial(_mean, lambda A, y: 2 * (xlogy(y, y / A) - y + A)),
-}
-"""These take predictions, in the units that the members learn in."""
+
+def of_quantities(name: str, power: float, quantile: float) -> Metric:
+    """The metric that goes by the name of a loss. It takes predictions, in the units that the members learn in."""
+    errors: dict[str, Callable[..., np.ndarray]] = {
+        "squared_error": lambda A, y: np.square(A - y),
+        "absolute_error": lambda A, y: np.abs(A - y),
+        "huber": lambda A, y: HUBER.forward(np, A.T, y.T).T,
+        "quantile": lambda A, y: Quantile(quantile).forward(np, A.T, y.T).T,
+        "poisson": lambda A, y: 2 * (xlogy(y, y / A) - y + A),
+        "tweedie": lambda A, y: 2 * Tweedie(power).forward(np, np.log(A.T), y.T).T,
+        "gamma": lambda A, y: 2 * Gamma().forward(np, np.log(A.T), y.T).T,
+    }
+    return partial(_mean, errors[name])
+
 
 SCORES = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision")

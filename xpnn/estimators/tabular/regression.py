@@ -12,11 +12,11 @@ from xpnn import checks
 from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
 from xpnn.estimators.tabular.forecasting.timeline import named_column
 from xpnn.estimators.tabular.intervals import Intervals
-from xpnn.estimators.tabular.metrics import OF_QUANTITIES
-from xpnn.estimators.tabular.reading import Table, read_quantities
-from xpnn.estimators.tabular.tasks import LOSSES, Regression
+from xpnn.estimators.tabular.reading import Table, read_quantities, target_names
+from xpnn.estimators.tabular.tasks import LOG_LINK_LOSSES, LOSSES, Regression
+from xpnn.serialization import migration
 
-METRICS = {name: name for name in OF_QUANTITIES} | dict.fromkeys(("rmse", "r2"), "squared_error")
+METRICS = {name: name for name in LOSSES} | dict.fromkeys(("rmse", "r2"), "squared_error")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -27,9 +27,15 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     ----------
     n_members : int, default=40
         How many networks are trained. Time grows about in proportion, and accuracy more and more slowly.
-    loss : "squared_error", "absolute_error", "huber" or "poisson", default="squared_error"
-        What the members minimize. "absolute_error" predicts the median, "huber" also resists outliers in y, and
-        "poisson" is for counts. Several targets count alike, each in units of its own spread.
+    loss : str, default="auto"
+        What the members minimize. "squared_error" predicts the mean, "absolute_error" the median, and "quantile" any
+        quantile. "huber" resists outliers in y. "poisson" for counts, "tweedie" for amounts that are often 0 and
+        "gamma" for amounts above 0 predict positive means, which add up to y's total. "auto" is the squared error, but
+        "poisson" if y is never negative and mostly 0. Several targets count alike, each in units of its own spread.
+    power : float, default=1.5
+        For "tweedie": the variance of y grows as this power of its mean. 1 is "poisson", and 2 is "gamma".
+    quantile : float, default=0.5
+        For "quantile": the share of the rows that should lie below the prediction.
     metric : str, default="auto"
         What stopping and blending aim at: the name of any loss, or "rmse" or "r2" for the squared error. "auto" is
         the loss.
@@ -58,7 +64,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         The number of targets.
     network_ : Network
         The encodings, the members and their blend. It gives the predictions, and then how far below and above
-        them the quantiles 0.05 and 0.95 lie, from which `predict_interval` starts.
+        them a low and a high quantile lie, from which `predict_interval` starts.
     oof_prediction_ : ndarray of shape (rows,) or (rows, targets)
         Each training row's prediction by the members that held it out, or NaN if none did. It is left out of files
         and pickles.
@@ -75,13 +81,15 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         Only if all columns had names that are text.
     """
 
-    loss: str = "squared_error"
+    loss: str = "auto"
+    power: float = 1.5
+    quantile: float = 0.5
 
-    _internal_attributes = (*TabularEstimator._internal_attributes, "_intervals")
+    _internal_attributes = (*TabularEstimator._internal_attributes, "_intervals", "_target_names")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output, tags.target_tags.positive_only = True, self.loss == "poisson"
+        tags.target_tags.multi_output, tags.target_tags.positive_only = True, self.loss in LOG_LINK_LOSSES
         return tags
 
     def fit(
@@ -103,7 +111,8 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         X : DataFrame, array or list of dicts
             Numbers, text, categories, booleans and dates, with any gaps.
         y : array of shape (rows,) or (rows, targets)
-            Numbers, or durations, which are predicted in seconds.
+            Numbers, or durations, which are predicted in seconds. If a DataFrame names several targets, those of
+            `y_val` and of `score` are matched by name.
         sample_weight : array of shape (rows,), default=None
         groups : array of shape (rows,), default=None
             Rows with the same value, such as those of one customer, are held out together.
@@ -114,36 +123,60 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
             Rows to stop, blend and calibrate on in place of held-out ones.
         """
         settings = self._settings()
-        checks.choice("loss", self.loss, LOSSES)
-        metric = checks.choice("metric", self.metric, {"auto": self.loss} | METRICS)
-        if metric == "poisson" and self.loss != "poisson":
-            raise ValueError('metric="poisson" needs predictions above zero. Pass loss="poisson" too.')
-        training, given = self._examples(X, y, sample_weight, ""), (X_val, y_val, sample_weight_val)
-        validation = self._examples(*given, "_val") if has_validation(*given) else None
+        names, given = target_names(y), (X_val, y_val, sample_weight_val)
+        training = self._examples(X, y, sample_weight, "", names)
+        validation = self._examples(*given, "_val", names) if has_validation(*given) else None
         if validation and validation.y.shape[1] != training.y.shape[1]:
             raise ValueError(f"y_val has {validation.y.shape[1]} columns, but y has {training.y.shape[1]}.")
+        objective = self._objective(training, validation)
         schema, sample, held_out = self._samples(training, validation, groups, time)
         with self._undone_on_error():
-            self.n_outputs_ = sample.y.shape[1]
-            task = Regression.of(sample.y, sample.weights, self.loss, metric)
+            self.n_outputs_, self._target_names = sample.y.shape[1], names
+            task = Regression.of(sample.y, sample.weights, *objective)
             ensemble, judged = (
                 self._train(task, schema, sample, held_out, settings, named_column(time, training.table)),
                 held_out or sample,
             )
             rows = ensemble.rows
-            self._intervals = Intervals.of(ensemble.answers, judged.y[rows], judged.weights[rows], sample.y)
+            self._intervals = Intervals.of(
+                ensemble.answers,
+                judged.y[rows],
+                judged.weights[rows],
+                sample.y,
+                judged.groups[rows] if judged.is_grouped else None,
+            )
             self.oof_prediction_ = self._predictions(self.oof_prediction_)
         return self
 
-    def _examples(self, X: Any, y: Any, sample_weight: Any, suffix: str) -> Examples:
+    def _objective(self, training: Examples, validation: Examples | None) -> tuple[str, str, float, float]:
+        """The checked loss, metric, power and quantile."""
+        power, quantile = (
+            checks.number("power", self.power, "[1, 2]"),
+            checks.number("quantile", self.quantile, "(0, 1)"),
+        )
+        targets = {"y": training.y} | ({"y_val": validation.y} if validation else {})
+        is_mostly_zero = np.any(np.mean(training.y[training.weights > 0] == 0, axis=0) > 0.5)
+        auto = "poisson" if is_mostly_zero and min(y.min() for y in targets.values()) >= 0 else "squared_error"
+        loss = checks.choice("loss", self.loss, {"auto": auto} | {name: name for name in LOSSES})
+        metric = checks.choice("metric", self.metric, {"auto": loss} | METRICS)
+        if self.loss == "auto" and quantile != 0.5 and metric != "quantile":
+            raise ValueError(f'quantile is {quantile}, but loss="auto" predicts the mean. Pass loss="quantile" too.')
+        if metric in LOG_LINK_LOSSES and loss not in LOG_LINK_LOSSES:
+            raise ValueError(f'metric="{metric}" needs predictions above zero. Pass loss="{metric}" too.')
+        ends = {"tweedie": {1: "poisson", 2: "gamma"}.get(power, "tweedie")}
+        loss, metric = ends.get(loss, loss), ends.get(metric, metric)
+        for name, y in targets.items():
+            if loss in LOG_LINK_LOSSES:
+                _refuse_rows(
+                    name, y, y < 0, f'loss="{self.loss}" is for targets that are never negative. Choose another.'
+                )
+            if "gamma" in (loss, metric):
+                _refuse_rows(name, y, y == 0, '"gamma" is for targets above 0. Choose "tweedie", with a power below 2.')
+        return loss, metric, power, quantile
+
+    def _examples(self, X: Any, y: Any, sample_weight: Any, suffix: str, names: list[str]) -> Examples:
         table = Table(X)
-        Y = read_quantities(y, table.rows, type(self).__name__, name=f"y{suffix}")
-        if self.loss == "poisson" and (Y < 0).any():
-            row = int(np.argmax(Y.min(axis=1) < 0))
-            raise ValueError(
-                f'y{suffix} holds {Y[row].min():g} (row {row}), but loss="poisson" is for counts, which are never '
-                "negative. Choose another loss."
-            )
+        Y = read_quantities(y, table.rows, type(self).__name__, f"y{suffix}", names)
         return Examples(table, Y, row_weights(f"sample_weight{suffix}", sample_weight, table.rows))
 
     def predict(self, X: Any) -> np.ndarray:
@@ -156,8 +189,8 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """For each row, an interval that holds y with the probability `coverage`. It is wider where y is noisier.
 
-        The result has the shape (rows, 2), with the lower ends first, and a last axis for several targets. The coverage
-        holds on average over new rows that are like the held-out ones.
+        The result has the shape (rows, 2), with the lower ends first, and a last axis for several targets. As many rows
+        lie below their interval as above it, on average over new rows that are like the held-out ones.
         """
         coverage = checks.number("coverage", coverage, "(0, 1)")
         answers = self._run(self._matrix(X))
@@ -169,7 +202,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets. y is read as `fit` reads it."""
         predicted = self._run(self._matrix(X))[:, self._explained]
-        truth = read_quantities(y, len(predicted), type(self).__name__)
+        truth = read_quantities(y, len(predicted), type(self).__name__, order=self._target_names)
         if truth.shape != predicted.shape:
             raise ValueError(f"y has {truth.shape[1]} columns, but in fit it had {self.n_outputs_}.")
         size = np.ldexp(1.0, np.frexp(np.abs(truth).max(axis=0))[1] - 1)  # squares may overflow or vanish
@@ -190,17 +223,28 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
 
     def _portable_contents(self) -> dict[str, Any]:
         intervals = {"intervals": self._intervals._asdict()} if "_intervals" in vars(self) else {}
-        return super()._portable_contents() | intervals
+        names = {"target names": self._target_names} if "_target_names" in vars(self) else {}
+        return super()._portable_contents() | intervals | names
 
     def _restore_contents(self, contents: dict[str, Any]) -> None:
         super()._restore_contents(contents)
         if "intervals" in contents:
-            self._intervals = Intervals(**contents["intervals"])
+            self._intervals = Intervals(**migration.upgraded_intervals(contents["intervals"]))
+        if "schema" in contents:
+            self._target_names = contents.get("target names", [])
 
     def _check_contents(self) -> None:
         super()._check_contents()
         targets, outputs = checks.integer("Its n_outputs_", self.n_outputs_), self.network_.widths[-1]
+        if len(self._target_names) not in (0, targets) or not all(isinstance(name, str) for name in self._target_names):
+            raise ValueError(f"It has {targets} targets, but their names are {self._target_names!r}.")
         if "_intervals" in vars(self):
             self._intervals.check(targets, outputs)
         elif targets != outputs:
             raise ValueError(f"It has {targets} targets, but its network {outputs} outputs.")
+
+
+def _refuse_rows(name: str, y: np.ndarray, is_wrong: np.ndarray, why: str) -> None:
+    if is_wrong.any():
+        row, target = np.argwhere(is_wrong)[0]
+        raise ValueError(f"{name} holds {y[row, target]:g} (row {row}), but {why}")

@@ -8,10 +8,10 @@ from scipy.special import softmax
 
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.losses import LEVEL, SmoothedCrossEntropy, WithQuantiles
-from xpnn.estimators.tabular.metrics import HUBER, OF_CLASSES, OF_QUANTITIES, Outputs
+from xpnn.estimators.tabular.metrics import HUBER, OF_CLASSES, Outputs, of_quantities
 from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.nn.layers import Activation
-from xpnn.nn.losses import AbsoluteError, CrossEntropy, Loss, Poisson, SquaredError
+from xpnn.nn.losses import AbsoluteError, CrossEntropy, Gamma, Loss, Poisson, Quantile, SquaredError, Tweedie
 
 MOST_TARGET_MEANS = 16  # for one column. More classes or targets than this are mixed at random into as many
 NEARLY_ALL = 0.95
@@ -19,7 +19,9 @@ LOWEST_LOG_RATE = -30.0
 NARROWEST = 1e-4  # in deviations of y, for a side of an interval. It has to be something, to be stretched
 FARTHEST_TARGET = 1e12  # in robust deviations. Further out, float32 would overflow, and a robust loss cannot tell
 ROBUST_LIMIT = 3.0  # likewise. Under a robust loss, a target counts for the mean of its category only up to here
-LOSSES = {"squared_error": SquaredError(), "absolute_error": AbsoluteError(), "huber": HUBER, "poisson": Poisson()}
+BALANCING_STEPS = 8  # the first would do, if no prediction were clipped
+ROBUST_LOSSES, LOG_LINK_LOSSES = ("absolute_error", "huber", "quantile"), ("poisson", "tweedie", "gamma")
+LOSSES = ("squared_error", *ROBUST_LOSSES, *LOG_LINK_LOSSES)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,10 @@ class Classification:
         """The negative log-likelihood of a row, up to a constant."""
         return OF_CLASSES["log_loss"](outputs, y, weights)
 
+    def shift(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What to add to each output, where the loss promises a total or a share of the rows."""
+        return np.zeros(len(self.start))
+
     def ending(self, W: np.ndarray, b: np.ndarray) -> list[Subnetwork]:
         """The last layers, given the linear one that blends the members."""
         return [parts.dense(W, b, "softmax")]
@@ -95,24 +101,37 @@ class Regression:
     low: np.ndarray
     high: np.ndarray
     start: np.ndarray
+    power: float = 1.5
+    quantile: float = 0.5
 
     @classmethod
-    def of(cls, y: np.ndarray, weights: np.ndarray, loss: str, metric: str) -> Self:
+    def of(
+        cls, y: np.ndarray, weights: np.ndarray, loss: str, metric: str, power: float = 1.5, quantile: float = 0.5
+    ) -> Self:
         size = np.ldexp(1.0, np.frexp(np.abs(y).max(axis=0))[1] - 1)
         y = y / size
         center = np.average(y, axis=0, weights=weights)
         spread = np.sqrt(np.average(np.square(y - center), axis=0, weights=weights))
-        if loss in ("absolute_error", "huber"):
+        if loss in ROBUST_LOSSES:
             center = weighted_quantiles(y, weights, [0.5])[0]
             robust = 1.5 * weighted_quantiles(np.abs(y - center), weights, [0.5])[0]  # a normal's deviation
             spread = np.where(robust > 0, robust, spread)
-        sides = np.abs(weighted_quantiles(y, weights, [1 - LEVEL, LEVEL]) - center)
+        best = weighted_quantiles(y, weights, [quantile])[0] if loss == "quantile" else center
+        lower, upper = _levels(loss, quantile)
+        sides = np.abs(weighted_quantiles(y, weights, [1 - lower, upper]) - best)
         sides = np.maximum(sides, sides.max(axis=0) / 10)
-        if loss == "poisson":  # counts cannot be shifted. Their mean is 1, so the log-rate starts at 0
+        first = best - center
+        if loss in LOG_LINK_LOSSES:  # amounts cannot be shifted. Their mean is 1, so its logarithm starts at 0
             center, spread = 0 * center, center
         spread = np.where(spread > 0, spread, np.finfo(float).eps)
-        start = np.concatenate([0 * center, np.log(np.clip(sides / spread, NARROWEST, FARTHEST_TARGET)).ravel()])
-        return cls(loss, metric, size, center, spread, y.min(axis=0), y.max(axis=0), start)
+        log_sides = np.log(np.clip(sides / spread, NARROWEST, FARTHEST_TARGET))
+        start = np.concatenate([np.clip(first / spread, -FARTHEST_TARGET, FARTHEST_TARGET), log_sides.ravel()])
+        return cls(loss, metric, size, center, spread, y.min(axis=0), y.max(axis=0), start, power, quantile)
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether the outputs are the logarithms of the predictions."""
+        return self.loss_name in LOG_LINK_LOSSES
 
     @property
     def predicted(self) -> int:
@@ -121,11 +140,6 @@ class Regression:
     @property
     def units(self) -> np.ndarray:
         return np.asarray(np.maximum(self.size * self.spread, np.finfo(float).tiny))
-
-    @property
-    def has_log_link(self) -> bool:
-        """Whether the outputs are the logarithms of the predictions."""
-        return self.loss_name == "poisson"
 
     def reaching(self, change: np.ndarray) -> Self:
         """With room for predictions whose outputs have moved so far. A target that was never negative stays so."""
@@ -140,32 +154,58 @@ class Regression:
 
     def targets(self, y: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return np.asarray(np.clip((y / self.size - self.center) / self.spread, -FARTHEST_TARGET, FARTHEST_TARGET))
+            lowest = np.exp(LOWEST_LOG_RATE) if "gamma" in (self.loss_name, self.metric) else -FARTHEST_TARGET
+            return np.asarray(np.clip((y / self.size - self.center) / self.spread, lowest, FARTHEST_TARGET))
 
     def summary(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        y = np.clip(y, -ROBUST_LIMIT, ROBUST_LIMIT) if self.loss_name in ("absolute_error", "huber") else y
+        y = np.clip(y, -ROBUST_LIMIT, ROBUST_LIMIT) if self.loss_name in ROBUST_LOSSES else y
         y = y @ _mixing(y.shape[1], rng)
         return np.asarray((y - y.mean(axis=0)) / (y.std(axis=0) + 1e-12))
 
     def loss(self, label_smoothing: float) -> Loss:
-        return WithQuantiles(LOSSES[self.loss_name], self._highest_log_rate if self.loss_name == "poisson" else None)
+        losses = {
+            "squared_error": SquaredError(),
+            "absolute_error": AbsoluteError(),
+            "huber": HUBER,
+            "quantile": Quantile(self.quantile),
+            "poisson": Poisson(),
+            "gamma": Gamma(),
+        }
+        log_range = (LOWEST_LOG_RATE, self._highest_log_rate) if self.has_log_link else None
+        own = Tweedie(self.power) if self.loss_name == "tweedie" else losses[self.loss_name]
+        return WithQuantiles(own, _levels(self.loss_name, self.quantile), log_range)
 
     def predictions(self, A: np.ndarray) -> np.ndarray:
         """From the outputs, in the units of `targets`."""
         A = A[:, : self.predicted]
-        return np.exp(np.clip(A, LOWEST_LOG_RATE, self._highest_log_rate)) if self.loss_name == "poisson" else A
+        return np.exp(np.clip(A, LOWEST_LOG_RATE, self._highest_log_rate)) if self.has_log_link else A
+
+    def _error(self, name: str, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
+        return of_quantities(name, self.power, self.quantile)(lambda rows: self.predictions(outputs(rows)), y, weights)
 
     def error(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
-        return OF_QUANTITIES[self.metric](lambda rows: self.predictions(outputs(rows)), y, weights)
+        return self._error(self.metric, outputs, y, weights)
 
     def log_loss(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> float:
-        error = OF_QUANTITIES[self.loss_name](lambda rows: self.predictions(outputs(rows)), y, weights)
-        return float(np.log(error + 1e-12)) / 2  # with the scale of the noise unknown
+        error = self._error(self.loss_name, outputs, y, weights)
+        return float(np.log(max(error, 0) + 1e-12)) / 2  # with the scale of the noise unknown
+
+    def shift(self, outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Under a log link the predictions then add up to y's total, and a quantile has its share of y below it."""
+        shift, own = np.zeros(len(self.start)), slice(self.predicted)
+        if self.loss_name == "quantile":
+            shift[own] = weighted_quantiles(y - outputs(slice(None))[:, own], weights, [self.quantile])[0]
+        elif self.has_log_link:
+            A, total, low, high = outputs(slice(None)), weights @ y, self.low / self.spread, self.high / self.spread
+            for _ in range(BALANCING_STEPS):
+                predicted = weights @ np.clip(self.predictions(A + shift), low, high)
+                shift[own] += np.log(np.divide(total, predicted, out=np.ones_like(total), where=total * predicted > 0))
+        return shift
 
     def ending(self, W: np.ndarray, b: np.ndarray) -> list[Subnetwork]:
         """In the user's units: predictions within the range that y had, and the distances to the two quantiles."""
         count = self.predicted
-        if self.loss_name == "poisson":
+        if self.has_log_link:
             link = [*_exp(np.full(count, LOWEST_LOG_RATE), self._highest_log_rate), parts.scaled(self.spread)]
         else:
             link = [parts.dense(np.diag(self.spread), self.center)]
@@ -187,6 +227,12 @@ Task = Classification | Regression
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: "np.typing.ArrayLike") -> np.ndarray:
     """A row for each level, with that quantile of each column."""
     return np.asarray(np.quantile(values, np.asarray(levels), axis=0, weights=weights, method="inverted_cdf"))
+
+
+def _levels(loss: str, quantile: float) -> tuple[float, float]:
+    """Those of `WithQuantiles`. Each leaves out a tenth of the rows that lie on its side of the prediction."""
+    below = quantile if loss == "quantile" else 0.5
+    return 1 - 2 * (1 - LEVEL) * below, 1 - 2 * (1 - LEVEL) * (1 - below)
 
 
 def _mixing(count: int, rng: np.random.Generator) -> np.ndarray:

@@ -35,7 +35,11 @@ OLD_NAMES = {
     "xpnn.training.step": ["Evaluate", "Gradients", "Objective", "Step"],
 }
 PUBLIC = {"DivergenceError", "MLP", "MLPClassifier", "MLPRegressor", "Network", "TabularClassifier", "TabularRegressor"}
-ADDED_PARAMETERS = ("min_frequency",)
+ADDED_PARAMETERS = (
+    "min_frequency",
+    "power",
+    "quantile",
+)
 
 
 class Relic:

@@ -43,6 +43,15 @@ def tabular_contents(state: dict[str, Any]) -> dict[str, Any]:
     return {"schema": ({"columns": columns, "has_names": schema.has_names}, {}), "network": network}
 
 
+def upgraded_intervals(stored: dict[str, Any]) -> dict[str, Any]:
+    """Commit 8afdcae stretched both ends of an interval alike. Mirrored, its stretches give the very same ends."""
+    if "stretches" not in stored:
+        return stored
+    stored = dict(stored)
+    stretches = stored.pop("stretches")
+    return stored | {"scores": np.vstack([-stretches[::-1], np.zeros_like(stretches[:1]), stretches])}
+
+
 def _converted(old: Any, source: tuple[int, str], fields: Any) -> tuple[StoredFeature, np.ndarray | None]:
     """What an old feature is made from. Unless that is a number, a table has the old values for each of its codes."""
     column, part = source

@@ -1,6 +1,7 @@
 """Targets and groups, read alike for training, validation and scoring."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals as nw
@@ -50,9 +51,27 @@ def read_class_indices(y: Any, rows: int, classes: np.ndarray, name: str = "y") 
     return column.spread((places.get(label, -1) for label in labels), -1)
 
 
-def read_quantities(y: Any, rows: int, estimator: str, name: str = "y") -> np.ndarray:
-    """The targets as floats, with a column for each. Durations are in seconds."""
-    return np.column_stack([_quantities(column) for column in _targets(y, rows, estimator, name, as_labels=False)])
+def read_quantities(y: Any, rows: int, estimator: str, name: str = "y", order: Sequence[str] = ()) -> np.ndarray:
+    """The targets as floats, with a column for each. Durations are in seconds.
+
+    Where y names its columns, they are put into the `order` of the names that `fit` saw, if it saw any.
+    """
+    columns, names = _targets(y, rows, estimator, name, as_labels=False), target_names(y)
+    if order and names and names != list(order):
+        if sorted(names) != sorted(set(order)):
+            raise ValueError(
+                f"{name} has the columns {names}, but the targets in fit were {list(order)}. Rename them, or pass an "
+                "array to match them by position."
+            )
+        columns = [columns[names.index(each)] for each in order]
+    return np.column_stack([_quantities(column) for column in columns])
+
+
+def target_names(y: Any) -> list[str]:
+    """The names of several targets in a DataFrame, unless they are only the positions that pandas gives to an array."""
+    source = y if isinstance(y, pd.DataFrame) else nw.from_native(y, pass_through=True)
+    names = list(source.columns) if isinstance(source, pd.DataFrame | nw.DataFrame) else []
+    return list(map(str, names)) if len(names) > 1 and names != list(range(len(names))) else []
 
 
 def read_groups(groups: Any, rows: int) -> np.ndarray:
