@@ -1,6 +1,7 @@
 """What the classifier and the regressor share: the way from a table to a schema and a network, and their use."""
 
 import contextlib
+import copy
 import math
 import time
 from collections.abc import Iterator
@@ -13,9 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
 from xpnn.backend import Backend
+from xpnn.engines.blas import ONE_BLAS_THREAD
 from xpnn.estimators.files import Saveable
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.copies import independent_units
+from xpnn.estimators.tabular.distillation.choosing import distilled, leaving_time_to_distil, student_of, without_sides
+from xpnn.estimators.tabular.distillation.monotonic import read_constraints
+from xpnn.estimators.tabular.distillation.teachers import GivenEstimator
 from xpnn.estimators.tabular.ensembling import Settings, Trained, Training
 from xpnn.estimators.tabular.explaining.background import Background
 from xpnn.estimators.tabular.explaining.explainable import Explainable
@@ -24,7 +29,7 @@ from xpnn.estimators.tabular.forecasting.timeline import named_column, times_of,
 from xpnn.estimators.tabular.forecasting.training import ForwardTraining
 from xpnn.estimators.tabular.reading import Schema, Table, read_groups
 from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
-from xpnn.estimators.tabular.sample import Sample
+from xpnn.estimators.tabular.sample import Sample, not_empty
 from xpnn.estimators.tabular.serving import Server
 from xpnn.estimators.tabular.support import MIN_FREQUENCY, Support
 from xpnn.estimators.tabular.tasks import Task
@@ -52,6 +57,8 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
     n_members: int = 40
     _: KW_ONLY
     metric: str = "auto"
+    distill: bool | Literal["auto"] = "auto"
+    monotonic_cst: Any = None
     time_limit: float | None = None
     max_epochs: int | None = None
     categorical_features: Any = None
@@ -60,6 +67,8 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
     backend: str = "numpy"
     compile: bool | Literal["auto"] = "auto"
     progress: bool | None = None
+
+    distilled_ = False  # as in stored models that lack it
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -71,7 +80,7 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
             check_is_fitted(self)
         matrix = self._schema.matrix(X, type(self).__name__)
         self._horizon.warn_once(self._schema, matrix)
-        return _not_empty(matrix)
+        return not_empty(matrix)
 
     def _run(self, matrix: np.ndarray) -> np.ndarray:
         return self._current_server()(matrix)
@@ -84,11 +93,14 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
 
     def _settings(self) -> Settings:
         limit = math.inf if self.time_limit is None else checks.number("time_limit", self.time_limit, "(0, inf]")
+        if not isinstance(self.distill, bool | np.bool_) and self.distill != "auto":
+            raise ValueError(f'distill must be "auto", True or False, but it is {self.distill!r}.')
         return Settings(
             members=checks.integer("n_members", self.n_members),
             max_epochs=None if self.max_epochs is None else checks.integer("max_epochs", self.max_epochs),
             min_frequency=checks.integer("min_frequency", self.min_frequency),
             deadline=time.monotonic() + limit,
+            distill=self.distill,
             blends_by_metric=self.metric != "auto",
             progress=self.progress,
             options={"backend": self.backend, "compile": self.compile},
@@ -115,40 +127,65 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         times = None if time is None else times_of(time, table, schema, weights * factors > 0)
         if times is not None and column is not None:
             schema, matrix = with_day_of_year(schema, matrix, column, times)
-        sample = Sample.of(_not_empty(matrix), y, weights * factors, units, codes is not None, times)
+        sample = Sample.of(not_empty(matrix), y, weights * factors, units, codes is not None, times)
         if validation is None:
             return schema, sample, None
-        matrix = _not_empty(schema.matrix(validation.table, type(self).__name__))
+        matrix = not_empty(schema.matrix(validation.table, type(self).__name__))
         return schema, sample, Sample.of(matrix, validation.y, validation.weights)
 
+    def _teacher(self, teacher: Any, X: Any, schema: Schema, sample: Sample, has_val: bool, classes: Any) -> Any:
+        """The user's estimator, if there is one."""
+        if teacher is None:
+            return None
+        if not self.distill:
+            raise ValueError("distill is False, but only a student can learn from a teacher. Leave one of them out.")
+        if has_val:
+            raise ValueError("A teacher is distilled as it is, so X_val has no use. Leave one of them out.")
+        return GivenEstimator(copy.copy(self) if teacher is self else teacher, X, schema, sample, classes)
+
     def _train(
-        self, task: Task, schema: Schema, sample: Sample, validation: Any, settings: Settings, time_column: int | None
+        self,
+        task: Task,
+        schema: Schema,
+        sample: Sample,
+        validation: Sample | None,
+        settings: Settings,
+        time_column: int | None,
+        teacher: GivenEstimator | None,
     ) -> Trained:
         """Train, and become the model. `fit` has set what `_explained` needs."""
         random = self.random_state
         rng = np.random.default_rng(random.randint(2**31) if isinstance(random, np.random.RandomState) else random)
-        if sample.times is None:
-            training: Training = Training(task, schema.features, sample, validation, settings, rng)
-            self._horizon = Horizon.of(schema, sample.X)
+        constraints = read_constraints(self.monotonic_cst, schema, task, settings.distill, time_column)
+        if teacher:
+            trained = student_of(teacher, task, schema, sample, constraints, settings, rng)
+            layers = without_sides(trained.parts(), task)
         else:
-            training = ForwardTraining(task, schema.features, sample, time_column, settings, rng)
-            self._horizon = Horizon([])
-        ensemble = training.run()
-        self._schema, self.network_ = schema, parts.network(ensemble.parts, self.compile)
-        self.validation_errors_, self.column_kinds_ = ensemble.errors, dict(schema.kinds)
+            own = leaving_time_to_distil(settings)
+            if sample.times is None:
+                ensemble = Training(task, schema.features, sample, validation, own, rng).run()
+            else:
+                ensemble = ForwardTraining(task, schema.features, sample, time_column, own, rng).run()
+            # BLAS rounds in another way on other threads, and training would enlarge that.
+            trained = ONE_BLAS_THREAD.run(
+                distilled, ensemble, schema.features, sample, validation or sample, constraints, settings, rng
+            )
+            layers = trained.parts()
+        self.distilled_ = bool(teacher) or trained is not ensemble
+        self._horizon = Horizon.of(schema, sample.X) if sample.times is None else Horizon([])
+        self._schema, self.network_ = schema, parts.network(layers, self.compile)
+        self.validation_errors_, self.column_kinds_ = trained.errors, dict(schema.kinds)
         self.n_features_in_ = len(schema.names)
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
-        self._learn_to_explain(sample, training.encoding, task.units, rng)
+        self._learn_to_explain(sample, trained.ensemble.encoding, task.units, rng)
 
-        answers, held_out = ensemble.answers[:, : task.predicted], np.full(len(sample) + 1, -1)
+        answers, held_out = trained.answers[:, : task.predicted], np.full(len(sample) + 1, -1)
         if validation is None:
-            held_out[ensemble.rows] = np.arange(len(answers))
-        places = held_out[sample.places]
-        self.oof_prediction_ = answers[places]
-        self.oof_prediction_[places < 0] = np.nan
-        return ensemble
+            held_out[trained.rows] = np.arange(len(answers))
+        self.oof_prediction_ = np.vstack([answers, np.full(task.predicted, np.nan)])[held_out[sample.places]]
+        return trained
 
     @contextlib.contextmanager
     def _undone_on_error(self) -> Iterator[None]:
@@ -190,13 +227,8 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         if not all(0 <= position < len(features) for position, _ in self._horizon.limits):
             raise ValueError("Its latest dates belong to features that its schema does not give.")
         highest = [feature.count - 1 if feature.kind == "category" else 0 for feature in features]
-        net.model.check_inputs("Its schema", _not_empty(np.array([highest], np.float64)))
-        net.model.check_inputs("Its background", _not_empty(self._background.check(len(features))))
-
-
-def _not_empty(matrix: np.ndarray) -> np.ndarray:
-    """A network needs an input, even where no column is of any use."""
-    return matrix if matrix.shape[1] else np.zeros((len(matrix), 1), np.float32)
+        net.model.check_inputs("Its schema", not_empty(np.array([highest], np.float64)))
+        net.model.check_inputs("Its background", not_empty(self._background.check(len(features))))
 
 
 def has_validation(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:

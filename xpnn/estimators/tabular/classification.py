@@ -31,6 +31,11 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         What stopping and blending aim at: "brier", "log_loss", "accuracy", "balanced_accuracy", "roc_auc" or
         "average_precision". "auto" is the log loss, but stops on the Brier score unless one class has over 95% of the
         rows.
+    distill : "auto", True or False, default="auto"
+        Whether one small network takes the ensemble's place. "auto" keeps the ensemble if none matches it.
+    monotonic_cst : dict or list, default=None
+        For columns of numbers, 1 or -1 if the probability of `classes_[1]` may only rise or only fall
+        with them, as in {"debt": 1, "income": -1}. A list has 1, -1 or 0 for each column.
     time_limit : float, default=None
         Seconds for `fit`. If they would not suffice, the later recipes are left out and the others shortened, so the
         fit does not repeat exactly. Reading and encoding the table cannot be cut short.
@@ -57,7 +62,9 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     classes_ : ndarray
         The sorted labels, in the order of the columns of `predict_proba`.
     network_ : Network
-        The encodings, the members and their blend. It gives the probabilities.
+        The encodings, and the student or the ensemble. It gives the probabilities.
+    distilled_ : bool
+        Whether that is one small network, and not the ensemble.
     oof_prediction_ : ndarray of shape (rows, classes)
         Each training row's probabilities from the members that held it out, or NaN if none did. It is left out of
         files and pickles.
@@ -84,6 +91,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         *,
         groups: Any = None,
         time: Any = None,
+        teacher: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -102,6 +110,8 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         time : column name, or array of shape (rows,), default=None
             Each row's date or number, if the model will be asked about later rows. It is then validated forward in
             time, and still learns from all rows. An array only puts the rows in order, and is no input of the model.
+        teacher : fitted estimator, default=None
+            One that takes X. It is distilled in place of our ensemble, and is not stored.
         X_val, y_val, sample_weight_val : default=None
             Rows to stop, blend and calibrate on in place of held-out ones.
         """
@@ -118,10 +128,11 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
         given = X_val, y_val, sample_weight_val
         validation = _validation(*given, classes, factors) if has_validation(*given) else None
         schema, sample, held_out = self._samples(training, validation, groups, time)
+        teacher = self._teacher(teacher, X, schema, sample, bool(validation), classes)
         with self._undone_on_error():
             self.classes_ = classes
             task = Classification.of(sample.y, sample.weights, len(classes), metric)
-            self._train(task, schema, sample, held_out, settings, named_column(time, training.table))
+            self._train(task, schema, sample, held_out, settings, named_column(time, training.table), teacher)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from xpnn import checks
 from xpnn.backend import Arrays, Backend, choose_backend
 from xpnn.data.loading import on_device
 from xpnn.estimators.tabular.bagging import Bag, BagCheckpoint, Fold, SharedData
-from xpnn.estimators.tabular.balancing import balancing_shift
+from xpnn.estimators.tabular.balancing import balanced
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
 from xpnn.estimators.tabular.forecasting.trends import Drift
-from xpnn.estimators.tabular.joining import joined
+from xpnn.estimators.tabular.joining import Ensemble
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
-from xpnn.estimators.tabular.parts import Subnetwork, dense
+from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.estimators.tabular.placement import gpu_trains_sooner
 from xpnn.estimators.tabular.portfolio import portfolio
 from xpnn.estimators.tabular.preprocessing import Encoding
@@ -33,12 +33,21 @@ MOST_RECIPES_ON_GPU = 10  # in training at once. Each of their members holds som
 
 
 class Trained(NamedTuple):
-    """The layers of a fitted model, and what it answers for the held-out rows when only their members are asked."""
+    """A fitted model, and what it answers for the held-out rows when only their members are asked."""
 
-    parts: list[Subnetwork]
+    ensemble: Ensemble
+    drift: Drift | None
+    task: Task
     rows: np.ndarray
     answers: np.ndarray
     errors: dict[str, list[float]]
+
+    def parts(self) -> list[Subnetwork]:
+        """The layers from a schema's matrix to the answers."""
+        layers, W, b = self.ensemble.joined()
+        if self.drift:
+            layers, W = self.drift.added_to(layers, W)
+        return [*layers, *self.task.ending(W, b)]
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Settings:
     max_epochs: int | None
     min_frequency: int
     deadline: float
+    distill: bool | Literal["auto"]
     blends_by_metric: bool
     progress: bool | None
     options: dict[str, Any]
@@ -178,17 +188,14 @@ class Training:
             for each, share in kept.items()
             for weights in each.weights[each.bag.served]
         ]
-        layers, W, b = joined(self.encoding, members)
-        W, b = blend.gain[:, None] * W, blend.gain * b + blend.offset
-        shift = balancing_shift(task, [*layers, dense(W, b)], self._sample, self._rng)
-        b, blend = b + shift, blend._replace(offset=blend.offset + shift)
-        if drift := self._drift(kept, blend, blended):
-            (layers, W), task = drift.added_to(layers, W), self.task
-        answers, step = np.empty(blended.shape), NUMBERS_PER_CHUNK // len(b) + 1
+        ensemble = Ensemble(self.encoding, members, blend.gain, blend.offset)
+        ensemble = balanced(ensemble, task, self._sample, self._rng)
+        blend = blend._replace(offset=ensemble.offset)
+        drift = self._drift(kept, blend, blended)
+        answers, step = np.empty(blended.shape), NUMBERS_PER_CHUNK // len(task.start) + 1
         for rows in (slice(start, start + step) for start in range(0, len(answers), step)):
-            answers[rows] = task.answers(blend.of([blended])(rows))
-        ending = task.ending(W, b)
-        return Trained([*layers, *ending], self._held_out.rows, answers, {bag.name: bag.errors for bag in bags})
+            answers[rows] = self.task.answers(blend.of([blended])(rows))
+        return Trained(ensemble, drift, self.task, self._held_out.rows, answers, {bag.name: bag.errors for bag in bags})
 
     def _drift(self, shares: dict[BagCheckpoint, float], blend: Blend, outputs: np.ndarray) -> Drift | None:
         """What goes on changing beyond the training rows, which without a time is nothing."""

@@ -1,7 +1,7 @@
-"""From the members to layers of one network: their hidden layers side by side, and one dense layer that blends them."""
+"""From the members to one network: their hidden layers side by side, and one dense layer that blends them."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from xpnn.backend import Arrays
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.estimators.tabular.preprocessing import Encoding
+from xpnn.network.network import Network
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.features import Scale
 from xpnn.nn.layers import Dense, Layer
@@ -19,20 +20,55 @@ TrainedMember: TypeAlias = tuple[Sequence[Layer], Arrays, float]
 """A member's layers, its weights, and the factor on its outputs."""
 
 
-def joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[Subnetwork], np.ndarray, np.ndarray]:
-    """The encoding and the hidden layers, and the W and b that make the sum of the members' outputs from theirs."""
-    width, embeddings, firsts, inputs = sum(map(len, encoding.columns().values())), [], [], []
+class Ensemble(NamedTuple):
+    """offset + gain · Σ factor · member(encoding(x)), with a gain and an offset for each output."""
+
+    encoding: Encoding
+    members: Sequence[TrainedMember]
+    gain: np.ndarray
+    offset: np.ndarray
+
+    def joined(self) -> tuple[list[Subnetwork], np.ndarray, np.ndarray]:
+        """The encoding and the hidden layers, and the W and b that make the outputs from theirs."""
+        layers, W, b = _joined(self.encoding, self._known_members())
+        return layers, self.gain[:, None] * W, self.gain * b + self.offset
+
+    def predictor(self, compile: Any) -> Callable[[np.ndarray], np.ndarray]:
+        """The outputs for encoded rows, in float32. The members of a recipe share the code that judged them."""
+        members = self._known_members()
+        nets = {layers: Network(layers, compile=compile, _weights=weights) for layers, weights, _ in members}
+
+        def outputs(inputs: np.ndarray) -> np.ndarray:
+            total = np.zeros((len(inputs), len(self.offset)))
+            for layers, weights, factor in members:
+                nets[layers].set_weights(weights)
+                total += factor * nets[layers].predict(inputs)
+            return np.asarray(self.offset + self.gain * total)
+
+        return outputs
+
+    def _known_members(self) -> list[TrainedMember]:
+        """The vector of a category that few have would give their targets away, and would mislead for a new one."""
+        is_kept, members = list(self.encoding.codes.values()), []
+        for layers, weights, factor in self.members:
+            first, known = layers[0], dict(weights)
+            assert isinstance(first, Parallel)
+            for index, (layer, taken) in enumerate(zip(first.branches, first.inputs or (), strict=True)):
+                for n, place in enumerate(taken if isinstance(layer, Embedding) else ()):  # codes are the first inputs
+                    known[f"0.{index}.E{n}"] = weights[f"0.{index}.E{n}"] * is_kept[place]
+            members.append((layers, known, factor))
+        return members
+
+
+def _joined(encoding: Encoding, members: Sequence[TrainedMember]) -> tuple[list[Subnetwork], np.ndarray, np.ndarray]:
+    width, embeddings, firsts, inputs = encoding.outputs, [], [], []
     for (first, *_), weights, _ in members:
         assert isinstance(first, Parallel)
         own, branches, columns = grouped(grouped(weights).get("0", {})), [], []
         for index, (layer, taken) in enumerate(zip(first.branches, first.inputs or (), strict=True)):
             branches.append(Subnetwork(layer, own.get(str(index), {})))
             if isinstance(layer, Embedding):  # only a network's first layer may read indices
-                tables = branches.pop().weights
-                # The vector of a category that few have would give their targets away, and would mislead for a new one.
-                codes = [list(encoding.codes)[place] for place in taken]  # they are the first inputs
-                kept = {f"E{n}": tables[f"E{n}"] * encoding.codes[position] for n, position in enumerate(codes)}
-                embeddings.append((Subnetwork(layer, kept), codes))
+                embeddings.append((branches.pop(), [list(encoding.codes)[place] for place in taken]))
                 branches.append(parts.unchanged())
                 taken = tuple(range(width, width + layer.outputs))
                 width += layer.outputs

@@ -148,6 +148,23 @@ class Encoding:
             start += branch.outputs
         return columns
 
+    @property
+    def outputs(self) -> int:
+        """How many inputs it makes."""
+        return sum(branch.outputs for branch in self._branches())
+
+    def sources(self) -> dict[int, tuple[str, Any]]:
+        """For each input its kind, and the position, cross or quotient that it is made from."""
+        found: dict[int, tuple[str, Any]] = {}
+        for kind, places in self.columns().items():
+            keys = list(getattr(self, kind)) if places else []
+            if kind == "tables":
+                keys = [key for key, table in self.tables.items() for _ in table.T]
+            elif kind in ("crosses", "curves"):  # a block for each of their values
+                keys *= len(places)
+            found |= {place: (kind, key) for place, key in zip(places, keys, strict=False)}
+        return found
+
     def part(self, extras: Sequence[tuple[Subnetwork, list[int]]] = ()) -> Subnetwork:
         """The encoding as one layer. Each of the `extras` takes some columns, and adds its outputs at the end."""
         branches = [(branch.part, branch.positions) for branch in self._branches()]

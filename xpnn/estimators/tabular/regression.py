@@ -39,6 +39,11 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     metric : str, default="auto"
         What stopping and blending aim at: the name of any loss, or "rmse" or "r2" for the squared error. "auto" is
         the loss.
+    distill : "auto", True or False, default="auto"
+        Whether one small network takes the ensemble's place. "auto" keeps the ensemble if none matches it.
+    monotonic_cst : dict or list, default=None
+        For columns of numbers, 1 or -1 if the prediction and the ends of its intervals may only rise or only fall
+        with them, as in {"debt": 1, "income": -1}. A list has 1, -1 or 0 for each column.
     time_limit : float, default=None
         Seconds for `fit`. If they would not suffice, the later recipes are left out and the others shortened, so the
         fit does not repeat exactly. Reading and encoding the table cannot be cut short.
@@ -63,8 +68,10 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     n_outputs_ : int
         The number of targets.
     network_ : Network
-        The encodings, the members and their blend. It gives the predictions, and then how far below and above
+        The encodings, and the student or the ensemble. It gives the predictions, and then how far below and above
         them a low and a high quantile lie, from which `predict_interval` starts.
+    distilled_ : bool
+        Whether that is one small network, and not the ensemble.
     oof_prediction_ : ndarray of shape (rows,) or (rows, targets)
         Each training row's prediction by the members that held it out, or NaN if none did. It is left out of files
         and pickles.
@@ -100,6 +107,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         *,
         groups: Any = None,
         time: Any = None,
+        teacher: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -119,6 +127,8 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         time : column name, or array of shape (rows,), default=None
             Each row's date or number, if the model will be asked about later rows. It is then validated forward in
             time, and still learns from all rows. An array only puts the rows in order, and is no input of the model.
+        teacher : fitted estimator, default=None
+            One that takes X. It is distilled in place of our ensemble, and is not stored.
         X_val, y_val, sample_weight_val : default=None
             Rows to stop, blend and calibrate on in place of held-out ones.
         """
@@ -130,21 +140,19 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
             raise ValueError(f"y_val has {validation.y.shape[1]} columns, but y has {training.y.shape[1]}.")
         objective = self._objective(training, validation)
         schema, sample, held_out = self._samples(training, validation, groups, time)
+        teacher = self._teacher(teacher, X, schema, sample, bool(validation), None)
         with self._undone_on_error():
             self.n_outputs_, self._target_names = sample.y.shape[1], names
-            task = Regression.of(sample.y, sample.weights, *objective)
-            ensemble, judged = (
-                self._train(task, schema, sample, held_out, settings, named_column(time, training.table)),
-                held_out or sample,
-            )
-            rows = ensemble.rows
-            self._intervals = Intervals.of(
-                ensemble.answers,
-                judged.y[rows],
-                judged.weights[rows],
-                sample.y,
-                judged.groups[rows] if judged.is_grouped else None,
-            )
+            if teacher:  # its answers are what is to be predicted, whatever loss it was fitted with
+                task = Regression.of(sample.y, sample.weights, "squared_error", "squared_error")
+            else:
+                task = Regression.of(sample.y, sample.weights, *objective)
+            trained = self._train(task, schema, sample, held_out, settings, named_column(time, training.table), teacher)
+            self.__dict__.pop("_intervals", None)
+            if not teacher:
+                judged, rows = held_out or sample, trained.rows
+                groups = judged.groups[rows] if judged.is_grouped else None
+                self._intervals = Intervals.of(trained.answers, judged.y[rows], judged.weights[rows], sample.y, groups)
             self.oof_prediction_ = self._predictions(self.oof_prediction_)
         return self
 
@@ -195,7 +203,10 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         coverage = checks.number("coverage", coverage, "(0, 1)")
         answers = self._run(self._matrix(X))
         if "_intervals" not in vars(self):
-            raise ValueError("This model comes from an xpnn that learned no quantiles. Fit it again.")
+            raise ValueError(
+                "This model has no intervals, since it learned from a teacher, or comes from an xpnn that learned no "
+                "quantiles. Fit it again, without a teacher."
+            )
         ends = self._intervals.around(answers, coverage)
         return ends[..., 0] if self.n_outputs_ == 1 else ends
 

@@ -35,11 +35,7 @@ OLD_NAMES = {
     "xpnn.training.step": ["Evaluate", "Gradients", "Objective", "Step"],
 }
 PUBLIC = {"DivergenceError", "MLP", "MLPClassifier", "MLPRegressor", "Network", "TabularClassifier", "TabularRegressor"}
-ADDED_PARAMETERS = (
-    "min_frequency",
-    "power",
-    "quantile",
-)
+ADDED_PARAMETERS = ("min_frequency", "power", "quantile", "distill", "monotonic_cst")
 
 
 class Relic:

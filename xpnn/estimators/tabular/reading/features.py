@@ -149,7 +149,7 @@ class NumericField:
                 target[:] = np.where(np.array([*feature.levels, np.nan])[places] == x, places + FIRST_CODE, OTHER)
             else:
                 target[:] = 0
-            target[gaps] = _for_a_gap(feature)
+            target[gaps] = for_a_gap(feature)
 
     def typical(self) -> np.ndarray:
         """The features of the median."""
@@ -160,7 +160,7 @@ class NumericField:
     def encoder(self) -> Callable[[Any], list[float]]:
         """A function that does for one value what `write` does for a column. It raises for what that would refuse."""
         read, takes_numbers = self.format.read, self.format.takes("numbers")
-        steps, gap = list(map(_for_a_value, self.features)), list(map(_for_a_gap, self.features))
+        steps, gap = list(map(_for_a_value, self.features)), list(map(for_a_gap, self.features))
         had_gaps, encode_word = self._had_gaps, self.words.encoder() if self.words else None
 
         def encode(value: Any) -> list[float]:
@@ -203,8 +203,9 @@ def _checksum(label: Any) -> int:
     return zlib.crc32(str(tidy(label)).encode(errors="replace")) % CHECKSUMS
 
 
-def _for_a_gap(feature: Feature) -> float:
-    return {"number": 0.0, "missing": 1.0, "category": GAP}[feature.kind]
+def for_a_gap(feature: Feature) -> float:
+    """What stands in the matrix for a gap."""
+    return {"number": 0.0, "missing": 1.0, "category": GAP, "text": 0.0}[feature.kind]
 
 
 def _for_a_value(feature: Feature) -> Callable[[float], float]:

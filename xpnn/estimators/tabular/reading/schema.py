@@ -193,15 +193,16 @@ def _declared(table: Table, features: Any) -> set[int]:
         if len(keys) != len(positions):
             raise ValueError(f"categorical_features is a mask of {len(keys)}, but X has {len(positions)} columns.")
         return {position for position, marked in enumerate(keys) if marked}
-    declared = set()
-    for key in keys:
-        if key in positions:
-            declared.add(positions[key])
-        elif isinstance(key, numbers.Integral) and 0 <= int(key) < len(positions):
-            declared.add(int(key))
-        else:
-            raise ValueError(f"categorical_features names {key!r}, which is no column of X.{_near(key, positions)}")
-    return declared
+    return {position_of("categorical_features", key, table.names) for key in keys}
+
+
+def position_of(parameter: str, key: Any, names: list[Hashable]) -> int:
+    """The position of the column that a parameter gives by its name or position."""
+    if key in names:
+        return names.index(key)
+    if isinstance(key, numbers.Integral) and 0 <= int(key) < len(names):
+        return int(key)
+    raise ValueError(f"{parameter} names {key!r}, which is no column of X.{_near(key, names)}")
 
 
 def _near(name: Hashable, names: Iterable[Hashable]) -> str:

@@ -1,0 +1,105 @@
+"""The student's layers and training, in three sizes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpnn.estimators.tabular.distillation.monotonic import ProjectedAdamW, Signs
+from xpnn.estimators.tabular.preprocessing import Encoding
+from xpnn.estimators.tabular.quantiles import quantile_edges
+from xpnn.estimators.tabular.recipes import HEIGHT, MOST_EMBEDDING_WEIGHTS, ROUNDS, ROWS_FOR_EDGES, MemberConfig
+from xpnn.nn.embedding import Embedding
+from xpnn.nn.features import Periodic, PiecewiseLinear, Scale
+from xpnn.nn.layers import Activation, Dense, Layer
+from xpnn.nn.losses import Loss
+from xpnn.nn.muon import Muon
+from xpnn.nn.optimizers import Optimizer
+from xpnn.nn.parallel import Parallel
+from xpnn.nn.schedules import Warmup
+
+MOST_EMBEDDED = 256  # ramps or waves over all numbers
+EMBEDDING = 4
+FREQUENCY = 1.2
+RAMPS_OF_A_CONSTRAINED_NUMBER = 24
+BATCH_SIZE, FEWEST_STEPS = 512, 400
+LR = 0.01
+WARMUP = 30
+
+
+@dataclass(frozen=True)
+class Size:
+    """A student, and what it learns from if the table is small and the settings are the defaults."""
+
+    width: int
+    waves: int
+    bins: int
+    rows: int
+    """How many are made up."""
+    examples: int
+    """How many it trains on, with repeats."""
+    tolerance: float
+    """The share by which it may be expected to raise the error."""
+
+    def configure(
+        self, encoding: Encoding, inputs: np.ndarray, outputs: int, loss: Loss, effort: float, signs: Signs | None
+    ) -> MemberConfig:
+        """Its settings. `effort` is a factor on the examples, and `signs` make it monotonic."""
+        first, directions = self._first_layer(encoding, inputs, signs.inputs if signs else {})
+        width, embedded = self.width, len(directions)
+        examples = math.ceil(effort * self.examples)
+        batch_size = int(np.clip(1 << (examples // FEWEST_STEPS).bit_length() >> 1, 32, BATCH_SIZE))
+        steps = math.ceil(examples / batch_size)
+        rounds = min(ROUNDS, steps)
+
+        kinds = {type(branch) for branch in first.branches}
+        factors = {name: factor for kind, name, factor in FASTER if kind in kinds}
+        settings: dict[str, Any] = {"lr": Warmup(LR, WARMUP), "betas": (0.9, 0.95), "lr_factors": factors}
+        activation = "elu" if signs else "silu"  # which dips
+        dense = [Dense(embedded, width, activation), Dense(width, width, activation)]
+        last = Dense(width, outputs, init="zeros")
+        optimizer: Optimizer
+        if signs:
+            layers: tuple[Layer, ...] = first, *dense, last
+            optimizer = ProjectedAdamW(**settings, directions=signs.of_layers(directions, [width, width]))
+        else:
+            layers = first, Scale(embedded, gain=5.0), *dense, last
+            optimizer = Muon(**settings, weight_decay=0.05, matrices=["2.W", "3.W"], iterations=3, rms=0.4)
+        return MemberConfig(layers, loss, optimizer, batch_size, rounds, steps // rounds)
+
+    def _first_layer(
+        self, encoding: Encoding, inputs: np.ndarray, signs: dict[int, int | None]
+    ) -> tuple[Parallel, list[int]]:
+        """The layer, and for each of its outputs the sign of the input that it rises with."""
+        columns, some_rows = encoding.columns(), inputs[:: len(inputs) // ROWS_FOR_EDGES + 1]
+        numbers = [each for each in columns["quotients"] + columns["quantiles"] if signs.get(each, 0) is not None]
+        free, constrained = [each for each in numbers if each not in signs], [each for each in numbers if each in signs]
+        most = MOST_EMBEDDED // max(1, len(free))
+        branches: list[tuple[Layer, list[int]]] = []
+        directions: list[int] = []
+        if free and (waves := min(self.waves, most)):
+            branches.append((Periodic(len(free), waves, FREQUENCY, HEIGHT), free))
+            directions += [0] * len(free) * (1 + waves)
+        for chosen, bins in ((free, min(self.bins, most)), (constrained, RAMPS_OF_A_CONSTRAINED_NUMBER)):
+            found = (quantile_edges(values, bins) for values in some_rows[:, chosen].T) if bins > 1 else ()
+            if edges := {index: each.tolist() for index, each in enumerate(found) if len(each) > 2}:
+                branches.append((PiecewiseLinear(len(chosen), edges, HEIGHT), chosen))
+                ramps = [chosen[index] for index, each in edges.items() for _ in each[1:]]
+                directions += [signs.get(each) or 0 for each in chosen + ramps]
+        counts = [len(is_kept) for is_kept in encoding.codes.values()]
+        if counts and (size := min(EMBEDDING, MOST_EMBEDDING_WEIGHTS // sum(counts))):
+            branches.append((Embedding(len(counts), dict(enumerate(counts)), size), columns["codes"]))
+            directions += [0] * size * len(counts)
+        taken = {*columns["codes"], *(each for _, own in branches for each in own)}
+        others = [each for each in range(inputs.shape[1]) if each not in taken and signs.get(each, 0) is not None]
+        first = Parallel(*zip(*branches, (Activation("identity"), others), strict=True))
+        return first, directions + [signs.get(each) or 0 for each in others]
+
+
+FASTER = [(Periodic, "0.*.w", 3.0), (Embedding, "0.*.E*", 5.0)]
+"""Factors on the learning rate."""
+
+SMALL = Size(width=64, waves=4, bins=0, rows=48_000, examples=800_000, tolerance=0.0012)
+MEDIUM = Size(width=96, waves=4, bins=0, rows=160_000, examples=3_000_000, tolerance=0.0025)
+LARGE = Size(width=160, waves=0, bins=12, rows=400_000, examples=6_000_000, tolerance=0.005)
