@@ -52,6 +52,7 @@ def answers(table, quick):
     return answers
 
 
+@pytest.mark.filterwarnings("ignore:Column:UserWarning")
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(RECORDS, st.sampled_from(list(SIGNS)), st.lists(NUMBERS, max_size=5))
 def test_no_answer_goes_against_a_constraint(answers, record, name, far):
