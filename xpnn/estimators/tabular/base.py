@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -159,19 +160,21 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         constraints = read_constraints(self.monotonic_cst, schema, task, settings.distill, time_column)
         if teacher:
             trained = student_of(teacher, task, schema, sample, constraints, settings, rng)
-            layers = without_sides(trained.parts(), task)
+            layers, self.distilled_ = without_sides(trained.parts(), task), True
         else:
-            own = leaving_time_to_distil(settings)
             if sample.times is None:
-                ensemble = Training(task, schema.features, sample, validation, own, rng).run()
+                training = partial(Training, task, schema.features, sample, validation)
             else:
-                ensemble = ForwardTraining(task, schema.features, sample, time_column, own, rng).run()
-            # BLAS rounds in another way on other threads, and training would enlarge that.
-            trained = ONE_BLAS_THREAD.run(
-                distilled, ensemble, schema.features, sample, validation or sample, constraints, settings, rng
-            )
+                training = partial(ForwardTraining, task, schema.features, sample, time_column)
+
+            def train() -> tuple[Trained, bool]:
+                ensemble = training(leaving_time_to_distil(settings), rng).run()
+                chosen = distilled(ensemble, schema.features, sample, validation or sample, constraints, settings, rng)
+                return chosen, chosen is not ensemble
+
+            # The members have the cores. And BLAS rounds by its number of threads, which training would enlarge.
+            trained, self.distilled_ = ONE_BLAS_THREAD.run(train)
             layers = trained.parts()
-        self.distilled_ = bool(teacher) or trained is not ensemble
         self._horizon = Horizon.of(schema, sample.X) if sample.times is None else Horizon([])
         self._schema, self.network_ = schema, parts.network(layers, self.compile)
         self.validation_errors_, self.column_kinds_ = trained.errors, dict(schema.kinds)
