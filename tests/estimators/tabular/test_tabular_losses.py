@@ -23,9 +23,9 @@ LOGNORMAL = np.exp(0.5 * X[:, 0] + RNG.normal(size=len(X)))
 
 @pytest.mark.parametrize("loss", [*AMOUNTS, "auto"])
 def test_amounts_get_positive_means_that_add_up(quick, loss):
-    y, exposure = AMOUNTS.get(loss, AMOUNTS["tweedie"])[:ROWS], EXPOSURE[:ROWS]
-    predicted = quick(loss=loss, max_epochs=8).fit(X[:ROWS], y, exposure).predict(X)
-    assert exposure @ predicted[:ROWS] == pytest.approx(exposure @ y, rel=1e-3)
+    y, exposure = AMOUNTS.get(loss, AMOUNTS["tweedie"])[:8000], EXPOSURE[:8000]  # only a tenth has a claim
+    predicted = quick(loss=loss, max_epochs=3).fit(X[:8000], y, exposure).predict(X)
+    assert exposure @ predicted[:8000] == pytest.approx(exposure @ y, rel=1e-3)
     assert predicted.min() > 0
     assert metrics.d2_tweedie_score(MEAN, predicted, power=1.5) > 0.8
 
@@ -55,7 +55,7 @@ def test_as_many_rows_lie_below_an_interval_as_above_it(quick, options):
 
 
 def test_groups_vouch_for_an_interval_and_not_their_rows(quick):
-    model = quick(n_members=5, max_epochs=1).fit(X[:ROWS], LOGNORMAL[:ROWS], groups=np.arange(ROWS) % 5)
+    model = quick(n_members=10, max_epochs=1).fit(X[:ROWS], LOGNORMAL[:ROWS], groups=np.arange(ROWS) % 5)
     assert model.predict_interval(X, 0.6).shape == (len(X), 2)
     with pytest.raises(ValueError, match=r"5 held-out rows, or groups.*0\.6666 at most"):
         model.predict_interval(X, 0.99)
@@ -85,7 +85,7 @@ def test_a_file_and_onnx_predict_the_same(quick, tmp_path, options):
     np.testing.assert_array_equal(loaded.predict_interval(X[:50]), model.predict_interval(X[:50]))
     xpnn.to_onnx(model, tmp_path / "model.onnx")
     session = pytest.importorskip("onnxruntime").InferenceSession(str(tmp_path / "model.onnx"))
-    inputs = {each.name: column for each, column in zip(session.get_inputs(), X[:50].T, strict=True)}
+    inputs = {each.name: column for each, column in zip(session.get_inputs(), X[:50].T[..., None], strict=True)}
     np.testing.assert_allclose(session.run(None, inputs)[0][:, 0], model.predict(X[:50]), rtol=1e-5, atol=1e-9)
 
 

@@ -32,6 +32,8 @@ TIMES = pd.date_range("2021-01-28 07:30", periods=40, freq="29h")
         (["R$ 1,50", "R$ 20"], [1.5, 20]),
         (["12 ₴", "7 ₴"], [12, 7]),
         (["PLN 1.50", "PLN 20.25"], [1.5, 20.25]),
+        (["Rs. 84,000", "Rs. 950"], [84000, 950]),
+        (["1:24.588", "12:03.5"], pd.to_timedelta([84_588, 723_500], "ms")),
         (["15%", "7.5 %"], [15, 7.5]),
         ([f"{size}.5 mm" for size in range(20)], np.arange(20) + 0.5),
         (["true", "FALSE", "True"], [1, 0, 1]),
@@ -61,7 +63,7 @@ def test_numbers_with_one_reading_are_read(learn, matrix, texts, numbers):
             "%Y%m%dT%H%M%S",
             "%a %b %d %H:%M:%S %Y",
         ),
-        "%Y年%m月%d日",
+        *("%Y年%m月%d日", "%d%b%Y", "%Y/%m"),
         *("%Y-%m-%d %H:%M:%S UTC", "%a, %d %b %Y %H:%M:%S GMT", "%d/%m/%Y %H:%M +0530", "%Y-%m-%dT%H:%M:%SZ"),
     ],
 )
@@ -107,6 +109,27 @@ def test_dates_are_read_in_the_only_plausible_way(learn, matrix, times, pattern)
     assert schema.features == other.features
     np.testing.assert_array_equal(found, expected)
     np.testing.assert_array_equal(matrix(schema, times.strftime(pattern)[:3]), expected[:3])
+
+
+@pytest.mark.parametrize(
+    ("texts", "new", "times"),
+    [
+        (["May 4th, 2017", "June 13th, 2018"], "May 22nd, 2019", ["2017-05-04", "2018-06-13", "2019-05-22"]),
+        (["Jan. 3, 2015", "Sept. 14, 2015"], "Sept. 2, 2016", ["2015-01-03", "2015-09-14", "2016-09-02"]),
+    ],
+)
+def test_ordinals_and_sept_are_read(learn, matrix, texts, new, times):
+    (schema, found), (other, expected) = learn(texts), learn(pd.to_datetime(times[:2]))
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(matrix(schema, [new]), matrix(other, pd.to_datetime(times[2:])))
+
+
+@pytest.mark.parametrize("pattern", ["%Y, %B", "%Y-%m-%d"])
+def test_a_bare_year_among_dates_is_its_first_day(learn, matrix, pattern):
+    times = pd.date_range("1984-01-01", periods=600, freq="MS")
+    (schema, found), (other, expected) = learn(["1984", *times[1:].strftime(pattern)]), learn(times)
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(matrix(schema, ["1981"]), matrix(other, [dt.date(1981, 1, 1)]))
 
 
 def test_one_time_with_a_zone_may_stand_among_plain_dates(learn):

@@ -60,7 +60,8 @@ class DateFormat:
         others = column.labels if best == ISO else [x for x in column.labels if ISO_SHAPE.match(str(x))]
         zones = {bool(found.tzinfo) for label in (*sample, *others) if (found := moment(label, best))}
         holds = "either" if len(zones) > 1 else "zoned dates" if True in zones else "dates"
-        return cls(holds, best, _last_year(column, texts, best))
+        has_bare_years = any(isinstance(x, str) and re.fullmatch(YEAR, x) for x in column.labels)
+        return cls(holds, f"{best}{OR}%Y" if has_bare_years else best, _last_year(column, texts, best))
 
     def takes(self, holds: str) -> bool:
         """Whether a column of that dtype means the same."""
@@ -86,8 +87,8 @@ class DateFormat:
 def moment(label: Any, pattern: str, last_year: int = LAST_YEAR) -> dt.datetime | None:
     """A date, a pandas period, or text in the pattern or in ISO 8601, as a datetime. None for anything else."""
     if isinstance(label, (str, bytes)):
-        text = _with_offset(tidy(label))
-        for each in (ISO,) if ISO_SHAPE.fullmatch(text) else () if pattern == ISO else pattern.split(OR):
+        text = _respelled(tidy(label))
+        for each in (ISO,) if ISO_SHAPE.fullmatch(text) else (x for x in pattern.split(OR) if x != ISO):
             try:
                 found = dt.datetime.fromisoformat(text) if each == ISO else dt.datetime.strptime(text, each)
                 return found.replace(last_year - (last_year - found.year) % 100) if "%y" in each else found
@@ -105,15 +106,15 @@ def seconds(moment: dt.datetime) -> float:
     return moment.timestamp() if moment.tzinfo else (moment - EPOCH).total_seconds()
 
 
-def _with_offset(text: str) -> str:
-    return text[:-3].rstrip() + "+0000" if text.endswith(("UTC", "GMT")) else text
+def _respelled(text: str) -> str:
+    return re.sub(r"\s*(UTC|GMT)$", "+0000", re.sub(r"\bSept\b", "Sep", text))
 
 
 def _in_bulk(labels: tuple[Any, ...], pattern: str, last_year: int) -> np.ndarray:
     """The seconds of those labels that pandas can parse all at once, and NaN for the others."""
+    pattern = pattern.partition(OR)[0]
     if len(labels) < MANY or pattern == ISO:
         return np.full(len(labels), np.nan)
-    pattern = pattern.partition(OR)[0]
     texts = [label if isinstance(label, str) and label not in ("now", "today") else None for label in labels]
     times = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True).tz_convert(None)
     values = np.asarray((times.as_unit("us").to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
@@ -141,13 +142,12 @@ def _fitting(labels: Sequence[Any], patterns: list[str]) -> list[str]:
 
 def _plausible(labels: Sequence[Any], patterns: list[str]) -> list[str]:
     """Points go with the day first, and a field that is 01 over several years is the day."""
-
-    def is_monthly(pattern: str) -> bool:
-        moments = [found for label in labels if (found := moment(label, pattern))]
-        return {each.day for each in moments} == {1} and len({each.year for each in moments}) > 1
-
     patterns = [pattern for pattern in patterns if not pattern.startswith("%m.%d")] or patterns
-    return (len(patterns) > 1 and list(filter(is_monthly, patterns))) or patterns
+    for pattern in patterns if len(patterns) > 1 else ():
+        moments = [found for label in labels if (found := moment(label, pattern))]
+        if {each.day for each in moments} == {1} and len({each.year for each in moments}) > 1:
+            return [pattern]
+    return patterns
 
 
 def _are_seasons(texts: list[str]) -> bool:
@@ -176,18 +176,17 @@ def _patterns(text: str) -> Iterator[str]:
     """The strptime patterns that pandas finds for a text, with the day first or not."""
     if PLAIN_NUMBER.fullmatch(text) or len(text) > 60:
         return
-    if month := re.fullmatch(rf"{YEAR}([-,./ ]+)[A-Za-z]+", text):
-        yield from (each for name in "bB" if moment(text, each := f"%Y{month[1]}%{name}"))
-    if moment(text, "%Y年%m月%d日"):
-        yield "%Y年%m月%d日"
-    for probe, added, year in _probes(_with_offset(text)):
+    if month := re.fullmatch(rf"{YEAR}([-,./ ]+)([A-Za-z]+|\d\d)", text):
+        yield from (each for name in "bBm" if moment(text, each := f"%Y{month[1]}%{name}"))
+    yield from (each for each in ("%Y年%m月%d日", "%d%b%Y") if moment(text, each))
+    for probe, added, year in _probes(_respelled(text)):
         for dayfirst in (False, True):
             with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, ArithmeticError, re.error):
                 found = pd.tseries.api.guess_datetime_format(probe, dayfirst=dayfirst) or ""
                 pattern = found.removeprefix(added).replace("%Y", year)
                 is_whole = ("%d" in pattern or re.search(YEAR, text)) and re.search("%[mbB]", pattern)
                 if year in pattern and is_whole and not re.search("%[Yy].*%d.*%m", pattern) and moment(text, pattern):
-                    yield pattern
+                    yield from (re.sub("%d(st|nd|rd|th)", f"%d{end}", pattern) for end in ("st", "nd", "rd", "th"))
 
 
 def _probes(text: str) -> Iterator[tuple[str, str, str]]:

@@ -21,6 +21,7 @@ TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 CODE = re.compile(r"0\d+|\+?\d{17,}|[A-Z]{1,2}\d[\d.]*|\d+([a-z]|[A-Z]+)")
 CODE_SHARE, FEWEST_CODES = 0.02, 5  # of the distinct values. Either shows that the other digits are codes too
 CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?([AP]M)?", re.IGNORECASE)
+LAP = re.compile(r"(\d{1,3}):([0-5]\d\.\d+)")  # only seconds have decimals
 # A sign, a unit such as "$", the sign again, the digits with their separators, and a unit such as "kg".
 PARTS = re.compile(r"([-+−–]?)(\D{0,6}?)([-+−–]?)([.,]?\d(?:[\d.,'’_\s]*\d)?(?:[eE][-+]?\d+)?)(\D{0,12})")
 # By decimal mark. Groups have three digits, or in India two before the last.
@@ -150,7 +151,8 @@ def _are_codes(texts: list[str], unit: str) -> bool:
 def _is_unit(unit: str, parts: list[re.Match[str]]) -> bool:
     """Whether what stands around the digits leaves them a quantity, unlike the name in "shop 12"."""
     before, _, after = unit.partition("0")
-    if _is_money(unit) or (re.fullmatch("[A-Z]{3}", before + after) and not all(each[4].isdigit() for each in parts)):
+    is_currency = re.fullmatch(r"[A-Z]{3}|R[sp]\.?|kr\.?", before + after)
+    if _is_money(unit) or (is_currency and not all(each[4].isdigit() for each in parts)):
         return True
     is_named = any(map(str.isalpha, before)) or "#" in before
     return not is_named and (len(parts) >= FEWEST_MEASUREMENTS or unit in ("", "0%"))
@@ -176,9 +178,10 @@ def _refuse_mixed_clocks(column: Column, texts: list[str]) -> None:
 
 
 def clock(text: str) -> float | None:
-    """A time of day such as "7:30 PM", or a duration as pandas prints it, in seconds."""
-    found = CLOCK.fullmatch(text)
-    if not found:
+    """A time of day such as "7:30 PM", or a duration such as "1:24.5" or as pandas prints it, in seconds."""
+    if lap := LAP.fullmatch(text):
+        return int(lap[1]) * 60 + float(lap[2])
+    if not (found := CLOCK.fullmatch(text)):
         return None
     days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[:4])
     if found[5]:
