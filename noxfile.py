@@ -142,7 +142,7 @@ def oldest_llvmlite(session):
 @nox.session(name="oldest-onnxruntime", default=False)
 def oldest_onnxruntime(session):
     """Run every ONNX export in the oldest ONNX Runtime that we support, which has wheels up to Python 3.13."""
-    install(session, "sklearn,onnx", "test")
+    install(session, "sklearn,plot,onnx", "test")
     session.install("--no-compile", "onnxruntime==1.20.0", "polars", "pyarrow")
     pytest(session, "-k", "onnx", "tests/export", "tests/nn/test_parallel.py", "tests/estimators/tabular")
 
