@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from xpnn import activations, datasets, initializers, losses, schedules
+from xpnn import activations, datasets, initializers, losses, optional, schedules
 from xpnn.backend import scatter_add
 from xpnn.compiler import CompileError
 from xpnn.compiler.derivatives import derivative, stop_gradient
@@ -54,10 +54,10 @@ _LAZY = {
     "TabularRegressor": "xpnn.estimators.tabular.regression",
 }
 _NEEDS = {
-    "MLPClassifier": ["sklearn"],
-    "MLPRegressor": ["sklearn"],
-    "TabularClassifier": ["sklearn", "narwhals", "pandas"],
-    "TabularRegressor": ["sklearn", "narwhals", "pandas"],
+    "MLPClassifier": ["sklearn", "scipy"],
+    "MLPRegressor": ["sklearn", "scipy"],
+    "TabularClassifier": ["sklearn", "scipy", "narwhals", "pandas"],
+    "TabularRegressor": ["sklearn", "scipy", "narwhals", "pandas"],
     "plot": ["matplotlib"],
 }
 
@@ -130,6 +130,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("xpnn.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'xpnn' has no attribute {name!r}")
+    optional.require(name, *_NEEDS[name])
     return getattr(importlib.import_module(_LAZY[name]), name)
 
 

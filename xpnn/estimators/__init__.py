@@ -1,5 +1,1 @@
 """Estimators with scikit-learn's interface. `xpnn` exports them, and imports each when it is first asked for."""
-
-from xpnn import optional
-
-optional.require("An estimator of xpnn", "sklearn", "scipy")

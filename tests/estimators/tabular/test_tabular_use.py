@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import xpnn
-from xpnn.engines import compiling
+from xpnn.engines import compiling, running
 from xpnn.serialization import storage
 
 
@@ -24,6 +24,15 @@ def test_no_call_after_the_first_compiles_and_a_record_is_predicted_as_in_its_ta
     monkeypatch.undo()
     for predictions in found:
         np.testing.assert_allclose(predictions, np.resize(eager.predict(X), len(predictions)), rtol=1e-9)
+
+
+def test_a_first_record_does_not_wait_for_the_compiler_but_the_next_call_does(six, monkeypatch):
+    eager, record = six[0], six[1][:1].to_dict("records")[0]
+    model, traced, graph_of = copy.deepcopy(eager).set_params(compile="auto"), [], running.graph_of
+    monkeypatch.setattr(running, "graph_of", lambda *given: traced.append(None) or graph_of(*given))
+    for traces in (0, 2, 2):
+        np.testing.assert_allclose(model.predict(record), eager.predict(record), rtol=1e-9)
+        assert len(traced) == traces
 
 
 def test_a_saved_regressor_comes_back_whole(raw, quick, tmp_path):

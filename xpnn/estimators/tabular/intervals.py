@@ -7,7 +7,7 @@ import numpy as np
 
 from xpnn import checks
 from xpnn.estimators.tabular.losses import LEVEL
-from xpnn.estimators.tabular.tasks import weighted_quantiles
+from xpnn.estimators.tabular.quantiles import weighted_quantiles
 
 MOST_SCORES = 2000  # as many are kept, evenly spaced in rank
 ROWS_PER_BAND, MOST_BANDS = 200, 8  # fewer rows would leave a band's coverage to chance

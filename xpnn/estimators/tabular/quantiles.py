@@ -1,11 +1,15 @@
 """Quantiles of a column: the edges of bins, and the curve that spreads its values like a normal distribution."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 KNOTS = 32
 FARTHEST = 3.0  # in normal deviations
 DEVIATION = 0.75  # that of normal numbers which are scaled by their interquartile range
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: "np.typing.ArrayLike") -> np.ndarray:
+    """A row for each level, with that quantile of each column."""
+    return np.asarray(np.quantile(values, np.asarray(levels), axis=0, weights=weights, method="inverted_cdf"))
 
 
 def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
@@ -23,6 +27,8 @@ def quantile_edges(values: np.ndarray, bins: int) -> np.ndarray:
 
 def normalizing_curve(values: np.ndarray, resolution: float) -> tuple[np.ndarray, np.ndarray]:
     """Knots, and a column with the normal score of each. Values within `resolution` of each other count as one."""
+    from scipy.special import ndtr, ndtri
+
     steps, counts = np.unique(np.round(values.astype(np.float64) / resolution), return_counts=True)
     if len(steps) < 2:
         return np.array([0.0, 1.0]), np.zeros((2, 1))

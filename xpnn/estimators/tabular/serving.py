@@ -1,5 +1,6 @@
-"""Runs a fitted network on a schema's matrices, so that no call after the first has to wait for the compiler."""
+"""Runs a fitted network on a schema's matrices, so that only one call ever has to wait for the compiler."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from xpnn.backend import Arrays, Namespace, to_numpy
 from xpnn.compiler.purity import pure
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompileAtOnce
-from xpnn.engines.protocol import Groups
+from xpnn.engines.protocol import Engine, Groups
 from xpnn.network.forward import Predict
 from xpnn.network.network import Network
 from xpnn.nn.context import Context
@@ -37,7 +38,8 @@ class PredictInMixedPrecision(Predict):
 class Server:
     """A `Network` compiles anew for each size of batch, once that repays it. This compiles for one row and for many.
 
-    On a GPU, whose compiler is slow, the code for many takes one row too.
+    On a GPU, whose compiler is slow, the code for many takes one row too. A first call with one row does without the
+    compiler, since a new process may have been started for that answer alone.
     """
 
     def __init__(self, net: Network, compile: Any) -> None:
@@ -48,15 +50,24 @@ class Server:
         options = Options.checked(net.options.backend, compile, net.options.precision, net.dtype)
         policy = CompileAtOnce(options, {"weights": net.variables})
         self._runner = net._predictor.add(Server, kind(net.model, net.scaling, net.dtype), policy)
-        rows = np.zeros((self._batch_size, net.widths[0]), np.float32)
-        self._engine = self._runner.engine({"X": rows}, self._batch_size)
-        self._needs_code_for_a_row = self._is_on_cpu
+        self._inputs, self._needs_code = net.widths[0], self._is_on_cpu
+        self._may_put_off_compiling = not options.must_compile
+
+    @cached_property
+    def _engine(self) -> Engine:
+        self._may_put_off_compiling = False
+        return self._runner.engine({"X": np.zeros((self._batch_size, self._inputs), np.float32)}, self._batch_size)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """The network's outputs. The schema has seen to it that X is finite and that its codes are in range."""
-        if self._needs_code_for_a_row:
-            self._runner.run({"X": np.zeros((1, X.shape[1]), np.float32)}, 1)
-            self._needs_code_for_a_row = False
+        if self._needs_code:
+            if len(X) == 1 and self._may_put_off_compiling:
+                self._may_put_off_compiling = False
+                return _checked(*self._runner.eager.run({"X": X}, 1, None))
+            row = np.zeros((1, self._inputs), np.float32)
+            self.in_batches(row)
+            self._runner.run({"X": row}, 1)
+            self._needs_code = False
         if len(X) > 1 or not self._is_on_cpu:
             return self.in_batches(X)
         row = np.ascontiguousarray(X)

@@ -10,6 +10,7 @@ from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.losses import LEVEL, SmoothedCrossEntropy, WithQuantiles
 from xpnn.estimators.tabular.metrics import HUBER, OF_CLASSES, Outputs, of_quantities
 from xpnn.estimators.tabular.parts import Subnetwork
+from xpnn.estimators.tabular.quantiles import weighted_quantiles
 from xpnn.nn.layers import Activation
 from xpnn.nn.losses import AbsoluteError, CrossEntropy, Gamma, Loss, Poisson, Quantile, SquaredError, Tweedie
 
@@ -222,11 +223,6 @@ class Regression:
 
 
 Task = Classification | Regression
-
-
-def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: "np.typing.ArrayLike") -> np.ndarray:
-    """A row for each level, with that quantile of each column."""
-    return np.asarray(np.quantile(values, np.asarray(levels), axis=0, weights=weights, method="inverted_cdf"))
 
 
 def _levels(loss: str, quantile: float) -> tuple[float, float]:

@@ -3,7 +3,6 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from sklearn.linear_model import Ridge
 
 from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.parts import Subnetwork
@@ -74,6 +73,8 @@ class Drift(NamedTuple):
 
 def rise_of(y: np.ndarray, progress: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each target's slope in a linear model that has the other inputs too. So a season or a new mix is no trend."""
+    from sklearn.linear_model import Ridge
+
     y = np.clip(y, *np.quantile(y, [STRAY, 1 - STRAY], axis=0))
     model = Ridge(PENALTY).fit(np.column_stack([TIME_FACTOR * progress, others]), y, weights / weights.mean())
     return np.asarray(TIME_FACTOR * model.coef_.reshape(y.shape[1], -1)[:, 0])

@@ -1,4 +1,7 @@
-"""From a user's table or records to a matrix of floats, and from their targets and groups to arrays."""
+"""From a user's table or records to a matrix of floats, and from their targets and groups to arrays.
+
+scikit-learn is imported only where it is used, so that a loaded model can predict without waiting for it.
+"""
 
 from xpnn.estimators.tabular.reading.features import Feature
 from xpnn.estimators.tabular.reading.schema import Schema

@@ -7,7 +7,6 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_array
 
 from xpnn import checks
 from xpnn.backend import to_numpy
@@ -30,6 +29,8 @@ class Table:
         elif self.has_names:
             self.rows, self.names = len(source), list(source.columns)
         else:
+            from sklearn.utils.validation import check_array
+
             checks.refuse_lazy("X", X)
             source = as_array(X)
             if source.shape[:1] == (0,):  # scikit-learn would advise to reshape an empty list

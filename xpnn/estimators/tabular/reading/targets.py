@@ -7,7 +7,6 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import DataConversionWarning
 
 from xpnn.estimators.tabular.reading.column import Column, read_column
 from xpnn.estimators.tabular.reading.dates import DateFormat
@@ -22,6 +21,8 @@ def read_classes(y: Any, rows: int, estimator: str) -> tuple[np.ndarray, np.ndar
     """The sorted labels, and where each row's stands among them."""
     column = _labels(y, rows, estimator, "y")
     if len(getattr(y, "shape", None) or np.asarray(y, dtype=object).shape) == 2:
+        from sklearn.exceptions import DataConversionWarning
+
         message = "A column-vector y was passed when a 1d array was expected. Pass its only column."
         warnings.warn(message, DataConversionWarning, stacklevel=3)
     for index, label in enumerate(column.labels or ()):

@@ -8,12 +8,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
-from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
-from xpnn.estimators.tabular.evidence import words_hold_up
 from xpnn.estimators.tabular.support import Support
 
 # Whole blocks of Unicode less their punctuation, since \w leaves out vowel signs, and means less in ONNX.
@@ -52,6 +48,11 @@ class Vocabulary:
         rows = np.flatnonzero((codes >= 0) & (support.units >= 0))
         if is_rare[codes[rows]].sum() <= RARE_SHARE * len(rows):
             return None
+        from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+        from sklearn.utils.extmath import randomized_svd
+
+        from xpnn.estimators.tabular.evidence import words_hold_up
+
         chosen, places = _sample(texts, MOST_TEXTS), np.full(len(texts), -1)
         vectorizer = CountVectorizer(analyzer=_words, binary=True, min_df=support.min_frequency, max_df=0.99)
         try:
@@ -105,6 +106,9 @@ class Vocabulary:
 
     def write(self, texts: list[str], indices: np.ndarray, out: np.ndarray) -> None:
         """Fill each row of `out` with the features of the text that its index names."""
+        from sklearn.feature_extraction.text import CountVectorizer
+        from sklearn.preprocessing import normalize
+
         vectorizer = CountVectorizer(analyzer=self._split, binary=True, vocabulary=self._places)
         for start in range(0, len(indices), CHUNK):
             distinct, places = np.unique(indices[start : start + CHUNK], return_inverse=True)
