@@ -111,7 +111,7 @@ def read_table():
         y = text
     if left_out := len(X.drop(y.index).dropna(how="all")):
         print(f"Rows left out, since they have no {target}: {left_out:,}")
-    return X.loc[y.index], y
+    return X.loc[y.index, sorted(X, key=str.lower)], y  # the order of the columns would act like a seed
 
 
 try:

@@ -56,9 +56,10 @@ def test_the_example_finds_the_columns_that_matter_at_the_defaults(raw, run, tmp
     assert np.mean(plt.imread(tmp_path / "a.png")[..., :3] < 0.9) > 0.01
 
 
-def test_semicolons_decimal_commas_and_thousands_give_the_score_of_the_clean_file(prices, run_quickly):
+def test_semicolons_commas_and_the_order_of_columns_give_the_score_of_the_clean_file(prices, run_quickly):
     expected = run_quickly(prices.to_csv(index=False), "price")["score"]
     assert run_quickly(prices.to_csv(index=False, sep=";", decimal=","), "price")["score"] == expected
+    assert run_quickly(prices.iloc[:, ::-1].to_csv(index=False), "price")["score"] == expected
     grouped = prices.assign(price=prices["price"].map("{:,}".format)).to_csv(index=False)
     assert run_quickly(grouped, "price")["score"] == expected
 

@@ -30,6 +30,13 @@ def test_amounts_get_positive_means_that_add_up(quick, loss):
     assert metrics.d2_tweedie_score(MEAN, predicted, power=1.5) > 0.8
 
 
+def test_a_student_adds_up_too(quick):
+    y, exposure = AMOUNTS["poisson"][:ROWS], EXPOSURE[:ROWS]
+    model = quick(loss="poisson", distill=True).fit(X[:ROWS], y, exposure)
+    assert model.distilled_
+    assert exposure @ model.predict(X[:ROWS]) == pytest.approx(CLAIMS[:ROWS].sum(), rel=1e-3)
+
+
 def test_totals_add_up_for_each_target_where_few_groups_shrink_the_model(quick):
     Y = np.c_[AMOUNTS["poisson"], 1e9 * AMOUNTS["gamma"], np.zeros(len(X))][:400]
     model = quick().fit(X[:400], Y, groups=np.arange(400) % 4)
@@ -45,7 +52,9 @@ def test_a_quantile_has_its_share_of_new_rows_below_it(quick, quantile):
     assert errors[0] < 1.04 * errors[1]
 
 
-@pytest.mark.parametrize("options", [{}, {"loss": "gamma"}, {"loss": "quantile", "quantile": 0.95}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"distill": True}, {"loss": "gamma"}, {"loss": "quantile", "quantile": 0.95}], ids=str
+)
 def test_as_many_rows_lie_below_an_interval_as_above_it(quick, options):
     model = quick(n_members=1, max_epochs=8, **options)
     model.fit(X[:ROWS], LOGNORMAL[:ROWS], X_val=X[ROWS:4000], y_val=LOGNORMAL[ROWS:4000])
@@ -77,8 +86,9 @@ def test_the_held_out_error_is_scikit_learns_deviance(quick, options, error):
 
 
 @pytest.mark.parametrize("options", [{"loss": "tweedie", "power": 1.2}, {"loss": "quantile", "quantile": 0.9}], ids=str)
-def test_a_file_and_onnx_predict_the_same(quick, tmp_path, options):
-    model = quick(**options).fit(X[:200], AMOUNTS["tweedie"][:200])
+@pytest.mark.parametrize("distill", [False, True])
+def test_a_file_and_onnx_predict_the_same(quick, tmp_path, options, distill):
+    model = quick(distill=distill, **options).fit(X[:200], AMOUNTS["tweedie"][:200])
     model.save(tmp_path / "model.safetensors")
     loaded = xpnn.load(tmp_path / "model.safetensors")
     assert loaded.get_params() == model.get_params()

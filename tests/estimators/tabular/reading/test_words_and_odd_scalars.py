@@ -5,12 +5,14 @@ import decimal
 import json
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import xpnn
 from tests.estimators.tabular.reading.test_schema import in_onnx, through_json
 from xpnn.estimators.tabular.reading.contents import schema_contents
 
@@ -128,17 +130,23 @@ WORDS = st.sampled_from([None, "Unknown", "-", "pending", "never seen"])
 
 
 @pytest.fixture(scope="module")
-def mixed(learn):
-    words = ["Unknown", "-", "pending", None] * 3
+def exported(quick, tmp_path_factory):
+    """A model that has been through a file, and its session in ONNX Runtime."""
+    words, folder = ["Unknown", "-", "pending", None] * 3, tmp_path_factory.mktemp("model")
     X = {"a": [*np.arange(12.0), *words], "a_word": [*DAYS.date, *words], "grade": [*[1.0, 2.5, 4.0] * 4, *words]}
-    return through_json(learn(X, ["grade"])[0])
+    model = quick(categorical_features=["grade"], distill=True, max_epochs=10).fit(X, np.arange(24.0))
+    model.save(folder / "model.safetensors")
+    xpnn.to_onnx(model, folder / "model.onnx")
+    return xpnn.load(folder / "model.safetensors"), onnxruntime.InferenceSession(str(folder / "model.onnx"))
 
 
+@pytest.mark.filterwarnings("ignore:.*time=")  # dates far beyond the training rows
 @settings(max_examples=40)
 @given(
     st.lists(st.tuples(NUMBERS | WORDS, DATES | WORDS, st.sampled_from([1.0, 2.5, 7.0]) | WORDS), min_size=1), st.data()
 )
-def test_a_table_its_records_and_onnx_give_one_answer(mixed, rows, data):
+def test_a_table_its_records_and_onnx_give_one_answer(exported, rows, data):
+    (model, session), mixed = exported, exported[0]._schema
     X = pd.DataFrame(rows, columns=mixed.names, dtype=object)
     expected = mixed.matrix(pd.concat([X] * 33)[:99], "Model")[: len(X)]
     records = [
@@ -154,3 +162,9 @@ def test_a_table_its_records_and_onnx_give_one_answer(mixed, rows, data):
     names, found = in_onnx(mixed, columns)
     assert names == ["a", "a_word_", "a_word", "a_word_word", "grade"]
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    columns[2] = (columns[2] - pd.Timestamp(0)).dt.total_seconds()
+    columns[4] = grades.fillna("")
+    feed = {name: column.to_numpy()[:, None] for name, column in zip(names, columns, strict=True)}
+    for predicted in (model.predict(records), session.run(None, feed)[0][:, 0]):
+        np.testing.assert_allclose(predicted, model.predict(X), atol=1e-4)
