@@ -67,13 +67,13 @@ class NumberFormat:
         texts = [POWER.sub("", text) for text in texts] if is_abbreviated else texts
         parts = [found for text in texts if (found := PARTS.fullmatch(_with_sign(text)))]
         units = Counter(map(_unit, parts))
-        unit = max(sorted(units), key=units.__getitem__, default="")
+        # A bare number means the same beside "$12", but not beside "<5" or "3+".
+        unit = max(sorted(units), key=lambda each: units[each] + units[""] * _is_money(each), default="")
         parts = [found for found in parts if _unit(found) in (unit, "")]
         if _are_codes(texts, unit) or not _is_unit(unit, parts):
             return None
         marks = _decimal_marks([found[4] for found in parts])
         form = cls("numbers", marks[0], unit, is_abbreviated)
-        # A bare number means the same beside "$12", but not beside "<5" or "3+".
         bare = set() if not unit or _is_money(unit) else set(filter(PLAIN_NUMBER.fullmatch, texts))
         if not column.is_of_kind(lambda label: label not in bare and form.read(label) is not None):
             return None
