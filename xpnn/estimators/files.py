@@ -2,15 +2,17 @@
 
 import functools
 import importlib
-from collections.abc import Mapping
+import pkgutil
+import sys
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
 from xpnn.backend import Arrays, choose_backend
 from xpnn.engines.options import Options
+from xpnn.estimators.deferring import deferring
 from xpnn.network.files import network_from
 from xpnn.serialization import migration, storage
 from xpnn.serialization.classes import attributes, class_named
@@ -18,6 +20,11 @@ from xpnn.serialization.codec import Decoder, Encoder
 from xpnn.serialization.pickles import Picklable
 
 ESTIMATORS = ("xpnn.MLPClassifier", "xpnn.MLPRegressor", "xpnn.TabularClassifier", "xpnn.TabularRegressor")
+# The bases of these estimators that predict without scikit-learn.
+FITTED_PARTS = {
+    "xpnn.TabularClassifier": "xpnn.estimators.tabular.fitted:FittedClassifier",
+    "xpnn.TabularRegressor": "xpnn.estimators.tabular.fitted:FittedRegressor",
+}
 SKLEARN_CONFIGURATION = ("_metadata_request", "_sklearn_output_config")
 
 
@@ -30,6 +37,8 @@ class Saveable(Picklable):
         A `random_state` that is a generator is stored as None. A `backend` that is a module is stored as "torch" if it
         is PyTorch, and else as "numpy".
         """
+        from sklearn.utils.validation import check_is_fitted
+
         check_is_fitted(self)
         left_out = (*self._internal_attributes, *SKLEARN_CONFIGURATION)
         state = {name: value for name, value in attributes(self).items() if name not in left_out}
@@ -67,26 +76,48 @@ def estimator_from(
     """The estimator that `save` described. `options` replace some of its parameters."""
     _check_options(**options)
     with storage.interpreting(path, "estimator"):
-        cls = _estimator_class(document["estimator"], classes)
+        name = document["estimator"]
+        decoder = Decoder(classes, tensors=arrays, read_network=functools.partial(network_from, path, classes))
+        is_deferred = name in FITTED_PARTS and "sklearn" not in sys.modules and "device" not in options
+        cls = pkgutil.resolve_name(FITTED_PARTS[name]) if is_deferred else _estimator_class(name, classes)
     if "device" in options and "device" not in cls._get_param_names():
         raise TypeError(f"{cls.__name__} has no device, so it is loaded with the options backend and compile alone.")
+
+    def whole() -> tuple[type, dict[str, Any]]:
+        own = _estimator_class(name, classes)
+        with storage.interpreting(path, "estimator"):
+            return own, _with_parameters(own, state, options)
+
     with storage.interpreting(path, "estimator"):
-        decoder = Decoder(classes, tensors=arrays, read_network=functools.partial(network_from, path, classes))
         state = {name: decoder.decode(value) for name, value in document["attributes"].items()}
-        if "device" in cls._get_param_names() and ("device" not in state or "backend" in options):
-            state["device"] = None  # a stored device is one of the stored back end's
-        state |= options
-        state = migration.added_parameters(cls) | state
-        parameters = {name: state[name] for name in cls._get_param_names()}
-        for name in state.keys() - parameters:
-            is_new_or_flag = isinstance(getattr(cls, name, False), bool)  # a flag has a default in the class
-            if not is_new_or_flag or name in cls._internal_attributes:
-                raise ValueError(f"It would replace the estimator's {name}.")
+        if is_deferred:
+            _refuse_replacing(cls, state)
+            cls, given = deferring(cls, name.removeprefix("xpnn."), whole), state | options
+        else:
+            given = _with_parameters(cls, state, options)
         estimator: Saveable = object.__new__(cls)
-        checks.set_frozen(estimator, **state)
+        checks.set_frozen(estimator, **given)
         estimator._restore_contents(decoder.decode(document["contents"]))
         estimator._check_contents()
     return estimator
+
+
+def _with_parameters(cls: Any, state: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The checked attributes, with the options and the parameters that an older file lacks."""
+    names = cls._get_param_names()
+    if "device" in names and ("device" not in state or "backend" in options):
+        state = state | {"device": None}  # a stored device is one of the stored back end's
+    state = migration.added_parameters(cls) | state | options
+    parameters = {name: state[name] for name in names}
+    _refuse_replacing(cls, state.keys() - parameters)
+    return state
+
+
+def _refuse_replacing(cls: Any, names: Iterable[str]) -> None:
+    for name in names:
+        is_new_or_flag = isinstance(getattr(cls, name, False), bool)  # a flag has a default in the class
+        if not is_new_or_flag or name in cls._internal_attributes:
+            raise ValueError(f"It would replace the estimator's {name}.")
 
 
 def _check_options(backend: Any = None, device: Any = None, compile: Any = "auto", **others: Any) -> None:

@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
 from xpnn.backend import Backend
@@ -23,18 +22,16 @@ from xpnn.estimators.tabular.distillation.choosing import distilled, leaving_tim
 from xpnn.estimators.tabular.distillation.monotonic import read_constraints
 from xpnn.estimators.tabular.distillation.teachers import GivenEstimator
 from xpnn.estimators.tabular.ensembling import Settings, Trained, Training
-from xpnn.estimators.tabular.explaining.background import Background
 from xpnn.estimators.tabular.explaining.explainable import Explainable
+from xpnn.estimators.tabular.fitted import Fitted
 from xpnn.estimators.tabular.forecasting.horizon import Horizon
 from xpnn.estimators.tabular.forecasting.timeline import named_column, times_of, with_day_of_year
 from xpnn.estimators.tabular.forecasting.training import ForwardTraining
 from xpnn.estimators.tabular.reading import Schema, Table, read_groups
-from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
-from xpnn.estimators.tabular.sample import Sample, not_empty
-from xpnn.estimators.tabular.serving import Server
+from xpnn.estimators.tabular.sample import Sample
+from xpnn.estimators.tabular.serving import not_empty
 from xpnn.estimators.tabular.support import MIN_FREQUENCY, Support
 from xpnn.estimators.tabular.tasks import Task
-from xpnn.network.network import Network
 
 
 class Examples(NamedTuple):
@@ -48,12 +45,8 @@ class Examples(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[misc]
+class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: ignore[misc]
     """The base of `TabularClassifier` and `TabularRegressor`, which describe the parameters."""
-
-    _internal_attributes: ClassVar[tuple[str, ...]] = (
-        "network_", "column_kinds_", "oof_prediction_", "_schema", "_horizon", "_server", "_background", "_shapley",
-    )  # fmt: skip
 
     n_members: int = 40
     _: KW_ONLY
@@ -75,22 +68,6 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
-
-    def _matrix(self, X: Any) -> np.ndarray:
-        if "_schema" not in self.__dict__:  # scikit-learn's check takes as long as a record's prediction
-            check_is_fitted(self)
-        matrix = self._schema.matrix(X, type(self).__name__)
-        self._horizon.warn_once(self._schema, matrix)
-        return not_empty(matrix)
-
-    def _run(self, matrix: np.ndarray) -> np.ndarray:
-        return self._current_server()(matrix)
-
-    def _current_server(self) -> Server:
-        server = self.__dict__.get("_server")
-        if server is None or server.variables is not self.network_.variables:  # as after network_.to("cupy")
-            server = self._server = Server(self.network_, self.compile)
-        return server
 
     def _settings(self) -> Settings:
         limit = math.inf if self.time_limit is None else checks.number("time_limit", self.time_limit, "(0, inf]")
@@ -198,40 +175,6 @@ class TabularEstimator(Explainable, Saveable, BaseEstimator):  # type: ignore[mi
         except BaseException:
             self.__dict__ = before
             raise
-
-    def _portable_contents(self) -> dict[str, Any]:
-        if "_schema" not in vars(self):
-            return {}
-        background = self._background._asdict()
-        return {
-            "schema": schema_contents(self._schema),
-            "network": self.network_,
-            "background": background,
-            "horizon": self._horizon.limits,
-        }
-
-    def _local_contents(self) -> dict[str, Any]:
-        return {"out of fold": self.oof_prediction_.copy()} if "oof_prediction_" in vars(self) else {}
-
-    def _restore_contents(self, contents: dict[str, Any]) -> None:
-        if "schema" in contents:
-            self._schema, self.network_ = schema_from(*contents["schema"]), contents["network"]
-            self.column_kinds_ = self._schema.kinds  # skops could not store a key such as a tuple
-            self._horizon = Horizon([(int(place), float(limit)) for place, limit in contents.get("horizon", ())])
-            stored = contents.get("background")  # older models compare with one row of medians and modes
-            self._background = Background(**stored) if stored else Background.of_row(self._schema.baseline)
-        if "out of fold" in contents:
-            self.oof_prediction_ = contents["out of fold"]
-
-    def _check_contents(self) -> None:
-        net, features = self.network_, self._schema.features
-        if not isinstance(net, Network) or net.widths[0] != max(1, len(features)):
-            raise ValueError(f"Its schema gives {len(features)} features, which its network does not take.")
-        if not all(0 <= position < len(features) for position, _ in self._horizon.limits):
-            raise ValueError("Its latest dates belong to features that its schema does not give.")
-        highest = [feature.count - 1 if feature.kind == "category" else 0 for feature in features]
-        net.model.check_inputs("Its schema", not_empty(np.array([highest], np.float64)))
-        net.model.check_inputs("Its background", not_empty(self._background.check(len(features))))
 
 
 def has_validation(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn import checks
 from xpnn.estimators.mlp.labels import class_factors
 from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
+from xpnn.estimators.tabular.fitted import FittedClassifier
 from xpnn.estimators.tabular.forecasting.timeline import named_column
 from xpnn.estimators.tabular.metrics import OF_CLASSES
 from xpnn.estimators.tabular.reading import Table, read_class_indices, read_classes
@@ -20,7 +21,7 @@ METRICS = {name: name for name in ("auto", *OF_CLASSES)}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc]
+class TabularClassifier(ClassifierMixin, FittedClassifier, TabularEstimator):  # type: ignore[misc]
     """An ensemble of networks that predicts classes from a table as it was read, with no tuning.
 
     Parameters
@@ -73,7 +74,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     feature_importances_ : ndarray of shape (columns,)
         The mean size of each column's Shapley values on a sample of the training rows, as shares that sum to 1.
     baseline_ : float or ndarray
-        The prediction for a made-up row of medians and modes, from which `explain` starts.
+        The mean prediction for the made-up rows that `explain` compares with.
     validation_errors_ : dict
         For each recipe, the metric on the held-out rows after each round of training. Lower is better.
     n_features_in_ : int
@@ -135,19 +136,6 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
             self._train(task, schema, sample, held_out, settings, named_column(time, training.table), teacher)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row of a table, or of one dict or a list of them."""
-        indices = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[indices])
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities, with a column for each of `classes_`."""
-        return self._run(self._matrix(X))
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithms of `predict_proba`, which stay finite where it rounds to 0."""
-        return np.asarray(np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny)))
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted. y is read as `fit` reads it."""
         predicted = self.predict_proba(X).argmax(axis=1)
@@ -163,13 +151,6 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     @property
     def _explained(self) -> slice:
         return slice(1 if len(self.classes_) == 2 else 0, None)
-
-    def _check_contents(self) -> None:
-        super()._check_contents()
-        if self.classes_.shape != self.network_.widths[-1:]:
-            raise ValueError(
-                f"It has {self.classes_.size} classes, but its network {self.network_.widths[-1]} outputs."
-            )
 
 
 def _validation(X: Any, y: Any, sample_weight: Any, classes: np.ndarray, factors: np.ndarray) -> Examples:

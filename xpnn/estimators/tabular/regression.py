@@ -10,17 +10,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
 from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
+from xpnn.estimators.tabular.fitted import FittedRegressor
 from xpnn.estimators.tabular.forecasting.timeline import named_column
 from xpnn.estimators.tabular.intervals import Intervals
 from xpnn.estimators.tabular.reading import Table, read_quantities, target_names
 from xpnn.estimators.tabular.tasks import LOG_LINK_LOSSES, LOSSES, Regression
-from xpnn.serialization import migration
 
 METRICS = {name: name for name in LOSSES} | dict.fromkeys(("rmse", "r2"), "squared_error")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
+class TabularRegressor(RegressorMixin, FittedRegressor, TabularEstimator):  # type: ignore[misc]
     """An ensemble of networks that predicts quantities from a table as it was read, with no tuning.
 
     Parameters
@@ -80,7 +80,7 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     feature_importances_ : ndarray of shape (columns,)
         The mean size of each column's Shapley values on a sample of the training rows, as shares that sum to 1.
     baseline_ : float or ndarray
-        The prediction for a made-up row of medians and modes, from which `explain` starts.
+        The mean prediction for the made-up rows that `explain` compares with.
     validation_errors_ : dict
         For each recipe, the metric on the held-out rows after each round of training. Lower is better.
     n_features_in_ : int
@@ -91,8 +91,6 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     loss: str = "auto"
     power: float = 1.5
     quantile: float = 0.5
-
-    _internal_attributes = (*TabularEstimator._internal_attributes, "_intervals", "_target_names")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -187,29 +185,6 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         Y = read_quantities(y, table.rows, type(self).__name__, f"y{suffix}", names)
         return Examples(table, Y, row_weights(f"sample_weight{suffix}", sample_weight, table.rows))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """A number for each row of a table, or of one dict or a list of them. Each lies in the range that y had.
-
-        Several targets have a column each.
-        """
-        return self._predictions(self._run(self._matrix(X)))
-
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """For each row, an interval that holds y with the probability `coverage`. It is wider where y is noisier.
-
-        The result has the shape (rows, 2), with the lower ends first, and a last axis for several targets. As many rows
-        lie below their interval as above it, on average over new rows that are like the held-out ones.
-        """
-        coverage = checks.number("coverage", coverage, "(0, 1)")
-        answers = self._run(self._matrix(X))
-        if "_intervals" not in vars(self):
-            raise ValueError(
-                "This model has no intervals, since it learned from a teacher, or comes from an xpnn that learned no "
-                "quantiles. Fit it again, without a teacher."
-            )
-        ends = self._intervals.around(answers, coverage)
-        return ends[..., 0] if self.n_outputs_ == 1 else ends
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets. y is read as `fit` reads it."""
         predicted = self._run(self._matrix(X))[:, self._explained]
@@ -218,9 +193,6 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
             raise ValueError(f"y has {truth.shape[1]} columns, but in fit it had {self.n_outputs_}.")
         size = np.ldexp(1.0, np.frexp(np.abs(truth).max(axis=0))[1] - 1)  # squares may overflow or vanish
         return float(r2_score(truth / size, predicted / size, sample_weight=sample_weight))
-
-    def _predictions(self, answers: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(answers[:, 0] if self.n_outputs_ == 1 else answers[:, : self.n_outputs_])
 
     def __xpnn_onnx__(self) -> Any:
         from xpnn.estimators.tabular.onnx import regressor_model
@@ -231,28 +203,6 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
     @property
     def _explained(self) -> slice:
         return slice(0, self.n_outputs_)
-
-    def _portable_contents(self) -> dict[str, Any]:
-        intervals = {"intervals": self._intervals._asdict()} if "_intervals" in vars(self) else {}
-        names = {"target names": self._target_names} if "_target_names" in vars(self) else {}
-        return super()._portable_contents() | intervals | names
-
-    def _restore_contents(self, contents: dict[str, Any]) -> None:
-        super()._restore_contents(contents)
-        if "intervals" in contents:
-            self._intervals = Intervals(**migration.upgraded_intervals(contents["intervals"]))
-        if "schema" in contents:
-            self._target_names = contents.get("target names", [])
-
-    def _check_contents(self) -> None:
-        super()._check_contents()
-        targets, outputs = checks.integer("Its n_outputs_", self.n_outputs_), self.network_.widths[-1]
-        if len(self._target_names) not in (0, targets) or not all(isinstance(name, str) for name in self._target_names):
-            raise ValueError(f"It has {targets} targets, but their names are {self._target_names!r}.")
-        if "_intervals" in vars(self):
-            self._intervals.check(targets, outputs)
-        elif targets != outputs:
-            raise ValueError(f"It has {targets} targets, but its network {outputs} outputs.")
 
 
 def _refuse_rows(name: str, y: np.ndarray, is_wrong: np.ndarray, why: str) -> None:

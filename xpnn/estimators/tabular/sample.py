@@ -104,11 +104,6 @@ class Sample:
         return [(np.delete(everything, rows), rows) for rows in held_out]
 
 
-def not_empty(matrix: np.ndarray) -> np.ndarray:
-    """A network needs an input, even where no column is of any use."""
-    return matrix if matrix.shape[1] else np.zeros((len(matrix), 1), np.float32)
-
-
 def _ranks(matrix: np.ndarray) -> np.ndarray:
     """A number for each row, from 0 on, which is the same for equal rows and does not depend on their order."""
     # Big-endian bytes sort by size, so that another reader's rounding of a last digit reorders nothing.

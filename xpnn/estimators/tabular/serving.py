@@ -84,3 +84,8 @@ def _checked(outputs: Arrays, finite: bool) -> np.ndarray:
         raise FloatingPointError("The output of network_ is not finite. If its weights were changed, fit again.")
     A = outputs["output"]
     return A if type(A) is np.ndarray else to_numpy(A)
+
+
+def not_empty(matrix: np.ndarray) -> np.ndarray:
+    """A network needs an input, even where no column is of any use."""
+    return matrix if matrix.shape[1] else np.zeros((len(matrix), 1), np.float32)

@@ -24,7 +24,8 @@ from xpnn.estimators.tabular.ensembling import Settings, Trained
 from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.estimators.tabular.reading import Feature, Schema
-from xpnn.estimators.tabular.sample import Sample, not_empty
+from xpnn.estimators.tabular.sample import Sample
+from xpnn.estimators.tabular.serving import not_empty
 from xpnn.estimators.tabular.tasks import Classification, Task
 
 CHECKED_ROWS = 2048
