@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 
@@ -44,6 +45,20 @@ def test_no_name_is_stored_however_often_its_row_is_there(quick, stored, rows):
     assert stored(model, ["Bergen", *" ".join(X["name"]).split()], exports=rows != "visits") == {"Bergen"}
 
 
+@pytest.mark.parametrize("min_frequency", [1, 3])
+def test_no_median_knot_or_limit_is_a_number_that_one_person_alone_has(quick, tmp_path, min_frequency):
+    rng = np.random.default_rng(0)
+    salary, person = np.round(rng.lognormal(10, 1.5, 41), 2), np.arange(410) // 10
+    model = quick(min_frequency=min_frequency).fit(salary[person, None], np.log(salary[person]), groups=person)
+    xpnn.to_onnx(model, tmp_path / "model.onnx")
+    constants = map(onnx.numpy_helper.to_array, onnx.load(tmp_path / "model.onnx").graph.initializer)
+    numbers = np.concatenate([each.ravel() for each in constants], dtype=float)
+    scaled = model._matrix(salary[:, None]).astype(float)
+    forms = salary[:, None] / 2, scaled, np.round(scaled, 4)  # as a median, a limit and a knot
+    found = [np.isclose(form[form != 0, None], numbers, rtol=1e-7, atol=0).any(axis=1).sum() for form in forms]
+    assert all(found) if min_frequency == 1 else not any(found)
+
+
 @pytest.mark.parametrize(
     ("groups", "min_frequency", "expected"),
     [(9, 3, [2, 3, 4]), (10, 3, [3, 4]), (10, 4, [4]), (10, 1, [1, 2, 3, 4]), (9, 7, [3, 4]), (2, 3, [2, 3, 4])],
@@ -75,7 +90,9 @@ def test_a_column_that_is_ignored_although_it_repeats_gets_a_warning_and_a_remed
     with pytest.warns(UserWarning, match="'region' is ignored although its values repeat.*min_frequency=1"):
         assert quick().fit(X, y, np.full(60, 1000)).column_kinds_ == {"region": "ignored"}
     assert (
-        quick(min_frequency=1, n_members=4, max_epochs=None, compile="auto").fit(X, y, np.full(60, 1000)).score(X, y)
+        quick(min_frequency=1, n_members=4, max_epochs=None, compile="auto", distill=False)
+        .fit(X, y, np.full(60, 1000))
+        .score(X, y)
         > 0.8
     )
     with pytest.raises(ValueError, match="min_frequency"):

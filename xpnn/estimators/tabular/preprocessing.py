@@ -10,10 +10,11 @@ from xpnn.estimators.tabular import parts
 from xpnn.estimators.tabular.evidence import SIGNIFICANT
 from xpnn.estimators.tabular.generated import MOST_KEPT, Cross, Quotient, Search
 from xpnn.estimators.tabular.parts import Subnetwork
-from xpnn.estimators.tabular.quantiles import normalizing_curve
+from xpnn.estimators.tabular.quantiles import normalizing_curve, quantile_edges
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.serving import Server
+from xpnn.estimators.tabular.support import Support
 from xpnn.estimators.tabular.target_encoding import CLOSEST_KNOTS, TargetEncoder
 from xpnn.nn.encodings import Interpolation, Lookup, Ratio, SoftClip
 
@@ -24,6 +25,7 @@ FEWEST_RARE_ROWS = 20  # to learn what a rare category means
 MOST_INDICATORS, INDICATORS_AMONG_MANY = 48, 16
 ROWS_PER_REPEATED_VALUE = 5  # from here on a column of numbers may hold values with a meaning of their own
 MOST_INPUTS_FROM_CROSSES = 64
+ROWS_FOR_EDGES = 50_000
 NUMBERS_PER_CHUNK = 1 << 19
 COMPILED_FROM = 4_000_000  # numbers in the matrix. Encoding fewer is quicker than compiling
 RARE = 0  # the schema's code for a category that is rare or new
@@ -49,6 +51,7 @@ class Encoding:
     """
 
     width: int
+    support: Support
     codes: dict[int, np.ndarray] = field(default_factory=dict)
     """Columns of many categories pass unchanged, for a member to embed. Only the categories marked keep a vector."""
     crosses: dict[Cross, Points] = field(default_factory=dict)
@@ -79,8 +82,8 @@ class Encoding:
         min_frequency: int,
     ) -> tuple[Self, np.ndarray]:
         """The encoding, and the sample's inputs. No row's own target is in its inputs, nor one of its group."""
-        encoding, means = cls(sample.X.shape[1]), TargetEncoder(sample, targets, min_frequency, rng)
-        out_of_fold = {}
+        means = TargetEncoder(sample, targets, min_frequency, rng)
+        encoding, out_of_fold = cls(sample.X.shape[1], means.support), {}
         for position, feature in enumerate(features):
             values = sample.X[:, position].astype(np.float64)
             if feature.kind == "category":
@@ -94,7 +97,8 @@ class Encoding:
         crosses = search.crosses(min(MOST_KEPT, MOST_INPUTS_FROM_CROSSES // (targets.shape[1] + 1)))
         of_crosses = [encoding._add_cross(cross, means) for cross in crosses]
         for quotient in search.quotients():
-            encoding.quotients[quotient] = normalizing_curve(quotient.values(sample.X), quotient.resolution)
+            values = means.support.blurred(quotient.values(sample.X))
+            encoding.quotients[quotient] = normalizing_curve(values, quotient.resolution)
 
         inputs, columns = encoding.apply(sample.X, compile), encoding.columns()
         for kind, blocks in (("crosses", of_crosses), ("curves", [out_of_fold[each] for each in encoding.curves])):
@@ -122,9 +126,10 @@ class Encoding:
 
     def _add_number(self, position: int, values: np.ndarray, means: TargetEncoder, has_classes: bool) -> np.ndarray:
         self.numbers.append(position)
-        self.quantiles[position] = normalizing_curve(values, CLOSEST_KNOTS)
+        blurred = self.support.blurred(values)
+        self.quantiles[position] = normalizing_curve(blurred, CLOSEST_KNOTS)
         if np.abs(values).max() > LONG_TAIL and (not has_classes or _tail_tells(values, means.targets)):
-            self.tails[position] = values.min(), values.max(), 1 / np.sqrt(np.mean(np.square(values)))
+            self.tails[position] = blurred.min(), blurred.max(), 1 / np.sqrt(np.mean(np.square(blurred)))
         repeats = len(np.unique(values)) * ROWS_PER_REPEATED_VALUE < len(values)
         if repeats and (curve := means.of_numbers(values)):
             self.curves[position] = curve[0], curve[1].table
@@ -138,6 +143,12 @@ class Encoding:
         # No key is negative, and a table needs two.
         self.crosses[cross] = np.r_[-1, keys[is_common]], np.pad(found.table[is_common], ((1, 0), (0, 0)))
         return found.out_of_fold
+
+    def edges(self, inputs: np.ndarray, columns: list[int], bins: int) -> dict[int, list[float]]:
+        """The edges of bins in some columns of the sample's inputs, by place among those. One bin needs none."""
+        rows = slice(None, None, len(inputs) // ROWS_FOR_EDGES + 1)
+        found = (quantile_edges(self.support.blurred(inputs[rows, each], rows), bins) for each in columns if bins > 1)
+        return {index: each.tolist() for index, each in enumerate(found) if len(each) > 2}
 
     def columns(self) -> dict[str, list[int]]:
         """Where the inputs of each kind stand."""

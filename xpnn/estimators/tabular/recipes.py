@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 from xpnn.estimators.tabular.preprocessing import Encoding
-from xpnn.estimators.tabular.quantiles import quantile_edges
 from xpnn.estimators.tabular.tasks import Task
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.features import Periodic, PiecewiseLinear, Scale
@@ -22,7 +21,6 @@ ROUNDS = 16  # training is judged this many times
 MOST_EMBEDDED = 512  # ramps or waves over all numbers, so that a wide table gets fewer for each
 MOST_EMBEDDING_WEIGHTS = 1 << 17  # over all categories. Every step updates them all
 ROWS_PER_BIN = 12
-ROWS_FOR_EDGES = 50_000
 BATCH_SIZE = 128  # twice that under Muon, whose work in each step must be spread over more rows
 # The recipes suit up to so many rows. More can fill wider layers, and need less input dropout and decay.
 USUAL_TABLE, WIDENING, RELAXING, MOST_SIZE = 8000, 0.15, 0.5, 50
@@ -138,8 +136,7 @@ class Recipe:
         others = [each for kind in ("tails", "unchanged", "tables", "curves") for each in columns[kind]]
         others = sorted(columns["crosses"] + others)
         branches: list[tuple[Periodic | PiecewiseLinear | Embedding, list[int]]] = []
-        some_rows = inputs[:: len(inputs) // ROWS_FOR_EDGES + 1]
-        layer = self._for_numbers(some_rows[:, numbers], rows) if numbers else None
+        layer = self._for_numbers(encoding, inputs, numbers, rows) if numbers else None
         if layer:
             branches.append((layer, numbers))
         else:
@@ -151,11 +148,12 @@ class Recipe:
         first = Parallel(*zip(*branches, (Activation("identity"), others), strict=True))
         return first, len(others) + sum(layer.outputs for layer, _ in branches)
 
-    def _for_numbers(self, numbers: np.ndarray, rows: int) -> Periodic | PiecewiseLinear | None:
-        count = numbers.shape[1]
+    def _for_numbers(
+        self, encoding: Encoding, inputs: np.ndarray, numbers: list[int], rows: int
+    ) -> Periodic | PiecewiseLinear | None:
+        count = len(numbers)
         if waves := min(self.waves, MOST_EMBEDDED // count):
             return Periodic(count, waves, self.frequency, HEIGHT)
         bins = min(self.bins, MOST_EMBEDDED // count, rows // ROWS_PER_BIN)
-        found = (quantile_edges(column, bins) for column in numbers.T) if bins > 1 else ()
-        edges = {index: column.tolist() for index, column in enumerate(found) if len(column) > 2}
+        edges = encoding.edges(inputs, numbers, bins)
         return PiecewiseLinear(count, edges, HEIGHT) if edges else None

@@ -1,4 +1,4 @@
-"""The one rule for what a model may store of a value: its name, its mean target, or its learned vector."""
+"""The one rule for what a model may store of a value: its name or digits, its mean target, or its learned vector."""
 
 import warnings
 from collections.abc import Hashable
@@ -49,6 +49,23 @@ class Support:
     def is_frequent(self, codes: np.ndarray, count: int, rows: Any = slice(None)) -> np.ndarray:
         """Whether each of the codes may be stored."""
         return self.suffices(*self.counts(codes, count, rows))
+
+    def blurred(self, values: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        """The numbers of the `rows`, fit for medians and knots to be picked from.
+
+        Each that too few groups have is rounded as coarsely as keeps the order, so a birthday or a salary is lost.
+        """
+        if not self.has_groups:
+            return values
+        distinct, codes = np.unique(values, return_inverse=True)
+        if len(distinct) < 2:
+            return values
+        halves = np.diff(distinct / 2)  # which cannot overflow
+        exponents = np.frexp(np.minimum(np.r_[halves[0], halves], np.r_[halves, halves[-1]]))[1]
+        with np.errstate(over="ignore"):
+            rounded = np.ldexp(np.round(np.ldexp(distinct, -exponents)), exponents)
+        stays = self.is_frequent(codes, len(distinct), rows) | np.isinf(rounded)
+        return np.asarray(np.where(stays, distinct, rounded)[codes])
 
     def warn_if_values_repeat(self, name: Hashable, codes: np.ndarray) -> None:
         """For a column that is ignored. It is no identifier if most units share their value with another."""

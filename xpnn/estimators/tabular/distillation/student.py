@@ -8,8 +8,7 @@ import numpy as np
 
 from xpnn.estimators.tabular.distillation.monotonic import ProjectedAdamW, Signs
 from xpnn.estimators.tabular.preprocessing import Encoding
-from xpnn.estimators.tabular.quantiles import quantile_edges
-from xpnn.estimators.tabular.recipes import HEIGHT, MOST_EMBEDDING_WEIGHTS, ROUNDS, ROWS_FOR_EDGES, MemberConfig
+from xpnn.estimators.tabular.recipes import HEIGHT, MOST_EMBEDDING_WEIGHTS, ROUNDS, MemberConfig
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.features import Periodic, PiecewiseLinear, Scale
 from xpnn.nn.layers import Activation, Dense, Layer
@@ -72,7 +71,7 @@ class Size:
         self, encoding: Encoding, inputs: np.ndarray, signs: dict[int, int | None]
     ) -> tuple[Parallel, list[int]]:
         """The layer, and for each of its outputs the sign of the input that it rises with."""
-        columns, some_rows = encoding.columns(), inputs[:: len(inputs) // ROWS_FOR_EDGES + 1]
+        columns = encoding.columns()
         numbers = [each for each in columns["quotients"] + columns["quantiles"] if signs.get(each, 0) is not None]
         free, constrained = [each for each in numbers if each not in signs], [each for each in numbers if each in signs]
         most = MOST_EMBEDDED // max(1, len(free))
@@ -82,8 +81,7 @@ class Size:
             branches.append((Periodic(len(free), waves, FREQUENCY, HEIGHT), free))
             directions += [0] * len(free) * (1 + waves)
         for chosen, bins in ((free, min(self.bins, most)), (constrained, RAMPS_OF_A_CONSTRAINED_NUMBER)):
-            found = (quantile_edges(values, bins) for values in some_rows[:, chosen].T) if bins > 1 else ()
-            if edges := {index: each.tolist() for index, each in enumerate(found) if len(each) > 2}:
+            if edges := encoding.edges(inputs, chosen, bins):
                 branches.append((PiecewiseLinear(len(chosen), edges, HEIGHT), chosen))
                 ramps = [chosen[index] for index, each in edges.items() for _ in each[1:]]
                 directions += [signs.get(each) or 0 for each in chosen + ramps]

@@ -232,6 +232,7 @@ def _features(values: Any, rows: Any, weights: Any, position: int, kind: str, su
             if levels and np.ptp(x):
                 yield Feature("category", position, part, count=FIRST_CODE + len(levels), levels=levels)
             continue
+        x = support.blurred(x, rows)
         low, center, high = _quantiles(x / 2, weights, [0.25, 0.5, 0.75])
         noise = max(ROUNDING * abs(center), np.finfo(float).tiny)
         spread = high - low
