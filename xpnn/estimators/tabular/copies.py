@@ -29,7 +29,7 @@ def independent_units(table: Table, y: np.ndarray, weights: np.ndarray, groups: 
 
     def columns() -> Iterator[np.ndarray]:
         for position in range(len(table.names)):
-            values = table.column(position, as_labels=False).values[given]
+            values = table.column(position, as_labels=False, may_be_vectors=True).values[given]
             yield from values.reshape(len(values), -1).T
 
     if groups is None:

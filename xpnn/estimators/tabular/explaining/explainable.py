@@ -50,11 +50,11 @@ class Explainable:
             prediction, or its probability of `classes_[1]`. Several targets, or more than two classes, add a last axis.
         """
         permutations = None if n_permutations is None else checks.integer("n_permutations", n_permutations)
-        matrix, table = self._matrix(X), Table(X)
+        matrix, table = self._matrix(X), Table(records_in(X) or X)  # a record of vectors looks like columns
         by_name = bool(records_in(X)) or (self._schema.has_names and table.has_names)
         positions = self._schema._positions(table, type(self).__name__, by_name)
         shapley = self._own_shapley() if background is None else self._shapley_against(background)
-        values = np.zeros((table.rows, len(table.names), len(shapley.baseline)))
+        values = np.zeros((len(matrix), len(table.names), len(shapley.baseline)))
         values[:, np.array(positions)[self._used_columns()]] = shapley.values(matrix, permutations)
         return values[..., 0] if values.shape[2] == 1 else values
 

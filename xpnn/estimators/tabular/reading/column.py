@@ -46,7 +46,7 @@ class Column:
     @property
     def is_empty(self) -> bool:
         """Whether all rows are gaps. The first row usually settles it."""
-        return bool(np.isnan(self.values[0]) and self.gaps.all()) if self.labels is None else not self.labels
+        return bool(np.isnan(self.values.flat[0]) and self.gaps.all()) if self.labels is None else not self.labels
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -139,7 +139,8 @@ def _factorized(name: Hashable, values: Any, is_category: bool = False) -> Colum
             if shape or (shape is None and (isinstance(value, tuple) or not isinstance(value, Hashable))):
                 raise TypeError(
                     f"Column {name!r} holds a {type(value).__name__} (row {row}), but each entry of the argument must "
-                    "be a string, a number or a date. Spread its parts over columns of their own, or drop the column."
+                    "be a string, a number or a date, unless all are vectors of numbers. Join its parts into a text, "
+                    "spread them over columns of their own, or drop the column."
                 ) from None
         codes, labels = pd.factorize(np.fromiter(map(plain, values), object))  # arrays without axes have no hash
     is_gap = np.array([*(label is None for label in labels), True])

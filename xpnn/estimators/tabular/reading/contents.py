@@ -2,15 +2,18 @@
 
 import math
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from xpnn.estimators.tabular.reading.categories import CategoryField
 from xpnn.estimators.tabular.reading.dates import DateFormat
+from xpnn.estimators.tabular.reading.days import DayFormat
 from xpnn.estimators.tabular.reading.features import CYCLES, DAY_OF_YEAR, FIRST_CODE, Feature, NumericField
 from xpnn.estimators.tabular.reading.numerals import NumberFormat
 from xpnn.estimators.tabular.reading.schema import Schema
+from xpnn.estimators.tabular.reading.vectors import VectorField
 from xpnn.estimators.tabular.reading.words import Vocabulary
 from xpnn.serialization.codec import Decoder, encode_name
 
@@ -29,9 +32,10 @@ def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarra
     columns, arrays = [], dict[str, np.ndarray]()
     for position, field in enumerate(schema.fields):
         entry = {"name": encode_name(field.name), "kind": field.kind}
-        if isinstance(field, NumericField):
-            features = [[f.kind, f.part, f.center, f.scale, list(f.levels)] for f in field.features]
-            features = features[:-1] if field.words else features
+        features = [[f.kind, f.part, f.center, f.scale, list(f.levels)] for f in field.features if f.part != "word"]
+        if isinstance(field, VectorField):
+            entry |= {"width": field.width, "components": list(field.components), "features": features}
+        elif isinstance(field, NumericField):
             entry |= {"format": asdict(field.format), "median": field.median, "features": features}
             entry |= {"strays": sorted(field.strays), "words": field.words and _category_entry(field.words)}
         else:
@@ -51,14 +55,13 @@ def _category_entry(field: CategoryField) -> dict[str, Any]:
 
 def schema_from(document: Any, arrays: dict[str, np.ndarray]) -> Schema:
     """The inverse of `schema_contents`. What does not fit together raises a `ValueError`."""
-    fields = tuple(
-        _numeric(entry, position) if entry["kind"] in ("number", "date") else _category(entry, position, arrays)
-        for position, entry in enumerate(document["columns"])
-    )
+    readers: dict[str, Any] = {"number": _numeric, "date": _numeric, "vector": _vector}
+    category = partial(_category, arrays=arrays)
+    fields = tuple(readers.get(each["kind"], category)(each, index) for index, each in enumerate(document["columns"]))
     return Schema(fields, bool(document["has_names"]), frozenset(map(int, document.get("filled", ()))))
 
 
-def _numeric(entry: dict[str, Any], position: int) -> NumericField:
+def _features(entry: dict[str, Any], position: int) -> tuple[Feature, ...]:
     features = []
     for kind, part, center, scale, levels in entry["features"]:
         is_known = kind in ("number", "missing", "category") and part in ("value", DAY_OF_YEAR, *CYCLES)
@@ -66,12 +69,26 @@ def _numeric(entry: dict[str, Any], position: int) -> NumericField:
             raise ValueError(f"A feature of column {position} is invalid.")
         count = FIRST_CODE + len(levels) if kind == "category" else 0
         features.append(Feature(kind, position, part, float(center), float(scale), count, tuple(map(float, levels))))
+    return tuple(features)
+
+
+def _vector(entry: dict[str, Any], position: int) -> VectorField:
+    features, width, components = _features(entry, position), int(entry["width"]), tuple(map(int, entry["components"]))
+    kinds, numbers = [feature.kind for feature in features], ["number"] * len(components)
+    if kinds not in (numbers, [*numbers, "missing"]) or not all(0 <= index < width for index in components):
+        raise ValueError(f"The components of column {position} do not match its features.")
+    return VectorField(Decoder().decode(entry["name"]), features, width, components)
+
+
+def _numeric(entry: dict[str, Any], position: int) -> NumericField:
     form, is_either = entry["format"], entry["format"]["holds"] == "either"
-    if entry["kind"] == "date":
+    if "is_serial" in form:
+        form = DayFormat(**form)
+    elif entry["kind"] == "date":
         form = DateFormat(**({"last_year": STRPTIME_LAST_YEAR} if is_either else {}) | form)
     else:
         form = (AnyNumbers if is_either else NumberFormat)(**form)
-    field = NumericField(Decoder().decode(entry["name"]), form, tuple(features), float(entry["median"]))
+    field = NumericField(Decoder().decode(entry["name"]), form, _features(entry, position), float(entry["median"]))
     if entry.get("words"):
         field = field.with_words(_category(entry["words"] | {"name": entry["name"], "kind": "category"}, position, {}))
     return replace(field, strays=frozenset(map(int, entry.get("strays", ()))))

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpnn.estimators.tabular.reading.column import Column, is_word, plain, tidy
 from xpnn.estimators.tabular.reading.dates import HOW_TO_ZONE, DateFormat
+from xpnn.estimators.tabular.reading.days import DayFormat
 from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
 from xpnn.estimators.tabular.support import Support
 
@@ -95,9 +96,9 @@ class NumericField:
         is_present = is_counted & ~np.isnan(values)
         if not is_present.any():
             return cls(name, form, (), 0.0)
-        features = list(_features(values, is_present, weights, position, form.kind, support))
+        features = list(features_of(values, is_present, weights, position, form.kind, support))
         features += [] if (is_present == is_counted).all() else [Feature("missing", position)]
-        median = features[0].center if features and features[0].kind == "number" else values[is_present][0]
+        median = features[0].center if features and features[0].kind == "number" else 0.0
         return cls(name, form, tuple(features), float(median))
 
     def with_words(self, words: "CategoryField", labels: tuple[Any, ...] = ()) -> Self:
@@ -142,8 +143,7 @@ class NumericField:
                 continue
             x = part_of(values, feature.part)
             if feature.kind == "number":
-                with np.errstate(over="ignore"):  # of the quotient, as a difference of halves cannot overflow
-                    target[:] = np.clip((x / 2 - feature.center / 2) / (feature.scale / 2), -LIMIT, LIMIT)
+                target[:] = scaled(x, feature.center, feature.scale)
             elif feature.kind == "category":
                 places = np.searchsorted(feature.levels, x)
                 target[:] = np.where(np.array([*feature.levels, np.nan])[places] == x, places + FIRST_CODE, OTHER)
@@ -162,6 +162,7 @@ class NumericField:
         read, takes_numbers = self.format.read, self.format.takes("numbers")
         steps, gap = list(map(_for_a_value, self.features)), list(map(for_a_gap, self.features))
         had_gaps, encode_word = self._had_gaps, self.words.encoder() if self.words else None
+        days = self.format if isinstance(self.format, DayFormat) else None
 
         def encode(value: Any) -> list[float]:
             if not (takes_numbers and isinstance(value, (float, int, np.floating)) and value == value):
@@ -174,21 +175,39 @@ class NumericField:
             value = float(value)
             if math.isinf(value):
                 raise ValueError(value)
+            value = float(_in_seconds(value, days, self.name)) if days else value
             return [steps[0](value)] if len(steps) == 1 else [step(value) for step in steps]
 
         return encode
+
+
+def scaled(x: np.ndarray, center: Any, scale: Any) -> np.ndarray:
+    """(x − center) / scale, within the limit."""
+    with np.errstate(over="ignore"):  # of the quotient, as a difference of halves cannot overflow
+        return np.asarray(np.clip((x / 2 - center / 2) / (scale / 2), -LIMIT, LIMIT))
 
 
 def read_values(column: Column, form: Format) -> np.ndarray:
     """A finite float for each row, or NaN for a gap and for a label that is not in the format."""
     values = column.values if column.labels is None else column.spread(form.read_all(column.labels).tolist(), np.nan)
     if column.labels is None and not form.takes(column.holds) and not column.gaps.all():
-        is_zone = "dates" in column.holds and form.kind == "date"
+        is_zone = "dates" in column.holds and isinstance(form, DateFormat)
         now = DateFormat(column.holds) if is_zone else column.holds.removeprefix("zoned ")
         remedy = HOW_TO_ZONE if is_zone else "Convert it."
         raise ValueError(f"Column {column.name!r} holds {now}, but in fit it held {form}. {remedy}")
     refuse_infinity(f"Column {column.name!r}", values, "Replace it by a number, or by NaN to make it a gap.")
-    return values
+    return _in_seconds(values, form, column.name) if isinstance(form, DayFormat) else values
+
+
+def _in_seconds(values: Any, form: DayFormat, name: Hashable) -> Any:
+    """The dates that an array of numbers, or a float, stands for."""
+    if np.any(is_invalid := form.is_invalid(values)):
+        row = int(np.argmax(is_invalid))
+        raise ValueError(
+            f"Column {name!r} is read as {form}, but it holds {np.ravel(values)[row]:.15g} (row {row}). "
+            "Correct it, or replace it by NaN to make it a gap."
+        )
+    return np.clip(form.days(values), -LIMIT, LIMIT) * DAY
 
 
 def not_in_format(column: Column, index: int, form: Format) -> str:
@@ -223,7 +242,8 @@ def _for_a_value(feature: Feature) -> Callable[[float], float]:
     return number if feature.kind == "number" else lambda x: 0.0
 
 
-def _features(values: Any, rows: Any, weights: Any, position: int, kind: str, support: Support) -> Iterator[Feature]:
+def features_of(values: Any, rows: Any, weights: Any, position: int, kind: str, support: Support) -> Iterator[Feature]:
+    """The parts of a "number" or a "date" that vary among the `rows`, of which none is a gap."""
     values, weights = values[rows], None if weights is None else weights[rows]
     for part in ("value", *(CYCLES if kind == "date" else ())):
         x = part_of(values, part)

@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from xpnn.estimators.tabular.reading.categories import CategoryField
+from xpnn.estimators.tabular.reading.days import MARCH_1968, SERIAL_OF_1970, DayFormat
 from xpnn.estimators.tabular.reading.features import (
     CYCLES,
     DAY,
@@ -20,15 +21,17 @@ from xpnn.estimators.tabular.reading.features import (
     LIMIT,
     OTHER,
     Feature,
+    NumericField,
 )
-from xpnn.estimators.tabular.reading.schema import Schema
+from xpnn.estimators.tabular.reading.schema import Field, Schema
+from xpnn.estimators.tabular.reading.vectors import VectorField
 from xpnn.export.onnx_writer import OnnxWriter
 
 ML_DOMAIN, ML_OPSET, IR_VERSION = "ai.onnx.ml", 4, 9  # the first in which LabelEncoder takes float64
 
 
 def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
-    """A model with an input of the shape (rows, 1) for each column, from one whose only input is the float32 matrix."""
+    """A model with an input for each column, from one whose only input is the float32 matrix."""
     if texts := [field.name for field in schema.fields if field.kind == "text"]:
         raise ValueError(
             f"The columns {texts} hold free text, which ONNX has no standard operator to split into words. Fit without "
@@ -42,20 +45,28 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
     model = onnx.compose.add_prefix(model, prefix)
     graph, writer, inputs, features = model.graph, _SchemaWriter(prefix + "schema/"), [], []
     for field, name in zip(schema.fields, names, strict=True):
-        is_text = isinstance(field, CategoryField) and not field.is_numeric
-        inputs.append(_input(name, is_text))
+        inputs.append(_input(name, field))
+        if isinstance(field, VectorField):
+            features += writer.vector(field, name)
+            continue
+        if isinstance(field, NumericField) and isinstance(field.format, DayFormat):
+            x = writer.op("Mul", writer.days(field.format, name), DAY)
+        else:
+            x = name
         for feature in field.features:
             if isinstance(field, CategoryField):
                 value = writer.category(field, name)
             elif field.words and feature.part == "word":
-                inputs.append(_input(_unused(f"{name}_word", {*names, *outputs}), not field.words.is_numeric))
+                inputs.append(_input(_unused(f"{name}_word", {*names, *outputs}), field.words))
                 value = writer.category(field.words, inputs[-1].name)
             else:
-                value = writer.numeric(feature, name)
-            features.append(writer.op("Cast", value, to=TensorProto.FLOAT))
+                value = writer.numeric(feature, x)
+            features.append(value)
+    features = [writer.op("Cast", value, to=TensorProto.FLOAT) for value in features]
     if not features:
         zero, width = np.zeros(1, np.float32), graph.input[0].type.tensor_type.shape.dim[1].dim_value
-        features = [writer.op("ConstantOfShape", writer.op("Shape", names[0]), value=numpy_helper.from_array(zero))]
+        shape = writer.op("Shape", writer.op("Gather", names[0], writer.constant(np.zeros(1), "int64"), axis=1))
+        features = [writer.op("ConstantOfShape", shape, value=numpy_helper.from_array(zero))]
         features *= max(width, 1)
     nodes = [*writer.nodes, helper.make_node("Concat", features, [graph.input[0].name], axis=1), *graph.node]
     for output, name in zip(graph.output, outputs, strict=True):
@@ -71,8 +82,9 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _input(name: str, is_text: bool) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.STRING if is_text else TensorProto.DOUBLE, ["batch", 1])
+def _input(name: str, field: Field) -> onnx.ValueInfoProto:
+    dtype = TensorProto.STRING if isinstance(field, CategoryField) and not field.is_numeric else TensorProto.DOUBLE
+    return helper.make_tensor_value_info(name, dtype, ["batch", field.width if isinstance(field, VectorField) else 1])
 
 
 def _input_names(schema: Schema) -> list[str]:
@@ -88,9 +100,9 @@ def _unused(name: str, taken: Any) -> str:
 
 
 class _SchemaWriter(OnnxWriter):
-    """Writes the features of a schema. A float among an operator's inputs stands for a constant."""
+    """Writes the features of a schema. A float or an array among an operator's inputs stands for a constant."""
 
-    def op(self, operator: str, *inputs: str | float, **attributes: Any) -> str:
+    def op(self, operator: str, *inputs: str | float | np.ndarray, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self.constant(each, "float64") for each in inputs]
         return super().op(operator, *names, **attributes)
 
@@ -103,8 +115,34 @@ class _SchemaWriter(OnnxWriter):
         if feature.kind == "category":
             codes = {level: code for code, level in enumerate(feature.levels, start=FIRST_CODE)}
             return self.op("Where", is_gap, GAP, self.lookup(x, codes))
-        z = self.op("Div", self.op("Sub", self.op("Mul", x, 0.5), feature.center / 2), feature.scale / 2)
+        return self.scaled(x, is_gap, feature.center, feature.scale)
+
+    def scaled(self, x: str, is_gap: str, center: Any, scale: Any) -> str:
+        z = self.op("Div", self.op("Sub", self.op("Mul", x, 0.5), center / 2), scale / 2)
         return self.op("Where", is_gap, 0.0, self.op("Clip", z, -LIMIT, LIMIT))
+
+    def vector(self, field: VectorField, name: str) -> list[str]:
+        """As `VectorField.write`: a block of numbers, and the gaps, where it has features for those."""
+        components, centers, scales = field.scaling
+        blocks = []
+        if len(components):
+            x = self.op("Gather", name, self.constant(components, "int64"), axis=1)
+            blocks.append(self.scaled(x, self.op("IsNaN", x), centers, scales))
+        if len(field.features) > len(components):
+            gaps = self.op("Cast", self.op("IsNaN", name), to=TensorProto.DOUBLE)
+            blocks.append(self.op("Greater", self.op("MatMul", gaps, np.ones((field.width, 1))), field.width - 0.5))
+        return blocks
+
+    def days(self, form: DayFormat, name: str) -> str:
+        """As `DayFormat.days`."""
+        if form.is_serial:
+            return self.op("Sub", name, SERIAL_OF_1970)
+        years = self.op("Floor", self.op("Div", self.op("Sub", name, 1968_03_00.0), 1e4))
+        month = self.remainder(
+            self.op("Add", self.remainder(self.op("Floor", self.op("Div", name, 100.0)), 100), 9), 12
+        )
+        of_months = self.op("Floor", self.op("Add", self.op("Mul", month, 30.6), MARCH_1968 - 0.5))
+        return self.op("Sum", self.op("Floor", self.op("Mul", years, 365.25)), of_months, self.remainder(name, 100))
 
     def part(self, name: str, part: str) -> str:
         """As `part_of`. Runtimes have long had a sine for float64, but no cosine."""

@@ -13,12 +13,14 @@ import numpy as np
 from xpnn.estimators.tabular.reading.categories import CategoryField
 from xpnn.estimators.tabular.reading.column import AmbiguousColumnError, Column
 from xpnn.estimators.tabular.reading.dates import DateFormat
-from xpnn.estimators.tabular.reading.features import Feature, NumericField, read_values
+from xpnn.estimators.tabular.reading.days import DayFormat
+from xpnn.estimators.tabular.reading.features import DAY, Feature, NumericField, read_values
 from xpnn.estimators.tabular.reading.numerals import NumberFormat
 from xpnn.estimators.tabular.reading.table import Table, records_in
+from xpnn.estimators.tabular.reading.vectors import VectorField, Vectors
 from xpnn.estimators.tabular.support import Support
 
-Field = NumericField | CategoryField
+Field = NumericField | CategoryField | VectorField
 FEW_ROWS = 32  # up to here it is quicker to go value by value than column by column
 LARGE_BATCH = 100  # rows. Fewer may all have a gap by chance
 REFUSALS = (ValueError, TypeError, LookupError, ArithmeticError)
@@ -44,7 +46,7 @@ class Schema:
         weights = None if weights is None or np.all(weights == weights[0]) else weights
         filled, ambiguous = set(), {}
         for position in range(len(table.names)):
-            column = table.column(position, as_labels=position in declared)
+            column = table.column(position, as_labels=position in declared, may_be_vectors=position not in declared)
             try:
                 field, block = _learn(column, position, position in declared, weights, support, y)
             except AmbiguousColumnError as error:
@@ -71,7 +73,7 @@ class Schema:
 
     @property
     def kinds(self) -> dict[Hashable, str]:
-        """What each column was taken for: "number", "date", "category" or "text", or "ignored" if it has no feature."""
+        """What each column is: "number", "date", "category", "text" or "vector", or "ignored" if it has no feature."""
         return {field.name: field.kind if field.features else "ignored" for field in self.fields}
 
     @cached_property
@@ -105,7 +107,7 @@ class Schema:
                 pass
         matrix, start = np.empty((table.rows, len(self.features)), np.float32, order="F"), 0
         for field, position in used:
-            column = table.column(position, as_labels=isinstance(field, CategoryField))
+            column = table.column(position, isinstance(field, CategoryField), isinstance(field, VectorField))
             field.write(column, matrix[:, start : start + len(field.features)])
             start += len(field.features)
             if table.rows >= LARGE_BATCH and field.features[0].column in self.filled and column.is_empty:
@@ -156,11 +158,15 @@ def _learn(
 ) -> tuple[Field, np.ndarray]:
     """The field of a column of the training table, and its features."""
     counted = support.units >= 0
-    seen = column if counted.all() else column.where(counted)
     field: Field
-    form = None if is_declared else _format(seen)
-    if form:
+    if isinstance(column, Vectors):
+        return _with_features(VectorField.of(column, position, weights, support), column)
+    seen = column if counted.all() else column.where(counted)
+    if form := None if is_declared else _format(seen):
         values = read_values(column, form)
+        rows = counted & ~np.isnan(values)
+        if days := DayFormat.instead_of(form, values[rows], y[rows]):
+            form, values = days, days.days(values) * DAY
         field = NumericField.of(column.name, position, form, values, weights, support)
         if column.labels is not None and np.isnan(values).any():
             rest = column.where(np.isnan(values))
@@ -170,12 +176,16 @@ def _learn(
         field.write_values(values, block)
         if field.words:
             field.words.write(rest, block[:, -1:])
-    else:
-        field = CategoryField.of(seen, position, support, y, may_be_text=not (is_declared or column.is_category))
-        if not field.features:
-            support.warn_if_values_repeat(column.name, seen.values)
-        block = np.empty((len(column.values), len(field.features)), np.float32, order="F")
-        field.write(column, block)
+        return field, block
+    field = CategoryField.of(seen, position, support, y, may_be_text=not (is_declared or column.is_category))
+    if not field.features:
+        support.warn_if_values_repeat(column.name, seen.values)
+    return _with_features(field, column)
+
+
+def _with_features(field: Field, column: Column) -> tuple[Field, np.ndarray]:
+    block = np.empty((len(column.values), len(field.features)), np.float32, order="F")
+    field.write(column, block)
     return field, block
 
 

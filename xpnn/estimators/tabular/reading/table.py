@@ -11,6 +11,7 @@ import pandas as pd
 from xpnn import checks
 from xpnn.backend import to_numpy
 from xpnn.estimators.tabular.reading.column import Column, read_column
+from xpnn.estimators.tabular.reading.vectors import Vectors
 
 
 class Table:
@@ -19,6 +20,7 @@ class Table:
     def __init__(self, X: Any) -> None:
         if _is_mapping(X) and X and all(map(pd.api.types.is_list_like, X.values())):
             X = {name: as_array(values) if isinstance(values, list | tuple) else values for name, values in X.items()}
+            X = {name: list(x) if isinstance(x, np.ndarray) and x.ndim == 2 else x for name, x in X.items()}
             X = pd.DataFrame({name: getattr(values, "array", values) for name, values in X.items()})
         self._records = records_in(X)
         source = X if isinstance(X, pd.DataFrame) or self._records else nw.from_native(X, pass_through=True)
@@ -44,7 +46,7 @@ class Table:
         if not self.rows or not self.names:
             raise ValueError(f"X has {self.rows} rows and {len(self.names)} columns, but needs at least one of each.")
 
-    def column(self, position: int, as_labels: bool) -> Column:
+    def column(self, position: int, as_labels: bool, may_be_vectors: bool = False) -> Column:
         """The column at that position. With `as_labels` even numbers are labels, so that long ones stay exact."""
         name, source = self.names[position], self._source
         if self._records:
@@ -57,7 +59,7 @@ class Table:
             values = source.iloc[:, position]
         else:
             values = source.get_column(name) if self.has_names else source[:, position]
-        return read_column(name, values, as_labels)
+        return (Vectors.find(name, values) if may_be_vectors else None) or read_column(name, values, as_labels)
 
     def as_rows(self) -> Sequence[Sequence[Any]]:
         """The values of each row, which for a few rows is quicker than reading columns."""

@@ -1,0 +1,120 @@
+"""Columns whose cells are vectors, such as embeddings. Each component is a number."""
+
+import contextlib
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import narwhals as nw
+import numpy as np
+
+from xpnn.backend import to_numpy
+from xpnn.estimators.tabular.reading.column import Column, plain
+from xpnn.estimators.tabular.reading.features import AS_IN_FIT, Feature, features_of, scaled
+from xpnn.estimators.tabular.support import Support
+
+
+class Vectors(Column):
+    """A column whose `values` are a matrix. A gap is a row of NaN."""
+
+    @classmethod
+    def find(cls, name: Hashable, cells: Any) -> Self | None:
+        """The column of a Series or an array, or None unless the first cell that is no gap is a vector."""
+        if isinstance(cells, nw.Series) and cells.dtype in (nw.List, nw.Array, nw.Object):
+            cells = cells.to_numpy()
+        elif isinstance(cells, nw.Series) or cells.dtype.kind != "O" or cells.dtype.name == "category":
+            return None
+        first = next((cell for cell in cells if not _is_gap(cell)), None)
+        if not _is_sequence(first) or not len(first) or _floats(first, len(first)) is None:
+            return None
+        values = np.empty((len(cells), len(first)), order="F")
+        for row, cell in enumerate(cells):
+            if (vector := _floats(cell, len(first))) is None:
+                if isinstance(first, tuple):  # which can be a category
+                    return None
+                raise ValueError(
+                    f"Column {name!r} holds vectors of {len(first)} finite numbers, but not in row {row}. "
+                    "Give each row as many, or None."
+                )
+            values[row] = vector
+        return cls(name, values)
+
+    @property
+    def gaps(self) -> np.ndarray:
+        return np.asarray(np.isnan(self.values).all(axis=1))
+
+
+@dataclass(frozen=True)
+class VectorField:
+    """It has a feature for each of the `components`, which are those that vary, and then one for any gaps."""
+
+    kind: ClassVar[str] = "vector"
+    name: Hashable
+    features: tuple[Feature, ...]
+    width: int
+    components: tuple[int, ...]
+
+    @classmethod
+    def of(cls, column: Vectors, position: int, weights: Any, support: Support) -> Self:
+        """The features that vary among the rows that have a weight."""
+        is_counted, found = support.units >= 0, dict[int, Feature]()
+        for index, values in enumerate(column.values.T):
+            if (rows := is_counted & ~np.isnan(values)).any():
+                found.update((index, each) for each in features_of(values, rows, weights, position, "number", support))
+        gaps = [Feature("missing", position)] if 0 < column.gaps[is_counted].mean() < 1 else []
+        return cls(column.name, (*found.values(), *gaps), column.values.shape[1], tuple(found))
+
+    @cached_property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The components, their centers and their scales."""
+        centers, scales = np.array([(f.center, f.scale) for f in self.features if f.kind == "number"]).reshape(-1, 2).T
+        return np.array(self.components, int), centers, scales
+
+    def write(self, column: Column, out: np.ndarray) -> None:
+        """Fill a column of `out` for each feature."""
+        if column.values.shape[1:] != (self.width,) and not column.is_empty:
+            now = f"vectors of {column.values.shape[1]}" if isinstance(column, Vectors) else "no vectors"
+            raise ValueError(f"Column {self.name!r} holds {now}, but in fit vectors of {self.width}. {AS_IN_FIT}")
+        out[:] = self._features(np.full(self.width, np.nan) if column.is_empty else column.values)
+
+    def _features(self, values: np.ndarray) -> np.ndarray:
+        components, centers, scales = self.scaling
+        numbers, gaps = scaled(values[..., components], centers, scales), np.isnan(values).all(axis=-1, keepdims=True)
+        numbers[np.isnan(numbers)] = 0
+        return np.concatenate([numbers, gaps], axis=-1)[..., : len(self.features)]
+
+    def typical(self) -> np.ndarray:
+        """The features of the medians."""
+        return np.zeros(len(self.features))
+
+    def encoder(self) -> Callable[[Any], list[float]]:
+        """A function that does for one value what `write` does for a column. It raises for what that would refuse."""
+
+        def encode(value: Any) -> list[float]:
+            if (vector := _floats(value, self.width)) is None:
+                raise ValueError(value)
+            return list(self._features(vector).tolist())
+
+        return encode
+
+
+def _is_sequence(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or bool(getattr(cell, "shape", ()))
+
+
+def _is_gap(cell: Any) -> bool:
+    return not _is_sequence(cell) and plain(cell) is None
+
+
+def _floats(cell: Any, width: int) -> np.ndarray | None:
+    """A vector of that width or a gap as floats, and None for anything else."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        values = np.full(width, np.nan) if _is_gap(cell) else to_numpy(cell)
+        if (
+            values.shape == (width,)
+            and values.dtype.kind in "biufO"
+            and not np.isinf(values := values.astype(float)).any()
+        ):
+            return values
+    return None
