@@ -25,7 +25,7 @@ class Vectors(Column):
             cells = cells.to_numpy()
         elif isinstance(cells, nw.Series) or cells.dtype.kind != "O" or cells.dtype.name == "category":
             return None
-        first = next((cell for cell in cells if not _is_gap(cell)), None)
+        first: Any = next((cell for cell in cells if not _is_gap(cell)), None)
         if not _is_sequence(first) or not len(first) or _floats(first, len(first)) is None:
             return None
         values = np.empty((len(cells), len(first)), order="F")
