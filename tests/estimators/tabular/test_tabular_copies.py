@@ -48,3 +48,10 @@ def test_the_orders_of_products_are_separate_observations(quick, popularity):
         model = quick(n_members=1, max_epochs=10).fit(X[:2000], y[:2000])
     assert model.score(X[2000:], y[2000:]) > 0.9
     quick(n_members=1, max_epochs=1).fit(X, y, groups=range(len(X)))  # as the warning says, which ends it
+
+
+def test_orders_with_few_columns_get_the_warning_too_but_the_cells_of_a_grid_do_not(quick):
+    product = np.random.default_rng(0).integers(200, size=2000)
+    with pytest.warns(UserWarning, match="pass groups="):
+        quick(n_members=1).fit({"product": np.char.add("p", product.astype(str)), "kind": product % 7}, np.sin(product))
+    quick(n_members=1).fit({"dose": product // 10, "kind": product % 10}, np.sin(product))  # a warning is an error

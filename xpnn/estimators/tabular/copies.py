@@ -14,6 +14,7 @@ NATURAL_SHARE = 0.25
 OVERSAMPLED = 0.25  # the class that was left alone has at most this share of the repeats of one that was oversampled
 COPIES_PER_CONFLICT = 100  # among this many copies, equal inputs with another target are a slip
 UNLIKELY = 1e-3  # what chance does more seldom than this is put down to copying
+DOUBTFUL = 0.25  # twins that the columns make no likelier than this get a warning
 FEWEST_REPEATS = 50  # fewer cannot show that chance made them, and to take them for copies gives nothing away
 # As few distinct rows as the first, or more repeats of each than the second, may be the cells of a design.
 MOST_CELLS, FEW_REPEATS = 30, 5
@@ -56,18 +57,20 @@ def sets_of_copies(columns: Columns, y: np.ndarray, weights: np.ndarray, warns: 
     counts = counts // factor
     share, repeats = _shares_of_repeats(y[first], counts)[0], counts.sum() - len(counts)
     # Where equal inputs often differ in target, or few inputs are possible, rows are equal by nature.
-    are_exact = repeats > COPIES_PER_CONFLICT * (rows.max() - inputs.max())
-    if are_exact and (_are_many(len(first), counts.mean()) or _chance_of_a_twin(columns, first) < UNLIKELY):
-        if (share > NATURAL_SHARE or counts.max() > 2) and (repeats < FEWEST_REPEATS or _are_even(counts)):
-            return rows
-        if warns and share > NATURAL_SHARE:
-            warnings.warn(
-                f"{repeats * factor} rows repeat another row and its target. Their counts are as uneven as chance "
-                "makes them, so they are taken for separate observations. If they are copies, pass groups= with a "
-                "value that they share, or else the model is judged on rows that it has learned, and stores their "
-                "values. If they are separate, groups=range(len(X)) says so.",
-                stacklevel=2,
-            )
+    chance = 1.0
+    if repeats > COPIES_PER_CONFLICT * (rows.max() - inputs.max()):
+        chance = 0.0 if _are_many(len(first), counts.mean()) else _chance_of_a_twin(columns, first)
+    are_common = share > NATURAL_SHARE
+    if chance < UNLIKELY and (are_common or counts.max() > 2) and (repeats < FEWEST_REPEATS or _are_even(counts)):
+        return rows
+    if warns and are_common and chance < (DOUBTFUL if len(first) > MOST_CELLS else UNLIKELY):
+        warnings.warn(
+            f"{repeats * factor} rows repeat another row and its target. Chance could have made them, so they are "
+            "taken for separate observations. If they are copies, pass groups= with a value that they share, or else "
+            "the model is judged on rows that it has learned, and stores their values. If they are separate, "
+            "groups=range(len(X)) says so.",
+            stacklevel=2,
+        )
     copies = np.empty(len(rows), int)
     copies[np.lexsort([weights, rows])] = np.arange(len(rows)) // factor
     return copies

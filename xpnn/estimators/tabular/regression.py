@@ -169,7 +169,7 @@ class TabularRegressor(RegressorMixin, FittedRegressor, TabularEstimator):  # ty
             raise ValueError(f'quantile is {quantile}, but loss="auto" predicts the mean. Pass loss="quantile" too.')
         if metric in LOG_LINK_LOSSES and loss not in LOG_LINK_LOSSES:
             raise ValueError(f'metric="{metric}" needs predictions above zero. Pass loss="{metric}" too.')
-        ends = {"tweedie": {1: "poisson", 2: "gamma"}.get(power, "tweedie")}
+        ends = {"tweedie": {1.0: "poisson", 2.0: "gamma"}.get(power, "tweedie")}
         loss, metric = ends.get(loss, loss), ends.get(metric, metric)
         for name, y in targets.items():
             if loss in LOG_LINK_LOSSES:
