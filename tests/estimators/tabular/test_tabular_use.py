@@ -35,6 +35,16 @@ def test_a_first_record_does_not_wait_for_the_compiler_but_the_next_call_does(si
         assert len(traced) == traces
 
 
+def test_a_compiled_student_gives_a_row_the_same_bits_in_any_batch_and_keeps_large_units(raw, quick):
+    X, y = raw
+    eager = quick(n_members=1, distill=True).fit(X, 1e9 + y)
+    model = copy.deepcopy(eager).set_params(compile="auto")
+    predictions = model.predict(pd.concat([X, X]))
+    np.testing.assert_allclose(predictions[: len(X)], eager.predict(X), rtol=0, atol=1e-5)
+    np.testing.assert_array_equal(predictions[len(X) :], predictions[: len(X)])
+    np.testing.assert_array_equal([model.predict(record)[0] for record in X[:9].to_dict("records")], predictions[:9])
+
+
 def test_a_saved_regressor_comes_back_whole(raw, quick, tmp_path):
     X, y = raw[0].rename(columns={"size": ("a", 1), "rooms": 7}), raw[1]
     model = quick(loss="poisson", categorical_features=np.array([7])).fit(X, np.c_[np.exp(y), X[7]])

@@ -62,8 +62,6 @@ class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: i
     compile: bool | Literal["auto"] = "auto"
     progress: bool | None = None
 
-    distilled_ = False  # as in stored models that lack it
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True

@@ -20,7 +20,9 @@ class Fitted:
 
     network_: Network
     oof_prediction_: np.ndarray
+    distilled_ = False  # as in stored models that lack it
     compile: Any
+    monotonic_cst: Any
     _schema: Schema
     _horizon: Horizon
     _background: Background
@@ -43,7 +45,9 @@ class Fitted:
     def _current_server(self) -> Server:
         server = self.__dict__.get("_server")
         if server is None or server.variables is not self.network_.variables:  # as after network_.to("cupy")
-            server = self._server = Server(self.network_, self.compile)
+            # Rounding in float32 could break a constraint in the seventh digit.
+            is_free_student = self.distilled_ and self.monotonic_cst is None
+            server = self._server = Server(self.network_, self.compile, prefers_float32=is_free_student)
         return server
 
     def _portable_contents(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Runs a fitted network on a schema's matrices, so that only one call ever has to wait for the compiler."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -9,24 +10,24 @@ from xpnn.backend import Arrays, Namespace, to_numpy
 from xpnn.compiler.purity import pure
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompileAtOnce
-from xpnn.engines.protocol import Engine, Groups
+from xpnn.engines.protocol import Engine, Groups, Repeatable
 from xpnn.network.forward import Predict
 from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.nn.layers import Dense
 
-CPU_BATCH_SIZE = 128  # the code for this many rows takes any smaller batch too
+CPU_BATCH_SIZE = 128  # in float64. Twice as many fit a cache in float32. The code takes any smaller batch too
 
 
 @pure
 class PredictInMixedPrecision(Predict):
-    """Runs the members in float32, as they were trained. Most GPUs are 32 times slower in float64, or more.
+    """Runs the hidden layers in float32, as trained. Float64 takes a CPU twice as long, and most GPUs 32 times.
 
     The rest stays in float64: the encodings match keys and divide close numbers, and the blend gives the user's units.
     """
 
     def __call__(self, xp: Namespace, state: Groups, batch: Arrays) -> tuple[Groups, Arrays]:
-        blend = max((index for index, layer in enumerate(self.model.layers) if isinstance(layer, Dense)), default=0)
+        blend = min((index for index, layer in enumerate(self.model.layers) if isinstance(layer, Dense)), default=0)
         A = self._inputs(xp, batch["X"])
         for index, layer in enumerate(self.model.bind(xp, state["weights"], Context()).values()):
             dtype = xp.float32 if index == blend - 1 else getattr(xp, self.dtype)
@@ -38,45 +39,50 @@ class PredictInMixedPrecision(Predict):
 class Server:
     """A `Network` compiles anew for each size of batch, once that repays it. This compiles for one row and for many.
 
-    On a GPU, whose compiler is slow, the code for many takes one row too. A first call with one row does without the
-    compiler, since a new process may have been started for that answer alone.
+    In mixed precision the code for many takes one row too, so that a row is rounded alike in any batch. A first call
+    with one row does without the compiler, since a new process may have been started for that answer alone.
     """
 
-    def __init__(self, net: Network, compile: Any) -> None:
-        self.variables = net.variables
-        self._is_on_cpu = not net._predictor.is_on_gpu
-        kind = Predict if self._is_on_cpu else PredictInMixedPrecision
-        self._batch_size = CPU_BATCH_SIZE if self._is_on_cpu else net._predictor.batch_size
+    def __init__(self, net: Network, compile: Any, *, prefers_float32: bool = False) -> None:
+        self.variables, is_on_gpu = net.variables, net._predictor.is_on_gpu
+        self._is_mixed = is_on_gpu or (prefers_float32 and compile is not False)  # BLAS rounds by the batch's size
+        kind = PredictInMixedPrecision if self._is_mixed else Predict
+        self._batch_size = net._predictor.batch_size if is_on_gpu else CPU_BATCH_SIZE * (2 if self._is_mixed else 1)
         options = Options.checked(net.options.backend, compile, net.options.precision, net.dtype)
         policy = CompileAtOnce(options, {"weights": net.variables})
         self._runner = net._predictor.add(Server, kind(net.model, net.scaling, net.dtype), policy)
-        self._inputs, self._needs_code = net.widths[0], self._is_on_cpu
-        self._may_put_off_compiling = not options.must_compile
-
-    @cached_property
-    def _engine(self) -> Engine:
-        self._may_put_off_compiling = False
-        return self._runner.engine({"X": np.zeros((self._batch_size, self._inputs), np.float32)}, self._batch_size)
+        self._row = np.zeros((1, net.widths[0]), np.float32)
+        self._may_put_off_compiling = not (options.must_compile or is_on_gpu)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """The network's outputs. The schema has seen to it that X is finite and that its codes are in range."""
-        if self._needs_code:
-            if len(X) == 1 and self._may_put_off_compiling:
-                self._may_put_off_compiling = False
-                return _checked(*self._runner.eager.run({"X": X}, 1, None))
-            row = np.zeros((1, self._inputs), np.float32)
-            self.in_batches(row)
-            self._runner.run({"X": row}, 1)
-            self._needs_code = False
-        if len(X) > 1 or not self._is_on_cpu:
-            return self.in_batches(X)
-        row = np.ascontiguousarray(X)
-        A = self._runner.repeat(row, 1)
-        return _checked(*self._runner.run({"X": row}, 1)) if A is None else A
+        is_row = X.shape == self._row.shape and X.dtype == self._row.dtype
+        if is_row and self._may_put_off_compiling:
+            self._may_put_off_compiling = False
+            return _checked(*self._runner.eager.run({"X": X}, 1, None))
+        for_a_row = self._for_a_row
+        A = for_a_row(np.ascontiguousarray(X)) if for_a_row and is_row else None
+        return self.in_batches(X) if A is None else A
 
     def in_batches(self, X: np.ndarray) -> np.ndarray:
         """The same without the code for one row, for which `fit` has no use."""
         return _checked(*self._engine.run({"X": X}, self._batch_size, None))
+
+    @cached_property
+    def _engine(self) -> Engine:
+        self._may_put_off_compiling = False
+        return self._runner.engine({"X": self._row.repeat(self._batch_size, axis=0)}, self._batch_size)
+
+    @cached_property
+    def _for_a_row(self) -> Callable[[np.ndarray], np.ndarray | None] | None:
+        """A call that leaves out the engine's checks, which take longer than a row."""
+        engine, row = self._engine, {"X": self._row}
+        if not self._is_mixed:
+            engine = self._runner.engine(row, 1)
+        if not isinstance(engine, Repeatable):
+            return None
+        engine.run(row, 1, None)
+        return engine.call(row, 1).as_function()
 
 
 def _checked(outputs: Arrays, finite: bool) -> np.ndarray:
