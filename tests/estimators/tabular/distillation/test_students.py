@@ -53,9 +53,11 @@ def test_it_agrees_on_values_that_no_training_row_had(table, both, odd):
 
 def test_a_student_comes_back_from_its_file(table, both, tmp_path):
     both[0].save(tmp_path / "model")
-    loaded = xpnn.load(tmp_path / "model", compile=False)
+    loaded, eager = xpnn.load(tmp_path / "model"), xpnn.load(tmp_path / "model", compile=False)
+    ends = both[0].predict_interval(table[0])
     assert loaded.distilled_
-    np.testing.assert_allclose(loaded.predict_interval(table[0]), both[0].predict_interval(table[0]))
+    np.testing.assert_array_equal(loaded.predict_interval(table[0]), ends)
+    np.testing.assert_allclose(eager.predict_interval(table[0]), ends, atol=1e-5)  # compiled code runs in float32
 
 
 def test_the_ensemble_stays_where_no_student_matches_it_unless_one_is_demanded(table, monkeypatch):
