@@ -76,7 +76,7 @@ class TabularRegressor(RegressorMixin, FittedRegressor, TabularEstimator):  # ty
         Each training row's prediction by the members that held it out, or NaN if none did. It is left out of files
         and pickles.
     column_kinds_ : dict
-        What each column was taken for: "number", "date", "category", "text" or "ignored".
+        What each column was taken for: "number", "date", "category", "text", "vector" or "ignored".
     feature_importances_ : ndarray of shape (columns,)
         The mean size of each column's Shapley values on a sample of the training rows, as shares that sum to 1.
     baseline_ : float or ndarray
