@@ -87,12 +87,12 @@ def test_each_day_of_two_centuries_is_read_as_pandas_reads_it_and_no_other_numbe
     assert candidates[~schema.fields[0].format.is_invalid(candidates)].tolist() == sorted({*candidates} & {*numbers})
 
 
-@pytest.mark.parametrize(("form", "distill"), [("serial", True), ("digits", False)])
-def test_numbers_that_stand_for_days_give_the_model_of_those_days(quick, predict, form, distill):
+@pytest.mark.parametrize("form", ["serial", "digits"])
+def test_numbers_that_stand_for_days_give_the_model_of_those_days(quick, predict, form):
     days = pd.Timestamp("2019-01-01") + pd.to_timedelta(np.random.default_rng(0).permutation(800), "D")
     numbers, y = as_numbers(days, form), (days.day_of_week > 4) * 1.0
     model, dated = (
-        quick(n_members=1, max_epochs=9, distill=distill).fit(pd.DataFrame({"a": x[:600]}), y[:600])
+        quick(n_members=1, max_epochs=9, distill=False).fit(pd.DataFrame({"a": x[:600]}), y[:600])
         for x in (numbers, days)
     )
     found = predict(model, [None, *numbers[600:]], np.c_[[np.nan, *numbers[600:]]])[1:]

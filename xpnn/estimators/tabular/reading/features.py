@@ -5,7 +5,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from xpnn.estimators.tabular.reading.dates import HOW_TO_ZONE, DateFormat
 from xpnn.estimators.tabular.reading.days import DayFormat
 from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
 from xpnn.estimators.tabular.support import Support
-
-if TYPE_CHECKING:
-    from xpnn.estimators.tabular.reading.categories import CategoryField
 
 Format = NumberFormat | DateFormat
 OTHER, GAP, FIRST_CODE = 0, 1, 2
@@ -82,8 +79,8 @@ class NumericField:
     format: Format
     features: tuple[Feature, ...]
     median: float
-    words: "CategoryField | None" = None
-    """If there are any, theirs is the last feature."""
+    words: Any = None
+    """A `CategoryField` if there are any. Theirs is the last feature."""
     strays: frozenset[int] = frozenset()
     """The checksums of the training values that have a digit but are not in the format. They count as words."""
 
@@ -101,7 +98,7 @@ class NumericField:
         median = features[0].center if features and features[0].kind == "number" else 0.0
         return cls(name, form, tuple(features), float(median))
 
-    def with_words(self, words: "CategoryField", labels: tuple[Any, ...] = ()) -> Self:
+    def with_words(self, words: Any, labels: tuple[Any, ...] = ()) -> Self:
         """The field with the categories of the labels that are not in its format."""
         features = (*self.features, *(replace(feature, part="word") for feature in words.features))
         strays = frozenset(_checksum(label) for label in labels if not is_word(label))
