@@ -8,7 +8,7 @@ from scipy.special import rel_entr
 from xpnn.estimators.tabular.tasks import Classification, Task
 
 TINY = 1e-12
-LOOSER_FOR_UNUSUAL = 40  # the ensemble's answers for such rows are guesses too
+LOOSER_FOR_UNUSUAL = 15  # the ensemble's answers for such rows are guesses too
 MOST_FOR_SIDES = 0.1  # the mean size of the logarithm of their ratio
 
 

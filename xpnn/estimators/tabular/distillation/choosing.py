@@ -12,7 +12,7 @@ from xpnn.estimators.tabular.distillation.agreement import LOOSER_FOR_UNUSUAL, Y
 from xpnn.estimators.tabular.distillation.distilling import Distillation, effort
 from xpnn.estimators.tabular.distillation.made_up import MadeUpRows
 from xpnn.estimators.tabular.distillation.monotonic import Signs
-from xpnn.estimators.tabular.distillation.student import LARGE, MEDIUM, SMALL
+from xpnn.estimators.tabular.distillation.student import ONLY_STAGE, STAGES, Size
 from xpnn.estimators.tabular.distillation.teachers import (
     LEAST_PROBABILITY,
     EnsembleTeacher,
@@ -31,7 +31,7 @@ from xpnn.estimators.tabular.tasks import Classification, Task
 CHECKED_ROWS = 2048
 SHARE_FOR_ENSEMBLE = 0.8  # of a time limit
 LEAST_EFFORT = 0.1  # with less, no student would match
-GAIN_OF_A_SIZE = 6  # the next larger student differs from the ensemble by no less than this part
+GAIN_OF_A_STAGE = 4  # going on divides a student's excess error by no more than this
 
 
 def leaving_time_to_distil(settings: Settings) -> Settings:
@@ -63,22 +63,24 @@ def distilled(
     distillation = Distillation(teacher, task, ensemble.encoding, inputs, sample.weights, settings, rng)
     if constraints:
         signs = Signs.of(constraints, features, ensemble.encoding, task)
-        student = balanced(distillation.teach(MEDIUM, signs, settings.deadline), task, sample, rng)
+        student = balanced(distillation.teach(ONLY_STAGE, signs, settings.deadline), task, sample, rng)
         held_out = ensemble.encoding.apply(judged.X[trained.rows], compile)
         own, others = (task.answers(ask(held_out)) for ask in (student.predictor(compile), teacher.outputs))
         return trained._replace(ensemble=student, answers=_as_if_held_out(own, others, trained.answers, task))
 
     yardstick = Yardstick.of(task, trained.answers, judged.y[trained.rows], judged.weights[trained.rows])
     checks = [teacher.examples(distillation.draw(CHECKED_ROWS), rng, unusual) for unusual in (0.0, 1.0)]
-    best, least = ensemble, np.inf
-    for size in (SMALL, MEDIUM, LARGE):
-        if size is MEDIUM and least > GAIN_OF_A_SIZE * size.tolerance:
+    best, least, excesses = ensemble, np.inf, dict[Size, float]()
+    for stage in STAGES:
+        rest = [each for each in STAGES[STAGES.index(stage) :] if each.size == stage.size]
+        if excesses.get(stage.size, 0) > GAIN_OF_A_STAGE ** len(rest) * rest[-1].tolerance:
             continue
-        student = balanced(distillation.teach(size, None, settings.deadline), task, sample, rng)
+        student = balanced(distillation.teach(stage, None, settings.deadline), task, sample, rng)
         ask = student.predictor(compile)
         usual, unusual = ((task.answers(ask(rows)), task.answers(outputs)) for rows, outputs in checks)
         excess = max(yardstick.excess(*usual), yardstick.excess(*unusual) / LOOSER_FOR_UNUSUAL)
-        if excess <= size.tolerance and yardstick.of_sides(*usual) <= 1:
+        excesses[stage.size] = excess
+        if excess <= stage.tolerance and yardstick.of_sides(*usual) <= 1:
             return trained._replace(ensemble=student)
         best, least = (student, excess) if excess < least else (best, least)
         if time.monotonic() > settings.deadline:
@@ -112,7 +114,7 @@ def student_of(
         teacher, task, encoding, encoding.apply(sample.X, compile), sample.weights, settings, rng
     )
     signs = Signs.of(constraints, features, encoding, task) if constraints else None
-    student = distillation.teach(MEDIUM, signs, settings.deadline)
+    student = distillation.teach(ONLY_STAGE, signs, settings.deadline)
     return Trained(student, None, task, np.empty(0, int), np.empty((0, len(task.start))), {})
 
 

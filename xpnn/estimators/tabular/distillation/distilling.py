@@ -10,7 +10,7 @@ import numpy as np
 from xpnn.backend import Arrays
 from xpnn.estimators.tabular.distillation.made_up import Draw
 from xpnn.estimators.tabular.distillation.monotonic import Signs
-from xpnn.estimators.tabular.distillation.student import Size
+from xpnn.estimators.tabular.distillation.student import Size, Stage
 from xpnn.estimators.tabular.distillation.teachers import Teacher
 from xpnn.estimators.tabular.ensembling import Settings
 from xpnn.estimators.tabular.joining import Ensemble
@@ -50,6 +50,7 @@ class Distillation:
         self.effort = effort(settings, *inputs.shape)
         self._data = {"X": inputs[:0], "y": np.empty((0, len(task.start)), np.float32)}
         self._made = 0
+        self._students: dict[Size, Member] = {}
         self._factors = np.ones(0)
         """On the teacher's outputs, so that the loss weighs them rightly. The first rows decide them."""
 
@@ -57,15 +58,19 @@ class Distillation:
         """What so many new rows are made from."""
         return Draw.of(count, self._weights, self._places, self._rng)
 
-    def teach(self, size: Size, signs: Signs | None, deadline: float) -> Ensemble:
-        """A student of that size, as an ensemble of one."""
-        task, settings, rows = self._task, self._settings, math.ceil(self.effort * size.rows)
+    def teach(self, stage: Stage, signs: Signs | None, deadline: float) -> Ensemble:
+        """The student after that stage, as an ensemble of one."""
+        task, settings, size = self._task, self._settings, stage.size
+        rows, examples = math.ceil(self.effort * stage.rows), math.ceil(self.effort * stage.examples)
         self._make_room(min(rows, MOST_NUMBERS_KEPT // (self._inputs.shape[1] + len(task.start)) + 1))
         loss = CrossEntropy() if isinstance(task, Classification) else Huber()
-        config = size.configure(self._encoding, self._inputs, len(task.start), loss, self.effort, signs)
+        config = size.configure(self._encoding, self._inputs, len(task.start), loss, examples, signs)
         self._ask(min(rows, FIRST_CHUNK), math.inf)
-        seed, options = int(self._rng.integers(2**63)), {"compile": settings.options["compile"]}
-        student = Member(config, np.arange(1), self._factors * task.start, seed, options)
+        if size not in self._students:
+            seed, options = int(self._rng.integers(2**63)), {"compile": settings.options["compile"]}
+            self._students[size] = Member(config, np.arange(1), self._factors * task.start, seed, options)
+        student = self._students[size]
+        student.config = config
         student.announce(self._data, 1)
         per_round = min(len(self._data["X"]), math.ceil(rows / min(ROUNDS_OF_ASKING, config.rounds)))
         with progress_bar(settings.progress, total=config.rounds, unit=" rounds", desc="Distilling") as bar:
@@ -89,11 +94,11 @@ class Distillation:
         while self._made < total and time.monotonic() < deadline:
             count = min(total - self._made, max(FIRST_CHUNK, self._made), most)
             places = np.arange(self._made, self._made + count) % len(self._data["X"])
-            for name, rows in self._lesson(*self._teacher.examples(self.draw(count), self._rng)).items():
+            for name, rows in self._as_data(*self._teacher.examples(self.draw(count), self._rng)).items():
                 self._data[name][places] = rows
             self._made += count
 
-    def _lesson(self, inputs: np.ndarray, outputs: np.ndarray) -> Arrays:
+    def _as_data(self, inputs: np.ndarray, outputs: np.ndarray) -> Arrays:
         task = self._task
         if not len(self._factors):
             self._factors = np.ones(len(task.start))

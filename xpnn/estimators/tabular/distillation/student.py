@@ -1,8 +1,8 @@
-"""The student's layers and training, in three sizes."""
+"""The student's layers and training, in two sizes and several stages."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,37 +18,32 @@ from xpnn.nn.optimizers import Optimizer
 from xpnn.nn.parallel import Parallel
 from xpnn.nn.schedules import Warmup
 
-MOST_EMBEDDED = 256  # ramps or waves over all numbers
 EMBEDDING = 4
-FREQUENCY = 1.2
+FREQUENCY = 1.5
 RAMPS_OF_A_CONSTRAINED_NUMBER = 24
-BATCH_SIZE, FEWEST_STEPS = 512, 400
+FEWEST_STEPS = 400
 LR = 0.01
 WARMUP = 30
 
 
 @dataclass(frozen=True)
 class Size:
-    """A student, and what it learns from if the table is small and the settings are the defaults."""
+    """The form of a student."""
 
     width: int
     waves: int
     bins: int
-    rows: int
-    """How many are made up."""
-    examples: int
-    """How many it trains on, with repeats."""
-    tolerance: float
-    """The share by which it may be expected to raise the error."""
+    most_embedded: int
+    """Waves over all numbers, and likewise ramps."""
+    batch_size: int
 
     def configure(
-        self, encoding: Encoding, inputs: np.ndarray, outputs: int, loss: Loss, effort: float, signs: Signs | None
+        self, encoding: Encoding, inputs: np.ndarray, outputs: int, loss: Loss, examples: int, signs: Signs | None
     ) -> MemberConfig:
-        """Its settings. `effort` is a factor on the examples, and `signs` make it monotonic."""
+        """Its settings, to train on so many examples. `signs` make it monotonic."""
         first, directions = self._first_layer(encoding, inputs, signs.inputs if signs else {})
         width, embedded = self.width, len(directions)
-        examples = math.ceil(effort * self.examples)
-        batch_size = int(np.clip(1 << (examples // FEWEST_STEPS).bit_length() >> 1, 32, BATCH_SIZE))
+        batch_size = int(np.clip(1 << (examples // FEWEST_STEPS).bit_length() >> 1, 32, self.batch_size))
         steps = math.ceil(examples / batch_size)
         rounds = min(ROUNDS, steps)
 
@@ -64,7 +59,7 @@ class Size:
             optimizer = ProjectedAdamW(**settings, directions=signs.of_layers(directions, [width, width]))
         else:
             layers = first, Scale(embedded, gain=5.0), *dense, last
-            optimizer = Muon(**settings, weight_decay=0.05, matrices=["2.W", "3.W"], iterations=3, rms=0.4)
+            optimizer = Muon(**settings, weight_decay=0.08, matrices=["2.W", "3.W"], iterations=3, rms=0.4)
         return MemberConfig(layers, loss, optimizer, batch_size, rounds, steps // rounds)
 
     def _first_layer(
@@ -74,7 +69,7 @@ class Size:
         columns = encoding.columns()
         numbers = [each for each in columns["quotients"] + columns["quantiles"] if signs.get(each, 0) is not None]
         free, constrained = [each for each in numbers if each not in signs], [each for each in numbers if each in signs]
-        most = MOST_EMBEDDED // max(1, len(free))
+        most = self.most_embedded // max(1, len(free))
         branches: list[tuple[Layer, list[int]]] = []
         directions: list[int] = []
         if free and (waves := min(self.waves, most)):
@@ -98,6 +93,30 @@ class Size:
 FASTER = [(Periodic, "0.*.w", 3.0), (Embedding, "0.*.E*", 5.0)]
 """Factors on the learning rate."""
 
-SMALL = Size(width=64, waves=4, bins=0, rows=48_000, examples=800_000, tolerance=0.0012)
-MEDIUM = Size(width=96, waves=4, bins=0, rows=160_000, examples=3_000_000, tolerance=0.0025)
-LARGE = Size(width=160, waves=0, bins=12, rows=400_000, examples=6_000_000, tolerance=0.005)
+
+class Stage(NamedTuple):
+    """A student's training, if the table is small and the settings are the defaults."""
+
+    size: Size
+    rows: int
+    """How many are made up, with those of the earlier stages."""
+    examples: int
+    """How many it trains on, with repeats."""
+    tolerance: float = math.inf
+    """The share by which the student may then be expected to raise the error. It rises with the cost of going on."""
+
+
+SMALL = Size(width=64, waves=12, bins=0, most_embedded=192, batch_size=256)
+LARGE = Size(width=144, waves=6, bins=8, most_embedded=192, batch_size=512)
+
+STAGES = (
+    Stage(SMALL, 12_000, 250_000, 0.0006),
+    Stage(SMALL, 32_000, 600_000, 0.0017),
+    Stage(SMALL, 96_000, 1_800_000, 0.003),
+    Stage(LARGE, 96_000, 1_200_000, 0.0035),
+    Stage(LARGE, 320_000, 4_500_000, 0.006),
+)
+"""A student goes on from where the last stage left it, if that had its size."""
+
+ONLY_STAGE = Stage(Size(width=96, waves=8, bins=0, most_embedded=256, batch_size=512), 160_000, 3_000_000)
+"""For a student that is not compared with its teacher: a monotonic one, or that of a user's estimator."""
