@@ -85,6 +85,13 @@ def test_a_rare_flag_gets_its_share(quick):
     assert model.feature_importances_[0] / model.feature_importances_[1] == pytest.approx(0.01 * effect / 0.8, rel=0.25)
 
 
+def test_a_decisive_flag_in_one_row_of_a_hundred_ranks_first_among_200_columns(quick):
+    X = np.random.default_rng(0).normal(size=(1000, 200))
+    X[:, 50] = np.arange(1000) % 100 == 0
+    model = quick(n_members=1, max_epochs=15).fit(X, X[:, 50])
+    assert model.feature_importances_.argmax() == 50
+
+
 def test_the_background_is_no_ones_row_and_holds_only_numbers_that_the_network_holds(six):
     model, X = six
     rows, real = model._made_up_rows(1024), model._matrix(X)

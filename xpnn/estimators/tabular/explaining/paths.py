@@ -90,7 +90,9 @@ class Paths:
     def _mixed(self, ends: np.ndarray, starts: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """The predictions for each row, path and mask, which marks the features that have changed over."""
         mixed = np.where(masks, ends[:, :, None], starts[:, None])
-        return self.function(mixed.reshape(-1, len(self.owners))).reshape(*mixed.shape[:3], -1)
+        rows = mixed.reshape(-1, len(self.owners))
+        is_new = np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)]  # a step to the same category needs no prediction
+        return self.function(rows.compress(is_new, axis=0))[np.cumsum(is_new) - 1].reshape(*mixed.shape[:3], -1)
 
     def _divided(
         self, effects: np.ndarray, ends: np.ndarray, starts: np.ndarray, orders: np.ndarray, shares: np.ndarray

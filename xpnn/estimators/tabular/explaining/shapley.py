@@ -9,7 +9,7 @@ import numpy as np
 from xpnn.estimators.tabular.explaining.paths import Paths
 
 MOST_EXACT, EXACT_PREDICTIONS = 8, 8192  # columns, and predictions for a row
-PREDICTIONS_PER_ROW = 1600
+PREDICTIONS_PER_ROW = 1000
 FEWEST_PATHS, MOST_PATHS = 8, 128  # each goes there and back, and so stands for two orders of the columns
 PATHS_FOR_OFFSET = 1024  # at least, since every row shares its error
 # Importances average over rows, so a few paths for each will do.
@@ -61,13 +61,27 @@ class Shapley:
             starts = np.tile(self._ranking, math.ceil(count / rows))
             weights = np.full(len(starts), 1 / len(starts))
             return Plan(self._background[starts], self._paths.orders(len(starts), rng), weights, 0.0)
-        strata = np.array_split(self._ranking, count)
-        starts, sizes = rng.permutation([(each[len(each) // 2], len(each)) for each in strata]).T
+        ranked, strata = self._background[self._ranking], np.array_split(np.arange(rows), count)
+        chosen, sizes = rng.permutation([(each[len(each) // 2], len(each)) for each in strata]).T
+        starts = _latin_hypercube(ranked, chosen, sizes, self._paths.owners)
         repeats = math.ceil(PATHS_FOR_OFFSET / rows)
-        origins, ends = np.tile(self._ranking, repeats), rng.permutation(np.repeat(starts, sizes * repeats))
+        origins, ends = np.tile(ranked, (repeats, 1)), rng.permutation(np.repeat(starts, sizes * repeats, axis=0))
         orders, evenly = self._paths.orders(len(origins), rng), np.full(len(origins), 1 / len(origins))
-        offset = self._paths.effects(self._background[None, ends], self._background[origins], orders, evenly)
-        return Plan(self._background[starts], orders[:count], sizes / rows, offset)
+        return Plan(starts, orders[:count], sizes / rows, self._paths.effects(ends[None], origins, orders, evenly))
+
+
+def _latin_hypercube(X: np.ndarray, chosen: np.ndarray, sizes: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """The chosen rows, with each column's values moved to even quantiles of it, in the order that they had.
+
+    A row stands for `sizes` others. What two columns do together then averages over these nearly as it does over X.
+    """
+    rows = X[chosen]
+    for features in np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1):
+        order = np.lexsort(X[:, features].T)
+        rising = np.argsort(np.argsort(order)[chosen])
+        middles = np.cumsum(sizes[rising]) - (sizes[rising] + 1) // 2
+        rows[np.ix_(rising, features)] = X[np.ix_(order[middles], features)]
+    return rows
 
 
 def importances(
