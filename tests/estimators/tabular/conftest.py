@@ -58,4 +58,4 @@ def six(quick):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(601, 5)), columns=list("abcde")).assign(f=rng.choice(list("xxyz"), 601))
     y = 3 * X["a"] + X["b"] * X["c"] * (X["f"] == "x") + X["d"]
-    return quick(n_members=1, max_epochs=25).fit(X, y), X
+    return quick(n_members=1, max_epochs=25, distill=False).fit(X, y), X

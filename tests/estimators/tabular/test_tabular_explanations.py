@@ -71,14 +71,14 @@ def test_explanations_of_classes_sum_to_probabilities_and_leave_out_ignored_colu
 def test_the_only_cause_counts_although_it_has_the_commonest_value(quick):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"home": rng.choice(["rents", "owns"], 400, p=[0.6, 0.4]), "age": rng.normal(size=400)})
-    model = quick("Classifier", n_members=1, max_epochs=20).fit(X, X["home"] == "rents")
+    model = quick("Classifier", n_members=1, max_epochs=20, distill=False).fit(X, X["home"] == "rents")
     assert model.explain({"home": "rents", "age": 0.0})[0] == pytest.approx([0.4, 0], abs=0.06)
 
 
 def test_a_rare_flag_gets_its_share(quick):
     rng = np.random.default_rng(0)
     X = np.c_[np.arange(2000) % 200 == 0, rng.normal(size=(2000, 11))]
-    model = quick(n_members=1, max_epochs=15).fit(X, 50 * X[:, 0] + X[:, 1])
+    model = quick(n_members=1, max_epochs=15, distill=False).fit(X, 50 * X[:, 0] + X[:, 1])
     effect = np.mean(model.predict(np.c_[np.ones(2000), X[:, 1:]]) - model.predict(np.c_[np.zeros(2000), X[:, 1:]]))
     assert effect > 30
     assert model.explain(X[:2])[:, 0] == pytest.approx([0.995 * effect, -0.005 * effect], rel=0.15)
@@ -88,7 +88,7 @@ def test_a_rare_flag_gets_its_share(quick):
 def test_a_decisive_flag_in_one_row_of_a_hundred_ranks_first_among_200_columns(quick):
     X = np.random.default_rng(0).normal(size=(1000, 200))
     X[:, 50] = np.arange(1000) % 100 == 0
-    model = quick(n_members=1, max_epochs=15).fit(X, X[:, 50])
+    model = quick(n_members=1, max_epochs=15, distill=False).fit(X, X[:, 50])
     assert model.feature_importances_.argmax() == 50
 
 
