@@ -29,22 +29,31 @@ PEERS = {
 }
 
 
-def trial(name, table, seed, parameters):
-    """TabArena's error on the test rows, and the CPU seconds of the fit for each 1,000 training rows."""
+def load(name):
+    """The task ("binary", "multiclass" or "regression"), X, y, and whether each row is a test row."""
+    table = json.loads((FOLDER / "tables.json").read_text("utf-8"))[name]
     X = pd.read_csv(FOLDER / f"{name}.csv.gz", low_memory=False, dtype={"is_test": bool})
     is_test, y = X.pop("is_test").to_numpy(), X.pop(table["target"]).to_numpy()
-    X = X.astype(dict.fromkeys(table["categorical"], "category"))
-    kind = xpnn.TabularRegressor if table["task"] == "regression" else xpnn.TabularClassifier
+    return table["task"], X.astype(dict.fromkeys(table["categorical"], "category")), y, is_test
+
+
+def error(task, model, X, y):
+    """TabArena's measure: the RMSE, 1 − AUC or the log loss."""
+    if task == "regression":
+        return root_mean_squared_error(y, model.predict(X))
+    P = model.predict_proba(X)
+    return 1 - roc_auc_score(y, P[:, 1]) if task == "binary" else log_loss(y, P, labels=model.classes_)
+
+
+def trial(name, seed, parameters):
+    """The error on the test rows, the CPU seconds of the fit for each 1,000 training rows, and whether it distilled."""
+    task, X, y, is_test = load(name)
+    kind = xpnn.TabularRegressor if task == "regression" else xpnn.TabularClassifier
     with tempfile.TemporaryDirectory() as os.environ["XPNN_CACHE"], threadpoolctl.threadpool_limits(1):
         start = time.process_time()
         model = kind(random_state=seed, **parameters).fit(X[~is_test], y[~is_test])
         seconds = 1000 * (time.process_time() - start) / np.sum(~is_test)
-        if table["task"] == "regression":
-            return root_mean_squared_error(y[is_test], model.predict(X[is_test])), seconds
-        P = model.predict_proba(X[is_test])
-    if table["task"] == "binary":
-        return 1 - roc_auc_score(y[is_test], P[:, 1]), seconds
-    return log_loss(y[is_test], P, labels=model.classes_), seconds
+        return error(task, model, X[is_test], y[is_test]), seconds, model.distilled_
 
 
 def elo(errors):
@@ -61,6 +70,7 @@ def elo(errors):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--members", type=int, help="n_members (default: the estimators' own)")
+    parser.add_argument("--ensemble", action="store_true", help="pass distill=False")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1], help="default: 0 1")
     parser.add_argument("--below", type=int, default=10**9, metavar="ROWS", help="only the tables with fewer rows")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement there")
@@ -69,17 +79,19 @@ def main():
     names = [name for name in tables if tables[name]["rows"] < args.below]
     published = pd.read_csv(FOLDER / "published.csv", index_col=0)[names]
     parameters = {"n_members": args.members} if args.members else {}
+    parameters |= {"distill": False} if args.ensemble else {}
 
     print(*machine(["scikit-learn"]).values(), sep="\n")
-    print("| Table | Seed | Error | Over default CatBoost's | CPU seconds per 1,000 rows |\n|---|--:|--:|--:|--:|")
+    print("| Table | Seed | Error | Over default CatBoost's | CPU seconds per 1,000 rows | Distilled |")
+    print("|---|--:|--:|--:|--:|---|")
     results = []
     with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
         trials = [(name, seed) for seed in args.seeds for name in reversed(names)]  # the longest first
-        for name, seed, future in [(n, s, pool.submit(trial, n, tables[n], s, parameters)) for n, s in trials]:
-            error, seconds = future.result()
-            results.append({"table": name, "seed": seed, "error": error, "seconds": seconds})
-            ratio = error / published.loc[CATBOOST, name]
-            print(f"| {name} | {seed} | {error:.5g} | {ratio:.3f} | {seconds:.1f} |", flush=True)
+        for name, seed, future in [(n, s, pool.submit(trial, n, s, parameters)) for n, s in trials]:
+            own, seconds, is_distilled = future.result()
+            results.append({"table": name, "seed": seed, "error": own, "seconds": seconds})
+            ratio = own / published.loc[CATBOOST, name]
+            print(f"| {name} | {seed} | {own:.5g} | {ratio:.3f} | {seconds:.1f} | {is_distilled} |", flush=True)
 
     by_seed = pd.DataFrame(results).pivot(index="seed", columns="table")
     ratings = pd.DataFrame(
