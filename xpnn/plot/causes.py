@@ -123,7 +123,7 @@ def _shown(value: Any) -> str:
     if value is None or str(value) in ("nan", "NaT", "<NA>"):
         return "missing"
     if isinstance(value, float | np.floating):
-        return f"{value:.6g}" if abs(value) < 1e5 else f"{value:,.0f}"
+        return f"{value:.6g}" if abs(float(value)) < 1e5 else f"{value:,.0f}"
     return _short(str(value).removesuffix(" 00:00:00"))
 
 

@@ -33,7 +33,8 @@ class Background(NamedTuple):
         units: dict[Hashable, list[int]] = {}
         for position, feature in enumerate(features):
             units.setdefault(_unit(position, feature), []).append(position)
-        flags, unit_of, values, shares = _gap_flags(features), np.empty(len(features), np.int32), {}, []
+        flags, unit_of = _gap_flags(features), np.empty(len(features), np.int32)
+        values, shares = dict[int, np.ndarray](), []
         for unit, positions in enumerate(units.values()):
             rows = X[:, flags[positions[0]]] == 0 if positions[0] in flags else np.ones(len(X), bool)
             rows |= not rows.any()
@@ -65,7 +66,7 @@ class Background(NamedTuple):
     def check(self, width: int) -> np.ndarray:
         """Raise unless the arrays fit together. It gives a row of the lowest values and one of the highest."""
         units, counts, shares, values = self
-        is_typed = [(each.ndim, each.dtype) for each in self] == [(1, np.int32)] * 2 + [(1, np.float32)] * 2
+        is_typed = [(each.ndim, each.dtype.name) for each in self] == [(1, "int32")] * 2 + [(1, "float32")] * 2
         has_units = is_typed and len(units) == width and np.all((units >= 0) & (units < len(counts)))
         if not (has_units and counts.min() > 0 and (len(shares), len(values)) == (counts.sum(), counts[units].sum())):
             raise ValueError("Its background does not fit its features.")

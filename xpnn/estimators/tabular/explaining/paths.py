@@ -92,7 +92,8 @@ class Paths:
         mixed = np.where(masks, ends[:, :, None], starts[:, None])
         rows = mixed.reshape(-1, len(self.owners))
         is_new = np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)]  # a step to the same category needs no prediction
-        return self.function(rows.compress(is_new, axis=0))[np.cumsum(is_new) - 1].reshape(*mixed.shape[:3], -1)
+        predictions: np.ndarray = self.function(rows.compress(is_new, axis=0))[np.cumsum(is_new) - 1]
+        return predictions.reshape(*mixed.shape[:3], -1)
 
     def _divided(
         self, effects: np.ndarray, ends: np.ndarray, starts: np.ndarray, orders: np.ndarray, shares: np.ndarray
@@ -109,7 +110,7 @@ class Paths:
 
         def over_its_step(values: np.ndarray) -> np.ndarray:
             sums = [np.bincount(places.ravel(), each.ravel()) for each in np.moveaxis(values, 3, 0)]
-            return np.stack(sums, axis=1)[places]
+            return np.asarray(np.stack(sums, axis=1)[places])
 
         rest = (effects - over_its_step(estimates)) / np.maximum(over_its_step(differs), 1)
         return np.asarray(estimates + differs * rest)

@@ -44,7 +44,7 @@ class Shapley:
         if permutations is None and columns <= MOST_EXACT and rows << columns <= EXACT_PREDICTIONS:
             return self._paths.exact_effects(X, self._background)
         plan = self._usual_plan if permutations is None else self._plan(math.ceil(permutations / 2))
-        return self._paths.effects(X[:, None], plan.starts, plan.orders, plan.weights) + plan.offset
+        return np.asarray(self._paths.effects(X[:, None], plan.starts, plan.orders, plan.weights) + plan.offset)
 
     @cached_property
     def _usual_plan(self) -> Plan:
@@ -75,7 +75,7 @@ def _latin_hypercube(X: np.ndarray, chosen: np.ndarray, sizes: np.ndarray, owner
 
     A row stands for `sizes` others. What two columns do together then averages over these nearly as it does over X.
     """
-    rows = X[chosen]
+    rows: np.ndarray = X[chosen]
     for features in np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1):
         order = np.lexsort(X[:, features].T)
         rising = np.argsort(np.argsort(order)[chosen])
