@@ -202,6 +202,8 @@ class Scope:
             if not at.across:
                 return (self.matrix(x, picked.lane(0).cast("int64")) + at.row).load(at.lanes)
             return base.gather(picked)
+        if picked is not None and x.columns == 1:  # a table for all examples, whose offsets need no 64 bits
+            return base.gather(picked.at_most(x.rows - 1))
 
         # The rest go lane by lane. Lanes past the end repeat the last element, so that they stay inside x.
         lanes = self.code.lane_numbers(at.lanes).cast("int64")
