@@ -208,8 +208,9 @@ def _declared(table: Table, features: Any) -> set[int]:
 
 def position_of(parameter: str, key: Any, names: list[Hashable]) -> int:
     """The position of the column that a parameter gives by its name or position."""
-    if key in names:
-        return names.index(key)
+    positions = {name: position for position, name in enumerate(names)}  # NumPy's == takes a tuple for an array
+    if key in positions:
+        return positions[key]
     if isinstance(key, numbers.Integral) and 0 <= int(key) < len(names):
         return int(key)
     raise ValueError(f"{parameter} names {key!r}, which is no column of X.{_near(key, names)}")
