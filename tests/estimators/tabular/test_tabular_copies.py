@@ -55,3 +55,11 @@ def test_orders_with_few_columns_get_the_warning_too_but_the_cells_of_a_grid_do_
     with pytest.warns(UserWarning, match="pass groups="):
         quick(n_members=1).fit({"product": np.char.add("p", product.astype(str)), "kind": product % 7}, np.sin(product))
     quick(n_members=1).fit({"dose": product // 10, "kind": product % 10}, np.sin(product))  # a warning is an error
+
+
+@pytest.mark.parametrize("rows", [np.tile(EVERYONE, 10), RNG.permutation(np.tile(EVERYONE, 12))[:2700]])
+def test_a_narrow_table_that_is_appended_many_times_stores_no_name_and_says_so(quick, rows):
+    X = PEOPLE.assign(age=PEOPLE["age"] > 45).iloc[rows]
+    with pytest.warns(UserWarning, match=r"'name' is ignored.*taken for copies.*groups=range"):
+        model = quick("Classifier", n_members=1, max_epochs=1).fit(X, rows < 60)
+    assert b"person" not in pickle.dumps(model)

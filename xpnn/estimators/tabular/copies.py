@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtr
 
 from xpnn.estimators.tabular.reading import Table
+from xpnn.estimators.tabular.support import FEW_REPEATS
 
 # Up to this share of repeated rows, new rows are taken to have twins as often.
 NATURAL_SHARE = 0.25
@@ -16,8 +18,8 @@ COPIES_PER_CONFLICT = 100  # among this many copies, equal inputs with another t
 UNLIKELY = 1e-3  # what chance does more seldom than this is put down to copying
 DOUBTFUL = 0.25  # twins that the columns make no likelier than this get a warning
 FEWEST_REPEATS = 50  # fewer cannot show that chance made them, and to take them for copies gives nothing away
-# As few distinct rows as the first, or more repeats of each than the second, may be the cells of a design.
-MOST_CELLS, FEW_REPEATS = 30, 5
+MOST_CELLS = 30  # as few distinct rows may be the cells of a design. So may a full grid with more than a few repeats
+FULL_GRID = 0.99  # a row's chance of a twin is 1 where all combinations of the columns' values occur
 ODD = np.uint64(0x9E3779B97F4A7C15)  # mixes a column into the hash of a row
 
 Columns = Callable[[], Iterable[np.ndarray]]
@@ -52,18 +54,21 @@ def sets_of_copies(columns: Columns, y: np.ndarray, weights: np.ndarray, warns: 
         return rows
 
     # A table that was appended to itself has every row a multiple of times. What remains is judged like any table.
-    factor = int(np.gcd.reduce(counts))
-    factor = factor if _are_many(len(first), factor) else 1
+    factor, twins = int(np.gcd.reduce(counts)), cache(lambda: _chance_of_a_twin(columns, first))
+
+    def is_design(repeats: float) -> bool:
+        return len(first) <= MOST_CELLS or (repeats > FEW_REPEATS and twins() > FULL_GRID)
+
+    factor = 1 if is_design(factor) else factor
     counts = counts // factor
     share, repeats = _shares_of_repeats(y[first], counts)[0], counts.sum() - len(counts)
     # Where equal inputs often differ in target, or few inputs are possible, rows are equal by nature.
-    chance = 1.0
-    if repeats > COPIES_PER_CONFLICT * (rows.max() - inputs.max()):
-        chance = 0.0 if _are_many(len(first), counts.mean()) else _chance_of_a_twin(columns, first)
+    has_few_conflicts = repeats > COPIES_PER_CONFLICT * (rows.max() - inputs.max())
+    may_be_copies = has_few_conflicts and (not is_design(counts.mean()) or twins() < UNLIKELY)
     are_common = share > NATURAL_SHARE
-    if chance < UNLIKELY and (are_common or counts.max() > 2) and (repeats < FEWEST_REPEATS or _are_even(counts)):
+    if may_be_copies and (are_common or counts.max() > 2) and (repeats < FEWEST_REPEATS or _are_even(counts)):
         return rows
-    if warns and are_common and chance < (DOUBTFUL if len(first) > MOST_CELLS else UNLIKELY):
+    if warns and are_common and may_be_copies and (counts.mean() <= FEW_REPEATS or twins() < DOUBTFUL):
         warnings.warn(
             f"{repeats * factor} rows repeat another row and its target. Chance could have made them, so they are "
             "taken for separate observations. If they are copies, pass groups= with a value that they share, or else "
@@ -93,10 +98,6 @@ def _shares_of_repeats(y: np.ndarray, counts: np.ndarray) -> tuple[float, float]
     distinct = np.bincount(classes)
     shares = 1 - distinct / np.bincount(classes, counts)
     return float(shares.max()), float(shares[distinct.argmax()] if distinct.max() > MOST_CELLS else shares.max())
-
-
-def _are_many(distinct: int, repeats: float) -> bool:
-    return distinct > MOST_CELLS and repeats <= FEW_REPEATS
 
 
 def _are_even(counts: np.ndarray) -> bool:

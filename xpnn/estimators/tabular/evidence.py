@@ -40,16 +40,18 @@ def calendar_holds_up(days: np.ndarray, y: np.ndarray) -> bool:
 def _recurs(residuals: np.ndarray, steps: np.ndarray, period: int) -> bool:
     """Whether the mean of a step, such as one Monday, is told by the steps at its place in the other periods.
 
-    An F-test of these means finds it even in one week of the year, and passes about where leaving one out would gain.
+    They must tell it better than the overall mean does, and by an F-test not by chance.
     """
     means = pd.DataFrame(residuals).groupby(steps).mean()
     by_phase = means.groupby(means.index % period)
     free, left = by_phase.ngroups - 1, len(means) - by_phase.ngroups
     if not free or left < free / 2:
         return False
-    fitted = by_phase.transform("mean")
+    fitted, sizes = by_phase.transform("mean"), by_phase.transform("count")
+    others = ((fitted * sizes - means) / (sizes - 1)).where(sizes > 1, means.mean(), axis=1)
+    gains = np.square(means - others).sum() < np.square(means - means.mean()).sum()
     between, within = np.square(fitted - means.mean()).sum() / free, np.square(means - fitted).sum() / left
-    return bool(fdtrc(free, left, np.max(between / (within + NEGLIGIBLE))) < UNLIKELY)
+    return bool(np.any(gains & (fdtrc(free, left, between / (within + NEGLIGIBLE)) < UNLIKELY)))
 
 
 def agreement(scores: np.ndarray) -> float:

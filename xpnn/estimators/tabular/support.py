@@ -11,6 +11,7 @@ import pandas as pd
 
 MIN_FREQUENCY = 3  # a rarer value has little to teach, and may identify a person
 MANY_GROUPS = 10  # fewer are rather sites or years than people
+FEW_REPEATS = 5  # a table is seldom appended to itself more often
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +71,15 @@ class Support:
     def warn_if_values_repeat(self, name: Hashable, codes: np.ndarray) -> None:
         """For a column that is ignored. It is no identifier if most units share their value with another."""
         rows, units = self.counts(codes, int(codes.max()) + 1)
-        if 2 * units[units > 1].sum() > units.sum() and not self.suffices(rows, units).any() and len(rows) > 1:
-            warnings.warn(
-                f"Column {name!r} is ignored although its values repeat: none is in min_frequency={self.min_frequency} "
-                f"{'groups' if self.has_groups else 'rows'}. To use it, pass min_frequency=1. The model then stores "
-                "rare values too, of every column.",
-                stacklevel=2,
+        if len(rows) < 2 or self.suffices(rows, units).any():
+            return
+        if not self.has_groups and rows.sum() > FEW_REPEATS * units.sum():
+            cause = "its equal rows are taken for copies. If they are separate observations, pass groups=range(len(X))."
+        elif 2 * units[units > 1].sum() > units.sum():
+            cause = (
+                f"none is in min_frequency={self.min_frequency} {'groups' if self.has_groups else 'rows'}. "
+                "To use it, pass min_frequency=1. The model then stores rare values too, of every column."
             )
+        else:
+            return
+        warnings.warn(f"Column {name!r} is ignored although its values repeat: {cause}", stacklevel=2)

@@ -84,9 +84,8 @@ def _column(field: Any, features: list[StoredFeature]) -> dict[str, Any]:
         categories = field.categories if features else []
         return entry | {"categories": categories, "spellings": [], "holds": [], "is_numeric": False, "mode": 0}
     form = {"holds": "either", "pattern": field.date_format} if field.kind == "date" else {"holds": "either"}
-    median = next((f.center for f in features if f.kind == "number" and f.part == "value"), 0.0)
     rows = [[f.kind, f.part, f.center, f.scale, list(f.levels)] for f in features]
-    return entry | {"format": form, "median": median, "features": rows}
+    return entry | {"format": form, "features": rows}
 
 
 def _network(encoded: list[tuple[int, np.ndarray | None]], ensemble: Any, units: Any, compile: Any) -> Any:

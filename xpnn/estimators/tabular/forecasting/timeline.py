@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from xpnn.estimators.tabular.reading import Schema, Table
+from xpnn.estimators.tabular.reading.dates import DateFormat
 from xpnn.estimators.tabular.reading.features import DAY_OF_YEAR, FIRST_CODE, YEAR, Feature, NumericField, read_values
-from xpnn.estimators.tabular.reading.targets import read_times, times_in
+from xpnn.estimators.tabular.reading.numerals import NumberFormat
+from xpnn.estimators.tabular.reading.targets import read_columns
 
 DAYS = 366
 
@@ -28,10 +30,15 @@ def times_of(time: Any, table: Table, schema: Schema, counts: np.ndarray) -> np.
     """A float for each row, or NaN for a gap. The rows that `counts` marks must have two different ones."""
     position = named_column(time, table)
     if position is None:
-        times = read_times(time, table.rows)
+        field, (column, *others) = None, read_columns(time, table.rows, "time", as_labels=False, remedy=None)
+        if others:
+            raise ValueError(f"time has {1 + len(others)} columns. Join them into one date or number for each row.")
     else:
         field, column = schema.fields[position], table.column(position, as_labels=False)
-        times = read_values(column, field.format) if isinstance(field, NumericField) else times_in(column)
+    form = field.format if isinstance(field, NumericField) else DateFormat.find(column) or NumberFormat.find(column)
+    if form is None:
+        raise ValueError(f"time holds {column.example(0)}. Convert it to numbers, or with pandas.to_datetime to dates.")
+    times = read_values(column, form)
     if len(np.unique(times[counts & ~np.isnan(times)])) < 2:
         raise ValueError("time has fewer than two different values, so no row is later than another. Leave it out.")
     return times

@@ -76,11 +76,6 @@ class CategoryField:
         return "text" if self.vocabulary else "category"
 
     @cached_property
-    def has_digests(self) -> bool:
-        """Whether long categories are known by a digest alone."""
-        return any(name.startswith(DIGEST) for name in self.categories)
-
-    @cached_property
     def codes(self) -> dict[str, int]:
         """The code of each category and of each of its known spellings."""
         codes = {name: code for code, name in enumerate(self.categories, start=FIRST_CODE)}
@@ -112,8 +107,8 @@ class CategoryField:
         name = name_of(label)
         if self.is_numeric and LONG_CODE.fullmatch(name):  # the training values were rounded
             name = name_of(float(name))
-        if len(name) > LONG_NAME and self.has_digests:
-            name = _digest(name)
+        if len(name) > LONG_NAME and (digest := _digest(name)) in self.codes:
+            name = digest
         if name in self.codes:
             return self.codes[name]
         meanings = _meanings(name)

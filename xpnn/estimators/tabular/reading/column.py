@@ -43,22 +43,12 @@ class Column:
         gaps: np.ndarray = np.isnan(self.values) if self.labels is None else self.values < 0
         return gaps
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether all rows are gaps. The first row usually settles it."""
-        return bool(np.isnan(self.values.flat[0]) and self.gaps.all()) if self.labels is None else not self.labels
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """The number of rows of each label."""
-        return np.bincount(self.values[self.values >= 0], minlength=len(self.labels or ()))
-
     @cached_property
     def sample(self) -> list[tuple[Any, int]]:
         """Some tidied labels with their counts, chosen whatever the order of the rows."""
-        labels = self.labels or ()
+        labels, counts = self.labels or (), np.bincount(self.values[self.values >= 0])
         hashes = pd.util.hash_array(np.fromiter(map(repr, labels), object), categorize=False)
-        return [(tidy(labels[index]), int(self.counts[index])) for index in np.argsort(hashes)[:SAMPLE_SIZE]]
+        return [(tidy(labels[index]), int(counts[index])) for index in np.argsort(hashes)[:SAMPLE_SIZE]]
 
     def is_of_kind(self, fits: Callable[[Any], Any]) -> bool:
         """Whether nearly all labels that are no words fit, and make up most of the labels or nearly all rows."""
@@ -154,7 +144,12 @@ def plain(value: Any) -> Any:
     if type(value) is str:  # the usual case comes first
         return value if value.strip() else None
     if not isinstance(value, (float, int, np.generic)):
-        value = _unwrapped(value)
+        if getattr(value, "shape", ()):
+            raise TypeError(f"An array of the shape {tuple(value.shape)} is no single value.")
+        if hasattr(value, "shape"):  # an array or a tensor without axes
+            value = None if np.ma.is_masked(value) else to_numpy(value)[()]
+        elif hasattr(value, "as_py"):  # a scalar of Arrow's
+            value = value.as_py()
     if isinstance(value, np.generic):
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.kind}8[us]")
@@ -165,17 +160,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, (str, bytes)):
         return value if value.strip() else None
     return None if value is pd.NA or value != value else value
-
-
-def _unwrapped(value: Any) -> Any:
-    """The value inside a scalar of Arrow's, or an array or tensor without axes."""
-    if hasattr(value, "as_py"):
-        return value.as_py()
-    if not hasattr(value, "shape"):
-        return value
-    if value.shape:
-        raise TypeError(f"An array of the shape {tuple(value.shape)} is no single value.")
-    return None if np.ma.is_masked(value) else to_numpy(value)[()]
 
 
 def tidy(label: Any) -> Any:

@@ -36,7 +36,7 @@ def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarra
         if isinstance(field, VectorField):
             entry |= {"width": field.width, "components": list(field.components), "features": features}
         elif isinstance(field, NumericField):
-            entry |= {"format": asdict(field.format), "median": field.median, "features": features}
+            entry |= {"format": asdict(field.format), "features": features}
             entry |= {"strays": sorted(field.strays), "words": field.words and _category_entry(field.words)}
         else:
             entry |= _category_entry(field)
@@ -88,7 +88,7 @@ def _numeric(entry: dict[str, Any], position: int) -> NumericField:
         form = DateFormat(**({"last_year": STRPTIME_LAST_YEAR} if is_either else {}) | form)
     else:
         form = (AnyNumbers if is_either else NumberFormat)(**form)
-    field = NumericField(Decoder().decode(entry["name"]), form, _features(entry, position), float(entry["median"]))
+    field = NumericField(Decoder().decode(entry["name"]), form, _features(entry, position))
     if entry.get("words"):
         field = field.with_words(_category(entry["words"] | {"name": entry["name"], "kind": "category"}, position, {}))
     return replace(field, strays=frozenset(map(int, entry.get("strays", ()))))

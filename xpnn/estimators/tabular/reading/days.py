@@ -29,11 +29,11 @@ class DayFormat(NumberFormat):
         return days if not np.any(days.is_invalid(values)) and calendar_holds_up(days.days(values), y) else None
 
     def days(self, x: Any) -> Any:
-        """Since 1970, for an array or a float. Years count from March, so that leap days come last."""
+        """Since 1970, for an array, a float or a value in ONNX. Years count from March, so that leap days come last."""
         if self.is_serial:
             return x - SERIAL_OF_1970
         year, month = (x - 300) // 10_000, (x // 100 % 100 + 9) % 12
-        return MARCH_1968 + (year - 1968) * 365.25 // 1 + (month * 30.6 + 0.5) // 1 + x % 100 - 1
+        return (year - 1968) * 365.25 // 1 + (month * 30.6 + 0.5) // 1 + x % 100 - 1 + MARCH_1968
 
     def is_invalid(self, x: Any) -> Any:
         """Whether numbers other than NaN are no days. From 1901 to 2099, every fourth year is a leap year."""

@@ -59,7 +59,7 @@ class Feature:
 
 
 def part_of(values: Any, part: str, xp: Any = np) -> Any:
-    """A part of the values. `xp` is NumPy for an array, and `math` for a float."""
+    """A part of the values. `xp` has their floor, sin and cos: NumPy for an array, or `math` for a float."""
     if part == "value":
         return values
     if part == DAY_OF_YEAR:
@@ -67,7 +67,7 @@ def part_of(values: Any, part: str, xp: Any = np) -> Any:
     period, function = CYCLES[part]
     phase = values % period
     if function in ("sin", "cos"):
-        return xp.floor(getattr(xp, function)(2 * math.pi * phase / period) * DECIMALS + 0.5) / DECIMALS
+        return xp.floor(getattr(xp, function)(phase * math.tau / period) * DECIMALS + 0.5) / DECIMALS
     return xp.floor(phase / DAY) if function else phase
 
 
@@ -78,7 +78,6 @@ class NumericField:
     name: Hashable
     format: Format
     features: tuple[Feature, ...]
-    median: float
     words: Any = None
     """A `CategoryField` if there are any. Theirs is the last feature."""
     strays: frozenset[int] = frozenset()
@@ -92,11 +91,10 @@ class NumericField:
         is_counted = support.units >= 0
         is_present = is_counted & ~np.isnan(values)
         if not is_present.any():
-            return cls(name, form, (), 0.0)
+            return cls(name, form, ())
         features = list(features_of(values, is_present, weights, position, form.kind, support))
         features += [] if (is_present == is_counted).all() else [Feature("missing", position)]
-        median = features[0].center if features and features[0].kind == "number" else 0.0
-        return cls(name, form, tuple(features), float(median))
+        return cls(name, form, tuple(features))
 
     def with_words(self, words: Any, labels: tuple[Any, ...] = ()) -> Self:
         """The field with the categories of the labels that are not in its format."""
@@ -151,7 +149,7 @@ class NumericField:
     def typical(self) -> np.ndarray:
         """The features of the median."""
         out = np.empty((1, len(self.features)))
-        self.write_values(np.array([self.median]), out)
+        self.write_values(np.array([self.features[0].center]), out)
         return out.ravel()
 
     def encoder(self) -> Callable[[Any], list[float]]:

@@ -64,6 +64,7 @@ class NumberFormat:
             _refuse_mixed_clocks(column, texts)
             return cls("durations")
         is_abbreviated = any(POWER.search(text) and (SURE_POWER.search(text) or _is_money(text)) for text in texts)
+        is_abbreviated &= len(texts) >= FEWEST_MEASUREMENTS or not all(map(str.isalnum, texts))  # 401k beside 403b
         texts = [POWER.sub("", text) for text in texts] if is_abbreviated else texts
         parts = [found for text in texts if (found := PARTS.fullmatch(_with_sign(text)))]
         units = Counter(map(_unit, parts))
@@ -121,7 +122,7 @@ class NumberFormat:
         if self.is_abbreviated and (power := POWER.search(text)):
             number = self._text(POWER.sub("", text))
             return None if number is None else number * 10.0 ** POWERS[power[1].casefold()]
-        parts = PARTS.fullmatch(_with_sign(text))
+        parts = PARTS.fullmatch(text if "(" in self.unit else _with_sign(text))  # older models took it for a unit
         if not parts:
             return TRUTH_VALUES.get(text.lower())
         unit = _unit(parts)
@@ -163,8 +164,8 @@ def _is_money(text: str) -> bool:
 
 
 def _with_sign(text: str) -> str:
-    """Accountants write a loss as ($12)."""
-    return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") and _is_money(text) else text
+    """Accountants write a loss as (12)."""
+    return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
 
 
 def _refuse_mixed_clocks(column: Column, texts: list[str]) -> None:

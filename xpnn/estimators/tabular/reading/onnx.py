@@ -1,6 +1,8 @@
 """The schema as ONNX operators, in front of a model that takes its matrix."""
 
 import math
+from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -8,21 +10,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from xpnn.estimators.tabular.reading.categories import CategoryField
-from xpnn.estimators.tabular.reading.days import MARCH_1968, SERIAL_OF_1970, DayFormat
-from xpnn.estimators.tabular.reading.features import (
-    CYCLES,
-    DAY,
-    DAY_OF_YEAR,
-    DAYS_BEFORE_1970,
-    DECIMALS,
-    FIRST_CODE,
-    GAP,
-    LEAP_CYCLE,
-    LIMIT,
-    OTHER,
-    Feature,
-    NumericField,
-)
+from xpnn.estimators.tabular.reading.days import DayFormat
+from xpnn.estimators.tabular.reading.features import DAY, FIRST_CODE, GAP, LIMIT, OTHER, Feature, NumericField, part_of
 from xpnn.estimators.tabular.reading.schema import Field, Schema
 from xpnn.estimators.tabular.reading.vectors import VectorField
 from xpnn.export.onnx_writer import OnnxWriter
@@ -49,10 +38,6 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
         if isinstance(field, VectorField):
             features += writer.vector(field, name)
             continue
-        if isinstance(field, NumericField) and isinstance(field.format, DayFormat):
-            x = writer.op("Mul", writer.days(field.format, name), DAY)
-        else:
-            x = name
         for feature in field.features:
             if isinstance(field, CategoryField):
                 value = writer.category(field, name)
@@ -60,7 +45,7 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
                 inputs.append(_input(_unused(f"{name}_word", {*names, *outputs}), field.words))
                 value = writer.category(field.words, inputs[-1].name)
             else:
-                value = writer.numeric(feature, x)
+                value = writer.numeric(field, feature, name)
             features.append(value)
     features = [writer.op("Cast", value, to=TensorProto.FLOAT) for value in features]
     if not features:
@@ -106,12 +91,14 @@ class _SchemaWriter(OnnxWriter):
         names = [each if isinstance(each, str) else self.constant(each, "float64") for each in inputs]
         return super().op(operator, *names, **attributes)
 
-    def numeric(self, feature: Feature, name: str) -> str:
+    def numeric(self, field: NumericField, feature: Feature, name: str) -> str:
         """As `NumericField.write_values`."""
         is_gap = self.op("IsNaN", name)
         if feature.kind == "missing":
             return is_gap
-        x = self.part(name, feature.part)
+        given = _Tensor(self, name)
+        values = field.format.days(given) * DAY if isinstance(field.format, DayFormat) else given
+        x = part_of(values, feature.part, _Tensor).name
         if feature.kind == "category":
             codes = {level: code for code, level in enumerate(feature.levels, start=FIRST_CODE)}
             return self.op("Where", is_gap, GAP, self.lookup(x, codes))
@@ -133,35 +120,6 @@ class _SchemaWriter(OnnxWriter):
             blocks.append(self.op("Greater", self.op("MatMul", gaps, np.ones((field.width, 1))), field.width - 0.5))
         return blocks
 
-    def days(self, form: DayFormat, name: str) -> str:
-        """As `DayFormat.days`."""
-        if form.is_serial:
-            return self.op("Sub", name, SERIAL_OF_1970)
-        years = self.op("Floor", self.op("Div", self.op("Sub", name, 1968_03_00.0), 1e4))
-        month = self.remainder(
-            self.op("Add", self.remainder(self.op("Floor", self.op("Div", name, 100.0)), 100), 9), 12
-        )
-        of_months = self.op("Floor", self.op("Add", self.op("Mul", month, 30.6), MARCH_1968 - 0.5))
-        return self.op("Sum", self.op("Floor", self.op("Mul", years, 365.25)), of_months, self.remainder(name, 100))
-
-    def part(self, name: str, part: str) -> str:
-        """As `part_of`. Runtimes have long had a sine for float64, but no cosine."""
-        if part == "value":
-            return name
-        if part == DAY_OF_YEAR:
-            days = self.op("Add", self.op("Floor", self.op("Div", name, DAY)), DAYS_BEFORE_1970)
-            return self.op("Floor", self.remainder(days, LEAP_CYCLE))
-        period, function = CYCLES[part]
-        phase = self.remainder(name, period)
-        if function not in ("sin", "cos"):
-            return self.op("Floor", self.op("Div", phase, DAY)) if function else phase
-        angle = self.op("Add", self.op("Mul", phase, 2 * math.pi / period), math.pi / 2 * (function == "cos"))
-        scaled = self.op("Add", self.op("Mul", self.op("Sin", angle), DECIMALS), 0.5)
-        return self.op("Div", self.op("Floor", scaled), DECIMALS)
-
-    def remainder(self, name: str, period: float) -> str:
-        return self.op("Sub", name, self.op("Mul", self.op("Floor", self.op("Div", name, period)), period))
-
     def category(self, field: CategoryField, name: str) -> str:
         """As `CategoryField.code`, for the spellings that can be listed."""
         if field.is_numeric:
@@ -178,3 +136,29 @@ class _SchemaWriter(OnnxWriter):
         arrays = {"keys": keys, "values": np.array(list(codes.values()), np.int64), "default": np.array([OTHER])}
         tensors: dict[str, Any] = {f"{key}_tensor": numpy_helper.from_array(array) for key, array in arrays.items()}
         return self.op("Cast", self.op("LabelEncoder", name, domain=ML_DOMAIN, **tensors), to=TensorProto.DOUBLE)
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    """A value whose arithmetic writes operators, so that the calendar's formulas are the very ones that NumPy runs."""
+
+    writer: _SchemaWriter
+    name: str
+
+    def _op(self, operator: str, *others: Any) -> "_Tensor":
+        inputs = (each.name if isinstance(each, _Tensor) else each for each in (self, *others))
+        return _Tensor(self.writer, self.writer.op(operator, *inputs))
+
+    __add__, __sub__ = partialmethod(_op, "Add"), partialmethod(_op, "Sub")
+    __mul__, __truediv__ = partialmethod(_op, "Mul"), partialmethod(_op, "Div")
+    floor, sin = partialmethod(_op, "Floor"), partialmethod(_op, "Sin")
+
+    def __floordiv__(self, divisor: float) -> Any:
+        return (self / divisor).floor()
+
+    def __mod__(self, period: float) -> Any:
+        return self - self // period * period
+
+    def cos(self) -> Any:
+        """Runtimes have long had a sine for float64, but no cosine."""
+        return (self + math.pi / 2).sin()

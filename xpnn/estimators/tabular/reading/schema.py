@@ -83,8 +83,9 @@ class Schema:
 
     @property
     def baseline(self) -> np.ndarray:
-        """The matrix's row for a made-up record of medians and modes."""
-        return np.concatenate([field.typical() for field in self.fields], dtype=np.float32)
+        """The matrix's row for a made-up record of medians and modes, against which older models explain."""
+        fields = (field for field in self.fields if field.features and not isinstance(field, VectorField))
+        return np.array([value for field in fields for value in field.typical()], np.float32)
 
     def matrix(self, X: Any, estimator: str) -> np.ndarray:
         """A table, an array or records as a float32 matrix with a column for each of `features`."""
@@ -110,7 +111,7 @@ class Schema:
             column = table.column(position, isinstance(field, CategoryField), isinstance(field, VectorField))
             field.write(column, matrix[:, start : start + len(field.features)])
             start += len(field.features)
-            if table.rows >= LARGE_BATCH and field.features[0].column in self.filled and column.is_empty:
+            if table.rows >= LARGE_BATCH and field.features[0].column in self.filled and column.gaps.all():
                 message = f"Column {field.name!r} is empty in all {table.rows:,} rows, but in fit most had a value."
                 warnings.warn(f"{message} Check how the table was made.", stacklevel=4)
         return matrix
@@ -162,7 +163,9 @@ def _learn(
     if isinstance(column, Vectors):
         return _with_features(VectorField.of(column, position, weights, support), column)
     seen = column if counted.all() else column.where(counted)
-    if form := None if is_declared else _format(seen):
+    is_category = is_declared or column.is_category  # a categorical dtype may yet hold dates
+    dates = None if is_declared else DateFormat.find(seen)
+    if form := dates or (None if is_category else NumberFormat.find(seen)):
         values = read_values(column, form)
         rows = counted & ~np.isnan(values)
         if days := DayFormat.instead_of(form, values[rows], y[rows]):
@@ -177,7 +180,7 @@ def _learn(
         if field.words:
             field.words.write(rest, block[:, -1:])
         return field, block
-    field = CategoryField.of(seen, position, support, y, may_be_text=not (is_declared or column.is_category))
+    field = CategoryField.of(seen, position, support, y, may_be_text=not is_category)
     if not field.features:
         support.warn_if_values_repeat(column.name, seen.values)
     return _with_features(field, column)
@@ -187,11 +190,6 @@ def _with_features(field: Field, column: Column) -> tuple[Field, np.ndarray]:
     block = np.empty((len(column.values), len(field.features)), np.float32, order="F")
     field.write(column, block)
     return field, block
-
-
-def _format(column: Column) -> NumberFormat | DateFormat | None:
-    """The format of a column of numbers or dates, and None for any other."""
-    return DateFormat.find(column) or (None if column.is_category else NumberFormat.find(column))
 
 
 def _declared(table: Table, features: Any) -> set[int]:

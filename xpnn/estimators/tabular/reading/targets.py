@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from xpnn.estimators.tabular.reading.column import Column, read_column
-from xpnn.estimators.tabular.reading.dates import DateFormat
-from xpnn.estimators.tabular.reading.features import not_in_format, read_values
+from xpnn.estimators.tabular.reading.features import not_in_format
 from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
 from xpnn.estimators.tabular.reading.table import as_array
 
@@ -77,27 +76,9 @@ def target_names(y: Any) -> list[str]:
 
 def read_groups(groups: Any, rows: int) -> np.ndarray:
     """A number for each row's group, from 0 on. With several columns, each combination of their values is a group."""
-    columns = _columns(groups, rows, "groups", True, "Give each of those rows a group, such as one of its own.")
+    columns = read_columns(groups, rows, "groups", True, "Give each of those rows a group, such as one of its own.")
     ranks = np.column_stack([_sorted(column)[1] for column in columns])
     return ranks[:, 0] if len(columns) == 1 else np.unique(ranks, axis=0, return_inverse=True)[1].ravel()
-
-
-def read_times(time: Any, rows: int) -> np.ndarray:
-    """Each row's number, or its date in seconds, or NaN for a gap."""
-    column, *others = _columns(time, rows, "time", as_labels=False, remedy=None)
-    if others:
-        raise ValueError(f"time has {1 + len(others)} columns. Join them into one date or number for each row.")
-    return times_in(column)
-
-
-def times_in(column: Column) -> np.ndarray:
-    """The same for a column."""
-    form = DateFormat.find(column) or NumberFormat.find(column)
-    if form is None:
-        raise ValueError(
-            f"time holds {column.example(0)}. Convert it to dates, as with pandas.to_datetime, or numbers."
-        )
-    return read_values(column, form)
 
 
 def _quantities(column: Column) -> np.ndarray:
@@ -139,10 +120,10 @@ def _labels(y: Any, rows: int, estimator: str, name: str) -> Column:
 def _targets(y: Any, rows: int, estimator: str, name: str, as_labels: bool) -> list[Column]:
     if y is None:
         raise ValueError(f"{estimator} requires {name} to be passed, but the target {name} is None.")
-    return _columns(y, rows, name, as_labels, "A row without a target teaches nothing, so drop those rows.")
+    return read_columns(y, rows, name, as_labels, "A row without a target teaches nothing, so drop those rows.")
 
 
-def _columns(values: Any, rows: int, name: str, as_labels: bool, remedy: str | None) -> list[Column]:
+def read_columns(values: Any, rows: int, name: str, as_labels: bool, remedy: str | None) -> list[Column]:
     """The columns of an argument that has a value or a row for each row of X. With a `remedy`, a gap is refused."""
     values = pd.Series(values) if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray) else values
     is_pandas = isinstance(values, pd.Series | pd.DataFrame)

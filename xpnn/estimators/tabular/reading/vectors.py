@@ -1,6 +1,5 @@
 """Columns whose cells are vectors, such as embeddings. Each component is a number."""
 
-import contextlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import narwhals as nw
 import numpy as np
+from pandas.api.types import is_list_like
 
 from xpnn.backend import to_numpy
 from xpnn.estimators.tabular.reading.column import Column, plain
@@ -25,19 +25,20 @@ class Vectors(Column):
             cells = cells.to_numpy()
         elif isinstance(cells, nw.Series) or cells.dtype.kind != "O" or cells.dtype.name == "category":
             return None
-        first: Any = next((cell for cell in cells if not _is_gap(cell)), None)
-        if not _is_sequence(first) or not len(first) or _floats(first, len(first)) is None:
+        start, first = next(((row, cell) for row, cell in enumerate(cells) if not _is_gap(cell)), (0, ""))
+        if not is_list_like(first) or not len(first):
             return None
         values = np.empty((len(cells), len(first)), order="F")
         for row, cell in enumerate(cells):
-            if (vector := _floats(cell, len(first))) is None:
-                if isinstance(first, tuple):  # which can be a category
+            try:
+                values[row] = _floats(cell, len(first))
+            except (TypeError, ValueError, OverflowError):
+                if row == start or isinstance(first, tuple):  # which can be a category
                     return None
                 raise ValueError(
                     f"Column {name!r} holds vectors of {len(first)} finite numbers, but not in row {row}. "
                     "Give each row as many, or None."
-                )
-            values[row] = vector
+                ) from None
         return cls(name, values)
 
     @property
@@ -73,10 +74,11 @@ class VectorField:
 
     def write(self, column: Column, out: np.ndarray) -> None:
         """Fill a column of `out` for each feature."""
-        if column.values.shape[1:] != (self.width,) and not column.is_empty:
+        is_empty = column.gaps.all()
+        if column.values.shape[1:] != (self.width,) and not is_empty:
             now = f"vectors of {column.values.shape[1]}" if isinstance(column, Vectors) else "no vectors"
             raise ValueError(f"Column {self.name!r} holds {now}, but in fit vectors of {self.width}. {AS_IN_FIT}")
-        out[:] = self._features(np.full(self.width, np.nan) if column.is_empty else column.values)
+        out[:] = self._features(np.full(self.width, np.nan) if is_empty else column.values)
 
     def _features(self, values: np.ndarray) -> np.ndarray:
         components, centers, scales = self.scaling
@@ -84,37 +86,18 @@ class VectorField:
         numbers[np.isnan(numbers)] = 0
         return np.concatenate([numbers, gaps], axis=-1)[..., : len(self.features)]
 
-    def typical(self) -> np.ndarray:
-        """The features of the medians."""
-        return np.zeros(len(self.features))
-
     def encoder(self) -> Callable[[Any], list[float]]:
         """A function that does for one value what `write` does for a column. It raises for what that would refuse."""
-
-        def encode(value: Any) -> list[float]:
-            if (vector := _floats(value, self.width)) is None:
-                raise ValueError(value)
-            return list(self._features(vector).tolist())
-
-        return encode
-
-
-def _is_sequence(cell: Any) -> bool:
-    return isinstance(cell, list | tuple) or bool(getattr(cell, "shape", ()))
+        return lambda value: self._features(_floats(value, self.width)).tolist()
 
 
 def _is_gap(cell: Any) -> bool:
-    return not _is_sequence(cell) and plain(cell) is None
+    return not is_list_like(cell) and plain(cell) is None
 
 
-def _floats(cell: Any, width: int) -> np.ndarray | None:
-    """A vector of that width or a gap as floats, and None for anything else."""
-    with contextlib.suppress(TypeError, ValueError, OverflowError):
-        values = np.full(width, np.nan) if _is_gap(cell) else to_numpy(cell)
-        if (
-            values.shape == (width,)
-            and values.dtype.kind in "biufO"
-            and not np.isinf(values := values.astype(float)).any()
-        ):
-            return values
-    return None
+def _floats(cell: Any, width: int) -> np.ndarray:
+    """A vector of that width, or a gap, as floats. It raises for anything else."""
+    values = np.full(width, np.nan) if _is_gap(cell) else to_numpy(cell)
+    if values.shape != (width,) or values.dtype.kind not in "biufO" or np.isinf(values := values.astype(float)).any():
+        raise ValueError(cell)
+    return values
