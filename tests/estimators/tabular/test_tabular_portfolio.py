@@ -73,7 +73,7 @@ def test_every_recipe_learns(quick):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(200, 2))).assign(town=[f"t{i % 50}" for i in range(200)])
     model = quick(n_members=200, max_epochs=1).fit(X, X[0])
-    assert len(model.validation_errors_) == 20
+    assert len(model.validation_errors_) == 21
     assert all(min(errors) < 1 for errors in model.validation_errors_.values())
 
 
@@ -99,7 +99,7 @@ def test_a_blend_follows_the_recipe_that_suits_the_table(quick):
 
 def test_a_short_time_limit_leaves_out_the_later_recipes(raw, quick, a_second_a_round):
     trained = [len(quick(n_members=40, time_limit=limit).fit(*raw).validation_errors_) for limit in (15, 50, 1e6)]
-    assert trained[0] < trained[1] < trained[2] == 8
+    assert trained[0] < trained[1] < trained[2] == 9
 
 
 def test_the_members_of_a_recipe_compile_once(raw, quick, monkeypatch, tmp_path):

@@ -66,7 +66,9 @@ class Bag:
     def is_done(self) -> bool:
         rounds = len(self.errors)
         # Of equal errors the last counts, as accuracy may stand still while a rare class is being learned.
-        return rounds == self.config.rounds or (rounds > 0 and int(np.argmin(self.errors[::-1])) >= PATIENCE)
+        is_stale = rounds > 0 and int(np.argmin(self.errors[::-1])) >= PATIENCE
+        # An error that falls again was raised by the high learning rate, and not by overfitting.
+        return rounds == self.config.rounds or (is_stale and not self.errors[-1] < self.errors[-2] < self.errors[-3])
 
     @property
     def checkpoints(self) -> list[BagCheckpoint]:

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import stdtrit
+from scipy.special import softmax, stdtrit, xlogy
 
 from xpnn.estimators.tabular.metrics import Outputs, by_chunks
 from xpnn.estimators.tabular.target_encoding import weighted_means
 from xpnn.estimators.tabular.tasks import Classification, Task
 
 # Until the held-out rows say otherwise, the blend is even and needs no calibration.
-VOTES_FOR_EVEN = 1.5
+NATS_FOR_EVEN, VOTES_FOR_EVEN = 2.5, 1.5
+PRIOR_OF_A_LAST_ROUND = 0.3  # beside that of its recipe's best one
+LEAST_SHARE = 0.01
+MOST_EVALUATIONS, DIFFERENCE = 20, 1e-5
 LOG_GAIN_DEVIATION = 0.3
 GREEDY_STEPS, CALIBRATED_STEPS = 14, (0, 4)
 CONFIDENCE = 0.99  # high, since the best of many rounds has been picked
@@ -43,40 +46,80 @@ class Blend(NamedTuple):
 def best_blend(
     task: Task, outputs: Sequence[np.ndarray], bests: list[int], members: int, held_out: HeldOut, by_metric: bool
 ) -> Blend:
-    """Greedy selection with replacement (Caruana and others, 2004), from an even blend of each recipe's best outputs.
+    """The blend that is likeliest, or best `by_metric`. `bests` are the places of each recipe's best outputs.
 
-    It aims at the likelihood, or `by_metric` at the metric. Only the largest shares are kept, so that prediction stays
-    quick: two, and one more for every ten `members`.
+    Only the largest shares are kept, so that prediction stays quick: two, and one more for every ten `members`.
     """
-    error, votes = task.error if by_metric else task.log_loss, np.zeros(len(outputs))
+    shares = np.ones(1)
+    if len(outputs) > 1:
+        shares = (_greedy_shares if by_metric else _likeliest_shares)(task, outputs, bests, held_out)
+    shares[np.argsort(-shares, kind="stable")[2 + members // 10 :]] = 0
+    shares[shares < LEAST_SHARE * shares.max()] = 0
+    shares /= shares.sum()
+    return _calibrated(task, _plain(shares).of(outputs)(slice(None)), held_out)._replace(shares=shares)
+
+
+def _likeliest_shares(task: Task, outputs: Sequence[np.ndarray], bests: list[int], held_out: HeldOut) -> np.ndarray:
+    """They depart from an even blend as far as the likelihood pays for their relative entropy.
+
+    So a few noisy rows leave the blend nearly even, while clear evidence can give one recipe all of it.
+    """
+    weights, rows = _relative(held_out.weights)
+    prior = np.where(np.isin(np.arange(len(outputs)), bests), 1.0, PRIOR_OF_A_LAST_ROUND)
+    prior /= prior.sum()
+
+    def nats(A: Outputs) -> float:
+        return rows * task.log_loss(A, held_out.y, weights)
+
+    def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        """With its gradient, for the logarithms of a gain and of the shares."""
+        gain, shares = np.exp(logs[0]), softmax(logs[1:])
+        A = Blend(shares, np.array([gain]), (1 - gain) * task.start).of(outputs)(slice(None))
+        loss = nats(A.__getitem__)
+        nudged = Blend(np.array([1, DIFFERENCE]), np.ones(1), -DIFFERENCE * task.start)
+        slopes = gain * np.array([nats(nudged.of([A, each])) - loss for each in outputs]) / DIFFERENCE
+        entropies = NATS_FOR_EVEN * xlogy(shares, shares / prior)
+        by_share = shares * slopes + entropies
+        gradient = np.r_[shares @ slopes + logs[0] / LOG_GAIN_DEVIATION**2, by_share - shares * by_share.sum()]
+        return loss + entropies.sum() + (logs[0] / LOG_GAIN_DEVIATION) ** 2 / 2, gradient
+
+    bounds, options = [(-5, 5)] + [(None, None)] * len(outputs), {"maxfun": MOST_EVALUATIONS, "ftol": 1e-7}
+    found = minimize(objective, np.r_[0, np.log(prior)], jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return np.asarray(softmax(found.x[1:]))
+
+
+def _greedy_shares(task: Task, outputs: Sequence[np.ndarray], bests: list[int], held_out: HeldOut) -> np.ndarray:
+    """Selection with replacement (Caruana and others, 2004) from an even blend, for a metric that may have no slope."""
+    votes = np.zeros(len(outputs))
     votes[bests] = VOTES_FOR_EVEN / len(bests)
     total = _plain(votes).of(outputs)(slice(None))
 
     def error_with(index: int) -> float:
         both = blend._replace(shares=np.ones(2) / (votes.sum() + 1))
-        return error(both.of([total, outputs[index]]), held_out.y, held_out.weights)
+        return task.error(both.of([total, outputs[index]]), held_out.y, held_out.weights)
 
-    for step in range(max(GREEDY_STEPS, len(bests)) if len(outputs) > 1 else 0):
+    for step in range(max(GREEDY_STEPS, len(bests))):
         if step in CALIBRATED_STEPS:
             blend = _calibrated(task, total / votes.sum(), held_out)
         chosen = min(range(len(outputs)), key=error_with)
         votes[chosen] += 1
         total = total + outputs[chosen]
-    # A few of the recipes that no step has chosen stay in, for variety's sake.
-    kept = min(2 + members // 10, np.sum(votes >= 1) + max(2, members // 20))
-    votes[np.argsort(-votes, kind="stable")[kept:]] = 0
-    shares = votes / votes.sum()
-    return _calibrated(task, _plain(shares).of(outputs)(slice(None)), held_out)._replace(shares=shares)
+    return votes
 
 
 def _plain(shares: np.ndarray) -> Blend:
     return Blend(shares, np.ones(1), np.zeros(1))
 
 
+def _relative(weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The weights over the largest, and the effective number of rows."""
+    weights = weights / weights.max()
+    return weights, weights.sum() ** 2 / (weights @ weights)
+
+
 def _calibrated(task: Task, outputs: np.ndarray, held_out: HeldOut) -> Blend:
     """The most probable factors on how far the outputs depart from those that ignore the inputs, and on the latter."""
-    weights = held_out.weights / held_out.weights.max()
-    rows = weights.sum() ** 2 / (weights @ weights)  # their effective number
+    weights, rows = _relative(held_out.weights)
     start, is_judged = task.start, np.arange(len(task.start)) < task.predicted
 
     def blend(logs: np.ndarray) -> Blend:

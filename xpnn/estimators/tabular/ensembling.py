@@ -16,6 +16,7 @@ from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
 from xpnn.estimators.tabular.forecasting.trends import Drift
 from xpnn.estimators.tabular.joining import Ensemble
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
+from xpnn.estimators.tabular.pacing import PILOTS, effort_after
 from xpnn.estimators.tabular.parts import Subnetwork
 from xpnn.estimators.tabular.placement import gpu_trains_sooner
 from xpnn.estimators.tabular.portfolio import portfolio
@@ -153,7 +154,7 @@ class Training:
             )
         )
 
-    def _trained(self, bags: Iterable[Bag], rounds: int, deadline: float) -> list[Bag]:
+    def _trained(self, bags: Iterable[Bag | None], rounds: int, deadline: float) -> list[Bag]:
         """Those of the bags for which there was time. They have so many rounds in all."""
         settings, backend = self.settings, self._shared.options["backend"]
         cores = thread_limit() if backend in ("numpy", "cupy") else 1
@@ -163,11 +164,18 @@ class Training:
         with progress_bar(settings.progress, total=rounds, unit=" rounds") as bar:
             return Scheduler(cores, threads, at_once, deadline, bar, self.task.metric).run(bags)
 
-    def _bags(self, seed: int) -> Iterator[Bag]:
-        rng = np.random.default_rng(seed)
-        for name, recipe, members in self._recipes:
-            seeds = rng.integers(2**63, size=members).tolist()
-            yield Bag(name, self._configured(recipe), self._folds[:members], seeds, self._shared)
+    def _bags(self, seed: int) -> Iterator[Bag | None]:
+        """None while the next must wait for the pilots."""
+        rng, pilots, effort = np.random.default_rng(seed), list[Bag](), 1.0
+        for index, (name, recipe, members) in enumerate(self._recipes):
+            if index == PILOTS:
+                while not all(bag.is_done for bag in pilots):
+                    yield None
+                effort = effort_after([bag.errors for bag in pilots])
+            config, seeds = self._configured(recipe.paced(effort)), rng.integers(2**63, size=members).tolist()
+            bag = Bag(name, config, self._folds[:members], seeds, self._shared)
+            pilots += [bag] * (index < PILOTS)
+            yield bag
 
     def _blended(self, bags: list[Bag]) -> Trained:
         task, first = self.task, bags[0].checkpoints[0]

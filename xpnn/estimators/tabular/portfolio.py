@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-from xpnn.estimators.tabular.recipes import Recipe
+from xpnn.estimators.tabular.recipes import LinearRecipe, Recipe
 
 # The first recipes get five members each. Then each gets more, which hold out less, before further recipes join in.
 FEWEST_MEMBERS, MOST_MEMBERS, FIRST_RECIPES = 5, 10, 10
 
-# The first nine were picked from about ninety, each as the best addition to the blend of those before it, by the errors
+# The first nine were picked from about a hundred, each as the best addition to the blend of those before it, by the errors
 # on held-out training rows of thirty tables. The others came close.
 RECIPES = {
     "stepped": Recipe(
@@ -27,9 +27,9 @@ RECIPES = {
         waves=4, embedding=0, width=64, activation="relu", input_dropout=0.1, muon=True, lr=0.04, scale_lr=1.5,
         decay=0.025, fewest_steps=300,
     ),
-    "plain": Recipe(
-        "numbers", embedding=0, width=128, depth=3, label_smoothing=0.1, lr=0.05, scale_lr=0.6, decay=0.001, epochs=96,
-        fewest_steps=1200,
+    "noisy": Recipe(
+        "numbers", embedding=0, width=128, depth=3, noise=0.4, label_smoothing=0.1, lr=0.05, scale_lr=0.6, decay=0.001,
+        epochs=64, fewest_steps=800,
     ),
     "wide bins": Recipe(
         "numbers", bins=16, width=128, depth=3, dropout=0.15, input_dropout=0.05, lr=0.15, epochs=32, fewest_steps=700
@@ -83,6 +83,10 @@ RECIPES = {
     ),
 }  # fmt: skip
 
+# Linear models cost so little that they come on top, beside this many recipes or more.
+LINEAR = LinearRecipe("numbers", generated=False, embedding=0, lr=0.4, epochs=8, fewest_steps=400)
+RECIPES_BESIDE_LINEAR = 4
+
 
 class Entry(NamedTuple):
     """A recipe, and how many members follow it."""
@@ -93,10 +97,10 @@ class Entry(NamedTuple):
 
 
 def portfolio(members: int) -> list[Entry]:
-    """So many members, dealt evenly to the first recipes. After the last recipe come the same again."""
+    """So many networks, dealt evenly to the first recipes. After the last recipe come the same again."""
     count = max(min(members, 2), min(math.ceil(members / FEWEST_MEMBERS), FIRST_RECIPES))
     count, names, entries = max(count, math.ceil(members / MOST_MEMBERS)), list(RECIPES), []
     for index in range(count):
         lap, name = index // len(names), names[index % len(names)]
         entries.append(Entry(f"{name} {lap + 1}" if lap else name, RECIPES[name], len(range(index, members, count))))
-    return entries
+    return [*entries, Entry("linear", LINEAR, entries[0].members)] if count >= RECIPES_BESIDE_LINEAR else entries

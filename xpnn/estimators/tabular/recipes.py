@@ -1,21 +1,23 @@
 """A kind of network and its training, and what that comes to for a table of a given size."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from xpnn.estimators.tabular.noise import Noise
 from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.estimators.tabular.tasks import Task
+from xpnn.network.network import Network
 from xpnn.nn.embedding import Embedding
 from xpnn.nn.features import Periodic, PiecewiseLinear, Scale
 from xpnn.nn.layers import Activation, Dense, Dropout, Layer
 from xpnn.nn.losses import Loss
 from xpnn.nn.muon import Muon
-from xpnn.nn.optimizers import AdamW, Optimizer
+from xpnn.nn.optimizers import Adam, AdamW, Optimizer
 from xpnn.nn.parallel import Parallel
-from xpnn.nn.schedules import Warmup
+from xpnn.nn.schedules import Exponential, Warmup
 
 ROUNDS = 16  # training is judged this many times
 MOST_EMBEDDED = 512  # ramps or waves over all numbers, so that a wide table gets fewer for each
@@ -30,6 +32,9 @@ LONG_RUN = 3000  # steps. Beyond this the decay of each step shrinks, so that th
 MOST_EPOCHS = 400  # for a handful of rows
 NARROWEST_FOR_MUON = 32  # a layer with fewer inputs has too few directions to gain
 HEIGHT = 0.5  # of a ramp or a wave, beside inputs whose interquartile range is 1
+NUMBERS_FOR_DEVIATIONS = 1 << 20
+# The first and the last ridge penalty, in units of the best one for a signal that is as strong as the noise.
+STRONGEST_PENALTY, WEAKEST_PENALTY = 30.0, 0.003
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,8 @@ class Recipe:
     activation: str = "silu"
     dropout: float = 0.1
     input_dropout: float = 0.0
+    noise: float = 0.0
+    """On the inputs, in their own deviations."""
     label_smoothing: float = 0.0
     muon: bool = False
     lr: float = 0.1
@@ -77,8 +84,30 @@ class Recipe:
     wave_lr: float = 0.02
     decay: float = 0.004
     """The share of each weight that a step at the highest rate takes away."""
-    epochs: int = 24
-    fewest_steps: int = 500
+    epochs: float = 24
+    fewest_steps: float = 500
+
+    def paced(self, effort: float) -> Self:
+        """The recipe for a table that repays so many times the usual effort.
+
+        Less effort only shortens it. More goes to networks with waves, which get the means to follow finer detail.
+        """
+        if effort < 1:
+            return replace(self, epochs=self.epochs * effort, fewest_steps=self.fewest_steps * effort)
+        if not self.waves:
+            return self
+        root = math.sqrt(effort)
+        return replace(
+            self,
+            waves=round(self.waves * root),
+            frequency=self.frequency * effort**2,
+            width=round(self.width * root),
+            input_dropout=self.input_dropout / effort,
+            lr=self.lr / root,
+            decay=self.decay / root,
+            epochs=self.epochs * root,
+            fewest_steps=self.fewest_steps * root,
+        )
 
     def configure(
         self,
@@ -95,19 +124,28 @@ class Recipe:
         epochs = max(self.epochs / growth, min(self.fewest_steps * batch_size / rows, MOST_EPOCHS))
         steps = math.ceil(min(epochs, max_epochs or epochs) * rows / batch_size)
         rounds = min(ROUNDS, steps)
+        first, embedded = self._first_layer(encoding, dict(columns or encoding.columns()), inputs, rows)
+        hidden, optimizer = self._hidden_layers_and_optimizer(first, embedded, inputs, rows, steps)
+        fan_in = [embedded, *(layer.outputs for layer in hidden if isinstance(layer, Dense))][-1]
+        layers = first, *hidden, Dense(fan_in, len(task.start), init="zeros")
+        return MemberConfig(layers, task.loss(self.label_smoothing), optimizer, batch_size, rounds, steps // rounds)
 
+    def _hidden_layers_and_optimizer(
+        self, first: Parallel, embedded: int, inputs: np.ndarray, rows: int, steps: int
+    ) -> tuple[list[Layer], Optimizer]:
         size = float(np.clip(rows / USUAL_TABLE, 1, MOST_SIZE))
         width, strength = 16 * round(self.width / 16 * size**WIDENING), size**-RELAXING
         lr = self.lr / math.sqrt(width)
-        first, embedded = self._first_layer(encoding, dict(columns or encoding.columns()), inputs, rows)
-        layers: list[Layer] = [first, Scale(embedded, gain=self.scale_lr / lr), Dropout(strength * self.input_dropout)]
+        layers: list[Layer] = [first]
+        if self.noise:
+            layers.append(Noise(tuple((strength**2 * self.noise * _deviations(first, inputs)).tolist())))
+        layers += [Scale(embedded, gain=self.scale_lr / lr), Dropout(strength * self.input_dropout)]
         lr_factors, matrices, fan_in = {f"{len(layers)}.W": math.sqrt(width / embedded)}, [], embedded
         for index in range(self.depth):
             if self.muon and fan_in >= NARROWEST_FOR_MUON:
                 matrices.append(f"{len(layers)}.W")
             layers += [Dense(fan_in, width, self.activation, init=None if index else "lecun"), Dropout(self.dropout)]
             fan_in = width
-        layers.append(Dense(fan_in, len(task.start), init="zeros"))
 
         no_decay = ["*.b"]
         if any(isinstance(branch, Periodic) for branch in first.branches):
@@ -123,8 +161,7 @@ class Recipe:
             "lr_factors": lr_factors,
         }
         optimizer = Muon(**settings, matrices=matrices, iterations=3, rms=0.4) if matrices else AdamW(**settings)
-        loss = task.loss(self.label_smoothing)
-        return MemberConfig(tuple(layers), loss, optimizer, batch_size, rounds, steps // rounds)
+        return layers[1:], optimizer
 
     def _first_layer(
         self, encoding: Encoding, columns: dict[str, list[int]], inputs: np.ndarray, rows: int
@@ -157,3 +194,26 @@ class Recipe:
         bins = min(self.bins, MOST_EMBEDDED // count, rows // ROWS_PER_BIN)
         edges = encoding.edges(inputs, numbers, bins)
         return PiecewiseLinear(count, edges, HEIGHT) if edges else None
+
+
+class LinearRecipe(Recipe):
+    """A linear model whose ridge penalty falls from round to round, so that the best round has the best penalty."""
+
+    def paced(self, effort: float) -> Self:
+        """It has to follow its penalty, whatever the networks need."""
+        return self
+
+    def _hidden_layers_and_optimizer(
+        self, first: Parallel, embedded: int, inputs: np.ndarray, rows: int, steps: int
+    ) -> tuple[list[Layer], Optimizer]:
+        variance = 1 + float(np.sum(np.square(_deviations(first, inputs))))
+        penalty = Exponential(STRONGEST_PENALTY * variance / rows, WEAKEST_PENALTY / STRONGEST_PENALTY, steps)
+        # With more inputs than rows, a step of every weight at once goes much further.
+        lr = self.lr * math.sqrt(min(rows, embedded)) / embedded
+        return [], Adam(lr, betas=(0.9, 0.95), weight_decay=penalty, no_decay=["*.b"], lr_factors={"*.b": 0.02 / lr})
+
+
+def _deviations(first: Parallel, inputs: np.ndarray) -> np.ndarray:
+    """Those of the first layer's outputs."""
+    some_rows = inputs[:: inputs.size // NUMBERS_FOR_DEVIATIONS + 1, : first.input_width()]
+    return np.asarray(Network([first], seed=0, backend="numpy", compile=False).predict(some_rows).std(axis=0))

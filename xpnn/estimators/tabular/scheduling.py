@@ -39,8 +39,8 @@ class Scheduler:
         """For each bag in training, summed over its members."""
         self._began, self._rounds_done = time.monotonic(), 0
 
-    def run(self, bags: Iterable[Bag]) -> list[Bag]:
-        """The bags that were trained. Each is made only when its turn comes."""
+    def run(self, bags: Iterable[Bag | None]) -> list[Bag]:
+        """The bags that were trained. Each is made only when its turn comes. None stands for one that has to wait."""
         waiting = iter(bags)
         with contextlib.ExitStack() as endings:
             endings.callback(self._pool.shutdown, cancel_futures=True)
