@@ -3,6 +3,7 @@
 import numpy as np
 
 from xpnn.estimators.tabular import parts
+from xpnn.estimators.tabular.forecasting.trends import Drift
 from xpnn.estimators.tabular.joining import Ensemble
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.tasks import Regression, Task
@@ -10,17 +11,17 @@ from xpnn.estimators.tabular.tasks import Regression, Task
 MOST_ROWS = 100_000  # that are predicted. Their mean is then that of all rows to within a percent
 
 
-def balanced(ensemble: Ensemble, task: Task, sample: Sample, rng: np.random.Generator) -> Ensemble:
+def balanced(ensemble: Ensemble, drift: Drift | None, task: Task, sample: Sample, rng: np.random.Generator) -> Ensemble:
     """The ensemble with the offset that gives the sample's total.
 
     Held-out rows cannot say it: the mean of several members' logarithms gives a lower total than each member does.
-    A forecast is left at the level that its later held-out rows gave it, which need not be that of the past.
     """
-    if not (isinstance(task, Regression) and task.has_log_link) or sample.times is not None:
+    if not (isinstance(task, Regression) and task.has_log_link):
         return ensemble
     some, _ = sample.some(MOST_ROWS, rng)
     layers, W, b = ensemble.joined()
     A = parts.network([*layers, parts.dense(W, b)], compile=False).predict(some.X)
+    A = A + drift.at(some.X) if drift else A
     mean = np.average(task.targets(sample.y), axis=0, weights=sample.weights)
     shift = task.shift(A.__getitem__, np.broadcast_to(mean, some.y.shape), some.weights)
     return ensemble._replace(offset=ensemble.offset + shift)

@@ -1,7 +1,7 @@
 """From the rows to the layers of a fitted model: the encoding, the recipes' bags, and their blend."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -42,6 +42,8 @@ class Trained(NamedTuple):
     rows: np.ndarray
     answers: np.ndarray
     errors: dict[str, list[float]]
+    later: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
+    """If it is meant for later rows, this moves some rows of a matrix there."""
 
     def parts(self) -> list[Subnetwork]:
         """The layers from a schema's matrix to the answers."""
@@ -183,8 +185,7 @@ class Training:
         # Where a bag has a member fewer than the first, that one's stands in for the fold.
         outputs = [np.where(np.isnan(each.outputs), first.outputs, each.outputs) for each in candidates]
         bests = [candidates.index(bag.checkpoints[0]) for bag in bags]
-        trained = sum(len(bag.folds) for bag in bags)
-        blend = best_blend(task, outputs, bests, trained, self._shared.judged, self.settings.blends_by_metric)
+        blend = self._blend(outputs, bests, sum(len(bag.folds) for bag in bags))
         kept = {each: share for each, share in zip(candidates, blend.shares, strict=True) if share}
         blended = self._out_of_fold(kept, first)
         blend = Blend(np.ones(1), blend.gain, blend.offset)
@@ -197,13 +198,16 @@ class Training:
             for weights in each.weights[each.bag.served]
         ]
         ensemble = Ensemble(self.encoding, members, blend.gain, blend.offset)
-        ensemble = balanced(ensemble, task, self._sample, self._rng)
-        blend = blend._replace(offset=ensemble.offset)
         drift = self._drift(kept, blend, blended)
+        ensemble = balanced(ensemble, drift, self.task, self._sample, self._rng)
+        blend = blend._replace(offset=ensemble.offset)
         answers, step = np.empty(blended.shape), NUMBERS_PER_CHUNK // len(task.start) + 1
         for rows in (slice(start, start + step) for start in range(0, len(answers), step)):
             answers[rows] = self.task.answers(blend.of([blended])(rows))
         return Trained(ensemble, drift, self.task, self._held_out.rows, answers, {bag.name: bag.errors for bag in bags})
+
+    def _blend(self, outputs: Sequence[np.ndarray], bests: list[int], members: int) -> Blend:
+        return best_blend(self.task, outputs, bests, members, self._shared.judged, self.settings.blends_by_metric)
 
     def _drift(self, shares: dict[BagCheckpoint, float], blend: Blend, outputs: np.ndarray) -> Drift | None:
         """What goes on changing beyond the training rows, which without a time is nothing."""

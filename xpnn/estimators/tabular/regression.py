@@ -1,6 +1,6 @@
 """The regressor for raw tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from xpnn import checks
 from xpnn.estimators.tabular.base import Examples, TabularEstimator, has_validation, row_weights
 from xpnn.estimators.tabular.fitted import FittedRegressor
+from xpnn.estimators.tabular.forecasting.biases import with_both_biases
 from xpnn.estimators.tabular.forecasting.timeline import named_column
 from xpnn.estimators.tabular.intervals import Intervals
 from xpnn.estimators.tabular.reading import Table, read_quantities, target_names
@@ -145,12 +146,16 @@ class TabularRegressor(RegressorMixin, FittedRegressor, TabularEstimator):  # ty
                 task = Regression.of(sample.y, sample.weights, "squared_error", "squared_error")
             else:
                 task = Regression.of(sample.y, sample.weights, *objective)
+                task = replace(task, has_free_scale=self.loss == "auto")
             trained = self._train(task, schema, sample, held_out, settings, named_column(time, training.table), teacher)
             self.__dict__.pop("_intervals", None)
             if not teacher:
                 judged, rows = held_out or sample, trained.rows
                 groups = judged.groups[rows] if judged.is_grouped else None
-                self._intervals = Intervals.of(trained.answers, judged.y[rows], judged.weights[rows], sample.y, groups)
+                truth, weights = judged.y[rows], judged.weights[rows]
+                if judged.times is not None:
+                    truth = with_both_biases(trained.answers, truth, weights, judged.times[rows])
+                self._intervals = Intervals.of(trained.answers, truth, weights, sample.y, groups)
             self.oof_prediction_ = self._predictions(self.oof_prediction_)
         return self
 

@@ -20,6 +20,7 @@ LOWEST_LOG_RATE = -30.0
 NARROWEST = 1e-4  # in deviations of y, for a side of an interval. It has to be something, to be stretched
 FARTHEST_TARGET = 1e12  # in robust deviations. Further out, float32 would overflow, and a robust loss cannot tell
 ROBUST_LIMIT = 3.0  # likewise. Under a robust loss, a target counts for the mean of its category only up to here
+LEAST_VARIATION = 0.2  # a deviation over a mean. Below it, a logarithm is nearly a straight line
 BALANCING_STEPS = 8  # the first would do, if no prediction were clipped
 ROBUST_LOSSES, LOG_LINK_LOSSES = ("absolute_error", "huber", "quantile"), ("poisson", "tweedie", "gamma")
 LOSSES = ("squared_error", *ROBUST_LOSSES, *LOG_LINK_LOSSES)
@@ -104,6 +105,8 @@ class Regression:
     start: np.ndarray
     power: float = 1.5
     quantile: float = 0.5
+    has_free_scale: bool = False
+    """Whether the user asked only for the mean, and not for a loss."""
 
     @classmethod
     def of(
@@ -141,6 +144,13 @@ class Regression:
     @property
     def units(self) -> np.ndarray:
         return np.asarray(np.maximum(self.size * self.spread, np.finfo(float).tiny))
+
+    def multiplicative(self, y: np.ndarray, weights: np.ndarray) -> "Regression | None":
+        """The same mean by way of its logarithm, if that is allowed and would make a difference."""
+        is_amount = self.predicted == 1 and self.low[0] >= 0 and self.spread[0] > LEAST_VARIATION * self.center[0] > 0
+        if not (self.has_free_scale and is_amount) or self.has_log_link:
+            return None
+        return Regression.of(y, weights, "poisson", self.metric, self.power, self.quantile)
 
     def reaching(self, change: np.ndarray) -> Self:
         """With room for predictions whose outputs have moved so far. A target that was never negative stays so."""

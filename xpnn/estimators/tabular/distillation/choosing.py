@@ -58,12 +58,12 @@ def distilled(
     if not settings.distill or (is_optional and (is_hopeless or time.monotonic() > settings.deadline)):
         return trained
     encode = _encoder(ensemble.encoding, compile)
-    teacher = EnsembleTeacher(MadeUpRows(features, sample), encode, ensemble.predictor(compile))
+    teacher = EnsembleTeacher(MadeUpRows(features, sample, trained.later), encode, ensemble.predictor(compile))
     inputs = ensemble.encoding.apply(sample.X, compile)
     distillation = Distillation(teacher, task, ensemble.encoding, inputs, sample.weights, settings, rng)
     if constraints:
         signs = Signs.of(constraints, features, ensemble.encoding, task)
-        student = balanced(distillation.teach(ONLY_STAGE, signs, settings.deadline), task, sample, rng)
+        student = balanced(distillation.teach(ONLY_STAGE, signs, settings.deadline), trained.drift, task, sample, rng)
         held_out = ensemble.encoding.apply(judged.X[trained.rows], compile)
         own, others = (task.answers(ask(held_out)) for ask in (student.predictor(compile), teacher.outputs))
         return trained._replace(ensemble=student, answers=_as_if_held_out(own, others, trained.answers, task))
@@ -75,7 +75,7 @@ def distilled(
         rest = [each for each in STAGES[STAGES.index(stage) :] if each.size == stage.size]
         if excesses.get(stage.size, 0) > GAIN_OF_A_STAGE ** len(rest) * rest[-1].tolerance:
             continue
-        student = balanced(distillation.teach(stage, None, settings.deadline), task, sample, rng)
+        student = balanced(distillation.teach(stage, None, settings.deadline), trained.drift, task, sample, rng)
         ask = student.predictor(compile)
         usual, unusual = ((task.answers(ask(rows)), task.answers(outputs)) for rows, outputs in checks)
         excess = max(yardstick.excess(*usual), yardstick.excess(*unusual) / LOOSER_FOR_UNUSUAL)

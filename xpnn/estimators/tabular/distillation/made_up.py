@@ -1,6 +1,6 @@
 """Rows around the training rows, for a teacher to be asked about."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,9 +53,18 @@ def has_many_values(values: np.ndarray) -> bool:
 
 
 class MadeUpRows:
-    """Makes rows of a schema's matrix. The features of a column change together, except for a text's words."""
+    """Makes rows of a schema's matrix. The features of a column change together, except for a text's words.
 
-    def __init__(self, features: Sequence[Feature], sample: Sample) -> None:
+    If the model is meant for later rows, `later` moves some of them there.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        sample: Sample,
+        later: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None,
+    ) -> None:
+        self._later = later
         features = features or [Feature("number", 0)]
         self._X = np.ascontiguousarray(sample.X)
         kinds = np.array([feature.kind for feature in features])
@@ -77,7 +86,8 @@ class MadeUpRows:
         way = X[draw.neighbour] - rows
         # A number moves alone: not to or from a gap, and not away from its calendar.
         is_tied = np.logical_or.reduceat((way != 0) & ~self._is_fine, self._starts, axis=1)[:, units]
-        return np.asarray(rows + way * draw.moves(len(units), rng) * ~is_tied)
+        rows = np.asarray(rows + way * draw.moves(len(units), rng) * ~is_tied)
+        return self._later(rows, rng) if self._later else rows
 
     def unusual(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The rows with gaps, new categories and numbers from anywhere: in one column, and now and then in many."""

@@ -5,7 +5,7 @@ import numpy as np
 from xpnn.estimators.tabular.periods import CUTS, FIRST_JUDGED, UNDATED, periods_of
 from xpnn.estimators.tabular.sample import Sample
 
-HALVINGS = 4  # of a row's weight from the newest to the oldest, where recent rows weigh more
+HALVINGS = 2  # of a row's weight from the newest to the oldest, where recent rows weigh more
 
 
 def forward_folds(sample: Sample, rng: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -25,7 +25,8 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, times: np.ndarray) -> Self:
-        start, end = float(np.quantile(times, STRAY, method="lower")), float(times.max())
+        start, late = (float(each) for each in np.quantile(times, [STRAY, 1 - STRAY], method="nearest"))
+        end = float(times[times <= late + (late - start)].max() if start < late else times.max())
         return cls(start if start < end else end - max(1.0, abs(end)), end)
 
     @property
@@ -60,6 +61,10 @@ class Drift(NamedTuple):
     knots: np.ndarray
     values: np.ndarray
 
+    def at(self, X: np.ndarray) -> np.ndarray:
+        """For each row of a matrix."""
+        return np.column_stack([np.interp(X[:, self.position], self.knots, values) for values in self.values.T])
+
     def added_to(self, layers: list[Subnetwork], W: np.ndarray) -> tuple[list[Subnetwork], np.ndarray]:
         """The layers with the drift carried along beside them, and the W that follows with columns that add it."""
         outputs, widths = len(W), parts.network(layers, compile=False).widths
@@ -72,12 +77,21 @@ class Drift(NamedTuple):
 
 
 def rise_of(y: np.ndarray, progress: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each target's slope in a linear model that has the other inputs too. So a season or a new mix is no trend."""
+    """Each target's slope in a linear model that has the other inputs too. So a season or a new mix is no trend.
+
+    It counts only as far as it has held in the later half of the span too.
+    """
     from sklearn.linear_model import Ridge
 
     y = np.clip(y, *np.quantile(y, [STRAY, 1 - STRAY], axis=0))
-    model = Ridge(PENALTY).fit(np.column_stack([TIME_FACTOR * progress, others]), y, weights / weights.mean())
-    return np.asarray(TIME_FACTOR * model.coef_.reshape(y.shape[1], -1)[:, 0])
+
+    def slope(*times: np.ndarray) -> np.ndarray:
+        inputs = np.column_stack([TIME_FACTOR * np.column_stack(times), others])
+        model = Ridge(PENALTY).fit(inputs, y, weights / weights.mean())
+        return np.asarray(TIME_FACTOR * model.coef_.reshape(y.shape[1], -1)[:, 0])
+
+    whole, late = slope(progress), slope(np.maximum(progress, 0), np.minimum(progress, 0))
+    return np.asarray(np.median([0 * whole, whole, late], axis=0))
 
 
 def growth_of(errors: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> float:

@@ -15,16 +15,18 @@ from xpnn.estimators.tabular.sample import Sample
 # A clock is the time, or a number that rises or falls with it as a year does: in this share of the pairs of rows.
 CLOCK_CONCORDANCE = 0.99
 QUOTIENT_CONCORDANCE = 0.9  # likewise, for a difference or ratio with a clock to be one too. An age is none
-PAIRS, PROBED_ROWS = 4000, 256
+PAIRS = 4000
 STILL = 0.03  # in this share of the rows at either end a clock stands still, so that no last day sets the future
 CLOCK_KNOTS = 9
+
+Calendar = Literal["none", "seasons", "days"]
 
 
 @dataclass(frozen=True)
 class TimeUse:
     """What a member makes of time."""
 
-    calendar: Literal["none", "seasons", "days"] = "none"
+    calendar: Calendar = "none"
     """How finely it sees the place in the year. Every member sees the weekday and the time of day."""
     clock: bool = False
     """Whether it sees the time itself, and so can learn how things stand at the end."""
@@ -56,12 +58,18 @@ class TimeInputs:
         first, second = rng.integers(len(X), size=(2, PAIRS))
         later = np.nan_to_num(np.sign(times[first] - times[second]))
 
+        def agreements(values: np.ndarray) -> np.ndarray:
+            return np.asarray(later * np.sign(values[first] - values[second]))
+
         def concordance(values: np.ndarray) -> float:
-            agreement = later * np.sign(values[first] - values[second])
+            agreement = agreements(values)
             return float(0.5 + abs(agreement.sum()) / (2 * np.abs(agreement).sum() + 1))
 
         def made_from(positions: list[int]) -> set[int]:
-            return _inputs_made_from(encoding, X[first[:PROBED_ROWS]], positions, X)
+            sources = {
+                place: getattr(source, "positions", [source]) for place, (_, source) in encoding.sources().items()
+            }
+            return {place for place, own in sources.items() if set(own) & set(positions)}
 
         numbers = [each for each in encoding.numbers if features[each].part == "value"]
         clocks = [
@@ -75,6 +83,8 @@ class TimeInputs:
         self._of_seasons = made_from([position for position, part in parts.items() if part.startswith("year")])
         self._of_days = made_from([position for position, part in parts.items() if part == DAY_OF_YEAR])
 
+        self.directions = {position: 1 if agreements(X[:, position]).sum() >= 0 else -1 for position in clocks}
+        """For the position of each clock in the matrix, whether it rises or falls."""
         self.clocks = [columns["quantiles"][list(encoding.quantiles).index(position)] for position in clocks]
         """The one input that a member gets for each."""
         for position, place in zip(clocks, self.clocks, strict=True):
@@ -82,18 +92,19 @@ class TimeInputs:
             inputs[:, place] = np.interp(X[:, position], knots, levels[:, 0])
 
     @property
-    def calendars(self) -> list[Literal["none", "seasons", "days"]]:
-        """Those that the table's dates allow."""
-        return ["none", "seasons", "days"] if self._of_seasons else ["none"]
+    def calendars(self) -> list[Calendar]:
+        """Those that the table's dates allow, the safest first."""
+        return ["seasons", "days", "none"] if self._of_seasons else ["none"]
 
     def columns(self, use: TimeUse) -> dict[str, list[int]]:
-        """As `Encoding.columns`, with only what that use sees. It gets no bins or waves to learn single days from."""
+        """As `Encoding.columns`, with only what that use sees. Seasons get no bins or waves to learn days from."""
         hidden = self._of_clocks if use.calendar == "days" else self._of_clocks | self._of_seasons | self._of_days
         columns = {kind: [each for each in all if each not in hidden] for kind, all in self._columns.items()}
         if use.calendar == "seasons":
             columns["unchanged"] += [each for each in self._columns["numbers"] if each in self._of_seasons]
-        if use.clock:
-            columns["unchanged"] += self.clocks
+        if use.clock:  # with bins or waves, a member learns how things stand at the end, and not only their slope
+            columns["quantiles"] += self.clocks
+            columns["numbers"] += self.clocks
         return columns
 
     def with_clocks_stopped(self, inputs: np.ndarray, folds: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
@@ -103,16 +114,6 @@ class TimeInputs:
             ends = np.quantile(inputs[learned, place], [STILL, 1 - STILL])
             stopped[held_out, place] = np.clip(inputs[held_out, place], *ends)
         return stopped
-
-
-def _inputs_made_from(encoding: Encoding, rows: np.ndarray, positions: list[int], X: np.ndarray) -> set[int]:
-    """The inputs of some rows that change when those columns are set to their lowest or highest values in X."""
-    if not positions:
-        return set()
-    probes = np.stack([rows] * 3)
-    probes[1][:, positions], probes[2][:, positions] = X[:, positions].min(axis=0), X[:, positions].max(axis=0)
-    inputs = np.stack([encoding.apply(probe, compile=False) for probe in probes])
-    return set(np.flatnonzero(np.ptp(inputs, axis=0).any(axis=0)).tolist())
 
 
 def _even_curve(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
