@@ -13,7 +13,7 @@ from xpnn.estimators.tabular.forecasting.bagging import Course, ForwardBag
 from xpnn.estimators.tabular.forecasting.cuts import favouring_recent, forward_folds
 from xpnn.estimators.tabular.forecasting.later import LaterRows
 from xpnn.estimators.tabular.forecasting.scouting import SCOUT, dealt
-from xpnn.estimators.tabular.forecasting.trends import Drift, Span, Trend, growth_of, rise_of
+from xpnn.estimators.tabular.forecasting.trends import Drift, Span, Trend, growth_of, slopes_of
 from xpnn.estimators.tabular.forecasting.uses import TimeInputs, TimeUse
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.recipes import ROUNDS, MemberConfig, Recipe
@@ -46,6 +46,7 @@ class ForwardTraining(Training):
             n for n, each in enumerate(features) if (each.column, each.kind, each.part) == (column, "number", "value")
         )
         self._position = next(times, None)
+        self._has_line = self._position is not None and isinstance(task, Regression)
         self._times = np.zeros(len(sample)) if self._position is None else sample.X[:, self._position].astype(float)
         super().__init__(task, features, sample, None, settings, rng)
 
@@ -72,7 +73,7 @@ class ForwardTraining(Training):
         sample, task, data = self._sample, self.task, self._shared.data
         assert sample.times is not None
         rows, trend = favouring_recent(fold.rows, sample.times) if use.recent else fold.rows, None
-        if use.trend:
+        if use.clock and self._has_line:
             assert isinstance(task, Regression)
             trend, y = self._trend(task, rows, use), task.targets(sample.y)
             levels = trend.at(self._times)[:, : task.predicted]
@@ -86,9 +87,10 @@ class ForwardTraining(Training):
         rows, repeats = np.unique(rows, return_counts=True)
         y, weights = task.targets(self._sample.y[rows]), repeats * self._sample.weights[rows]
         y = np.log(y + LEAST_RATE) if task.has_log_link else y
-        rise = rise_of(y, span.progress(self._times[rows]), self._inputs[np.ix_(rows, others)], weights)
+        slopes = slopes_of(y, span.progress(self._times[rows]), self._inputs[np.ix_(rows, others)], weights)
         # On a multiplicative scale, the sides of an interval grow with the level.
-        return Trend(span, np.concatenate([rise, *[rise * task.has_log_link] * 2]))
+        rise, lasting = np.hstack([slopes, *[slopes * task.has_log_link] * 2])
+        return Trend(span, rise, lasting * use.trend)
 
     def run(self) -> Trained:
         """Try the uses of time on a small network, and then train the recipes with the better ones."""
@@ -105,7 +107,7 @@ class ForwardTraining(Training):
     def _scout_uses_and_scale(self, usual: TimeUse, deadline: float) -> dict[TimeUse, float]:
         """The error of each use. If a multiplicative scale does better, that becomes the task."""
         given, sample = self._given, self._sample
-        main = [usual, replace(usual, trend=self._position is not None and isinstance(given, Regression))]
+        main = [usual, replace(usual, trend=self._has_line)]
         uses = [*main, replace(usual, clock=False), replace(usual, recent=True)]
         errors = self._scout(given, uses, deadline) or dict.fromkeys(uses, 0.0)
         other = given.multiplicative(sample.y, sample.weights) if isinstance(given, Regression) else None

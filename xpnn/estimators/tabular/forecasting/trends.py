@@ -38,20 +38,21 @@ class Span(NamedTuple):
         return np.asarray(np.maximum(times - self.end, 0) / (self.end - self.start))
 
     def progress(self, times: np.ndarray) -> np.ndarray:
-        """From −1/2 at the start to 1/2 at the end, and then ever more slowly."""
-        within = np.interp(times, [self.start, self.end], [-0.5, 0.5])
-        return np.asarray(within - DAMPING * np.expm1(-self.beyond(times) / DAMPING))
+        """From −1/2 at the start to 1/2 at the end."""
+        return np.asarray(np.interp(times, [self.start, self.end], [-0.5, 0.5]))
 
 
 class Trend(NamedTuple):
-    """By how much each of the members' outputs rises over a span."""
+    """By how much each of the members' outputs rises over a span, and the slope with which it goes on from there."""
 
     span: Span
     rise: np.ndarray
+    slope: np.ndarray
 
     def at(self, times: np.ndarray) -> np.ndarray:
         """A row for each time, and a column for each output."""
-        return np.outer(self.span.progress(times), self.rise)
+        damped = -DAMPING * np.expm1(-self.span.beyond(times) / DAMPING)
+        return np.asarray(np.outer(self.span.progress(times), self.rise) + np.outer(damped, self.slope))
 
 
 class Drift(NamedTuple):
@@ -76,10 +77,10 @@ class Drift(NamedTuple):
         return widened, np.hstack([W, np.eye(outputs)])
 
 
-def rise_of(y: np.ndarray, progress: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def slopes_of(y: np.ndarray, progress: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each target's slope in a linear model that has the other inputs too. So a season or a new mix is no trend.
 
-    It counts only as far as it has held in the later half of the span too.
+    A second row has as much of that slope as has held in the later half of the span too.
     """
     from sklearn.linear_model import Ridge
 
@@ -91,7 +92,7 @@ def rise_of(y: np.ndarray, progress: np.ndarray, others: np.ndarray, weights: np
         return np.asarray(TIME_FACTOR * model.coef_.reshape(y.shape[1], -1)[:, 0])
 
     whole, late = slope(progress), slope(np.maximum(progress, 0), np.minimum(progress, 0))
-    return np.asarray(np.median([0 * whole, whole, late], axis=0))
+    return np.stack([whole, np.median([0 * whole, whole, late], axis=0)])
 
 
 def growth_of(errors: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> float:

@@ -29,11 +29,14 @@ class TimeUse:
     calendar: Calendar = "none"
     """How finely it sees the place in the year. Every member sees the weekday and the time of day."""
     clock: bool = False
-    """Whether it sees the time itself, and so can learn how things stand at the end."""
+    """Whether it sees the time itself, and so can learn how things stand at the end.
+
+    A straight line is then taken off a quantity. Otherwise each season would keep the level of the year that had it.
+    """
     recent: bool = False
     """Whether recent rows weigh more."""
     trend: bool = False
-    """Whether it learns the target less a trend, which is then continued."""
+    """Whether that line is continued."""
 
     def __str__(self) -> str:
         words = [name for name in ("clock", "recent", "trend") if getattr(self, name)]
