@@ -108,15 +108,15 @@ class ForwardTraining(Training):
         """The error of each use. If a multiplicative scale does better, that becomes the task."""
         given, sample = self._given, self._sample
         main = [usual, replace(usual, trend=self._has_line)]
-        uses = [*main, replace(usual, clock=False), replace(usual, recent=True)]
-        errors = self._scout(given, uses, deadline) or dict.fromkeys(uses, 0.0)
-        other = given.multiplicative(sample.y, sample.weights) if isinstance(given, Regression) else None
-        others = self._scout(other, main, deadline) if other else {}
-        if not others or min(others.values()) >= min(errors.get(use, np.inf) for use in others):
-            self._take_on(given)
-            return errors
-        self.settings = replace(self.settings, blends_by_metric=True)  # which is still that of the given task
-        return {use: error + others[usual] - errors[usual] for use, error in errors.items()} | others
+        task, errors = given, self._scout(given, main, deadline)
+        if isinstance(given, Regression) and (other := given.multiplicative(sample.y, sample.weights)):
+            others = self._scout(other, main, deadline)
+            if others and min(others.values()) < min(errors.values()):
+                task, errors = other, others
+                self.settings = replace(self.settings, blends_by_metric=True)  # which is still that of the given task
+        rest = [use for use in (replace(usual, clock=False), replace(usual, recent=True)) if use not in main]
+        self._take_on(task)
+        return (errors | self._scout(task, rest, deadline)) or {usual: 0.0}
 
     def _scout(self, task: Task, uses: Sequence[TimeUse], deadline: float) -> dict[TimeUse, float]:
         """The given task's log loss after the cuts, for those uses of that task for which there was time."""
