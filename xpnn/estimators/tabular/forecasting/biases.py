@@ -21,4 +21,4 @@ def with_both_biases(answers: np.ndarray, y: np.ndarray, weights: np.ndarray, ti
         for rows in np.array_split(np.argsort(times, kind="stable"), np.clip(len(y) // FEWEST_ROWS, 1, PERIODS)):
             bias = weighted_quantiles(places[rows], weights[rows], [1 - LEVEL, LEVEL]).mean(axis=0)
             mirrored[rows[1::2]] -= 2 * bias * half_widths[rows[1::2]]
-    return np.nan_to_num(mirrored)
+    return np.asarray(np.maximum(np.nan_to_num(mirrored), np.where(y.min(axis=0) < 0, -np.inf, 0)))
