@@ -201,3 +201,23 @@ def test_a_condition_that_is_built_in_does_not_become_a_false_one(dtype):
     trainer = xpnn.Trainer(net, {"values": "squared_error", "ends": "squared_error"}, "bfgs")
     trainer.fit({"values": (T, np.sin(np.pi * T)), "ends": (T[[0, -1]], np.zeros(2))}, epochs=160)
     assert net.parts["net"].predict(T[-1:]).item() == pytest.approx(1, abs=0.01)  # and not 0
+
+
+def test_a_network_that_turns_constant_is_not_held_there():
+    """Laplace's equation on a square at 1 with four holes at 0. A constant meets it, but not the conditions."""
+
+    def laplace(xp, net, X):
+        u = net(X)
+        return sum(xpnn.derivative(xpnn.derivative(u, X, axis), X, axis) for axis in (0, 1)) ** 2
+
+    rng = np.random.default_rng(0)
+    centres, inside = 0.3 * np.array([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j]), rng.uniform(-0.5, 0.5, (600, 2)) @ [1, 1j]
+    inside = inside[np.abs(inside[:, None] - centres).min(axis=1) > 0.1]
+    holes = np.resize(centres, 100) + 0.1 * np.exp(2j * np.pi * rng.random(100))
+    wall = (0.5 + 1j * rng.uniform(-0.5, 0.5, 100)) * 1j ** np.arange(100)
+    inside, holes, wall = (np.c_[z.real, z.imag] for z in (inside, holes, wall))
+    net = xpnn.MLP([2, 64, 64, 64, 64, 1], "tanh", seed=0, compile=True).standardize(inside)
+    losses = {"equation": xpnn.Objective(xpnn.pure(laplace)), "wall": "squared_error", "holes": "squared_error"}
+    trainer = xpnn.Trainer(net, losses, xpnn.Muon(xpnn.schedules.Cosine(0.02, 2700)), 64, seed=0)
+    trainer.fit({"equation": inside, "wall": (wall, np.ones(100)), "holes": (holes, np.zeros(100))}, epochs=300)
+    assert net.predict(wall).mean() - net.predict(holes).mean() > 0.9

@@ -131,10 +131,25 @@ class Balancer:
                 beside = self._log_mean(probe.sensitivities_beside() if probe else [], form)
                 if present is not None and beside is not None and present < beside + rounding:
                     present = beside
+            elif present is not None and present < logs[name] and self._is_outweighed(name, forms):
+                continue
             if present is not None and present > logs.get(name, present) + rounding:
                 logs[name] = SMOOTHING * logs.get(name, present) + (1 - SMOOTHING) * present
                 _require_range(name, logs[name], dtype)
         return logs
+
+    def _is_outweighed(self, name: str, forms: dict[str, Form]) -> bool:
+        """Whether a term with derivatives is met far better than the others, and so gains no weight.
+
+        A network that turns constant meets many an equation, and loses its sensitivity. More weight would keep it so.
+        """
+        shares = {
+            each: self._learner.terms.factors[each] * loss
+            for each, loss in self.balance.losses.items()
+            if each in forms
+        }
+        others = [share for each, share in shares.items() if not forms[each].has_derivatives]
+        return forms[name].has_derivatives and DOMINANT * shares.get(name, math.inf) < max(others, default=0.0)
 
     def _log_mean(self, own: list[float], form: Form) -> float | None:
         """From some examples' sensitivities to the logarithm of 1 over the term's weight, if any is not 0."""
