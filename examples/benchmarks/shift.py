@@ -49,7 +49,7 @@ def main():
     args = parser.parse_args()
     tables, peers = (json.loads((FOLDER / f"{name}.json").read_text("utf-8")) for name in ("tables", "peers"))
     if unknown := set(args.tables or ()) - {*tables, "time", "group"}:
-        parser.error(f"There is no table {sorted(unknown)[0]!r}. Choose among {', '.join(tables)}.")
+        parser.error(f"There is no table {min(unknown)!r}. Choose among {', '.join(tables)}.")
     parameters = ({"n_members": args.members} if args.members else {}) | ({"distill": False} if args.ensemble else {})
 
     print(*machine(["scikit-learn"]).values(), sep="\n")

@@ -44,9 +44,12 @@ def test_steps_weekdays_many_categories_and_special_values_are_all_learned(shop)
 def test_a_new_category_is_average_and_a_new_gap_is_typical(shop):
     model, X, _ = shop
     assert model.predict(X.assign(town="Atlantis")).mean() == pytest.approx(model.predict(X).mean(), abs=0.25)
-    assert model.predict(X.assign(town=None)).mean() == pytest.approx(model.predict(X).mean(), abs=0.25)
-    np.testing.assert_allclose(model.predict(X.assign(size=np.nan)), model.predict(X.assign(size=0.0)), atol=0.15)
-    assert model.predict(X.assign(day=None)).mean() == pytest.approx(model.predict(X).mean(), abs=0.7)
+    with pytest.warns(UserWarning, match="'town' is empty"):
+        assert model.predict(X.assign(town=None)).mean() == pytest.approx(model.predict(X).mean(), abs=0.25)
+    with pytest.warns(UserWarning, match="'size' is empty"):
+        np.testing.assert_allclose(model.predict(X.assign(size=np.nan)), model.predict(X.assign(size=0.0)), atol=0.15)
+    with pytest.warns(UserWarning, match="'day' is empty"):
+        assert model.predict(X.assign(day=None)).mean() == pytest.approx(model.predict(X).mean(), abs=0.7)
     assert np.abs(model.predict(X.assign(size=1e308))).max() < 12
 
 
@@ -66,6 +69,7 @@ def test_probabilities_are_close_to_the_true_ones_and_training_stops_early():
     assert all(np.argmin(errors) + 1 < len(errors) < 32 for errors in model.validation_errors_.values())
 
 
+@pytest.mark.filterwarnings("ignore:Column 'name' is ignored although")
 @pytest.mark.parametrize("slip", [0, 1])
 def test_an_identifier_or_copied_rows_do_not_pass_for_signal(quick, slip):
     rng = np.random.default_rng(0)

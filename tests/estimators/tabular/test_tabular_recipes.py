@@ -16,7 +16,7 @@ def wide(quick):
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, size=(560, 120))
     y = X @ rng.normal(size=120) + rng.normal(size=560)
-    model = quick(n_members=16, max_epochs=48, distill=False)
+    model = quick(n_members=16, max_epochs=None, distill=False, compile="auto")
     return model.fit(X[:60], y[:60], X_val=X[60:260], y_val=y[60:260]), X, y
 
 
@@ -44,7 +44,7 @@ FALLING, RISING = np.linspace(1, 0.5, 16), np.linspace(1, 2, 16)
 @pytest.fixture
 def fit_with_errors(quick, monkeypatch):
     """Fits while every recipe's held-out error takes the given course. Gives the model and its last round's work."""
-    examples, X = [], np.random.default_rng(0).normal(size=(40, 2))
+    examples, X = [], np.random.default_rng(0).normal(size=(200, 2))
     monkeypatch.setattr(FusedStepper, "train", lambda stepper, data, size, rows: examples.append(len(rows)))
 
     def fit(errors, members):

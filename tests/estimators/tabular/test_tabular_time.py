@@ -45,7 +45,7 @@ def model(fit):
 
 
 def test_a_trend_is_continued_and_then_damped(model):
-    assert np.sqrt(np.mean((model.predict(FUTURE) - rising(FUTURE)) ** 2)) < 0.6  # a flat forecast has 1.3
+    assert np.sqrt(np.mean((model.predict(FUTURE) - rising(FUTURE)) ** 2)) < 0.4  # a flat forecast has 1.3
     same_day = FUTURE.iloc[[0] * 4].assign(date=FUTURE["date"][0] + pd.to_timedelta([0, 1461, 29220, 58440], unit="D"))
     now, soon, late, later = model.predict(same_day)
     assert now + 4 < soon < now + 12
@@ -102,7 +102,7 @@ def test_growth_that_multiplies_is_learned_on_that_scale_unless_a_loss_is_named(
 
     y = sales(PAST) * np.exp(0.05 * noise(DAYS))
     free, held = (fit(PAST, y, loss=loss).predict(FUTURE) / sales(FUTURE) for loss in ("auto", "squared_error"))
-    assert np.abs(np.log(free)).mean() < 0.12 < np.abs(np.log(held)).mean()
+    assert np.abs(np.log(free)).mean() < min(0.08, 0.85 * np.abs(np.log(held)).mean())
 
 
 def test_the_newest_rows_are_learned(fit):
@@ -163,7 +163,7 @@ def test_a_time_may_be_coarse_or_text_or_have_gaps(fit, times):
 def test_a_slip_in_one_date_does_not_end_the_trend(fit):
     X = PAST.assign(date=PAST["date"].where(PAST.index != 5, pd.Timestamp("2202-01-06")))
     model = fit(X, rising(PAST) + 0.3 * noise(DAYS))
-    assert np.sqrt(np.mean((model.predict(FUTURE) - rising(FUTURE)) ** 2)) < 0.7
+    assert np.sqrt(np.mean((model.predict(FUTURE) - rising(FUTURE)) ** 2)) < 0.4
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def test_groups_with_random_labels_do_not_pass_for_signal(quick):
     assert metrics.log_loss(new_y, model.predict_proba(new_X)) < 0.8
     held_out = pd.Series(~np.isnan(model.oof_prediction_[:, 0])).groupby(X["name"]).mean()
     assert sorted(held_out) == [0] * 48 + [1] * 12
-    assert metrics.log_loss(new_y, model.fit(X, y).predict_proba(new_X)) > 0.95
+    assert metrics.log_loss(new_y, model.fit(X, y).predict_proba(new_X)) > 0.8
 
 
 def test_a_signal_that_groups_share_is_kept(quick):

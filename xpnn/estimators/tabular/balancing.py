@@ -3,10 +3,10 @@
 import numpy as np
 
 from xpnn.estimators.tabular import parts
-from xpnn.estimators.tabular.forecasting.trends import Drift
 from xpnn.estimators.tabular.joining import Ensemble
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.tasks import Regression, Task
+from xpnn.estimators.tabular.trends import Drift
 
 MOST_ROWS = 100_000  # that are predicted. Their mean is then that of all rows to within a percent
 

@@ -137,9 +137,8 @@ class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: i
             trained = student_of(teacher, task, schema, sample, constraints, settings, rng)
             layers, self.distilled_ = without_sides(trained.parts(), task), True
         else:
-            if sample.times is None:
-                training = partial(Training, task, schema.features, sample, validation)
-            else:
+            training: partial[Training] = partial(Training, task, schema.features, sample, validation)
+            if sample.times is not None:
                 training = partial(ForwardTraining, task, schema.features, sample, time_column)
 
             def train() -> tuple[Trained, bool]:

@@ -34,18 +34,18 @@ class Folds(NamedTuple):
         return cls(folds, firsts[sample.groups], np.c_[is_known, np.ones(len(period))], periods)
 
     @property
-    def count(self) -> int:
+    def number(self) -> int:
         return len(self.is_known)
 
     @property
     def shares(self) -> np.ndarray:
         """Of all rows, about how many each fold knows, and new rows do."""
-        sizes = np.bincount(self.of_groups, minlength=self.count)
+        sizes = np.bincount(self.of_groups, minlength=self.number)
         return np.asarray(np.maximum(self.known(sizes), 1) / sizes.sum())
 
     def known(self, cells: np.ndarray) -> np.ndarray:
         """From a sum for each code and fold: a column for each fold with the sum that it knows, and a last with all."""
-        return np.asarray(cells.reshape(-1, self.count) @ self.is_known)
+        return np.asarray(cells.reshape(-1, self.number) @ self.is_known)
 
     def levelled(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The targets less the mean of their period, if there are periods. The mean of all would hold later targets."""

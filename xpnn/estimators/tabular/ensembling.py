@@ -13,7 +13,6 @@ from xpnn.data.loading import on_device
 from xpnn.estimators.tabular.bagging import Bag, BagCheckpoint, Fold, SharedData
 from xpnn.estimators.tabular.balancing import balanced
 from xpnn.estimators.tabular.blending import Blend, HeldOut, best_blend, shrunk
-from xpnn.estimators.tabular.forecasting.trends import Drift
 from xpnn.estimators.tabular.joining import Ensemble
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
 from xpnn.estimators.tabular.pacing import PILOTS, effort_after
@@ -26,6 +25,7 @@ from xpnn.estimators.tabular.recipes import ROUNDS, MemberConfig, Recipe
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.scheduling import Scheduler
 from xpnn.estimators.tabular.tasks import Classification, Task
+from xpnn.estimators.tabular.trends import Drift
 from xpnn.system import thread_limit
 from xpnn.training.progress import progress_bar
 

@@ -8,8 +8,8 @@ from xpnn.estimators.tabular.recipes import LinearRecipe, Recipe
 # The first recipes get five members each. Then each gets more, which hold out less, before further recipes join in.
 FEWEST_MEMBERS, MOST_MEMBERS, FIRST_RECIPES = 5, 10, 10
 
-# The first nine were picked from about a hundred, each as the best addition to the blend of those before it, by the errors
-# on held-out training rows of thirty tables. The others came close.
+# The first nine were picked from about a hundred, each as the best addition to the blend of those before it, by the
+# errors on held-out training rows of thirty tables. The others came close.
 RECIPES = {
     "stepped": Recipe(
         bins=32, activation="relu", input_dropout=0.35, muon=True, lr=0.07, decay=0.012, fewest_steps=300

@@ -63,10 +63,10 @@ class TargetEncoder:
         """Each row lies that `share` of the way from the entry `left` to the next. One between two counts for none."""
         share = np.broadcast_to(share, left.shape)
         nearest, right, folds = left + (share > 0.5), np.minimum(left + 1, count - 1), self._folds.of_rows
-        weights, cells = self.sample.weights * (share % 1 == 0), nearest * self._folds.count + folds
+        weights, cells = self.sample.weights * (share % 1 == 0), nearest * self._folds.number + folds
 
         def sums(values: np.ndarray) -> np.ndarray:
-            return self._folds.known(np.bincount(cells, values, count * self._folds.count))
+            return self._folds.known(np.bincount(cells, values, count * self._folds.number))
 
         is_common = self.support.suffices(*self._counts(nearest, count))
         factors = is_common / (sums(weights) + PRIOR_ROWS)
@@ -79,7 +79,7 @@ class TargetEncoder:
 
     def _counts(self, codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         folds = self._folds
-        rows, groups = self.support.counts(codes * folds.count + folds.of_groups, count * folds.count)
+        rows, groups = self.support.counts(codes * folds.number + folds.of_groups, count * folds.number)
         return folds.known(rows), folds.known(groups)
 
     def holds_up(self, targets: np.ndarray, out_of_fold: np.ndarray) -> bool:

@@ -121,4 +121,4 @@ def _places(encoding: Encoding, inputs: np.ndarray) -> np.ndarray:
     """The inputs by which rows are near or far. Each number counts once, and a code has no distance."""
     columns = encoding.columns()
     places = np.delete(inputs, columns["codes"] + columns["numbers"] + columns["tails"], axis=1)
-    return np.round(8 * places)  # sums of whole numbers are the same on any number of threads
+    return np.asarray(np.round(8 * places))  # sums of whole numbers are the same on any number of threads

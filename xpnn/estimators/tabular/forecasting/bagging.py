@@ -8,8 +8,8 @@ import numpy as np
 
 from xpnn.backend import Arrays
 from xpnn.estimators.tabular.bagging import Bag, Fold, SharedData
-from xpnn.estimators.tabular.forecasting.trends import Trend
 from xpnn.estimators.tabular.recipes import MemberConfig
+from xpnn.estimators.tabular.trends import Trend
 
 
 class Course(NamedTuple):

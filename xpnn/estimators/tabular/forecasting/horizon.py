@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from xpnn.estimators.tabular.forecasting.trends import Span
 from xpnn.estimators.tabular.reading import Schema
+from xpnn.estimators.tabular.trends import Span
 
 WELL_BEYOND = 0.15  # in spans of the training dates. Rows that are drawn like those hardly get so far
 

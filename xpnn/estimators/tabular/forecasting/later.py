@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from xpnn.estimators.tabular.forecasting.trends import Span
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.reading.features import DAY_OF_YEAR, FIRST_CODE, part_of
+from xpnn.estimators.tabular.trends import Span
 
 LATER = 0.6  # the share of the made-up rows
 USUAL_DISTANCE, LOG_DISTANCE_DEVIATION = 0.25, 1.2  # in spans of the training rows

@@ -13,12 +13,12 @@ from xpnn.estimators.tabular.forecasting.bagging import Course, ForwardBag
 from xpnn.estimators.tabular.forecasting.cuts import favouring_recent, forward_folds
 from xpnn.estimators.tabular.forecasting.later import LaterRows
 from xpnn.estimators.tabular.forecasting.scouting import SCOUT, dealt
-from xpnn.estimators.tabular.forecasting.trends import Drift, Span, Trend, growth_of, slopes_of
 from xpnn.estimators.tabular.forecasting.uses import TimeInputs, TimeUse
 from xpnn.estimators.tabular.reading import Feature
 from xpnn.estimators.tabular.recipes import ROUNDS, MemberConfig, Recipe
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.tasks import Regression, Task
+from xpnn.estimators.tabular.trends import Drift, Span, Trend, growth_of, slopes_of
 
 MOST_NUMBERS_FOR_A_TREND = 1 << 21  # of the inputs
 LEAST_RATE = 0.05  # in means of y. It is added before a logarithm is taken
@@ -47,7 +47,9 @@ class ForwardTraining(Training):
         )
         self._position = next(times, None)
         self._has_line = self._position is not None and isinstance(task, Regression)
-        self._times = np.zeros(len(sample)) if self._position is None else sample.X[:, self._position].astype(float)
+        self._times = np.zeros(len(sample))  # the middle, which is also where a row without a time belongs
+        if self._position is not None and sample.times is not None:
+            self._times = np.where(np.isnan(sample.times), self._times, sample.X[:, self._position])
         super().__init__(task, features, sample, None, settings, rng)
 
     def _split(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
@@ -87,7 +89,7 @@ class ForwardTraining(Training):
         rows, repeats = np.unique(rows, return_counts=True)
         y, weights = task.targets(self._sample.y[rows]), repeats * self._sample.weights[rows]
         y = np.log(y + LEAST_RATE) if task.has_log_link else y
-        slopes = slopes_of(y, span.progress(self._times[rows]), self._inputs[np.ix_(rows, others)], weights)
+        slopes = slopes_of(y, span.progress(self._times[rows]), self._inputs[rows][:, others], weights)
         # On a multiplicative scale, the sides of an interval grow with the level.
         rise, lasting = np.hstack([slopes, *[slopes * task.has_log_link] * 2])
         return Trend(span, rise, lasting * use.trend)
