@@ -4,7 +4,7 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -137,7 +137,7 @@ class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: i
             trained = student_of(teacher, task, schema, sample, constraints, settings, rng)
             layers, self.distilled_ = without_sides(trained.parts(), task), True
         else:
-            training: partial[Training] = partial(Training, task, schema.features, sample, validation)
+            training: Callable[..., Training] = partial(Training, task, schema.features, sample, validation)
             if sample.times is not None:
                 training = partial(ForwardTraining, task, schema.features, sample, time_column)
 
