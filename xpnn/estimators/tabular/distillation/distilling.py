@@ -23,10 +23,10 @@ from xpnn.training.progress import progress_bar
 # The sizes suit the default settings, and tables up to these. Effort goes up with the rows, and down with the inputs.
 USUAL_MEMBERS, USUAL_EPOCHS, USUAL_ROWS, USUAL_INPUTS = 40, 24, 10_000, 250
 MOST_NUMBERS_KEPT = 1 << 25  # beyond this, new rows replace the oldest
-FIRST_CHUNK, LARGEST_CHUNK = 256, 4096  # a slow teacher must show itself before it overruns a time limit
+FIRST_CHUNK, LARGEST_CHUNK = 256, 4096  # a slow teacher must show its pace before it overruns a time limit
 NUMBERS_PER_CHUNK = 1 << 21
 ROUNDS_OF_ASKING = 4
-SHARE_FOR_ASKING = 0.7  # of a round, under a time limit
+SHARE_FOR_ASKING = 0.7  # of the time that a limit leaves
 WEIGHT_OF_SIDES = 0.2  # an error in the logarithm of an interval's side, beside one in units of that side
 
 
@@ -50,6 +50,8 @@ class Distillation:
         self.effort = effort(settings, *inputs.shape)
         self._data = {"X": inputs[:0], "y": np.empty((0, len(task.start)), np.float32)}
         self._made = 0
+        self._seconds_per_row = 0.0
+        """What the teacher's last answer took."""
         self._students: dict[Size, Member] = {}
         self._factors = np.ones(0)
         """On the teacher's outputs, so that the loss weighs them rightly. The first rows decide them."""
@@ -65,6 +67,8 @@ class Distillation:
         self._make_room(min(rows, MOST_NUMBERS_KEPT // (self._inputs.shape[1] + len(task.start)) + 1))
         loss = CrossEntropy() if isinstance(task, Classification) else Huber()
         config = size.configure(self._encoding, self._inputs, len(task.start), loss, examples, signs)
+        now = time.monotonic()
+        end_of_asking = now + SHARE_FOR_ASKING * (deadline - now)
         self._ask(min(rows, FIRST_CHUNK), math.inf)
         if size not in self._students:
             seed, options = int(self._rng.integers(2**63)), {"compile": settings.options["compile"]}
@@ -75,11 +79,10 @@ class Distillation:
         per_round = min(len(self._data["X"]), math.ceil(rows / min(ROUNDS_OF_ASKING, config.rounds)))
         with progress_bar(settings.progress, total=config.rounds, unit=" rounds", desc="Distilling") as bar:
             for round in range(config.rounds):
-                start = time.monotonic()
-                seconds = (deadline - start) / (config.rounds - round)
-                self._ask(min(rows, self._made + per_round), start + SHARE_FOR_ASKING * seconds)
+                self._ask(min(rows, self._made + per_round), end_of_asking)
                 student.rows = np.arange(min(self._made, len(self._data["X"])))
-                weights = student.train(self._data, round, start + seconds - time.monotonic(), threading.Event())
+                seconds = (deadline - time.monotonic()) / (config.rounds - round)
+                weights = student.train(self._data, round, seconds, threading.Event())
                 bar.update()
         return Ensemble(self._encoding, [(config.layers, weights, 1.0)], 1 / self._factors, 0 * self._factors)
 
@@ -91,12 +94,14 @@ class Distillation:
     def _ask(self, total: int, deadline: float) -> None:
         """Have the teacher answer for new rows, until there have been so many in all."""
         most = min(LARGEST_CHUNK, NUMBERS_PER_CHUNK // self._inputs.shape[1] + 1)
-        while self._made < total and time.monotonic() < deadline:
-            count = min(total - self._made, max(FIRST_CHUNK, self._made), most)
+        while self._made < total and (start := time.monotonic()) < deadline:
+            affordable = (deadline - start) / self._seconds_per_row if self._seconds_per_row else math.inf
+            count = int(min(total - self._made, max(FIRST_CHUNK, min(self._made, affordable)), most))
             places = np.arange(self._made, self._made + count) % len(self._data["X"])
             for name, rows in self._as_data(*self._teacher.examples(self.draw(count), self._rng)).items():
                 self._data[name][places] = rows
             self._made += count
+            self._seconds_per_row = (time.monotonic() - start) / count
 
     def _as_data(self, inputs: np.ndarray, outputs: np.ndarray) -> Arrays:
         task = self._task
