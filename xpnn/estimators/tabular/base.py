@@ -117,6 +117,11 @@ class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: i
             raise ValueError("distill is False, but only a student can learn from a teacher. Leave one of them out.")
         if has_val:
             raise ValueError("A teacher is distilled as it is, so X_val has no use. Leave one of them out.")
+        if sample.times is not None:
+            raise ValueError(
+                "A teacher is asked only about rows like those of X, so time has no use, and the student would not "
+                "forecast. Leave one of them out."
+            )
         return GivenEstimator(copy.copy(self) if teacher is self else teacher, X, schema, sample, classes)
 
     def _train(

@@ -142,11 +142,9 @@ class TabularRegressor(RegressorMixin, FittedRegressor, TabularEstimator):  # ty
         teacher = self._teacher(teacher, X, schema, sample, bool(validation), None)
         with self._undone_on_error():
             self.n_outputs_, self._target_names = sample.y.shape[1], names
-            if teacher:  # its answers are what is to be predicted, whatever loss it was fitted with
+            task = replace(Regression.of(sample.y, sample.weights, *objective), has_free_scale=self.loss == "auto")
+            if teacher and task.has_log_link and not teacher.is_positive:  # its answers have no logarithm
                 task = Regression.of(sample.y, sample.weights, "squared_error", "squared_error")
-            else:
-                task = Regression.of(sample.y, sample.weights, *objective)
-                task = replace(task, has_free_scale=self.loss == "auto")
             trained = self._train(task, schema, sample, held_out, settings, named_column(time, training.table), teacher)
             self.__dict__.pop("_intervals", None)
             if not teacher:

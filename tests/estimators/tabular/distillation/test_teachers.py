@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -97,11 +97,34 @@ def test_rows_without_weight_are_never_shown_to_the_teacher(table, quick):
     assert set(pd.concat(spy.tables)["town"]) == {"b", "c"}
 
 
-def test_a_slow_teacher_is_asked_only_until_the_time_is_up(table, quick, monkeypatch):
+@pytest.mark.parametrize("limit", [10, 22, 45])
+def test_a_slow_teacher_leaves_time_to_train(table, quick, monkeypatch, limit):
     spy = Spy()
     monkeypatch.setattr("time.monotonic", lambda: sum(map(len, spy.tables)) / 100)
-    quick(n_members=1, time_limit=10).fit(*table, teacher=spy)
-    assert 500 < sum(map(len, spy.tables)) < 1500
+    quick(n_members=4, max_epochs=4, time_limit=limit).fit(*table, teacher=spy)
+    assert 0.6 * limit < sum(map(len, spy.tables)) / 100 < 0.9 * limit
+
+
+def test_a_student_of_rates_keeps_small_ones_in_proportion(table, quick):
+    X = table[0]
+    y = np.random.default_rng(0).poisson(np.exp(2 * X["x"]))
+    teacher = pipeline(PoissonRegressor(alpha=0)).fit(X, y)
+    predicted = quick(loss="poisson", max_epochs=4).fit(X, y, teacher=teacher).predict(X)
+    assert np.quantile(np.abs(predicted / teacher.predict(X) - 1), 0.9) < 0.2
+
+
+def test_a_teacher_of_counts_may_answer_below_zero(table, quick):
+    X, y = table[0], np.maximum(table[1] - 2, 0)
+    teacher = pipeline(LinearRegression()).fit(X, y)
+    predicted = quick(max_epochs=4).fit(X, y, teacher=teacher).predict(X)
+    assert np.abs(predicted - np.maximum(teacher.predict(X), 0)).mean() < 0.03
+
+
+def test_under_a_robust_loss_an_outlier_does_not_blur_the_student(table, quick):
+    X, y = table
+    teacher = pipeline(LinearRegression()).fit(X, y)
+    model = quick(loss="huber", max_epochs=4).fit(X, np.r_[1e9, y[1:]], teacher=teacher)
+    assert np.abs(model.predict(X) - teacher.predict(X)).mean() < 0.1
 
 
 def test_a_model_can_be_its_own_teacher(table, quick):
@@ -118,6 +141,8 @@ def test_a_teacher_for_another_job_is_refused(table, quick):
         quick(distill=False).fit(X, y, teacher=fitted)
     with pytest.raises(ValueError, match="X_val"):
         quick().fit(X, y, teacher=fitted, X_val=X, y_val=y)
+    with pytest.raises(ValueError, match="time has no use"):
+        quick().fit(X, y, teacher=fitted, time="x")
     with pytest.raises(TypeError, match="fitted estimator"):
         quick().fit(X, y, teacher="forest")
     with pytest.raises(NotFittedError):

@@ -15,6 +15,7 @@ from xpnn.estimators.tabular.distillation.monotonic import Signs
 from xpnn.estimators.tabular.distillation.student import ONLY_STAGE, STAGES, Size
 from xpnn.estimators.tabular.distillation.teachers import (
     LEAST_PROBABILITY,
+    LEAST_RATE,
     EnsembleTeacher,
     EstimatorTeacher,
     Function,
@@ -105,9 +106,11 @@ def student_of(
     encode, sides = _encoder(encoding, compile), task.start[task.predicted :]
 
     def outputs(answers: np.ndarray) -> np.ndarray:
-        if has_classes:
+        if isinstance(task, Classification):
             return np.asarray(np.log(np.maximum(answers, LEAST_PROBABILITY)))
-        return np.hstack([task.targets(answers), np.tile(sides, (len(answers), 1))])
+        targets = task.targets(answers)
+        targets = np.log(np.maximum(targets, LEAST_RATE)) if task.has_log_link else targets
+        return np.hstack([targets, np.tile(sides, (len(answers), 1))])
 
     teacher = EstimatorTeacher(given, lambda table: encode(not_empty(schema.matrix(table, "The student"))), outputs)
     distillation = Distillation(

@@ -17,6 +17,7 @@ from xpnn.estimators.tabular.sample import Sample
 
 UNUSUAL = 0.1  # the share of made-up rows with gaps, new categories and far values
 LEAST_PROBABILITY = 1e-12
+LEAST_RATE = 1e-6  # beside a mean of 1. A stray answer of 0 or less counts as this
 ROWS_FOR_A_TRY = 64
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -61,10 +62,11 @@ class GivenEstimator:
             if schema.fields[position].kind == "number" and _holds_floats(column)
         }
         self._fine = {position: values for position, values in floats.items() if has_many_values(values)}
-        self._try(sample)
+        self.is_positive = bool(np.all(self._try(sample) > 0))
+        """Whether its first answers were all above 0."""
 
-    def _try(self, sample: Sample) -> None:
-        """Ask about some of the real rows, so that a teacher for another job fails at once."""
+    def _try(self, sample: Sample) -> np.ndarray:
+        """Its answers for some of the real rows. A teacher for another job thus fails at once."""
         rows = self._rows[:: len(sample) // ROWS_FOR_A_TRY + 1]
         answers = self.answers(self._table([column[rows] for column in self._columns]))
         low, middle, high = sample.y.min(axis=0), np.median(answers, axis=0), sample.y.max(axis=0)
@@ -74,6 +76,7 @@ class GivenEstimator:
                 f"teacher predicts about {middle.tolist()}, but y runs from {low.tolist()} to {high.tolist()}, and the "
                 "student stays in that range. Pass y in the teacher's units."
             )
+        return answers
 
     def table(self, draw: Draw, rng: np.random.Generator) -> Any:
         """Made-up rows, in the container and the dtypes of X."""
