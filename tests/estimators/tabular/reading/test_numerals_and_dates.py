@@ -36,6 +36,8 @@ TIMES = pd.date_range("2021-01-28 07:30", periods=40, freq="29h")
         (["PLN 1.50", "PLN 20.25"], [1.5, 20.25]),
         (["Rs. 84,000", "Rs. 950"], [84000, 950]),
         (["1:24.588", "12:03.5"], pd.to_timedelta([84_588, 723_500], "ms")),
+        (["23.456", "24", "1:02.5", "18:09.971"], [23.456, 24, 62.5, 1089.971]),
+        (["1:02:03.5", "59:10.5"], pd.to_timedelta([3_723_500, 3_550_500], "ms")),
         (["15%", "7.5 %"], [15, 7.5]),
         ([f"{size}.5 mm" for size in range(20)], np.arange(20) + 0.5),
         (["true", "FALSE", "True"], [1, 0, 1]),
@@ -233,6 +235,12 @@ def test_whatever_changes_the_meaning_of_a_column_is_refused_by_name(learn, lear
 def test_another_time_zone_is_the_same_moment(learn, matrix):
     schema, expected = learn(TIMES.tz_localize("Asia/Tokyo"))
     np.testing.assert_array_equal(matrix(schema, TIMES.tz_localize("Asia/Tokyo").tz_convert("UTC")[:9]), expected[:9])
+
+
+@pytest.mark.parametrize("learned", [["22.5", "23.75"], [22.5, 23.75], ["1:22.5", "1:23.75"]])
+def test_seconds_may_come_with_minutes_or_without(learn, matrix, learned):
+    schema = learn(learned)[0]
+    np.testing.assert_array_equal(matrix(schema, ["18:09.971", "59.5"]), matrix(schema, [1089.971, 59.5]))
 
 
 def test_a_time_of_day_is_a_duration(learn, matrix):

@@ -60,12 +60,13 @@ class NumberFormat:
         texts = [label for label, _ in column.sample if isinstance(label, str)]
         if column.sample and sum(text.lower() in TRUTH_VALUES for text in texts) == len(column.sample):
             return cls()
-        if column.is_of_kind(lambda label: cls("durations").read(label) is not None):
+        are_laps = any(map(LAP.fullmatch, texts)) and not any(map(CLOCK.fullmatch, texts))
+        if not are_laps and column.is_of_kind(lambda label: cls("durations").read(label) is not None):
             _refuse_mixed_clocks(column, texts)
             return cls("durations")
         is_abbreviated = any(POWER.search(text) and (SURE_POWER.search(text) or _is_money(text)) for text in texts)
         is_abbreviated &= len(texts) >= FEWEST_MEASUREMENTS or not all(map(str.isalnum, texts))  # 401k beside 403b
-        texts = [POWER.sub("", text) for text in texts] if is_abbreviated else texts
+        texts = [POWER.sub("", text) if is_abbreviated else _without_minutes(text) for text in texts]
         parts = [found for text in texts if (found := PARTS.fullmatch(_with_sign(text)))]
         units = Counter(map(_unit, parts))
         # A bare number means the same beside "$12", but not beside "<5" or "3+".
@@ -117,6 +118,7 @@ class NumberFormat:
     def _text(self, text: str) -> float | None:
         if self.holds != "numbers" and ((seconds := clock(text)) is not None or self.holds == "durations"):
             return seconds
+        text = text if self.unit else _without_minutes(text)
         if self.decimal_mark != "," and "%" not in self.unit and PLAIN_NUMBER.fullmatch(text):
             return float(text)
         if self.is_abbreviated and (power := POWER.search(text)):
@@ -178,10 +180,15 @@ def _refuse_mixed_clocks(column: Column, texts: list[str]) -> None:
         )
 
 
+def _without_minutes(text: str) -> str:
+    """Lap times get minutes only when they need them, so 1:02.5 is the number after 59.5."""
+    return str(int(lap[1]) * 60 + float(lap[2])) if ":" in text and (lap := LAP.fullmatch(text)) else text
+
+
 def clock(text: str) -> float | None:
     """A time of day such as "7:30 PM", or a duration such as "1:24.5" or as pandas prints it, in seconds."""
-    if lap := LAP.fullmatch(text):
-        return int(lap[1]) * 60 + float(lap[2])
+    if LAP.fullmatch(text):
+        return float(_without_minutes(text))
     if not (found := CLOCK.fullmatch(text)):
         return None
     days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[:4])
