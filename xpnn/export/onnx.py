@@ -36,7 +36,7 @@ def to_onnx(net: Network | Exportable, path: storage.FilePath, *, jacobian: bool
     else:
         model = net.__xpnn_onnx__()
     for node in model.graph.node:  # ONNX Runtime 1.20 cannot optimize nodes without names
-        node.name = node.output[0]
+        node.name = node.name or node.output[0]
     storage.replace_file(path, model.SerializeToString())
 
 

@@ -88,7 +88,7 @@ def test_each_day_of_two_centuries_is_read_as_pandas_reads_it_and_no_other_numbe
 
 
 @pytest.mark.parametrize("form", ["serial", "digits"])
-def test_numbers_that_stand_for_days_give_the_model_of_those_days(quick, predict, form):
+def test_numbers_that_stand_for_days_give_the_model_of_those_days(quick, predict, form, tmp_path):
     days = pd.Timestamp("2019-01-01") + pd.to_timedelta(np.random.default_rng(0).permutation(800), "D")
     numbers, y = as_numbers(days, form), (days.day_of_week > 4) * 1.0
     model, dated = (
@@ -99,7 +99,10 @@ def test_numbers_that_stand_for_days_give_the_model_of_those_days(quick, predict
     np.testing.assert_allclose(found, dated.predict(pd.DataFrame({"a": days[600:]})), atol=1e-5)
     assert r2_score(y[600:], found) > 0.9
     if form == "digits":
+        session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
         for wrong in (20210229, 20211301, 20210100, 20210104.5, 0, "20210431", 22000101):
+            with pytest.raises(Exception, match="Column 'a' holds a number that is no date"):
+                session.run(None, {"a": np.array([[20210104], [wrong]], float)})
             for rows in (1, 40):
                 with pytest.raises(ValueError, match=f"dates like 20210104, but it holds {wrong}"):
                     model.predict([{"a": wrong}] * rows)

@@ -39,7 +39,7 @@ class DayFormat(NumberFormat):
         """Whether numbers other than NaN are no days. From 1901 to 2099, every fourth year is a leap year."""
         if self.is_serial:
             return False
-        month, is_too_late = x // 100 % 100, self.days(x) >= self.days(x // 100 * 100 + 101)
+        month, is_too_late = x // 100 % 100, self.days(x) + 1 > self.days(x // 100 * 100 + 101)
         return (x < 1901e4) | (x > 2100e4) | (x % 1 > 0) | (x % 100 < 1) | (month < 1) | (month > 12) | is_too_late
 
     def __str__(self) -> str:

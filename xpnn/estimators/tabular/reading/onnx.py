@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from xpnn.estimators.tabular.reading.categories import CategoryField
 from xpnn.estimators.tabular.reading.days import DayFormat
-from xpnn.estimators.tabular.reading.features import DAY, FIRST_CODE, GAP, LIMIT, OTHER, Feature, NumericField, part_of
+from xpnn.estimators.tabular.reading.features import DAY, FIRST_CODE, GAP, LIMIT, OTHER, Feature, part_of
 from xpnn.estimators.tabular.reading.schema import Field, Schema
 from xpnn.estimators.tabular.reading.vectors import VectorField
 from xpnn.export.onnx_writer import OnnxWriter
@@ -37,17 +37,15 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
         inputs.append(_input(name, field))
         if isinstance(field, VectorField):
             features += writer.vector(field, name)
-            continue
-        for feature in field.features:
-            if isinstance(field, CategoryField):
-                value = writer.category(field, name)
-            elif field.words and feature.part == "word":
+        elif isinstance(field, CategoryField):
+            features += [writer.category(field, name) for _ in field.features]
+        else:
+            values = writer.seconds(field.format, name) if isinstance(field.format, DayFormat) else name
+            features += [writer.numeric(feature, values) for feature in field.features if feature.part != "word"]
+            if field.words:
                 inputs.append(_input(_unused(f"{name}_word", {*names, *outputs}), field.words))
-                value = writer.category(field.words, inputs[-1].name)
-            else:
-                value = writer.numeric(field, feature, name)
-            features.append(value)
-    features = [writer.op("Cast", value, to=TensorProto.FLOAT) for value in features]
+                features.append(writer.category(field.words, inputs[-1].name))
+    features = [writer.cast(value, "float32") for value in features]
     if not features:
         zero, width = np.zeros(1, np.float32), graph.input[0].type.tensor_type.shape.dim[1].dim_value
         shape = writer.op("Shape", writer.op("Gather", names[0], writer.constant(np.zeros(1), "int64"), axis=1))
@@ -91,14 +89,20 @@ class _SchemaWriter(OnnxWriter):
         names = [each if isinstance(each, str) else self.constant(each, "float64") for each in inputs]
         return super().op(operator, *names, **attributes)
 
-    def numeric(self, field: NumericField, feature: Feature, name: str) -> str:
+    def seconds(self, form: DayFormat, name: str) -> str:
+        """The dates that numbers stand for. ONNX cannot raise, but a runtime refuses an index that is out of bounds."""
+        x = _Tensor(self, name)
+        if not form.is_serial:
+            index = self.cast(form.is_invalid(x).name, "int64")
+            x += self.op("Gather", np.zeros(1), index, name=f"Column {name!r} holds a number that is no date")
+        return str((form.days(x) * DAY).name)
+
+    def numeric(self, feature: Feature, name: str) -> str:
         """As `NumericField.write_values`."""
         is_gap = self.op("IsNaN", name)
         if feature.kind == "missing":
             return is_gap
-        given = _Tensor(self, name)
-        values = field.format.days(given) * DAY if isinstance(field.format, DayFormat) else given
-        x = part_of(values, feature.part, _Tensor).name
+        x = part_of(_Tensor(self, name), feature.part, _Tensor).name
         if feature.kind == "category":
             codes = {level: code for code, level in enumerate(feature.levels, start=FIRST_CODE)}
             return self.op("Where", is_gap, GAP, self.lookup(x, codes))
@@ -116,7 +120,7 @@ class _SchemaWriter(OnnxWriter):
             x = self.op("Gather", name, self.constant(components, "int64"), axis=1)
             blocks.append(self.scaled(x, self.op("IsNaN", x), centers, scales))
         if len(field.features) > len(components):
-            gaps = self.op("Cast", self.op("IsNaN", name), to=TensorProto.DOUBLE)
+            gaps = self.cast(self.op("IsNaN", name), "float64")
             blocks.append(self.op("Greater", self.op("MatMul", gaps, np.ones((field.width, 1))), field.width - 0.5))
         return blocks
 
@@ -135,7 +139,7 @@ class _SchemaWriter(OnnxWriter):
         keys = np.array(list(codes), object if "" in codes else np.float64)
         arrays = {"keys": keys, "values": np.array(list(codes.values()), np.int64), "default": np.array([OTHER])}
         tensors: dict[str, Any] = {f"{key}_tensor": numpy_helper.from_array(array) for key, array in arrays.items()}
-        return self.op("Cast", self.op("LabelEncoder", name, domain=ML_DOMAIN, **tensors), to=TensorProto.DOUBLE)
+        return self.cast(self.op("LabelEncoder", name, domain=ML_DOMAIN, **tensors), "float64")
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,7 @@ class _Tensor:
 
     __add__, __sub__ = partialmethod(_op, "Add"), partialmethod(_op, "Sub")
     __mul__, __truediv__ = partialmethod(_op, "Mul"), partialmethod(_op, "Div")
+    __lt__, __gt__, __or__ = partialmethod(_op, "Less"), partialmethod(_op, "Greater"), partialmethod(_op, "Or")
     floor, sin = partialmethod(_op, "Floor"), partialmethod(_op, "Sin")
 
     def __floordiv__(self, divisor: float) -> Any:
