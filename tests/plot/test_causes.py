@@ -84,3 +84,10 @@ def test_bad_input_is_explained_and_opens_no_figure(model, draw, message):
     with pytest.raises((TypeError, ValueError), match=message):
         draw(model)
     assert not plt.get_fignums()
+
+
+def test_a_model_that_was_fitted_on_an_array_takes_a_row_of_a_table_as_predict_does(ax):
+    numbers = X[["a", "c"]]
+    model = xpnn.TabularRegressor(**QUICK).fit(numbers.to_numpy(), Y)
+    found = bars(plot.explanation(model, numbers[:1], ax=ax))
+    assert found["a = 0.12573"].get_width() == pytest.approx(model.explain(numbers[:1])[0, 0])

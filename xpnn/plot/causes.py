@@ -39,7 +39,8 @@ def explanation(
     """
     _require_tabular(model)
     record = _record(row, list(model.column_kinds_))
-    title, prediction, values = _explained(model, record, background, output)
+    # A table goes to the model as it is, since one that was fitted on an array reads its columns by position.
+    title, prediction, values = _explained(model, row if hasattr(row, "columns") else [record], background, output)
     labels, values = _largest([f"{_short(name)} = {_shown(value)}" for name, value in record.items()], values, limit)
     # Read from the bottom up, each bar starts where the last one ended.
     ends = prediction - np.r_[0, np.cumsum(values)]
@@ -85,14 +86,14 @@ def _record(row: Any, names: list[Hashable]) -> Mapping[Any, Any]:
     return dict(zip(names, rows[0], strict=True))
 
 
-def _explained(model: Any, record: Mapping[Any, Any], background: Any, output: Any) -> tuple[str, float, np.ndarray]:
+def _explained(model: Any, row: Any, background: Any, output: Any) -> tuple[str, float, np.ndarray]:
     """What is predicted, its value, and each column's part in it."""
-    values = model.explain([record], background=background).reshape(len(record), -1)
+    values = np.atleast_3d(model.explain(row, background=background))[0]
     if not hasattr(model, "classes_"):
-        predictions = model.predict([record]).ravel()
+        predictions = model.predict(row).ravel()
         index = _position(output, list(range(len(predictions))), 0)
         return "prediction" if len(predictions) == 1 else f"target {index}", predictions[index], values[:, index]
-    labels, chances = model.classes_.tolist(), model.predict_proba([record])[0]
+    labels, chances = model.classes_.tolist(), model.predict_proba(row)[0]
     index = _position(output, labels, 1 if len(labels) == 2 else chances.argmax())
     values = np.hstack([-values, values]) if len(labels) == 2 else values
     return f"probability of {_short(labels[index])}", chances[index], values[:, index]
