@@ -10,6 +10,8 @@ import pytest
 
 import xpnn
 from xpnn.estimators.tabular.explaining import paths
+from xpnn.estimators.tabular.explaining.paths import Paths
+from xpnn.estimators.tabular.explaining.shapley import Shapley
 
 
 def exact_shapley_values(predict, X, background):
@@ -157,3 +159,14 @@ def test_a_file_with_a_damaged_background_is_refused(six, tmp_path, monkeypatch,
     model.save(tmp_path / "model")
     with pytest.raises(ValueError, match="background"):
         xpnn.load(tmp_path / "model")
+
+
+def test_steps_that_change_nothing_leave_predictions_for_more_paths():
+    rng, asked = np.random.default_rng(0), []
+    function = lambda X: asked.append(len(X)) or X.sum(axis=1, keepdims=True)  # noqa: E731
+    flags = rng.integers(2, size=(220, 20)).astype(np.float32)
+    shapley = Shapley(Paths(function, None, 1, np.arange(20), np.ones(20, bool)), flags[:200])
+    shapley.values(flags[:1], None)
+    asked.clear()
+    assert shapley.values(flags[200:], None)[..., 0] == pytest.approx(flags[200:] - flags[:200].mean(axis=0), abs=1e-6)
+    assert 650 < sum(asked) / 20 < 1000  # every other step changes a flag

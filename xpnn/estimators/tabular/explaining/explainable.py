@@ -39,7 +39,7 @@ class Explainable:
             The rows to explain.
         n_permutations : int, default=None
             About how many orders of the columns to average over. By default the values are exact for up to 8 columns
-            and a small background, and otherwise take up to about 1,000 predictions for each row.
+            and a small background, and otherwise take about 1,000 predictions for each row.
         background : DataFrame, array, dict or list of dicts, default=None
             The rows to compare with. By default they are made up, and their mean prediction is `baseline_`.
 

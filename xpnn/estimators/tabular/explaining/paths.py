@@ -9,6 +9,7 @@ import numpy as np
 
 MOST_STEPS = 512  # each costs a prediction, whose time also grows with the columns
 NUMBERS_PER_CHUNK = 1 << 20
+ROWS_COMPARED = 256
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,19 @@ class Paths:
     @cached_property
     def _has_code(self) -> np.ndarray:
         return np.bincount(self.owners, self.is_code) > 0
+
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        """For each column, the position of its first feature."""
+        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+
+    def changing_steps(self, X: np.ndarray) -> float:
+        """How many steps change something, on average, on the way from one of these rows to another."""
+        if self.steps < self.columns:
+            return self.steps
+        some = X[np.random.default_rng(0).permutation(len(X))[:ROWS_COMPARED]]
+        differs = np.logical_or.reduceat(some != np.roll(some, 1, axis=0), self._firsts, axis=1)
+        return float(differs.sum(axis=1).mean())
 
     def orders(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """For each of `count` paths, the step at which each column changes over."""
@@ -102,10 +116,9 @@ class Paths:
         changes, shares = ends.astype(np.float64) - starts, shares[:, None]
         between = starts + changes * np.where(self._has_code[self.owners], shares.round(), shares)
         slopes = self.jacobian(between.reshape(-1, len(self.owners))).reshape(*changes.shape[:2], self.outputs, -1)
-        firsts = np.flatnonzero(np.diff(self.owners, prepend=-1))
-        estimates = np.add.reduceat(slopes.swapaxes(2, 3) * changes[..., None], firsts, axis=2)
+        estimates = np.add.reduceat(slopes.swapaxes(2, 3) * changes[..., None], self._firsts, axis=2)
         estimates *= ~self._has_code[:, None]
-        differs = np.logical_or.reduceat(changes != 0, firsts, axis=2)[..., None]
+        differs = np.logical_or.reduceat(changes != 0, self._firsts, axis=2)[..., None]
         places = np.arange(np.prod(changes.shape[:2])).reshape(*changes.shape[:2], 1) * self.steps + orders
 
         def over_its_step(values: np.ndarray) -> np.ndarray:

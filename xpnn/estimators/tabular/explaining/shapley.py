@@ -10,6 +10,7 @@ from xpnn.estimators.tabular.explaining.paths import Paths
 
 MOST_EXACT, EXACT_PREDICTIONS = 8, 8192  # columns, and predictions for a row
 PREDICTIONS_PER_ROW = 1000
+LEAST_SHARE_OF_STEPS = 0.7  # a step that changes nothing needs no prediction, but still takes some time
 FEWEST_PATHS, MOST_PATHS = 8, 128  # each goes there and back, and so stands for two orders of the columns
 PATHS_FOR_OFFSET = 1024  # at least, since every row shares its error
 # Importances average over rows, so a few paths for each will do.
@@ -48,8 +49,9 @@ class Shapley:
 
     @cached_property
     def _usual_plan(self) -> Plan:
-        most = min(MOST_PATHS, FEWEST_PATHS * len(self._background))
-        return self._plan(int(np.clip(PREDICTIONS_PER_ROW // (2 * self._paths.steps), FEWEST_PATHS, most)))
+        paths, most = self._paths, min(MOST_PATHS, FEWEST_PATHS * len(self._background))
+        steps = max(paths.changing_steps(self._background[self._ranking]), LEAST_SHARE_OF_STEPS * paths.steps)
+        return self._plan(int(np.clip(PREDICTIONS_PER_ROW // (2 * steps), FEWEST_PATHS, most)))
 
     def _plan(self, count: int) -> Plan:
         """If the background has more rows than there are paths, a row stands for those with similar predictions.
@@ -64,10 +66,11 @@ class Shapley:
         ranked, strata = self._background[self._ranking], np.array_split(np.arange(rows), count)
         chosen, sizes = rng.permutation([(each[len(each) // 2], len(each)) for each in strata]).T
         starts = _latin_hypercube(ranked, chosen, sizes, self._paths.owners)
-        repeats = math.ceil(PATHS_FOR_OFFSET / rows)
-        origins, ends = np.tile(ranked, (repeats, 1)), rng.permutation(np.repeat(starts, sizes * repeats, axis=0))
-        orders, evenly = self._paths.orders(len(origins), rng), np.full(len(origins), 1 / len(origins))
-        return Plan(starts, orders[:count], sizes / rows, self._paths.effects(ends[None], origins, orders, evenly))
+        orders, repeats = self._paths.orders(count, rng), math.ceil(PATHS_FOR_OFFSET / rows)
+        origins, ends = np.tile(ranked, (repeats, 1)), rng.permutation(np.repeat(np.arange(count), sizes * repeats))
+        # The way to a start takes that start's own order, and so also undoes what the order adds to every row.
+        offset = self._paths.effects(starts[ends][None], origins, orders[ends], np.full(len(ends), 1 / len(ends)))
+        return Plan(starts, orders, sizes / rows, offset)
 
 
 def _latin_hypercube(X: np.ndarray, chosen: np.ndarray, sizes: np.ndarray, owners: np.ndarray) -> np.ndarray:
