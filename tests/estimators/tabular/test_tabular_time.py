@@ -160,10 +160,31 @@ def test_a_time_may_be_coarse_or_text_or_have_gaps(fit, times):
         assert np.isfinite(model.predict(X)).all()
 
 
-def test_a_slip_in_one_date_does_not_end_the_trend(fit):
-    X = PAST.assign(date=PAST["date"].where(PAST.index != 5, pd.Timestamp("2202-01-06")))
+@pytest.mark.parametrize("slip", ["2202-01-06", "1900-01-01"])
+def test_slips_in_a_few_dates_do_not_end_the_trend(fit, slip):
+    X = PAST.assign(date=PAST["date"].where(PAST.index % 50 != 5, pd.Timestamp(slip)))
     model = fit(X, rising(PAST) + 0.3 * noise(DAYS))
-    assert np.sqrt(np.mean((model.predict(FUTURE) - rising(FUTURE)) ** 2)) < 0.4
+    assert np.sqrt(np.mean((model.predict(FUTURE) - rising(FUTURE)) ** 2)) < 0.5
+
+
+@pytest.mark.parametrize(
+    "times",
+    [pd.date_range("2020-03-01", periods=330).strftime("%Y%m%d").astype(int), pd.Categorical(np.arange(330) // 10)],
+)
+def test_a_trend_is_continued_from_days_as_numbers_and_from_a_categorical_dtype(fit, times):
+    X, y = pd.DataFrame({"date": times}), np.arange(330) / 30 - 5
+    model = fit(X[:300], y[:300] + 0.3 * noise(300))
+    assert np.abs(model.predict(X[300:]) - y[300:]).max() < 0.7
+
+
+def test_a_trend_that_a_few_groups_share_is_not_taken_for_luck(fit):
+    model = fit(PAST, rising(PAST) + 0.3 * noise(DAYS), groups=np.arange(DAYS) % 9)
+    assert np.sqrt(np.mean((model.predict(FUTURE) - rising(FUTURE)) ** 2)) < 0.7
+
+
+def test_a_jump_after_one_cut_does_not_flatten_the_other_effects(fit):
+    model = fit(PAST, PAST["x"] + 6.0 * (PAST.index > 0.85 * DAYS) + 0.3 * noise(DAYS))
+    assert np.mean(model.predict(FUTURE.assign(x=1.0)) - model.predict(FUTURE.assign(x=-1.0))) > 1.6
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: i
             raise ValueError("groups has only one group, so none can be held out. Leave it out, or pass X_val.")
         units = independent_units(table, y, weights * factors, codes)
         support = Support(units, int(self.min_frequency), codes is not None)
-        schema, matrix = Schema.learn(table, self.categorical_features, weights, support, y)
+        schema, matrix = Schema.learn(table, self.categorical_features, weights, support, y, column)
         times = None if time is None else times_of(time, table, schema, weights * factors > 0)
         if times is not None and column is not None:
             schema, matrix = with_day_of_year(schema, matrix, column, times)

@@ -56,7 +56,7 @@ def best_blend(
     shares[np.argsort(-shares, kind="stable")[2 + members // 10 :]] = 0
     shares[shares < LEAST_SHARE * shares.max()] = 0
     shares /= shares.sum()
-    return _calibrated(task, _plain(shares).of(outputs)(slice(None)), held_out)._replace(shares=shares)
+    return calibrated(task, _plain(shares).of(outputs)(slice(None)), held_out)._replace(shares=shares)
 
 
 def _likeliest_shares(task: Task, outputs: Sequence[np.ndarray], bests: list[int], held_out: HeldOut) -> np.ndarray:
@@ -100,7 +100,7 @@ def _greedy_shares(task: Task, outputs: Sequence[np.ndarray], bests: list[int], 
 
     for step in range(max(GREEDY_STEPS, len(bests))):
         if step in CALIBRATED_STEPS:
-            blend = _calibrated(task, total / votes.sum(), held_out)
+            blend = calibrated(task, total / votes.sum(), held_out)
         chosen = min(range(len(outputs)), key=error_with)
         votes[chosen] += 1
         total = total + outputs[chosen]
@@ -117,31 +117,53 @@ def _relative(weights: np.ndarray) -> tuple[np.ndarray, float]:
     return weights, weights.sum() ** 2 / (weights @ weights)
 
 
-def _calibrated(task: Task, outputs: np.ndarray, held_out: HeldOut) -> Blend:
-    """The most probable factors on how far the outputs depart from those that ignore the inputs, and on the latter."""
-    weights, rows = _relative(held_out.weights)
-    start, is_judged = task.start, np.arange(len(task.start)) < task.predicted
+def calibrated(task: Task, outputs: np.ndarray, held_out: HeldOut, periods: np.ndarray | None = None) -> Blend:
+    """The most probable factors on how far the outputs depart from those that ignore the inputs, and on the latter.
 
-    def blend(logs: np.ndarray) -> Blend:
-        gain = np.where(is_judged, np.exp(logs[0]), 1.0)
-        of_start = np.exp(logs[1]) if isinstance(task, Classification) else 1.0
-        offset = (of_start - gain) * start
-        shift = task.shift(lambda rows: offset + gain * outputs[rows], held_out.y, weights)
-        return Blend(np.ones(1), gain, offset + shift)
+    The level may have jumped in one of the rows' `periods`, which the members that learn from all rows already know.
+    So the outputs are flattened only as far as they would be with any one period left out.
+    """
+    _, y, weights = held_out
+    logs = _likeliest_factors(task, outputs, y, weights)
+    if logs[0] < 0 and periods is not None and np.ptp(periods):
+        others = (periods != period for period in np.unique(periods))
+        each = [_likeliest_factors(task, outputs[rows], y[rows], weights[rows]) for rows in others]
+        logs = np.clip(0, np.min(each, axis=0), np.max(each, axis=0))
+    return _with_factors(logs, task, outputs, y, _relative(weights)[0])
+
+
+def _likeliest_factors(task: Task, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Their logarithms."""
+    weights, rows = _relative(weights)
 
     def objective(logs: np.ndarray) -> float:
         prior = np.sum((logs / LOG_GAIN_DEVIATION) ** 2) / 2 / rows
-        return float(task.log_loss(blend(logs).of([outputs]), held_out.y, weights) + prior)
+        return float(task.log_loss(_with_factors(logs, task, outputs, y, weights).of([outputs]), y, weights) + prior)
 
-    return blend(minimize(objective, np.zeros(2), method="L-BFGS-B", bounds=[(-5, 5)] * 2).x)
+    return np.asarray(minimize(objective, np.zeros(2), method="L-BFGS-B", bounds=[(-5, 5)] * 2).x)
 
 
-def shrunk(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut, groups: np.ndarray) -> Blend:
+def _with_factors(logs: np.ndarray, task: Task, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Blend:
+    gain = np.where(np.arange(len(task.start)) < task.predicted, np.exp(logs[0]), 1.0)
+    of_start = np.exp(logs[1]) if isinstance(task, Classification) else 1.0
+    offset = (of_start - gain) * task.start
+    return Blend(np.ones(1), gain, offset + task.shift(lambda rows: offset + gain * outputs[rows], y, weights))
+
+
+def shrunk(
+    blend: Blend,
+    task: Task,
+    outputs: np.ndarray,
+    held_out: HeldOut,
+    groups: np.ndarray,
+    periods: np.ndarray | None = None,
+) -> Blend:
     """The blend, moved towards a constant if its success on the held-out groups may be luck.
 
     Members soon know their own groups by heart, and a few other groups can agree with that by chance, however many
     rows they have. The factor is James and Stein's, from the t statistic of how well each group agrees. But the
     order of the rows within a new group cannot be known by heart, so the share of the success that lies there is kept.
+    So is the share that lies in the level of the rows' `periods`, which a trend gives to all groups.
     """
     judged, start, loss = slice(task.predicted), task.start, task.loss(0.0)
 
@@ -149,19 +171,26 @@ def shrunk(blend: Blend, task: Task, outputs: np.ndarray, held_out: HeldOut, gro
         descent = -loss.backward(np, np.broadcast_to(start[:, None], A.T.shape), y.T).T
         return np.asarray(np.sum((descent * (A - start))[:, judged], axis=1))
 
+    def of_means(codes: np.ndarray) -> np.ndarray:
+        means = blend.of([weighted_means(outputs, codes, codes.max() + 1, weights)])(slice(None))
+        return np.asarray(weights * by_chunks(agreement, lambda rows: means[codes[rows]], held_out.y))
+
+    def share_of(part: np.ndarray) -> float:
+        sums = np.bincount(groups, part)
+        unanimity = max(sums.sum(), 0) / (np.abs(sums).sum() or 1.0)  # a group's rows may all be lucky together
+        return float(unanimity * min(sums.sum() / total, 1.0))
+
     groups, weights = np.unique(groups, return_inverse=True)[1], held_out.weights
-    count = groups.max() + 1
-    if count < 2:
+    if not groups.any():
         return blend
     by_row, trust = weights * by_chunks(agreement, blend.of([outputs]), held_out.y), LEAST_TRUST
     total = by_row.sum()
     if total > 0:
-        means = blend.of([weighted_means(outputs, groups, count, weights)])(slice(None))
-        within = by_row - weights * by_chunks(agreement, lambda rows: means[groups[rows]], held_out.y)
-        sums = np.bincount(groups, within)
-        unanimity = sums.sum() / (np.abs(sums).sum() or 1.0)  # a group's rows may all be lucky together
-        of_rows = _beyond_luck(within, weights) * unanimity * min(sums.sum() / total, 1.0)
-        trust = max(trust, of_rows, _beyond_luck(np.bincount(groups, by_row), np.bincount(groups, weights)))
+        within = by_row - of_means(groups)
+        kept = _beyond_luck(within, weights) * share_of(within)
+        if periods is not None:
+            kept = min(kept + share_of(of_means(periods)), 1.0)
+        trust = max(trust, kept, _beyond_luck(np.bincount(groups, by_row), np.bincount(groups, weights)))
     factors = np.where(np.arange(len(start)) < task.predicted, trust, 1.0)
     blend = Blend(blend.shares, factors * blend.gain, factors * blend.offset + (1 - factors) * start)
     return blend._replace(offset=blend.offset + task.shift(blend.of([outputs]), held_out.y, weights))

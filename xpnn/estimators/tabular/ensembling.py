@@ -17,6 +17,7 @@ from xpnn.estimators.tabular.joining import Ensemble
 from xpnn.estimators.tabular.metrics import NUMBERS_PER_CHUNK
 from xpnn.estimators.tabular.pacing import PILOTS, effort_after
 from xpnn.estimators.tabular.parts import Subnetwork
+from xpnn.estimators.tabular.periods import periods_of
 from xpnn.estimators.tabular.placement import gpu_trains_sooner
 from xpnn.estimators.tabular.portfolio import portfolio
 from xpnn.estimators.tabular.preprocessing import Encoding
@@ -190,7 +191,8 @@ class Training:
         blended = self._out_of_fold(kept, first)
         blend = Blend(np.ones(1), blend.gain, blend.offset)
         if self._groups is not None:
-            blend = shrunk(blend, task, blended, self._held_out, self._groups[self._held_out.rows])
+            rows = self._held_out.rows
+            blend = shrunk(blend, task, blended, self._held_out, self._groups[rows], self._periods_of(rows))
 
         members = [
             (each.bag.config.layers, weights, share / len(each.weights[each.bag.served]))
@@ -202,12 +204,16 @@ class Training:
         ensemble = balanced(ensemble, drift, self.task, self._sample, self._rng)
         blend = blend._replace(offset=ensemble.offset)
         answers, step = np.empty(blended.shape), NUMBERS_PER_CHUNK // len(task.start) + 1
-        for rows in (slice(start, start + step) for start in range(0, len(answers), step)):
-            answers[rows] = self.task.answers(blend.of([blended])(rows))
+        for chunk in (slice(start, start + step) for start in range(0, len(answers), step)):
+            answers[chunk] = self.task.answers(blend.of([blended])(chunk))
         return Trained(ensemble, drift, self.task, self._held_out.rows, answers, {bag.name: bag.errors for bag in bags})
 
     def _blend(self, outputs: Sequence[np.ndarray], bests: list[int], members: int) -> Blend:
         return best_blend(self.task, outputs, bests, members, self._shared.judged, self.settings.blends_by_metric)
+
+    def _periods_of(self, rows: np.ndarray) -> np.ndarray | None:
+        times = self._sample.times
+        return None if times is None else periods_of(times)[rows]
 
     def _drift(self, shares: dict[BagCheckpoint, float], blend: Blend, outputs: np.ndarray) -> Drift | None:
         """What goes on changing beyond the training rows, which without a time is nothing."""

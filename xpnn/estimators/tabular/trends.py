@@ -11,10 +11,20 @@ from xpnn.nn.encodings import Interpolation
 DAMPING = 1.0  # in spans. So far beyond the end, a trend has 1/e of its slope left
 DISTANCES = np.geomspace(1 / 64, 16, 21)  # in spans beyond the end, where a drift has knots. Further on it is flat
 STRAY = 0.005  # the share of the rows at either end whose time or target may be a slip
+MOST_SLIPS, GAP_TO_A_SLIP = 0.03, 2.0  # a share of the rows at either end, and a gap in spans of the rest
 PENALTY, TIME_FACTOR = 10.0, 100.0  # the penalty is in rows, and the factor frees the time from it
 # Errors grow by this share of their size for each span of distance, unless the held-out rows say otherwise. Those go
 # up and down together, so they count as few.
 USUAL_GROWTH, LOG_GROWTH_DEVIATION, INDEPENDENT_ROWS = 0.6, 1.2, 60
+
+
+def are_slips(times: np.ndarray) -> np.ndarray:
+    """Marks the few times that a wide gap parts from the rest, such as the year 2202, or 1900 for an unknown date."""
+    ordered = np.sort(times)
+    early, late = np.quantile(ordered, [MOST_SLIPS, 1 - MOST_SLIPS], method="nearest")
+    is_gap = (np.diff(ordered) > GAP_TO_A_SLIP * (late - early)) & (early < late)
+    stretches = np.searchsorted(ordered[1:][is_gap], np.r_[early, times], side="right")
+    return np.asarray(stretches[1:] != stretches[0])
 
 
 class Span(NamedTuple):
@@ -25,6 +35,7 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, times: np.ndarray) -> Self:
+        times = times[~are_slips(times)]
         start, late = (float(each) for each in np.quantile(times, [STRAY, 1 - STRAY], method="nearest"))
         end = float(times[times <= late + (late - start)].max() if start < late else times.max())
         return cls(start if start < end else end - max(1.0, abs(end)), end)

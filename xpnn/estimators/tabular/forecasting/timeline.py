@@ -11,7 +11,7 @@ from xpnn.estimators.tabular.reading.dates import DateFormat
 from xpnn.estimators.tabular.reading.features import DAY_OF_YEAR, FIRST_CODE, YEAR, Feature, NumericField, read_values
 from xpnn.estimators.tabular.reading.numerals import NumberFormat
 from xpnn.estimators.tabular.reading.targets import read_columns
-from xpnn.estimators.tabular.trends import Span
+from xpnn.estimators.tabular.trends import Span, are_slips
 
 DAYS = 366
 
@@ -40,10 +40,11 @@ def times_of(time: Any, table: Table, schema: Schema, counts: np.ndarray) -> np.
     if form is None:
         raise ValueError(f"time holds {column.example(0)}. Convert it to numbers, or with pandas.to_datetime to dates.")
     times = read_values(column, form)
-    if len(np.unique(times[counts & ~np.isnan(times)])) < 2:
+    known = times[counts & ~np.isnan(times)]
+    if len(np.unique(known)) < 2:
         raise ValueError("time has fewer than two different values, so no row is later than another. Leave it out.")
     # A slip such as the year 2202 would be the newest row, and would decide against every trend.
-    return np.where(times > Span.of(times[counts & ~np.isnan(times)]).end, np.nan, times)
+    return np.where((times > Span.of(known).end) | (times < known[~are_slips(known)].min()), np.nan, times)
 
 
 def with_day_of_year(schema: Schema, matrix: np.ndarray, position: int, times: np.ndarray) -> tuple[Schema, np.ndarray]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from xpnn.estimators.tabular.bagging import Bag, BagCheckpoint, Fold
-from xpnn.estimators.tabular.blending import Blend
+from xpnn.estimators.tabular.blending import Blend, calibrated
 from xpnn.estimators.tabular.ensembling import Settings, Trained, Training
 from xpnn.estimators.tabular.forecasting.bagging import Course, ForwardBag
 from xpnn.estimators.tabular.forecasting.cuts import favouring_recent, forward_folds
@@ -142,7 +142,7 @@ class ForwardTraining(Training):
 
     def _blend(self, outputs: Sequence[np.ndarray], bests: list[int], members: int) -> Blend:
         """Rows of one period err together, so the greedy choice is mixed with all recipes that are nearly as good."""
-        _, y, weights = self._shared.judged
+        rows, y, weights = judged = self._shared.judged
         errors = np.array([self.task.log_loss(outputs[best].__getitem__, y, weights) for best in bests])
         even = np.exp((errors.min() - errors) / NEARLY_AS_GOOD)
         shares = GREEDY_SHARE * super()._blend(outputs, bests, members).shares
@@ -150,7 +150,7 @@ class ForwardTraining(Training):
         shares[shares < LEAST_SHARE * shares.max()] = 0
         shares /= shares.sum()
         mixed = Blend(shares, np.ones(1), np.zeros(1)).of(outputs)(slice(None))
-        return super()._blend([mixed], [0], members)._replace(shares=shares)
+        return calibrated(self.task, mixed, judged, self._periods_of(rows))._replace(shares=shares)
 
     def _drift(self, shares: dict[BagCheckpoint, float], blend: Blend, outputs: np.ndarray) -> Drift | None:
         """The blend of the trends, and the widening of intervals. The held-out `outputs` are widened too."""

@@ -19,14 +19,19 @@ class DayFormat(NumberFormat):
     is_serial: bool = False
 
     @classmethod
-    def instead_of(cls, form: Any, values: np.ndarray, y: np.ndarray) -> Self | None:
-        """The format in which all of some plain numbers are days, if their calendar then tells of the targets y."""
+    def instead_of(cls, form: Any, values: np.ndarray, y: np.ndarray, is_time: bool = False) -> Self | None:
+        """The format in which all of some plain numbers are days, if their calendar then tells of the targets y.
+
+        A time such as 20210104 needs no such evidence. As a number it would leap at the end of each month and year.
+        """
         if form.holds != "numbers" or form.unit or not len(values) or values.min() < LOWEST_SERIAL:
             return None
         from xpnn.estimators.tabular.evidence import calendar_holds_up
 
         days = cls(**vars(form), is_serial=bool(values.max() <= HIGHEST_SERIAL))
-        return days if not np.any(days.is_invalid(values)) and calendar_holds_up(days.days(values), y) else None
+        if np.any(days.is_invalid(values)):
+            return None
+        return days if (is_time and not days.is_serial) or calendar_holds_up(days.days(values), y) else None
 
     def days(self, x: Any) -> Any:
         """Since 1970, for an array, a float or a value in ONNX. Years count from March, so that leap days come last."""

@@ -37,9 +37,18 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, table: Table, categorical_features: Any, weights: Any = None, support: Support | None = None, y: Any = None
+        cls,
+        table: Table,
+        categorical_features: Any,
+        weights: Any = None,
+        support: Support | None = None,
+        y: Any = None,
+        time: int | None = None,
     ) -> tuple[Self, np.ndarray]:
-        """The schema of a training table, and its matrix. Rows whose weight is 0 teach it nothing."""
+        """The schema of a training table, and its matrix. Rows whose weight is 0 teach it nothing.
+
+        `time` is the position of a column that is known to tell the time.
+        """
         support = support or Support(np.where(True if weights is None else weights > 0, np.arange(table.rows), -1))
         y = np.zeros((table.rows, 1)) if y is None else y
         declared, fields, blocks = _declared(table, categorical_features), [], []
@@ -48,7 +57,7 @@ class Schema:
         for position in range(len(table.names)):
             column = table.column(position, as_labels=position in declared, may_be_vectors=position not in declared)
             try:
-                field, block = _learn(column, position, position in declared, weights, support, y)
+                field, block = _learn(column, position, position in declared, position == time, weights, support, y)
             except AmbiguousColumnError as error:
                 ambiguous[column.name] = str(error)
                 continue
@@ -155,7 +164,7 @@ class Schema:
 
 
 def _learn(
-    column: Column, position: int, is_declared: bool, weights: Any, support: Support, y: np.ndarray
+    column: Column, position: int, is_declared: bool, is_time: bool, weights: Any, support: Support, y: np.ndarray
 ) -> tuple[Field, np.ndarray]:
     """The field of a column of the training table, and its features."""
     counted = support.units >= 0
@@ -163,12 +172,12 @@ def _learn(
     if isinstance(column, Vectors):
         return _with_features(VectorField.of(column, position, weights, support), column)
     seen = column if counted.all() else column.where(counted)
-    is_category = is_declared or column.is_category  # a categorical dtype may yet hold dates
+    is_category = is_declared or (column.is_category and not is_time)  # a categorical dtype may yet hold dates
     dates = None if is_declared else DateFormat.find(seen)
     if form := dates or (None if is_category else NumberFormat.find(seen)):
         values = read_values(column, form)
         rows = counted & ~np.isnan(values)
-        if days := DayFormat.instead_of(form, values[rows], y[rows]):
+        if days := DayFormat.instead_of(form, values[rows], y[rows], is_time):
             form, values = days, days.days(values) * DAY
         field = NumericField.of(column.name, position, form, values, weights, support)
         if column.labels is not None and np.isnan(values).any():
