@@ -9,7 +9,7 @@ from xpnn.estimators.tabular.explaining.background import Background
 from xpnn.estimators.tabular.forecasting.horizon import Horizon
 from xpnn.estimators.tabular.intervals import Intervals
 from xpnn.estimators.tabular.reading import Schema
-from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from
+from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from, typical_row
 from xpnn.estimators.tabular.serving import Server, not_empty
 from xpnn.network.network import Network
 from xpnn.serialization import migration
@@ -69,8 +69,10 @@ class Fitted:
             self._schema, self.network_ = schema_from(*contents["schema"]), contents["network"]
             self.column_kinds_ = self._schema.kinds  # skops could not store a key such as a tuple
             self._horizon = Horizon([(int(place), float(limit)) for place, limit in contents.get("horizon", ())])
-            stored = contents.get("background")  # older models compare with one row of medians and modes
-            self._background = Background(**stored) if stored else Background.of_row(self._schema.baseline)
+            if stored := contents.get("background"):
+                self._background = Background(**stored)
+            else:
+                self._background = Background.of_row(typical_row(self._schema, contents["schema"][0]))
         if "out of fold" in contents:
             self.oof_prediction_ = contents["out of fold"]
 

@@ -14,7 +14,8 @@ from xpnn.estimators.tabular.fitted import FittedRegressor
 from xpnn.estimators.tabular.forecasting.biases import with_both_biases
 from xpnn.estimators.tabular.forecasting.timeline import named_column
 from xpnn.estimators.tabular.intervals import Intervals
-from xpnn.estimators.tabular.reading import Table, read_quantities, target_names
+from xpnn.estimators.tabular.reading import Table, read_quantities
+from xpnn.estimators.tabular.reading.targets import target_names
 from xpnn.estimators.tabular.tasks import LOG_LINK_LOSSES, LOSSES, Regression
 
 METRICS = {name: name for name in LOSSES} | dict.fromkeys(("rmse", "r2"), "squared_error")

@@ -102,11 +102,9 @@ def test_columns_are_matched_by_name_and_a_missing_one_is_named(raw, learn):
         learn(X.to_numpy())[0].matrix(X.iloc[0].to_dict(), "Model")
 
 
-def test_the_baseline_is_the_row_of_medians_and_modes(raw, learn):
-    X = raw[0].assign(when=lambda X: X["when"].astype("datetime64[s]"))
+def test_each_feature_names_its_column(raw, learn):
+    X = raw[0]
     schema = learn(X)[0]
-    record = {name: X[name].mode()[0] if name in TEXT else X[name].median() for name in X if name != "nothing"}
-    np.testing.assert_allclose(schema.baseline, schema.matrix(record, "Model")[0], atol=1e-6)
     assert [schema.names[feature.column] for feature in schema.features][:6] == [*X.columns[:5], "age"]
 
 
@@ -150,7 +148,6 @@ def test_a_schema_survives_json(raw, learn):
     copy = through_json(schema)
     assert (copy.kinds, copy.features, copy.kinds["note"]) == (schema.kinds, schema.features, "text")
     np.testing.assert_array_equal(copy.matrix(X, "Model"), expected)
-    np.testing.assert_array_equal(copy.baseline, schema.baseline)
 
 
 def in_onnx(schema, columns):

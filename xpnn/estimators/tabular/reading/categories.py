@@ -6,7 +6,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -39,7 +39,6 @@ class CategoryField:
     """What the training values meant, rare ones included: "words", "numbers", "durations", "dates" or "zoned dates"."""
     is_numeric: bool = False
     """Whether they all came as numbers that a float holds."""
-    mode: int = OTHER
     vocabulary: Vocabulary | None = None
 
     @classmethod
@@ -53,23 +52,22 @@ class CategoryField:
         is_long &= may_be_text and is_long.sum() > MOST_LONG_NAMES
         is_rare = ~is_kept | is_long | (rows < MIN_FREQUENCY)
         vocabulary = Vocabulary.of(names, codes, is_rare, support, y) if may_be_text else None
-        counts = {_digest(names[i]) if is_long[i] else names[i]: rows[i] for i in np.flatnonzero(is_kept).tolist()}
-        kept, varies = sorted(counts), bool(counts) and rows.max() < np.sum(support.units >= 0)
+        is_kept &= rows < np.sum(support.units >= 0)  # what all rows have tells nothing
+        kept = {_digest(names[i]) if is_long[i] else names[i] for i in np.flatnonzero(is_kept).tolist()}
         often = (labels[index] for index in np.flatnonzero(support.is_frequent(column.values, len(labels))).tolist())
-        spellings = (x for x in often if isinstance(x, str) and x not in places and name_of(x) in counts)
-        features = [Feature("category", position, count=FIRST_CODE + len(kept))] if varies else []
+        spellings = (x for x in often if isinstance(x, str) and x not in places and name_of(x) in kept)
+        features = [Feature("category", position, count=FIRST_CODE + len(kept))] if kept else []
         if vocabulary:
             features += [Feature("text", position)] * vocabulary.width
-        field = cls(
+        return cls(
             column.name,
             tuple(features),
-            tuple(kept) if varies else (),
-            tuple(sorted(spellings)) if varies else (),
-            tuple(sorted({_meanings(name)[0][0] for name in names})) if varies else (),
+            tuple(sorted(kept)),
+            tuple(sorted(spellings)),
+            tuple(sorted({_meanings(name)[0][0] for name in names})) if kept else (),
             all(isinstance(x, float) or (isinstance(x, int) and abs(x) <= LARGEST_EXACT) for x in labels),
-            vocabulary=vocabulary,
+            vocabulary,
         )
-        return replace(field, mode=field.codes[max(kept, key=counts.__getitem__)]) if varies else field
 
     @property
     def kind(self) -> str:
@@ -137,12 +135,6 @@ class CategoryField:
         if self.vocabulary:
             self.vocabulary.write([*map(name_of, labels), ""], column.values, out[:, bool(self.categories) :])
 
-    def typical(self) -> np.ndarray:
-        """The features of the most common category."""
-        if self.mode == OTHER:
-            return np.zeros(len(self.features))
-        return np.array(self.encoder()(self.categories[self.mode - FIRST_CODE]))
-
     def encoder(self) -> Callable[[Any], list[float]]:
         """A function that does for one value what `write` does for a column. It raises for what that would refuse."""
         codes, vocabulary = self.codes, self.vocabulary
@@ -160,7 +152,7 @@ class CategoryField:
             assert vocabulary is not None
             label = plain(value)
             words = vocabulary.encode("" if label is None else name_of(label))
-            return category(value)[: len(codes)] + words
+            return [*category(value)[: len(codes)], *words.tolist()]
 
         return text if vocabulary else category
 

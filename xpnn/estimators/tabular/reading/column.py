@@ -68,9 +68,9 @@ class Column:
         return f"{self.labels[index]!r} (row {int(np.argmax(self.values == index))})"
 
     def where(self, rows: np.ndarray) -> "Column":
-        """The column with only those rows. In one of labels the others become gaps, so that rows keep their numbers."""
+        """The column with the labels of those rows alone. The others become gaps, so that rows keep their numbers."""
         if self.labels is None:
-            return Column(self.name, np.where(rows, self.values, np.nan), holds=self.holds)
+            return self
         values = np.where(rows, self.values, -1)
         is_kept = np.bincount(values + 1, minlength=len(self.labels) + 1)[1:] > 0
         labels = tuple(self.labels[index] for index in np.flatnonzero(is_kept).tolist())

@@ -20,13 +20,6 @@ from xpnn.serialization.codec import Decoder, encode_name
 STRPTIME_LAST_YEAR = 2068  # for a model that recorded neither a time zone nor a century
 
 
-class AnyNumbers(NumberFormat):
-    """Stored as "either": the model did not record whether it was trained on numbers or on durations."""
-
-    def takes(self, holds: str) -> bool:
-        return "dates" not in holds
-
-
 def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A document with an entry for each column, and the arrays of the vocabularies."""
     columns, arrays = [], dict[str, np.ndarray]()
@@ -50,7 +43,7 @@ def schema_contents(schema: Schema) -> tuple[dict[str, Any], dict[str, np.ndarra
 
 def _category_entry(field: CategoryField) -> dict[str, Any]:
     entry = {key: list(getattr(field, key)) for key in ("categories", "spellings", "holds")}
-    return entry | {"is_numeric": field.is_numeric, "mode": field.mode}
+    return entry | {"is_numeric": field.is_numeric}
 
 
 def schema_from(document: Any, arrays: dict[str, np.ndarray]) -> Schema:
@@ -59,6 +52,17 @@ def schema_from(document: Any, arrays: dict[str, np.ndarray]) -> Schema:
     category = partial(_category, arrays=arrays)
     fields = tuple(readers.get(each["kind"], category)(each, index) for index, each in enumerate(document["columns"]))
     return Schema(fields, bool(document["has_names"]), frozenset(map(int, document.get("filled", ()))))
+
+
+def typical_row(schema: Schema, document: Any) -> np.ndarray:
+    """The features of the medians and modes, against which a model that stored no background explains."""
+    blocks = [np.zeros((1, len(field.features)), np.float32) for field in schema.fields]
+    for field, entry, out in zip(schema.fields, document["columns"], blocks, strict=True):
+        if isinstance(field, NumericField) and field.features:
+            field.write_values(np.array([field.features[0].center]), out)
+        elif isinstance(field, CategoryField) and entry.get("mode"):
+            out[0] = field.encoder()(field.categories[entry["mode"] - FIRST_CODE])
+    return np.hstack(blocks).ravel()
 
 
 def _features(entry: dict[str, Any], position: int) -> tuple[Feature, ...]:
@@ -81,13 +85,13 @@ def _vector(entry: dict[str, Any], position: int) -> VectorField:
 
 
 def _numeric(entry: dict[str, Any], position: int) -> NumericField:
-    form, is_either = entry["format"], entry["format"]["holds"] == "either"
+    form = entry["format"]
     if "is_serial" in form:
         form = DayFormat(**form)
     elif entry["kind"] == "date":
-        form = DateFormat(**({"last_year": STRPTIME_LAST_YEAR} if is_either else {}) | form)
+        form = DateFormat(**({"last_year": STRPTIME_LAST_YEAR} if form["holds"] == "either" else {}) | form)
     else:
-        form = (AnyNumbers if is_either else NumberFormat)(**form)
+        form = NumberFormat(**form)
     field = NumericField(Decoder().decode(entry["name"]), form, _features(entry, position))
     if entry.get("words"):
         field = field.with_words(_category(entry["words"] | {"name": entry["name"], "kind": "category"}, position, {}))
@@ -104,5 +108,5 @@ def _category(entry: dict[str, Any], position: int, arrays: dict[str, np.ndarray
         if idf.shape != (len(set(words.words)),) or directions.ndim != 2 or len(directions) > len(idf):
             raise ValueError(f"The words of column {position} do not match their weights.")
         features += [Feature("text", position)] * words.width
-    name, is_numeric, mode = Decoder().decode(entry["name"]), bool(entry["is_numeric"]), int(entry["mode"])
-    return CategoryField(name, tuple(features), categories, spellings, holds, is_numeric, mode, words)
+    name, is_numeric = Decoder().decode(entry["name"]), bool(entry["is_numeric"])
+    return CategoryField(name, tuple(features), categories, spellings, holds, is_numeric, words)

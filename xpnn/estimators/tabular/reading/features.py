@@ -109,9 +109,6 @@ class NumericField:
     def write(self, column: Column, out: np.ndarray) -> None:
         """Fill a column of `out` for each feature."""
         values = read_values(column, self.format)
-        self.write_values(values, out)
-        if column.labels is None or not np.isnan(values).any():
-            return
         rest = column.where(np.isnan(values))
         for index, label in enumerate(rest.labels or ()):
             if not self._takes_as_word(label):
@@ -119,8 +116,7 @@ class NumericField:
         if rest.labels and not self._had_gaps:
             message = f"Column {column.name!r} holds {rest.example(0)}, but in fit it held only {self.format}."
             warnings.warn(f"{message} Words are read as gaps.", stacklevel=2)
-        if self.words:
-            self.words.write(rest, out[:, -1:])
+        self.write_values(values, out, rest)
 
     def _takes_as_word(self, label: Any) -> bool:
         return is_word(label) or _checksum(label) in self.strays
@@ -129,8 +125,8 @@ class NumericField:
     def _had_gaps(self) -> bool:
         return any(feature.kind == "missing" for feature in self.features)
 
-    def write_values(self, values: np.ndarray, out: np.ndarray) -> None:
-        """The same, from floats that have been read, as if there were no words."""
+    def write_values(self, values: np.ndarray, out: np.ndarray, rest: Column | None = None) -> None:
+        """The same, from floats that have been read, and the `rest` of the labels, which are words."""
         gaps = np.isnan(values)
         for feature, target in zip(self.features, out.T, strict=True):
             if feature.part == "word":
@@ -145,12 +141,8 @@ class NumericField:
             else:
                 target[:] = 0
             target[gaps] = for_a_gap(feature)
-
-    def typical(self) -> np.ndarray:
-        """The features of the median."""
-        out = np.empty((1, len(self.features)))
-        self.write_values(np.array([self.features[0].center]), out)
-        return out.ravel()
+        if self.words and rest and rest.labels:
+            self.words.write(rest, out[:, -1:])
 
     def encoder(self) -> Callable[[Any], list[float]]:
         """A function that does for one value what `write` does for a column. It raises for what that would refuse."""
@@ -186,10 +178,8 @@ def read_values(column: Column, form: Format) -> np.ndarray:
     """A finite float for each row, or NaN for a gap and for a label that is not in the format."""
     values = column.values if column.labels is None else column.spread(form.read_all(column.labels).tolist(), np.nan)
     if column.labels is None and not form.takes(column.holds) and not column.gaps.all():
-        is_zone = "dates" in column.holds and isinstance(form, DateFormat)
-        now = DateFormat(column.holds) if is_zone else column.holds.removeprefix("zoned ")
-        remedy = HOW_TO_ZONE if is_zone else "Convert it."
-        raise ValueError(f"Column {column.name!r} holds {now}, but in fit it held {form}. {remedy}")
+        remedy = HOW_TO_ZONE if "dates" in column.holds and "dates" in form.holds else "Convert it."
+        raise ValueError(f"Column {column.name!r} holds {column.holds}, but in fit it held {form}. {remedy}")
     refuse_infinity(f"Column {column.name!r}", values, "Replace it by a number, or by NaN to make it a gap.")
     return _in_seconds(values, form, column.name) if isinstance(form, DayFormat) else values
 

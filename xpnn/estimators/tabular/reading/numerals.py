@@ -38,7 +38,7 @@ SURE_POWER = re.compile(r"\d\s?([kK]|[a-z]+illion)\b|\.\d+\s?[MB]\b")  # 5m may 
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """How a column writes its numbers, and whether they are "numbers" or "durations"."""
+    """How a column writes its numbers, and whether they are "numbers", "durations" or, in old models, "either"."""
 
     kind: ClassVar[str] = "number"
     remedy: ClassVar[str] = (
@@ -89,7 +89,7 @@ class NumberFormat:
 
     def takes(self, holds: str) -> bool:
         """Whether a column of that dtype means the same. A bare number for a percentage may be 15 or 0.15."""
-        return holds == self.holds and "%" not in self.unit
+        return "dates" not in holds and self.holds in (holds, "either") and "%" not in self.unit
 
     def read(self, label: Any) -> float | None:
         """A label as a float, or None if it is not in this format."""

@@ -47,10 +47,8 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
                 features.append(writer.category(field.words, inputs[-1].name))
     features = [writer.cast(value, "float32") for value in features]
     if not features:
-        zero, width = np.zeros(1, np.float32), graph.input[0].type.tensor_type.shape.dim[1].dim_value
         shape = writer.op("Shape", writer.op("Gather", names[0], writer.constant(np.zeros(1), "int64"), axis=1))
-        features = [writer.op("ConstantOfShape", shape, value=numpy_helper.from_array(zero))]
-        features *= max(width, 1)
+        features = [writer.op("ConstantOfShape", shape)]  # the one column of zeros that such a network takes
     nodes = [*writer.nodes, helper.make_node("Concat", features, [graph.input[0].name], axis=1), *graph.node]
     for output, name in zip(graph.output, outputs, strict=True):
         nodes.append(helper.make_node("Identity", [output.name], [name]))
@@ -58,9 +56,7 @@ def prepend_schema(schema: Schema, model: onnx.ModelProto) -> onnx.ModelProto:
     constants = [*writer.used_constants(), *graph.initializer]
     graph.CopyFrom(helper.make_graph(nodes, "table", inputs, graph.output, constants))
     if any(node.domain == ML_DOMAIN for node in writer.nodes):
-        others = [each for each in model.opset_import if each.domain != ML_DOMAIN]
-        model.ClearField("opset_import")
-        model.opset_import.extend([*others, helper.make_opsetid(ML_DOMAIN, ML_OPSET)])
+        model.opset_import.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
         model.ir_version = max(model.ir_version, IR_VERSION)
     return model
 

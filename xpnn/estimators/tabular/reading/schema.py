@@ -1,5 +1,6 @@
 """What each column of the training table held, and any table with those columns as one matrix of floats."""
 
+import contextlib
 import difflib
 import numbers
 import warnings
@@ -90,12 +91,6 @@ class Schema:
         """What each column of the matrix is."""
         return tuple(feature for field in self.fields for feature in field.features)
 
-    @property
-    def baseline(self) -> np.ndarray:
-        """The matrix's row for a made-up record of medians and modes, against which older models explain."""
-        fields = (field for field in self.fields if field.features and not isinstance(field, VectorField))
-        return np.array([value for field in fields for value in field.typical()], np.float32)
-
     def matrix(self, X: Any, estimator: str) -> np.ndarray:
         """A table, an array or records as a float32 matrix with a column for each of `features`."""
         records = records_in(X)
@@ -110,11 +105,9 @@ class Schema:
         positions = self._positions(table, estimator, by_name=bool(records) or (self.has_names and table.has_names))
         used = [(field, position) for field, position in zip(self.fields, positions, strict=True) if field.features]
         if table.rows <= FEW_ROWS:
-            try:
+            with contextlib.suppress(*REFUSALS):
                 encoders = [(position, encode) for (_, position), (_, encode) in zip(used, self._encoders, strict=True)]
                 return self._by_value(table.as_rows(), encoders)
-            except REFUSALS:
-                pass
         matrix, start = np.empty((table.rows, len(self.features)), np.float32, order="F"), 0
         for field, position in used:
             column = table.column(position, isinstance(field, CategoryField), isinstance(field, VectorField))
@@ -180,14 +173,10 @@ def _learn(
         if days := DayFormat.instead_of(form, values[rows], y[rows], is_time):
             form, values = days, days.days(values) * DAY
         field = NumericField.of(column.name, position, form, values, weights, support)
-        if column.labels is not None and np.isnan(values).any():
-            rest = column.where(np.isnan(values))
-            words = CategoryField.of(seen.where(np.isnan(values)), position, support)
-            field = field.with_words(words, rest.labels or ())
+        if (rest := column.where(np.isnan(values))).labels:
+            field = field.with_words(CategoryField.of(seen.where(np.isnan(values)), position, support), rest.labels)
         block = np.empty((len(values), len(field.features)), np.float32, order="F")
-        field.write_values(values, block)
-        if field.words:
-            field.words.write(rest, block[:, -1:])
+        field.write_values(values, block, rest)
         return field, block
     field = CategoryField.of(seen, position, support, y, may_be_text=not is_category)
     if not field.features:

@@ -93,9 +93,6 @@ class Vocabulary:
     def _places(self) -> dict[str, int]:
         return {word: place for place, word in enumerate(self.words)}
 
-    def _split(self, text: str) -> list[str]:
-        return _words(text) if self.keeps_marks else WORD_WITHOUT_MARKS.findall(text.lower())
-
     @cached_property
     def vectors(self) -> np.ndarray:
         """What each word adds to the features, before the text's vector is brought to its length."""
@@ -106,21 +103,16 @@ class Vocabulary:
 
     def write(self, texts: list[str], indices: np.ndarray, out: np.ndarray) -> None:
         """Fill each row of `out` with the features of the text that its index names."""
-        from sklearn.feature_extraction.text import CountVectorizer
-        from sklearn.preprocessing import normalize
-
-        vectorizer = CountVectorizer(analyzer=self._split, binary=True, vocabulary=self._places)
         for start in range(0, len(indices), CHUNK):
             distinct, places = np.unique(indices[start : start + CHUNK], return_inverse=True)
-            present = vectorizer.transform([texts[index] for index in distinct.tolist()])
-            out[start : start + CHUNK] = (normalize(present.multiply(self.idf).tocsr()) @ self.vectors)[places]
+            out[start : start + CHUNK] = np.array([self.encode(texts[index]) for index in distinct.tolist()])[places]
 
-    def encode(self, text: str) -> list[float]:
-        """The features of one text, without the cost of a sparse matrix."""
-        places = sorted({self._places[word] for word in self._split(text) if word in self._places})
+    def encode(self, text: str) -> np.ndarray:
+        """The features of one text."""
+        words = _words(text) if self.keeps_marks else WORD_WITHOUT_MARKS.findall(text.lower())
+        places = sorted({self._places[word] for word in words if word in self._places})
         weights = self.idf.take(places)
-        features: list[float] = (weights / math.sqrt(weights @ weights or 1) @ self.vectors.take(places, 0)).tolist()
-        return features
+        return np.asarray(weights / math.sqrt(weights @ weights or 1) @ self.vectors.take(places, 0))
 
 
 def _words(text: str) -> list[str]:
