@@ -40,8 +40,8 @@ class Column:
     @property
     def gaps(self) -> np.ndarray:
         """Whether each row has no value."""
-        gaps: np.ndarray = np.isnan(self.values) if self.labels is None else self.values < 0
-        return gaps
+        gaps = np.isnan(self.values) if self.labels is None else self.values < 0
+        return np.asarray(gaps if gaps.ndim == 1 else gaps.all(axis=1))
 
     @cached_property
     def sample(self) -> list[tuple[Any, int]]:

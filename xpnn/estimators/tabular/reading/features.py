@@ -116,7 +116,9 @@ class NumericField:
         if rest.labels and not self._had_gaps:
             message = f"Column {column.name!r} holds {rest.example(0)}, but in fit it held only {self.format}."
             warnings.warn(f"{message} Words are read as gaps.", stacklevel=2)
-        self.write_values(values, out, rest)
+        self.write_values(values, out)
+        if self.words and rest.labels:
+            self.words.write(rest, out[:, -1:])
 
     def _takes_as_word(self, label: Any) -> bool:
         return is_word(label) or _checksum(label) in self.strays
@@ -125,24 +127,19 @@ class NumericField:
     def _had_gaps(self) -> bool:
         return any(feature.kind == "missing" for feature in self.features)
 
-    def write_values(self, values: np.ndarray, out: np.ndarray, rest: Column | None = None) -> None:
-        """The same, from floats that have been read, and the `rest` of the labels, which are words."""
+    def write_values(self, values: np.ndarray, out: np.ndarray) -> None:
+        """The same, from floats that have been read, as if there were no words."""
         gaps = np.isnan(values)
         for feature, target in zip(self.features, out.T, strict=True):
-            if feature.part == "word":
-                target[:] = GAP
-                continue
-            x = part_of(values, feature.part)
             if feature.kind == "number":
-                target[:] = scaled(x, feature.center, feature.scale)
-            elif feature.kind == "category":
+                target[:] = scaled(part_of(values, feature.part), feature.center, feature.scale)
+            elif feature.levels:
+                x = part_of(values, feature.part)
                 places = np.searchsorted(feature.levels, x)
                 target[:] = np.where(np.array([*feature.levels, np.nan])[places] == x, places + FIRST_CODE, OTHER)
             else:
-                target[:] = 0
+                target[:] = GAP if feature.part == "word" else 0
             target[gaps] = for_a_gap(feature)
-        if self.words and rest and rest.labels:
-            self.words.write(rest, out[:, -1:])
 
     def encoder(self) -> Callable[[Any], list[float]]:
         """A function that does for one value what `write` does for a column. It raises for what that would refuse."""

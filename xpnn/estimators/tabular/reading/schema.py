@@ -52,29 +52,23 @@ class Schema:
         """
         support = support or Support(np.where(True if weights is None else weights > 0, np.arange(table.rows), -1))
         y = np.zeros((table.rows, 1)) if y is None else y
-        declared, fields, blocks = _declared(table, categorical_features), [], []
+        declared, fields = _declared(table, categorical_features), []
         weights = None if weights is None or np.all(weights == weights[0]) else weights
         filled, ambiguous = set(), {}
         for position in range(len(table.names)):
             column = table.column(position, as_labels=position in declared, may_be_vectors=position not in declared)
             try:
-                field, block = _learn(column, position, position in declared, position == time, weights, support, y)
+                fields.append(_learn(column, position, position in declared, position == time, weights, support, y))
             except AmbiguousColumnError as error:
                 ambiguous[column.name] = str(error)
-                continue
-            fields.append(field)
-            blocks.append(block)
             if np.average(column.gaps, weights=weights) < 0.5:
                 filled.add(position)
         if ambiguous:
             remedy = f"If the values are categories, pass categorical_features={list(ambiguous)!r}."
             raise ValueError(("\n" if len(ambiguous) > 1 else " ").join([*ambiguous.values(), remedy]))
-        matrix, start = np.empty((table.rows, sum(block.shape[1] for block in blocks)), np.float32, order="F"), 0
-        while blocks:  # each is freed as it is copied
-            block = blocks.pop(0)
-            matrix[:, start : start + block.shape[1]] = block
-            start += block.shape[1]
-        return cls(tuple(fields), table.has_names, frozenset(filled)), matrix
+        schema = cls(tuple(fields), table.has_names, frozenset(filled))
+        with warnings.catch_warnings(action="ignore"):  # only rows without a weight can hold something new
+            return schema, schema.matrix(table, "The model")
 
     @property
     def names(self) -> list[Hashable]:
@@ -158,12 +152,11 @@ class Schema:
 
 def _learn(
     column: Column, position: int, is_declared: bool, is_time: bool, weights: Any, support: Support, y: np.ndarray
-) -> tuple[Field, np.ndarray]:
-    """The field of a column of the training table, and its features."""
-    counted = support.units >= 0
-    field: Field
+) -> Field:
+    """The field of a column of the training table."""
     if isinstance(column, Vectors):
-        return _with_features(VectorField.of(column, position, weights, support), column)
+        return VectorField.of(column, position, weights, support)
+    counted = support.units >= 0
     seen = column if counted.all() else column.where(counted)
     is_category = is_declared or (column.is_category and not is_time)  # a categorical dtype may yet hold dates
     dates = None if is_declared else DateFormat.find(seen)
@@ -173,21 +166,13 @@ def _learn(
         if days := DayFormat.instead_of(form, values[rows], y[rows], is_time):
             form, values = days, days.days(values) * DAY
         field = NumericField.of(column.name, position, form, values, weights, support)
-        if (rest := column.where(np.isnan(values))).labels:
-            field = field.with_words(CategoryField.of(seen.where(np.isnan(values)), position, support), rest.labels)
-        block = np.empty((len(values), len(field.features)), np.float32, order="F")
-        field.write_values(values, block, rest)
-        return field, block
-    field = CategoryField.of(seen, position, support, y, may_be_text=not is_category)
-    if not field.features:
+        if words := column.where(np.isnan(values)).labels:
+            return field.with_words(CategoryField.of(seen.where(np.isnan(values)), position, support), words)
+        return field
+    categories = CategoryField.of(seen, position, support, y, may_be_text=not is_category)
+    if not categories.features:
         support.warn_if_values_repeat(column.name, seen.values)
-    return _with_features(field, column)
-
-
-def _with_features(field: Field, column: Column) -> tuple[Field, np.ndarray]:
-    block = np.empty((len(column.values), len(field.features)), np.float32, order="F")
-    field.write(column, block)
-    return field, block
+    return categories
 
 
 def _declared(table: Table, features: Any) -> set[int]:

@@ -41,10 +41,6 @@ class Vectors(Column):
                 ) from None
         return cls(name, values)
 
-    @property
-    def gaps(self) -> np.ndarray:
-        return np.asarray(np.isnan(self.values).all(axis=1))
-
 
 @dataclass(frozen=True)
 class VectorField:
