@@ -71,12 +71,13 @@ def as_numbers(column):
 
 
 def without_totals(table):
-    """A spreadsheet's last row often sums up the others."""
+    """A spreadsheet's last row often sums up the others, and has the mean of what cannot be added."""
     last, numbers = table.iloc[-1], table.apply(as_numbers)
     above, stated = numbers[:-1], numbers.iloc[-1].dropna()
     is_sum = np.isclose(above.sum()[stated.index], stated, rtol=1e-3) & (above.max()[stated.index] < stated)
+    is_mean = np.isclose(above.mean()[stated.index], stated, rtol=0.02) & is_sum.any()
     says_total = table.astype(str).apply(lambda column: column.str.fullmatch(TOTAL, na=False))
-    if 2 * is_sum.sum() > len(stated) or (says_total.iloc[-1] & ~says_total[:-1].any()).any():
+    if 2 * (is_sum | is_mean).sum() > len(stated) or (says_total.iloc[-1] & ~says_total[:-1].any()).any():
         print(f"The last row is left out, since it holds totals: {last.dropna().tolist()}")
         return table[:-1]
     return table

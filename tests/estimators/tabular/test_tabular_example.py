@@ -64,9 +64,9 @@ def test_semicolons_commas_and_the_order_of_columns_give_the_score_of_the_clean_
     assert run_quickly(grouped, "price")["score"] == expected
 
 
-@pytest.mark.parametrize("label", ["Total", "Alle"])
-def test_a_last_row_of_totals_is_left_out_by_name(prices, run_quickly, capsys, label):
-    totals = f"{prices['size'].sum()},{label},{prices['price'].sum()}\n"
+@pytest.mark.parametrize(("label", "summary"), [("Total", "sum"), ("Alle", "sum"), ("Alle", "mean")])
+def test_a_last_row_of_totals_is_left_out_by_name(prices, run_quickly, capsys, label, summary):
+    totals = f"{prices['size'].agg(summary)},{label},{prices['price'].sum()}\n"
     example = run_quickly(prices.to_csv(index=False) + totals, "price")
     assert sorted([*example["y"], *example["y_test"]]) == prices["price"].tolist()
     assert re.search(f"last row is left out.*{label}", capsys.readouterr().out)
