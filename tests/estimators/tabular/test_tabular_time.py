@@ -105,6 +105,13 @@ def test_growth_that_multiplies_is_learned_on_that_scale_unless_a_loss_is_named(
     assert np.abs(np.log(free)).mean() < min(0.08, 0.85 * np.abs(np.log(held)).mean())
 
 
+def test_a_trend_in_rare_events_is_continued(fit):
+    X = pd.DataFrame({"date": np.arange(5000)})
+    rates = np.exp(-2 - X["date"].to_numpy() / 2000)
+    model = fit(X[:4000], np.random.default_rng(0).poisson(rates[:4000]), max_epochs=2)
+    assert 0.6 < model.predict(X[4000:]).sum() / rates[4000:].sum() < 1.5
+
+
 def test_the_newest_rows_are_learned(fit):
     X = PAST.assign(shop=np.where(np.arange(DAYS) > 0.9 * DAYS, PAST["shop"].replace("a", "new"), PAST["shop"]))
     model = fit(X, X["x"] + 4.0 * (X["shop"] == "new"))

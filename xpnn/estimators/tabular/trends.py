@@ -13,6 +13,8 @@ DISTANCES = np.geomspace(1 / 64, 16, 21)  # in spans beyond the end, where a dri
 STRAY = 0.005  # the share of the rows at either end whose time or target may be a slip
 MOST_SLIPS, GAP_TO_A_SLIP = 0.03, 2.0  # a share of the rows at either end, and a gap in spans of the rest
 PENALTY, TIME_FACTOR = 10.0, 100.0  # the penalty is in rows, and the factor frees the time from it
+RARE_TIME_FACTOR = 4.0  # frees it less, since a few events may all be late by chance
+LEAST_RATE = 0.05  # in means of y. It is added before a logarithm is taken
 # Errors grow by this share of their size for each span of distance, unless the held-out rows say otherwise. Those go
 # up and down together, so they count as few.
 USUAL_GROWTH, LOG_GROWTH_DEVIATION, INDEPENDENT_ROWS = 0.6, 1.2, 60
@@ -23,8 +25,8 @@ def are_slips(times: np.ndarray) -> np.ndarray:
     ordered = np.sort(times)
     early, late = np.quantile(ordered, [MOST_SLIPS, 1 - MOST_SLIPS], method="nearest")
     is_gap = (np.diff(ordered) > GAP_TO_A_SLIP * (late - early)) & (early < late)
-    stretches = np.searchsorted(ordered[1:][is_gap], np.r_[early, times], side="right")
-    return np.asarray(stretches[1:] != stretches[0])
+    starts = ordered[1:][is_gap]
+    return np.asarray(np.searchsorted(starts, times, side="right") != np.sum(starts <= early))
 
 
 class Span(NamedTuple):
@@ -88,19 +90,30 @@ class Drift(NamedTuple):
         return widened, np.hstack([W, np.eye(outputs)])
 
 
-def slopes_of(y: np.ndarray, progress: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def slopes_of(
+    y: np.ndarray, progress: np.ndarray, others: np.ndarray, weights: np.ndarray, has_log_link: bool
+) -> np.ndarray:
     """Each target's slope in a linear model that has the other inputs too. So a season or a new mix is no trend.
 
     A second row has as much of that slope as has held in the later half of the span too.
     """
-    from sklearn.linear_model import Ridge
+    from sklearn.linear_model import PoissonRegressor, Ridge
 
-    y = np.clip(y, *np.quantile(y, [STRAY, 1 - STRAY], axis=0))
+    # The logarithm of an amount that is mostly 0 would hardly move with its mean.
+    are_rare = has_log_link & (np.mean(y == 0, axis=0) > 0.5) & y.any(axis=0)
+    scaled = np.log(y + LEAST_RATE) if has_log_link else y
+    scaled = np.clip(scaled, *np.quantile(scaled, [STRAY, 1 - STRAY], axis=0))
 
     def slope(*times: np.ndarray) -> np.ndarray:
         inputs = np.column_stack([TIME_FACTOR * np.column_stack(times), others])
-        model = Ridge(PENALTY).fit(inputs, y, weights / weights.mean())
-        return np.asarray(TIME_FACTOR * model.coef_.reshape(y.shape[1], -1)[:, 0])
+        model = Ridge(PENALTY).fit(inputs, scaled, weights / weights.mean())
+        slopes = TIME_FACTOR * model.coef_.reshape(y.shape[1], -1)[:, 0]
+        inputs[:, : len(times)] *= RARE_TIME_FACTOR / TIME_FACTOR
+        for target in np.flatnonzero(are_rare):
+            rates = y[:, target] / y[:, target].mean()
+            model = PoissonRegressor(alpha=PENALTY * rates.var() / len(y), max_iter=1000).fit(inputs, rates, weights)
+            slopes[target] = RARE_TIME_FACTOR * model.coef_[0]
+        return np.asarray(slopes)
 
     whole, late = slope(progress), slope(np.maximum(progress, 0), np.minimum(progress, 0))
     return np.stack([whole, np.median([0 * whole, whole, late], axis=0)])

@@ -21,7 +21,6 @@ from xpnn.estimators.tabular.tasks import Regression, Task
 from xpnn.estimators.tabular.trends import Drift, Span, Trend, growth_of, slopes_of
 
 MOST_NUMBERS_FOR_A_TREND = 1 << 21  # of the inputs
-LEAST_RATE = 0.05  # in means of y. It is added before a logarithm is taken
 SPARED = 2  # of a recipe's members. The three that are judged cost as much, as they learn from fewer rows
 SHARE_FOR_SCOUTS = 0.25  # of a time limit
 GREEDY_SHARE = 0.5
@@ -88,8 +87,9 @@ class ForwardTraining(Training):
         rows = rows[:: len(rows) * len(others) // MOST_NUMBERS_FOR_A_TREND + 1]
         rows, repeats = np.unique(rows, return_counts=True)
         y, weights = task.targets(self._sample.y[rows]), repeats * self._sample.weights[rows]
-        y = np.log(y + LEAST_RATE) if task.has_log_link else y
-        slopes = slopes_of(y, span.progress(self._times[rows]), self._inputs[rows][:, others], weights)
+        slopes = slopes_of(
+            y, span.progress(self._times[rows]), self._inputs[rows][:, others], weights, task.has_log_link
+        )
         # On a multiplicative scale, the sides of an interval grow with the level.
         rise, lasting = np.hstack([slopes, *[slopes * task.has_log_link] * 2])
         return Trend(span, rise, lasting * use.trend)
