@@ -66,7 +66,7 @@ def test_as_many_rows_lie_below_an_interval_as_above_it(quick, options):
 def test_groups_vouch_for_an_interval_and_not_their_rows(quick):
     model = quick(n_members=10, max_epochs=1).fit(X[:ROWS], LOGNORMAL[:ROWS], groups=np.arange(ROWS) % 5)
     assert model.predict_interval(X, 0.6).shape == (len(X), 2)
-    with pytest.raises(ValueError, match=r"5 held-out rows, or groups.*0\.6666 at most"):
+    with pytest.raises(ValueError, match=r"takes 199 held-out rows, or groups.*there were 5"):
         model.predict_interval(X, 0.99)
 
 

@@ -109,7 +109,7 @@ def test_intervals_cover_their_share_of_new_rows_at_each_level_of_noise():
     assert 0.88 < covered(0.9).mean() < 0.92
     assert all(0.84 < covered(0.9)[level[3000:] == each].mean() < 0.95 for each in range(3))
     assert covered(0.5).mean() == pytest.approx(0.5, abs=0.04)
-    with pytest.raises(ValueError, match="can vouch for 0.999"):
+    with pytest.raises(ValueError, match="takes 199999 held-out rows"):
         model.predict_interval(X, 0.99999)
 
 

@@ -70,9 +70,10 @@ class Intervals(NamedTuple):
         count = len(self.scores)
         rank = math.floor((1 - coverage) / 2 * (count + 1) + 1e-9)
         if rank < 1:
+            needed = math.ceil(2 / (1 - coverage + 1e-15)) - 1
             raise ValueError(
-                f"coverage is {coverage}, but {count} held-out rows, or groups if fit had groups, can vouch for "
-                f"{math.floor(1e4 * (count - 1) / (count + 1)) / 1e4} at most. Ask for less."
+                f"coverage is {coverage}, which takes {needed} held-out rows, or groups "
+                f"if fit had groups, but there were {count}. Fit on more of them, or ask for less."
             )
         prediction, below, above = (block[:, None] for block in _blocks(answers))
         scores, factors = (
