@@ -114,7 +114,7 @@ STAGES = (
     Stage(SMALL, 32_000, 600_000, 0.0017),
     Stage(SMALL, 96_000, 1_800_000, 0.003),
     Stage(LARGE, 96_000, 1_200_000, 0.0035),
-    Stage(LARGE, 320_000, 4_500_000, 0.006),
+    Stage(LARGE, 320_000, 4_500_000, 0.015),  # the ensemble would be tens of times slower for every prediction
 )
 """A student goes on from where the last stage left it, if that had its size."""
 
