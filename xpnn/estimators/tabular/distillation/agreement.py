@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import rel_entr
+from scipy.special import entr, rel_entr
 
 from xpnn.estimators.tabular.tasks import Classification, Task
 
@@ -29,7 +29,9 @@ class Yardstick(NamedTuple):
         """By what share the student's error would be higher, if the ensemble's answers were the true expectations."""
         task = self.task
         if isinstance(task, Classification):
-            return float(rel_entr(ensemble, student + TINY).sum(axis=1).mean() / (self.errors[0] + TINY))
+            # Made-up rows fall between classes that are well apart, where the ensemble expects a higher loss.
+            loss = max(self.errors[0], entr(ensemble).sum(axis=1).mean())
+            return float(rel_entr(ensemble, student + TINY).sum(axis=1).mean() / (loss + TINY))
         differences = (student[:, : task.predicted] - ensemble[:, : task.predicted]) / task.units
         # A few outliers in y would excuse any difference in the mean square.
         return float(np.max(np.square(_sizes(differences, None) / (self.errors + TINY))) / 2)

@@ -107,7 +107,7 @@ class Stage(NamedTuple):
 
 
 SMALL = Size(width=64, waves=12, bins=0, most_embedded=192, batch_size=256)
-LARGE = Size(width=144, waves=6, bins=8, most_embedded=192, batch_size=512)
+LARGE = Size(width=144, waves=12, bins=16, most_embedded=320, batch_size=512)
 
 STAGES = (
     Stage(SMALL, 12_000, 250_000, 0.0006),
