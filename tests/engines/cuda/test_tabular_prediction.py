@@ -35,6 +35,7 @@ def test_a_thousand_rows_take_one_step(machine, force, on_cpu, on_gpu):
     assert log.count("replay") == 3  # the rows, the background, and 1,600 mixtures of the two
     np.testing.assert_allclose(found[0] - 1e9, on_cpu.predict(X) - 1e9, atol=1e-5)
     np.testing.assert_allclose(found[1], on_cpu.explain(X[:100], background=X[-2:]), atol=1e-5)
+    np.testing.assert_allclose(on_gpu.explain(X[:2]), on_cpu.explain(X[:2]), atol=1e-5)
 
 
 def test_the_members_run_in_float32_by_one_program_for_any_number_of_rows(on_gpu, monkeypatch):
