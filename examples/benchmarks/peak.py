@@ -20,7 +20,7 @@ from timing import race
 
 import xpnn
 from xpnn.engines.cpu import target
-from xpnn.engines.cpu.codegen.ir import Function, Module, Variable
+from xpnn.engines.cpu.codegen.ir import Function, Variable
 from xpnn.engines.cpu.runtime import jit
 from xpnn.system import thread_limit
 
@@ -32,7 +32,7 @@ def peak_loop(threads: int) -> tuple[Callable[[], object], int]:
     """A call that does nothing but multiply and add in registers on every thread, and its number of operations."""
     host = target.host()
     lanes, chains = host.vector_bytes // 4, host.registers - 4  # enough chains that none waits for its last result
-    code = Function(module := Module(host))
+    code = Function(host)
     memory = code.pointer("float32")
     a, b = memory.load(lanes), (memory + 1).load(lanes)
     sums = [Variable((memory + 2 + chain).load(lanes)) for chain in range(chains)]
@@ -40,8 +40,9 @@ def peak_loop(threads: int) -> tuple[Callable[[], object], int]:
         for total in sums:
             total.value = total.value * a + b
     memory.store(reduce(add, (total.value for total in sums)))
-    module.export(code, "spin")
-    spin = jit.native_function([jit.machine_code(module.text(), host)], host, "spin", None, ctypes.c_void_p)
+    function, library = code.define("spin"), jit.Library(host)
+    library.link({function.name: jit.machine_code(function.module, host)})
+    spin = library.function(function.name, None, ctypes.c_void_p)
 
     def work(_: int) -> None:
         numbers = np.full(2 + chains + lanes, 0.5, np.float32)

@@ -4,9 +4,11 @@ import builtins
 import dataclasses
 import dis
 import functools
+import marshal
 import math
 import operator
 import types
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ CONSTANTS = (
     *(types.NoneType, types.EllipsisType, int, float, complex, str, bytes, range, slice, np.generic, np.dtype),
     *(np.ufunc, types.CodeType, types.MemberDescriptorType),
 )
+NUMBERS = {bool, int, float}
 # The ways in which NumPy and Python's built-in functions give what no variable holds.
 FROM_OUTSIDE = {"random", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "input", "eval", "exec", "globals"}
 # What a dataclass generates, and no math calls.
@@ -65,6 +68,30 @@ class Guard:
     def holds(self) -> bool:
         """Whether the piece is certain to compute what it did."""
         return self.is_complete and not self.has_changed()
+
+
+def fingerprint(piece: object) -> Hashable | None:
+    """Equal for pieces that compute the same. None if it holds any code but xpnn's, or anything that can change."""
+    found: list[Hashable] = []
+    waiting = [piece]
+    while waiting:
+        value = waiting.pop()
+        kind = type(value)
+        if kind is tuple and set(map(type, value)) <= NUMBERS:  # type: ignore[arg-type]
+            found.append(marshal.dumps(value, 2))  # which tells 1 from 1.0, and 0.0 from -0.0
+        elif kind is tuple or (dataclasses.is_dataclass(kind) and _is_ours(kind)):  # which is frozen
+            parts = value if isinstance(value, tuple) else held_by(value)
+            found.append((kind, len(parts)))
+            waiting += parts
+        elif isinstance(value, np.ndarray) and (contents := _parts(value)):
+            found.append(tuple(contents))
+        elif kind in NUMBERS or kind in (str, types.NoneType):
+            found.append(repr(value))
+        elif kind is types.FunctionType and _is_ours(value) and not value.__closure__:  # type: ignore[attr-defined]
+            found.append(value)
+        else:
+            return None
+    return tuple(found)
 
 
 def _are_same(value: object, then: list[Any]) -> bool:

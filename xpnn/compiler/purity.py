@@ -46,4 +46,4 @@ def held_by(piece: object) -> list[object]:
     ignored = {field.name for field in fields if not field.compare}
     slots = (name for base in type(piece).__mro__ for name in getattr(base, "__slots__", ()))
     names = {*getattr(piece, "__dict__", ()), *slots, *(field.name for field in fields)} - ignored - {"__dict__"}
-    return [getattr(piece, name, None) for name in names]
+    return [getattr(piece, name, None) for name in sorted(names)]

@@ -1,17 +1,21 @@
 """From a function to the compiled engine of its back end."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
 from xpnn import optional
 from xpnn.backend import Arrays, Backend
+from xpnn.checks import is_sparse
 from xpnn.compiler.graph import Graph
+from xpnn.compiler.guards import fingerprint
 from xpnn.compiler.purity import is_pure
 from xpnn.compiler.trace import trace, trace_twice
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.options import Options
 from xpnn.engines.protocol import Engine, Function, State
+
+GRAPHS_KEPT = 32
 
 Build: TypeAlias = Callable[[Graph, Arrays, int], Engine]
 """From a graph, some data for it and the largest batch to an engine."""
@@ -24,9 +28,26 @@ def batch_capacity(batch_size: int) -> int:
 
 def graph_of(function: Function, state: State, data: Arrays, known: Graph | None = None) -> Graph:
     """The graph that the engines run. A function that is not marked as pure has to show that it is."""
-    if is_pure(function):
+    if not is_pure(function):
+        return trace_twice(function, state, data, known=known, flag_indices=True)
+    if (pieces := fingerprint(function)) is None:
         return trace(function, state, data, flag_indices=True)
-    return trace_twice(function, state, data, known=known, flag_indices=True)
+    matrices = tuple((group, name, W.shape, W.dtype) for group, each in state.items() for name, W in each.items())
+    kept = _place_for_graph(pieces, matrices, signature_of(data))
+    if not kept:
+        kept.append(trace(function, state, data, flag_indices=True))
+    return kept[0]
+
+
+@functools.lru_cache(maxsize=GRAPHS_KEPT)
+def _place_for_graph(*key: Hashable) -> list[Graph]:
+    """Equal networks, such as the members of an ensemble or the fits of a search, are traced once."""
+    return []
+
+
+def signature_of(data: Arrays) -> tuple[Hashable, ...]:
+    """All that a graph depends on in its data."""
+    return tuple([(name, array.shape[1], array.dtype, is_sparse(array)) for name, array in data.items()])
 
 
 def compiled_engine(

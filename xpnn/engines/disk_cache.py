@@ -15,6 +15,9 @@ import platformdirs
 
 MOST_BYTES = 64 << 20  # some thousands of programs
 SUFFIX = ".code"
+TRIMS_PER_TURNOVER = 16  # to list the folder takes far longer than to write an entry
+
+_untrimmed_bytes: dict[Path, int] = {}
 
 
 def remembered(key: str, make: Callable[[], bytes]) -> bytes:
@@ -60,7 +63,15 @@ def _write(path: Path, content: bytes) -> None:
         file.write(_checksum(path, content) + content)
     Path(partial).replace(path)
 
-    with os.scandir(path.parent) as listing:
+    written = _untrimmed_bytes.get(path.parent, MOST_BYTES) + len(content)
+    if written > MOST_BYTES / TRIMS_PER_TURNOVER:
+        _trim(path.parent)
+        written = 0
+    _untrimmed_bytes[path.parent] = written
+
+
+def _trim(folder: Path) -> None:
+    with os.scandir(folder) as listing:
         entries = [(entry.stat(), entry.path) for entry in listing if entry.name.endswith(SUFFIX)]
     size = 0
     for status, name in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpnn.backend import Arrays
-from xpnn.checks import is_sparse
 from xpnn.compiler import CompileError
 from xpnn.compiler.graph import Graph
 from xpnn.compiler.guards import Guard
 from xpnn.compiler.interpreted import Interpreted
 from xpnn.compiler.purity import is_pure
 from xpnn.engines import indices
-from xpnn.engines.compiling import Build, batch_capacity, compiled_engine, graph_of
+from xpnn.engines.compiling import Build, batch_capacity, compiled_engine, graph_of, signature_of
 from xpnn.engines.eager import EagerEngine
 from xpnn.engines.options import Options
 from xpnn.engines.policy import CompilePolicy
@@ -106,7 +105,7 @@ class Runner:
         """The engine for this run."""
         examples = next(iter(data.values())).shape[0] if order is None else len(order)
         batch_size, scope = min(batch_size, examples), self._own_scope or scope
-        key = batch_capacity(batch_size), *[(name, a.shape[1], a.dtype, is_sparse(a)) for name, a in data.items()]
+        key = batch_capacity(batch_size), signature_of(data)
         compiled = self._engines.get(key)
         if not (compiled and scope and compiled.scope is scope):
             if self._interprets and not (scope and scope is self._eager_scope):

@@ -67,4 +67,5 @@ def sharing_small_work(parts, skips=None, strip=None):
 
 def forget_programs():
     code_cache._program.cache_clear()
-    code_cache._shared_code.cache_clear()
+    code_cache._machine_code.cache_clear()
+    code_cache._library.cache_clear()

@@ -60,17 +60,17 @@ class Generated(Exception):  # noqa: N818
 )
 @pytest.mark.usefixtures("no_cached_code")
 def test_code_is_generated_for_another_machine(monkeypatch, triple, features, vectors):
-    def stop(objects, *arguments):
-        raise Generated(*objects)
+    def stop(library, objects):
+        raise Generated(*objects.values())
 
     texts, machine_code = [], jit.machine_code
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     use_processor(monkeypatch, features, triple)
     monkeypatch.setattr(jit, "machine_code", lambda text, target: texts.append(text) or machine_code(text, target))
-    monkeypatch.setattr(jit, "native_function", stop)
+    monkeypatch.setattr(jit.Library, "link", stop)
     with pytest.raises(Generated) as caught:
         train(compile=True)
-    assert vectors in texts[0]
+    assert vectors in "".join(texts)
     for code in caught.value.args:
         assert any(mark in code[:20] for mark in HEADER_MARKS[triple.startswith("x86")])

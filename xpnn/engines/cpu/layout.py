@@ -1,17 +1,19 @@
-"""What Python and a compiled program agree on: the frame, which holds the arguments and every address."""
+"""What Python and native code agree on: the frame, which lists a program's calls with their sizes and addresses."""
 
 from dataclasses import dataclass, field
 
 from xpnn.compiler.graph import Graph, Node
-from xpnn.engines.variables import aligned
 
 # A program takes one tuple of NumPy arrays: the frames, the pool, the arguments, the order, the data and the outputs.
 # The run takes the positions from BEGIN up to END in batches, through the order unless that is empty. SHARES workers
 # share each batch, or if APART each takes whole batches. With INSPECT it ends by checking that the state is finite.
 ARGUMENTS = SHARES, APART, BEGIN, END, BATCH_SIZE, INSPECT = range(6)
-# Each worker has a frame, an array of int64. END and BATCH_SIZE have their places in it too.
-ORDER, NOT_FINITE, NEXT_BATCH = 7, 8, 9
-FIRST_ARRAY = 16  # from here on, these fields of each of the user's arrays, and after them the buffers
+# Each worker has a frame, an array of int64. END and BATCH_SIZE have their slots in it too.
+START, COUNT, ORDER = 0, 1, 2  # the batch has COUNT examples, from position START of the run
+PART, CONTINUES = 6, 7  # which part of a sum is being done, and whether earlier strips have begun it
+NOT_FINITE, NEXT_BATCH = 8, 9
+FRAME_LENGTH, ARRAYS, FIRST_PHASE, INSPECTION = range(10, 14)
+FIRST_ARRAY = 16  # from here on, these fields of each of the user's arrays, and after them buffers, calls and phases
 ARRAY_FIELDS = ADDRESS, ROW_STRIDE, COLUMN_STRIDE = range(3)
 
 # A pool is an array of int64 with a mailbox for each share. The leader needs none, so the first holds what all read.
@@ -36,8 +38,14 @@ class Layout:
 
     parts: int | None
     """If sums are done in parts, the number of workers must divide this."""
-    arrays: int
-    """How many of the user's arrays each call is given: the data, three for a sparse matrix, and the outputs."""
+    numbers: list[int]
+    """The frame, with 0 in each slot that one of the following lists."""
+    functions: list[tuple[int, str]]
+    """Slots for the addresses of functions, each with its name."""
+    pointers: list[int]
+    """Slots whose number is another slot, and is to become its address."""
+    copies: Slots
+    """Slots that repeat a buffer's address as the argument of a call, each with the buffer's own slot."""
     inputs: Slots = field(default_factory=list)
     """Slots for variables and constants, each with the node's position in the graph."""
     shared: Slots = field(default_factory=list)
@@ -46,9 +54,3 @@ class Layout:
     """The same for buffers in which each worker touches only its own columns."""
     private: Slots = field(default_factory=list)
     """The same for buffers that each worker has for itself."""
-
-    @property
-    def frame_length(self) -> int:
-        """The slots from one worker's frame to the next, which keeps them in separate cache lines."""
-        buffers = sum(map(len, (self.inputs, self.shared, self.divided, self.private)))
-        return aligned(8 * (FIRST_ARRAY + len(ARRAY_FIELDS) * self.arrays + buffers)) // 8

@@ -88,14 +88,14 @@ def test_training_follows_float32_and_any_number_of_threads_gives_the_same_bits(
 @pytest.mark.skipif(not HOST.is_x86, reason="it generates x86 code")
 @pytest.mark.usefixtures("no_cached_code")
 def test_the_real_instructions_are_generated(monkeypatch):
-    def stop(objects, *arguments):
-        raise InterruptedError(b"".join(objects).decode())
+    def stop(library, objects):
+        raise InterruptedError(b"".join(objects.values()).decode())
 
     use_processor(monkeypatch, X86["avx512"] | {"avx512bf16"})
     monkeypatch.setattr(
         llvm.TargetMachine, "emit_object", lambda machine, module: machine.emit_assembly(module).encode()
     )
-    monkeypatch.setattr(jit, "native_function", stop)
+    monkeypatch.setattr(jit.Library, "link", stop)
     with pytest.raises(InterruptedError, match="vdpbf16ps") as assembly:
         xpnn.MLP([4, 3], precision="bf16").predict(np.ones((2, 4)))
     assembly.match("vcvtne2ps2bf16")

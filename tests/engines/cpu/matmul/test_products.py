@@ -41,7 +41,7 @@ def test_products_are_exact(monkeypatch, rows, terms, examples, dtype, vector_by
 
 
 @pytest.mark.usefixtures("no_cached_code")
-def test_a_second_shape_compiles_only_its_own_kernels(monkeypatch):
+def test_a_second_shape_compiles_nothing(monkeypatch):
     texts, machine_code = [], jit.machine_code
     monkeypatch.setattr(jit, "machine_code", lambda text, target: texts.append(text) or machine_code(text, target))
     counts = []
@@ -52,7 +52,7 @@ def test_a_second_shape_compiles_only_its_own_kernels(monkeypatch):
             results = run_function(layer, {"weights": {"W": W}}, {"X": X}, 16, compile=True)
         assert (results["Z"] == terms).all()
         counts.append(len(texts) - sum(counts))
-    assert counts[0] > counts[1] == 1
+    assert counts[0] > counts[1] == 0
 
 
 def test_a_range_can_be_added_to_a_product_of_weights_that_outgrow_the_cache(monkeypatch):

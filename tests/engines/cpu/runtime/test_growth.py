@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import xpnn
-from tests.engines.cpu.machines import forget_programs, sharing_small_work, use_target, use_threads
-from xpnn.engines.cpu.runtime import jit
+from tests.engines.cpu.machines import sharing_small_work, use_target, use_threads
+from xpnn.engines.cpu.runtime import code_cache, jit
 
 X = np.random.default_rng(0).normal(size=(40, 16)).astype(np.float32)
 
@@ -40,7 +40,8 @@ def test_new_networks_leave_no_memory_or_threads(monkeypatch):
     with sharing_small_work(parts=0):
         fit()
         threads = threading.active_count()
-        assert growth(lambda: [fit(seed=seed) for seed in range(50)]) < 100_000  # each network's state is 10,000
+        fewer = growth(lambda: [fit(seed=seed) for seed in range(50)])  # which fills the cache of graphs
+        assert growth(lambda: [fit(seed=seed) for seed in range(50, 150)]) < fewer + 100_000  # each state is 10,000
     assert threading.active_count() <= threads
 
 
@@ -55,24 +56,25 @@ def test_a_long_run_with_changing_sizes_and_settings_does_not_grow():
             trainer.step(X[:rows], X[:rows])
 
     steps(40)
-    assert growth(lambda: steps(1000)) < growth(lambda: steps(200)) + 10_000
+    assert growth(lambda: steps(2000)) < growth(lambda: steps(800)) + 10_000  # both fill the cache of graphs
 
 
 @pytest.mark.usefixtures("no_cached_code")
 def test_native_code_is_freed_once_the_cache_and_its_networks_let_go(monkeypatch):
-    functions = weakref.WeakSet()
+    libraries = weakref.WeakSet()
 
-    def watched(*arguments, load=jit.native_function):
-        function = load(*arguments)
-        functions.add(function.engine)
-        return function
+    def watched(library, objects, link=jit.Library.link):
+        libraries.add(library)
+        link(library, objects)
 
-    monkeypatch.setattr(jit, "native_function", watched)
-    fit(hidden=13)
-    assert functions
-    forget_programs()
+    monkeypatch.setattr(jit.Library, "link", watched)
+    monkeypatch.setattr(code_cache, "FUNCTIONS_KEPT", 10)
+    for hidden in (3, 7, 13):
+        fit(hidden)
+    assert len(libraries) == 3
+    code_cache._program.cache_clear()
     gc.collect()
-    assert not functions
+    assert len(libraries) == 1
 
 
 def test_fewer_threads_run_in_the_memory_of_more(monkeypatch):

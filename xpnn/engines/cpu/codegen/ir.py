@@ -1,15 +1,32 @@
-"""Writes functions and modules of LLVM's intermediate language, so that a generator reads like the loops it emits."""
+"""Writes functions of LLVM's intermediate language, so that a generator reads like the loops it emits."""
 
 import contextlib
+import functools
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 
 from xpnn.engines.cpu.codegen.types import INDEX, POINTER, Type
 from xpnn.engines.cpu.codegen.values import IRBuilder, Pointer, Value
 from xpnn.engines.cpu.target import Target
 
 Argument = Value | Pointer | int
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A function in a module of its own, so that it is compiled once for all programs that have it."""
+
+    name: str
+    declaration: str = field(compare=False)
+    module: str = field(compare=False)
+    callees: tuple["Definition", ...] = field(compare=False)
+
+    def with_callees(self) -> Iterator["Definition"]:
+        """All that it has to be linked with, and then itself."""
+        for callee in self.callees:
+            yield from callee.with_callees()
+        yield self
 
 
 class Variable:
@@ -32,14 +49,12 @@ class Variable:
 class Function(IRBuilder):
     """The body of a function, written from the top down."""
 
-    def __init__(self, module: "Module") -> None:
-        super().__init__(module.declarations)
-        self.module, self.target = module, module.target
-        self._parameters: list[Value] = []
-        self.is_optimized = True
-        """False for a function that only passes arguments on, which then compiles in a third of the time."""
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
         self.result: Value | None = None
-        """What an exported function returns."""
+        self._parameters: list[Value] = []
+        self._callees: dict[Definition, None] = {}
 
     def parameter(self, type: Type = INDEX) -> Value:
         """Add a parameter. That can be done at any point of the body."""
@@ -50,12 +65,18 @@ class Function(IRBuilder):
         """Add a parameter that points to elements of `dtype`."""
         return Pointer(self.parameter(POINTER), dtype)
 
-    def table(self, entries: Sequence[int | str]) -> Value:
-        """The address of constant int64, each a number or a function's name."""
-        spelled = (
-            f"i64 ptrtoint (ptr {entry} to i64)" if isinstance(entry, str) else f"i64 {entry}" for entry in entries
-        )
-        return Value(self, POINTER, self.module.add_constant(f"[{len(entries)} x i64] [{', '.join(spelled)}]"))
+    def routine(self, write: Callable[..., None], *settings: Hashable) -> Value:
+        """The address of the function that `write(code, *settings)` writes."""
+        callee = routine(self.target, write, *settings)
+        self._callees[callee] = self._declarations[callee.declaration] = None
+        return Value(self, POINTER, f"@{callee.name}")
+
+    @contextlib.contextmanager
+    def at_the_top(self) -> Iterator[None]:
+        """What is emitted in here runs once, before the body."""
+        body, self._lines = self._lines, self._prologue
+        yield
+        self._lines = body
 
     def null(self) -> Value:
         return Value(self, POINTER, "null")
@@ -67,12 +88,12 @@ class Function(IRBuilder):
         """A mask of the first `count` lanes, or of all if there are fewer."""
         return self.lane_numbers(lanes) < count.at_most(lanes).cast("int32")
 
-    def call(self, function: str | Value, *arguments: Argument) -> None:
-        """Call a function that returns nothing, by its name or its address."""
+    def call(self, function: Value, *arguments: Argument) -> None:
+        """Call the function at an address. It returns nothing."""
         given = (
             a.address if isinstance(a, Pointer) else self.constant(a) if isinstance(a, int) else a for a in arguments
         )
-        name = function.as_pointer("uint8").address.name if isinstance(function, Value) else function
+        name = function.as_pointer("uint8").address.name
         self.line(f"call void {name}({', '.join(map(str, given))})")
 
     @contextlib.contextmanager
@@ -96,94 +117,20 @@ class Function(IRBuilder):
             # Rewriting loops around their counters would take LLVM an eighth of its time, and gain nothing.
             position.value = (i + step).opaque()
 
-    def signature(self) -> str:
-        """With @ in place of the name."""
-        return f"{'void' if self.result is None else self.result.type} @({', '.join(map(str, self._parameters))})"
-
-    def text(self) -> str:
-        """The definition, with @ in place of the name."""
-        body = "\n".join([*self._prologue, *self._lines])
-        attributes = "nounwind" if self.is_optimized else "nounwind noinline optnone"
-        return f"{self.signature()} {attributes} {{\n{body}\nret {'void' if self.result is None else self.result}\n}}"
-
-
-class Closure(Function):
-    """A function that uses values of an outer one. Its first parameter is the address of a copy of those."""
-
-    def __init__(self, outer: Function) -> None:
-        super().__init__(outer.module)
-        self._outer, self._context = outer, self.pointer("int64")
-        self._captured: dict[str, tuple[Value, Value]] = {}
-
-    def capture(self, value: Value) -> Value:
-        """An index or a pointer of the outer function. It is loaded once, at the top."""
-        if value.name not in self._captured:
-            body, self._lines = self._lines, self._prologue
-            self._captured[value.name] = value, (self._context + len(self._captured)).to(value.type.dtype).load()
-            self._lines = body
-        return self._captured[value.name][1]
-
-    def close(self, label: str) -> tuple[Value, Value]:
-        """In the outer function: the address of this one, and its first argument."""
-        context = self._outer.stack_slot(Type("int64", len(self._captured))).as_pointer("int64")
-        for position, (value, _) in enumerate(self._captured.values()):
-            (context + position).store(value)
-        return Value(self._outer, POINTER, self.module.add(self, label)), context.address
+    def define(self, label: str) -> Definition:
+        """The finished function. Its name ends in a hash of its text, so functions with the same text are one."""
+        result_type, result = ("void", "void") if self.result is None else (self.result.type, self.result)
+        parameters = ", ".join(map(str, self._parameters))
+        body = "\n".join([*self._prologue, *self._lines, f"ret {result}"])
+        name = f"{label}.{hashlib.sha256(f'{parameters} {body}'.encode()).hexdigest()[:32]}"
+        head = f"{result_type} @{name}({parameters}) nounwind"
+        lines = [f'target triple = "{self.target.triple}"', *self._declarations, f"define {head} {{", body, "}"]
+        return Definition(name, f"declare {head}", "\n".join(lines), tuple(self._callees))
 
 
-class Routine(NamedTuple):
-    """A function that many programs have, in a module of its own. So it is compiled once for all of them."""
-
-    name: str
-    declaration: str
-    module: str
-
-
-class Module:
-    """Functions that are compiled together. Those with the same body are one, so equal layers cost one compile."""
-
-    def __init__(self, target: Target, precision: str = "full") -> None:
-        self.target, self.precision = target, precision
-        self.declarations: dict[str, None] = {}
-        self._constants: dict[str, str] = {}
-        self._definitions: dict[str, str] = {}
-        self._routines: dict[Hashable, Routine] = {}
-        self._exported: set[str] = set()
-
-    def add(self, function: Function, label: str) -> str:
-        """The name to call a finished function by."""
-        return self._definitions.setdefault(function.text(), f"@{label}.{len(self._definitions)}")
-
-    def add_constant(self, contents: str) -> str:
-        return self._constants.setdefault(contents, f"@table.{len(self._constants)}")
-
-    def export(self, function: Function, name: str) -> None:
-        self._definitions[function.text()] = f"@{name}"
-        self._exported.add(f"@{name}")
-
-    def routine(self, write: Callable[..., None], *settings: Hashable) -> str:
-        """The name of the function that `write(code, *settings)` writes. It is written only once."""
-        if (write, settings) not in self._routines:
-            own = Module(self.target)
-            own._routines = self._routines
-            code = Function(own)
-            write(code, *settings)
-            name = f"{write.__name__.strip('_')}.{hashlib.sha256(code.text().encode()).hexdigest()[:16]}"
-            own.export(code, name)
-            declaration = f"declare {code.signature().replace('@', f'@{name}')} nounwind"
-            self._routines[write, settings] = Routine(f"@{name}", declaration, own.text())
-        routine = self._routines[write, settings]
-        self.declarations[routine.declaration] = None
-        return routine.name
-
-    def texts(self) -> list[str]:
-        """This module, and then those of the routines that it has to be linked with."""
-        return [self.text(), *dict.fromkeys(routine.module for routine in self._routines.values())]
-
-    def text(self) -> str:
-        definitions = (
-            f"define {'' if name in self._exported else 'internal '}{body.replace('@', name, 1)}"
-            for body, name in self._definitions.items()
-        )
-        constants = (f"{name} = internal constant {contents}" for contents, name in self._constants.items())
-        return "\n".join([f'target triple = "{self.target.triple}"', *self.declarations, *constants, *definitions])
+@functools.lru_cache(maxsize=1024)
+def routine(target: Target, write: Callable[..., None], *settings: Hashable) -> Definition:
+    """The function that `write(code, *settings)` writes. It knows nothing of a program, so it is written only once."""
+    code = Function(target)
+    write(code, *settings)
+    return code.define(write.__name__.strip("_"))

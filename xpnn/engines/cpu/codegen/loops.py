@@ -1,11 +1,14 @@
 """The kernels that pass once over a matrix: elementwise work, stacking and scattering."""
 
+from collections.abc import Callable
+
 from xpnn.compiler.graph import Node
 from xpnn.compiler.schedule import Split
+from xpnn.engines.cpu.codegen.memory import ld
 from xpnn.engines.cpu.codegen.scope import Scope
 from xpnn.engines.cpu.codegen.types import Type
 from xpnn.engines.cpu.codegen.values import Value
-from xpnn.engines.cpu.codegen.walk import walk
+from xpnn.engines.cpu.codegen.walk import Span, walk
 
 
 def elementwise(scope: Scope) -> None:
@@ -30,21 +33,34 @@ def elementwise(scope: Scope) -> None:
         walk(scope, None, (scope.first, scope.last), scope.store)
 
 
-def concat(scope: Scope) -> None:
+def stack(scope: Scope, piece: Node, first_row: int) -> None:
+    """One piece of a "concat". Each has a call of its own, so a thousand that are alike compile as quickly as one."""
     code, (node,) = scope.code, scope.kernel.nodes
-    offset = 0
-    for piece in node.args:
-        origin = scope.origin([piece], scope.lanes([piece], piece.rows))
-        whole, rest = divmod(piece.rows, origin.lanes)
-        with code.loop(*own_columns(scope)) as column:
-            top, place = scope.column([piece], origin, column), scope.matrix(node, column) + offset
-            if whole:
-                with scope.down(top, 0, whole * origin.lanes) as at:
-                    (place + at.row).store(scope.value(piece, at))
-            if rest:
-                at = top.moved(row=code.constant(whole * origin.lanes))
-                (place + at.row).store(scope.value(piece, at).shuffle(range(rest)))
-        offset += piece.rows
+    origin = scope.origin([piece], scope.lanes([piece], piece.rows))
+    stacked = scope.matrix(node) + scope.argument(first_row)
+    stride = scope.argument(ld(node))
+    with code.loop(*own_columns(scope)) as column:
+        top = scope.column([piece], origin, column)
+
+        def copy(row: Value, lanes: int) -> None:
+            value = scope.value(piece, top.moved(row=row))
+            (stacked + (column * stride + row)).store(value.shuffle(range(lanes)))
+
+        each_piece(scope, piece.rows, origin.lanes, copy)
+
+
+def each_piece(
+    scope: Scope, rows: int, lanes: int, visit: Callable[[Value, int], object], band: Span | None = None
+) -> None:
+    """Call `visit(row, lanes)` for pieces that cover so many rows, or a band of them, and nothing beyond.
+
+    The last overlaps the one before.
+    """
+    length = rows if rows <= lanes else scope.size(rows)
+    lanes = min(lanes, rows)
+    first, last = band or (0, length)
+    with scope.code.loop(first, last, lanes) as row:
+        visit(row.at_most(length - lanes), lanes)
 
 
 def own_columns(scope: Scope) -> tuple[Value, Value]:
@@ -62,20 +78,21 @@ def scatter(scope: Scope) -> None:
     origin = scope.origin([index], lanes=1)
     with code.loop(0, scope.extent(values.columns)) as source:
         column = scope.value(index, origin.moved(column=source)).lane(0).cast("int64")
-        add_if_own(scope, node, column.at_least(0).at_most(int(node.columns) - 1), values, source)
+        add_if_own(scope, node, column.at_least(0).at_most(scope.extent(node.columns) - 1), values, source)
 
 
 def clear(scope: Scope, node: Node) -> None:
     """Zero this worker's columns of a node."""
     lanes = scope.lanes([node], node.rows)
-    with scope.code.loop(*own_columns(scope)) as column, scope.code.loop(0, node.rows, lanes) as row:
+    end = scope.end_of_column(node.rows, lanes)
+    with scope.code.loop(*own_columns(scope)) as column, scope.code.loop(0, end, lanes) as row:
         (scope.matrix(node, column) + row).store(scope.code.constant(0, Type(node.dtype, lanes)))
 
 
 def add_column(scope: Scope, node: Node, column: Value, x: Node, source: Value, factor: Value | None = None) -> None:
     """node[:, column] += factor · x[:, source]."""
     top = scope.column([x], scope.origin([x], scope.lanes([node], node.rows)), source)
-    with scope.down(top, 0, node.rows) as at:
+    with scope.down(top, 0, scope.end_of_column(node.rows, top.lanes)) as at:
         place, term = scope.matrix(node, column) + at.row, scope.value(x, at)
         place.store(place.load(at.lanes) + (term if factor is None else term * factor))
 

@@ -8,13 +8,12 @@ helpers can come and go.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from xpnn.engines.cpu.codegen.ir import Function, Module, Variable
+from xpnn.engines.cpu.codegen.ir import Function, Variable
 from xpnn.engines.cpu.codegen.types import Type
 from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.layout import MAILBOX_LENGTH, WANTED, YIELD
-from xpnn.engines.cpu.target import Target
 
-STATUS, TASK, FRAME, START, COUNT, SHARES = range(6)
+STATUS, TASK, FRAME, PHASE, START, COUNT, SHARES = range(7)
 IDLE, POSTED, TAKEN = range(3)
 
 SPINS_PER_YIELD = 256  # some microseconds: after that, whoever we wait for may need this core
@@ -22,14 +21,15 @@ SPINS_BEFORE_SLEEP = 8192  # long enough to bridge the Python between two calls
 
 
 def share_out(code: Function) -> None:
-    """Run `task(frame, start, count, share, shares)` once for each share, and return when all are done."""
+    """Run `task(frame, phase, start, count, share, shares)` once for each share, and return when all are done."""
     pool, task, frames = code.pointer("int64"), code.parameter(Type("pointer")), code.pointer("int64")
-    frame_length, start, count, shares = (code.parameter() for _ in range(4))
+    frame_length, phase, start, count, shares = (code.parameter() for _ in range(5))
     with code.loop(1, shares) as share:
         mailbox = pool + share * MAILBOX_LENGTH
         letter = {
             TASK: task,
             FRAME: (frames + share * frame_length).address,
+            PHASE: phase,
             START: start,
             COUNT: count,
             SHARES: shares,
@@ -37,7 +37,7 @@ def share_out(code: Function) -> None:
         for slot, value in letter.items():
             (mailbox + slot).store(value)
         _publish(mailbox + STATUS, POSTED)
-    code.call(task, frames, start, count, 0, shares)
+    code.call(task, frames, phase, start, count, 0, shares)
     with code.loop(1, shares) as share:
         _take_and_run(code, pool, share)
     with code.loop(1, shares) as share:
@@ -46,10 +46,8 @@ def share_out(code: Function) -> None:
             _spin(code, pool, spins)
 
 
-def write_helper_loop(target: Target) -> str:
-    """A module that exports `serve(pool, share)`, which returns once no program has wanted that share for a while."""
-    module = Module(target)
-    code = Function(module)
+def serve(code: Function) -> None:
+    """A helper's loop, `serve(pool, share)`. It returns once no program has wanted that share for a while."""
     pool, share = code.pointer("int64"), code.parameter()
     spins = Variable(code.constant(0))
 
@@ -59,8 +57,6 @@ def write_helper_loop(target: Target) -> str:
     with flushing_subnormals(code), code.repeat(is_wanted):
         _take_and_run(code, pool, share, spins)
         _spin(code, pool, spins)
-    module.export(code, "serve")
-    return module.text()
 
 
 def _take_and_run(code: Function, pool: Pointer, share: Value, spins: Variable | None = None) -> None:
@@ -70,8 +66,8 @@ def _take_and_run(code: Function, pool: Pointer, share: Value, spins: Variable |
         outcome = code.emit(Type("int64"), swap).name
         with code.when(code.emit(Type("bool"), f"extractvalue {{i64, i1}} {outcome}, 1")):
             task, frame = ((mailbox + slot).to("pointer").load() for slot in (TASK, FRAME))
-            start, count, shares = ((mailbox + slot).load() for slot in (START, COUNT, SHARES))
-            code.call(task, frame, start, count, share, shares)
+            phase, start, count, shares = ((mailbox + slot).load() for slot in (PHASE, START, COUNT, SHARES))
+            code.call(task, frame, phase, start, count, share, shares)
             _publish(mailbox + STATUS, IDLE)
             if spins is not None:
                 spins.value = code.constant(0)

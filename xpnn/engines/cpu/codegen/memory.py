@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from xpnn.compiler.graph import BATCH, Graph, Node
 from xpnn.compiler.schedule import Schedule, Split
+from xpnn.engines.cpu.codegen.frame import Frame
 from xpnn.engines.cpu.codegen.strips import plan_strips
 from xpnn.engines.cpu.layout import ARRAY_FIELDS, FIRST_ARRAY, Layout, may_be_column_major
 from xpnn.engines.cpu.partition import Partition
@@ -33,7 +34,7 @@ class Memory:
         self, graph: Graph, partition: Partition, schedule: Schedule, capacity: int, precision: str, target: Target
     ) -> None:
         self.capacity, self.parts, self.workers = capacity, partition.parts or 1, partition.workers
-        self.step_work = partition.work
+        self.target, self.precision, self.step_work = target, precision, partition.work
         self.state_bytes = sum(ld(node) * int(node.columns) * node.itemsize for node in graph.leaves("state"))
         self._graph, self._schedule, self._has_parts = graph, schedule, partition.parts is not None
         leaves = graph.leaves("data", "sparse")
@@ -41,6 +42,7 @@ class Memory:
         self._arrays: dict[Hashable, int] = {
             key: FIRST_ARRAY + len(ARRAY_FIELDS) * index for index, key in enumerate([*arrays, *graph.outputs])
         }
+        self.frame = Frame(len(self._arrays))
         self.only_multiplied = _only_multiplied(partition.graph) if precision == "full" else set()
         """The data that nothing reads but the tiles of products, which stay inside each row."""
         self.may_be_column_major = may_be_column_major(graph)
@@ -76,7 +78,9 @@ class Memory:
         return self._slot(purpose)
 
     def _slot(self, place: Node | str) -> int:
-        return self._slots.setdefault(place, FIRST_ARRAY + len(ARRAY_FIELDS) * len(self._arrays) + len(self._slots))
+        if place not in self._slots:
+            self._slots[place] = self.frame.append([0])
+        return self._slots[place]
 
     def part_stride(self, node: Node) -> int:
         """The elements from one part of a sum to the next."""
@@ -84,7 +88,7 @@ class Memory:
 
     def layout(self) -> Layout:
         """The layout, once all kernels are written."""
-        layout = Layout(self.parts if self._has_parts else None, len(self._arrays))
+        layout = self.frame.layout(self.parts if self._has_parts else None)
         positions = {node: position for position, node in enumerate(self._graph.nodes)}
         passed = self._schedule.passed_between_workers()
         for place, slot in self._slots.items():

@@ -37,7 +37,7 @@ def _reduce_columns(scope: Scope, node: Node) -> None:
     group = min(lanes, scope.lanes([x], x.columns))
     waiting = code.stack_slot(Type("uint8", group * lanes * x.itemsize)).as_pointer(x.dtype)
     # LLVM would load through a mask that it knows with `vexpand`, which on a Zen waits for the last column's result.
-    mask = code.first_lanes(code.constant(x.rows % lanes).opaque(), lanes)
+    mask = code.first_lanes(scope.argument(x.rows % lanes), lanes)
     with code.loop(scope.first, scope.last, group) as first:
         count = (scope.last - first).at_most(group)
         with code.loop(0, count) as n:
@@ -70,17 +70,23 @@ def _reduce_to_vector(scope: Scope, node: Node, start: Position, length: Value |
                 has_nan.value |= terms[-1].differs(terms[-1]).select(has_nan.value.like(-1), 0)
         total.value = combine(total.value, functools.reduce(combine, terms))
 
-    done, whole, group = 0, length // lanes * lanes, INDEPENDENT_SUMS * lanes
-    if isinstance(length, int) and length >= INDEPENDENT_SUMS * group:  # short columns overlap with their neighbours
-        done = length // group * group
-        with code.loop(0, done, group) as offset:
-            add(offset, INDEPENDENT_SUMS)
-    if not isinstance(whole, int) or done < whole:
+    group = INDEPENDENT_SUMS * lanes
+    done: Value | int = 0
+    if isinstance(length, int) and length <= lanes:
+        add(code.constant(0), mask=last_mask if length < lanes else None)
+    else:
+        terms = scope.size(length) if isinstance(length, int) else length
+        if (
+            isinstance(length, int) and length >= INDEPENDENT_SUMS * group
+        ):  # short columns overlap with their neighbours
+            done = terms // group * group
+            with code.loop(0, done, group) as offset:
+                add(offset, INDEPENDENT_SUMS)
+        whole = terms // lanes * lanes
         with code.loop(done, whole, lanes) as offset:
             add(offset)
-    if not isinstance(length, int) or length % lanes:
-        with code.when(code.index(whole) < length):
-            add(code.index(whole), mask=last_mask)
+        with code.when(whole < terms):
+            add(whole, mask=last_mask)
     # A lane whose bits are all set is NaN.
     return (total.value.bits_as(has_nan.value.type) | has_nan.value).bits_as(neutral.type) if minds_nan else total.value
 
@@ -103,7 +109,7 @@ def _reduce_rows(scope: Scope, node: Node) -> None:
     origin = scope.origin([x], scope.lanes([x], x.rows))
     lanes = origin.lanes
     together = min(INDEPENDENT_SUMS, math.ceil(x.rows / lanes))
-    first, last = (0, code.constant(x.rows)) if scope.kernel.split.is_cut else (scope.first, scope.last)
+    first, last = (0, scope.size(x.rows)) if scope.kernel.split.is_cut else (scope.first, scope.last)
     with scope.each_part(x.columns) as (offset, begin, end), code.loop(first, last, together * lanes) as top:
         final = (last - 1) // lanes * lanes  # a group that runs past the end repeats its last vector
         rows = [(top + vector * lanes).at_most(final) for vector in range(together)]

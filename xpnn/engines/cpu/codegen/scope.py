@@ -1,17 +1,22 @@
 """The function that one kernel is written into: its parameters, and the value of any node at any position."""
 
+import ctypes
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xpnn.compiler.graph import BATCH, SCALAR, Node
 from xpnn.compiler.schedule import Kernel, Split
 from xpnn.engines.cpu.codegen import elementwise
-from xpnn.engines.cpu.codegen.ir import Closure, Function, Module
+from xpnn.engines.cpu.codegen.frame import AddressOf, CopyOf, Entry
+from xpnn.engines.cpu.codegen.ir import Function
 from xpnn.engines.cpu.codegen.memory import MOST_LANES, Memory, ld
-from xpnn.engines.cpu.codegen.types import POINTER, Type
+from xpnn.engines.cpu.codegen.types import INDEX, POINTER, Type
 from xpnn.engines.cpu.codegen.values import Pointer, Value, joined
+from xpnn.engines.cpu.layout import CONTINUES, COUNT, PART, START
+
+QUICKER_BY_A_CONSTANT = ("bitwise_left_shift", "bitwise_right_shift", "remainder")
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Position:
         self, row: Value | None = None, column: Value | None = None, bundle: tuple[Value, ...] = ()
     ) -> "Position":
         row, column = self.row if row is None else row, self.column if column is None else column
-        return replace(self, row=row, column=column, known=dict(self.known), bundle=bundle)
+        return Position(row, column, self.lanes, self.across, dict(self.known), bundle)
 
     def load(self, place: Callable[[Value], Pointer], runs_along: bool = True) -> Value:
         """The vector that lies at `place(column)`, or if it does not run along the lanes, that element in all."""
@@ -41,37 +46,83 @@ class Position:
 
 
 class Scope:
-    """Writes `kernel(first, last, count, start, ...)`, which does the columns or rows from `first` up to `last`.
+    """Writes `kernel(arguments, first, last)`, which does the columns or rows from `first` up to `last`.
 
-    The batch has `count` examples, from position `start` of the run. Whatever else the body needs from the frame
-    becomes a further parameter, so kernels that differ only in their buffers are the same function. A sum over examples
-    is given a strip of them, and then the number of their part and whether they continue it.
+    Addresses and sizes are among the `arguments`, which lie in the frame. So kernels that differ only in those are the
+    same function, in this program and in any other. A sum over examples is given a strip of them.
     """
 
-    def __init__(self, module: Module, memory: Memory, kernel: Kernel) -> None:
-        self.code, self.memory, self.kernel = Function(module), memory, kernel
-        self.first, self.last, self.count, self.start = (self.code.parameter() for _ in range(4))
-        if kernel.split == Split.EXAMPLES:
-            self._part, self._continues = self.code.parameter(), self.code.parameter()
-        self.slots: dict[int, Value] = {}
-        """The slots of the frame that the caller must pass, in order."""
+    def __init__(self, memory: Memory, kernel: Kernel) -> None:
+        self.code, self.memory, self.kernel = Function(memory.target), memory, kernel
+        self._address_of_arguments = self.code.pointer("int64")
+        self.first, self.last = self.code.parameter(), self.code.parameter()
+        self.arguments: list[Entry] = []
+        self._loaded: dict[Hashable, Value] = {}
         self.rows_per_unit = 16
         """Where workers divide rows, they do it in these units: whole vectors, or a product's panels."""
 
-    def slot(self, slot: int, type: Type = POINTER) -> Value:
-        if slot not in self.slots:
-            self.slots[slot] = self.code.parameter(type)
-        return self.slots[slot]
+    def argument(self, entry: Entry, type: Type = INDEX) -> Value:
+        """A further argument of this call."""
+        with self.code.at_the_top():
+            value = (self._address_of_arguments + len(self.arguments)).to(type.dtype).load()
+        self.arguments.append(entry)
+        return value
 
-    def matrix(self, node: Node, column: Value | int = 0) -> Pointer:
-        """Where a column of a node lies."""
-        return self.slot(self.memory.buffer(node)).as_pointer(node.dtype) + column * ld(node)
+    def _shared_argument(self, key: Hashable, entry: Entry, type: Type = INDEX) -> Value:
+        if key not in self._loaded:
+            self._loaded[key] = self.argument(entry, type)
+        return self._loaded[key]
+
+    def slot(self, slot: int) -> Pointer:
+        """Where a slot of the frame lies."""
+        return self._shared_argument(("slot", slot), AddressOf(slot), POINTER).as_pointer("int64")
+
+    def field(self, slot: int, type: Type = INDEX) -> Value:
+        """What a slot of the frame holds when the call begins."""
+        if ("field", slot) not in self._loaded:
+            place = self.slot(slot)
+            with self.code.at_the_top():
+                self._loaded["field", slot] = place.to(type.dtype).load()
+        return self._loaded["field", slot]
+
+    @property
+    def count(self) -> Value:
+        return self.field(COUNT)
+
+    @property
+    def start(self) -> Value:
+        return self.field(START)
+
+    def size(self, size: int) -> Value:
+        """A number of rows or columns."""
+        return self.code.constant(1) if size == 1 else self._shared_argument(("size", size), size)
+
+    def extent(self, extent: int | str) -> Value:
+        return self.count if extent == BATCH else self.size(int(extent))
+
+    def end_of_column(self, rows: int, lanes: int) -> Value | int:
+        """Where a loop over its vectors ends. A short column is better off without the loop."""
+        return math.ceil(rows / lanes) * lanes if rows <= MOST_LANES else self.size(rows)
+
+    def ld(self, node: Node) -> Value | int:
+        """The elements from one column of a node to the next."""
+        if node.rows <= MOST_LANES:
+            return ld(node)
+        return self._shared_argument(("ld", node.rows, node.itemsize), ld(node))
+
+    def part_stride(self, node: Node) -> Value:
+        return self._shared_argument(("part stride", node), self.memory.part_stride(node))
+
+    def _buffer(self, slot: int, dtype: str) -> Pointer:
+        return self._shared_argument(("buffer", slot), CopyOf(slot), POINTER).as_pointer(dtype)
+
+    def matrix(self, node: Node, column: Value | None = None) -> Pointer:
+        """Where a node lies, or one of its columns."""
+        start = self._buffer(self.memory.buffer(node), node.dtype)
+        return start if column is None else start + column * self.ld(node)
 
     def scratch(self, purpose: str, elements: int, like: Node) -> Pointer:
-        return self.slot(self.memory.scratch(purpose, elements * like.itemsize)).as_pointer(like.dtype)
-
-    def extent(self, extent: int | str) -> Value | int:
-        return self.count if extent == BATCH else int(extent)
+        return self._buffer(self.memory.scratch(purpose, elements * like.itemsize), like.dtype)
 
     def most(self, extent: int | str) -> int:
         """The most that one call is given of an extent."""
@@ -119,16 +170,22 @@ class Scope:
 
         A sum that is done whole has one part.
         """
-        node, length = self.kernel.nodes[0], self.code.index(self.extent(terms))
+        node = self.kernel.nodes[0]
+        if self.kernel.split == Split.EXAMPLES:
+            yield self.offset_of_part(), self.first, self.last
+            return
+        length = self.extent(terms)
         if not self.kernel.split.is_cut:
             yield self.code.constant(0), self.code.constant(0), length
             return
-        if self.kernel.split == Split.EXAMPLES:
-            yield self._part * self.memory.part_stride(node), self.first, self.last
-            return
         with self.code.loop(self.first, self.last) as part:
             begin, end = (length * (part + n) // self.memory.parts for n in (0, 1))
-            yield part * self.memory.part_stride(node), begin, end
+            self.slot(PART).store(part)  # for the function that finishes a product
+            yield part * self.part_stride(node), begin, end
+
+    def offset_of_part(self) -> Value:
+        """From the first part of the kernel's sum to the one that the caller is at."""
+        return self.field(PART) * self.part_stride(self.kernel.nodes[0])
 
     @property
     def has_several_strips(self) -> bool:
@@ -147,7 +204,7 @@ class Scope:
 
     def continues(self) -> Value:
         """Not 0 if this strip is not the first of its part."""
-        return self._continues
+        return self.field(CONTINUES)
 
     @contextmanager
     def down(self, top: Position, first: Value | int, last: Value | int) -> Iterator[Position]:
@@ -162,7 +219,7 @@ class Scope:
 
     def _emit(self, node: Node, at: Position) -> Value:
         if node.op == "literal":
-            return self.code.constant(node.value, Type(node.dtype, at.lanes))
+            return self._literal(node, at.lanes)
         if node.op == "count":
             return self.count.splat(at.lanes)
         if node.op == "iota":
@@ -176,42 +233,59 @@ class Scope:
             return sum(parts[1:], parts[0])
         if node.is_lookup:
             return self._look_up(node, at)
-        return elementwise.compute(node, [self.value(arg, at) for arg in node.args])
+        operands = [self.value(arg, at) for arg in node.args]
+        if node.op in QUICKER_BY_A_CONSTANT and node.args[1].op == "literal":
+            operands[1] = self._literal(node.args[1], at.lanes, is_compiled_in=True)
+        return elementwise.compute(node, operands)
+
+    def _literal(self, node: Node, lanes: int, is_compiled_in: bool = False) -> Value:
+        """An integer is often a size or a layer's seed, so it is an argument too."""
+        if is_compiled_in or node.value in (0, 1) or Type(node.dtype).kind == "f":
+            return self.code.constant(node.value, Type(node.dtype, lanes))
+        as_signed = ctypes.c_int64(int(node.value)).value
+        return self._shared_argument(node, as_signed).cast(node.dtype).splat(lanes)
 
     def _part_of(self, node: Node, part: int, at: Position) -> Value:
-        return at.load(lambda column: self.address(node, at.row, column) + part * self.memory.part_stride(node))
+        offset = self.part_stride(node) * part if part else 0
+        return at.load(lambda column: self.address(node, at.row, column) + offset)
 
     def _runs_along(self, node: Node, at: Position) -> bool:
         """Whether the lanes are different elements of the node, and not one that is broadcast."""
         return (node.columns if at.across else node.rows) != 1
 
     def address(self, node: Node, row: Value, column: Value) -> Pointer:
-        return self.matrix(node, 0 if node.columns == 1 else column) + (0 if node.rows == 1 else row)
+        return self.matrix(node, None if node.columns == 1 else column) + (0 if node.rows == 1 else row)
 
     def _look_up(self, node: Node, at: Position) -> Value:
         x, *index = node.args
-        base, stride = self.matrix(x), ld(x)
+        base = self.matrix(x)
         if node.op == "transpose" and 1 in x.shape:  # a vector lies the same way as its transpose
             return (base + (at.column if node.rows == 1 else at.row)).load(at.lanes)
         picked = self.value(index[0], at).at_least(0) if index else None
         if node.op == "slice" and not at.across:
-            return (self.matrix(x, at.column) + node.start + at.row).load(at.lanes)
+            return (self.matrix(x, at.column) + self._first_row(node) + at.row).load(at.lanes)
         if node.op == "take_columns":
             assert picked is not None
-            picked = picked.at_most(int(x.columns) - 1)
+            picked = picked.at_most(self._last_index(int(x.columns)))
             if not at.across:
                 return (self.matrix(x, picked.lane(0).cast("int64")) + at.row).load(at.lanes)
             return base.gather(picked)
         if picked is not None and x.columns == 1:  # a table for all examples, whose offsets need no 64 bits
-            return base.gather(picked.at_most(x.rows - 1))
+            return base.gather(picked.at_most(self._last_index(x.rows)))
 
         # The rest go lane by lane. Lanes past the end repeat the last element, so that they stay inside x.
         lanes = self.code.lane_numbers(at.lanes).cast("int64")
         if node.op == "transpose":
-            return (base + at.column).gather((lanes + at.row).at_most(node.rows - 1) * stride)
+            return (base + at.column).gather((lanes + at.row).at_most(self.size(node.rows) - 1) * self.ld(x))
         columns = (lanes * int(at.across) + at.column).at_most(self.extent(x.columns) - 1)
-        rows = node.start if picked is None else picked.at_most(x.rows - 1).cast("int64")
-        return base.gather(columns * stride + rows)
+        rows = self._first_row(node) if picked is None else picked.at_most(self._last_index(x.rows)).cast("int64")
+        return base.gather(columns * self.ld(x) + rows)
+
+    def _first_row(self, node: Node) -> Value:
+        return self._shared_argument(node, node.start)
+
+    def _last_index(self, length: int) -> Value:
+        return (self.size(length) - 1).cast("int32")
 
     def store(self, at: Position, mask: Value | None = None) -> None:
         """Compute and store all that the kernel stores. State is read before any of it is overwritten."""
@@ -223,19 +297,3 @@ class Scope:
                 self.address(node, at.row, column).store(at.known[node].shuffle(range(n * lanes, (n + 1) * lanes)))
             if not at.bundle:
                 self.address(node, at.row, at.column).store(at.known[node], mask)
-
-
-class InnerScope(Scope):
-    """Writes a part of a kernel as a closure, for a routine to call back. Its range comes as its own parameters."""
-
-    code: Closure
-
-    def __init__(self, outer: Scope) -> None:
-        self.code, self.memory, self.kernel, self._outer = Closure(outer.code), outer.memory, outer.kernel, outer
-        self.count = self.code.capture(outer.count)
-
-    def slot(self, slot: int, type: Type = POINTER) -> Value:
-        return self.code.capture(self._outer.slot(slot, type))
-
-    def continues(self) -> Value:
-        return self.code.capture(self._outer.continues())

@@ -10,9 +10,10 @@ from xpnn.engines.cpu.codegen.ir import Function, Variable
 from xpnn.engines.cpu.codegen.memory import ld
 from xpnn.engines.cpu.codegen.scope import Scope
 from xpnn.engines.cpu.codegen.shuffles import transposed, transposed_length
-from xpnn.engines.cpu.codegen.types import BITS, INDEX, Type
+from xpnn.engines.cpu.codegen.types import BITS, POINTER, Type
 from xpnn.engines.cpu.codegen.values import Pointer, Value
-from xpnn.engines.cpu.layout import ADDRESS, COLUMN_STRIDE, END, ORDER, ROW_STRIDE
+from xpnn.engines.cpu.codegen.walk import Span
+from xpnn.engines.cpu.layout import ADDRESS, COLUMN_STRIDE, END, NOT_FINITE, ORDER, ROW_STRIDE
 from xpnn.engines.variables import ALIGNMENT
 
 # A shuffled row is a cache miss that the processor cannot foresee, so we ask for it early: more so if rows are short.
@@ -20,37 +21,31 @@ ROWS_AHEAD, BYTES_AHEAD, MOST_ROWS_AHEAD = 4, 4096, 64
 
 
 def _row(scope: Scope, array: Hashable, dtype: str, row: Value) -> Pointer:
-    start = scope.slot(scope.memory.array(array) + ADDRESS).as_pointer("uint8")
+    start = scope.field(scope.memory.array(array) + ADDRESS, POINTER).as_pointer("uint8")
     return (start + row * _row_stride(scope, array)).to(dtype)
 
 
 def _row_stride(scope: Scope, array: Hashable) -> Value:
     """In bytes."""
-    return scope.slot(scope.memory.array(array) + ROW_STRIDE, INDEX)
+    return scope.field(scope.memory.array(array) + ROW_STRIDE)
 
 
 def _column_stride(scope: Scope, node: Node) -> Value:
     """In bytes, of the user's array for a node of data."""
-    return scope.slot(scope.memory.array((node, 0)) + COLUMN_STRIDE, INDEX)
+    return scope.field(scope.memory.array((node, 0)) + COLUMN_STRIDE)
 
 
 def _example(scope: Scope, column: Value) -> Value:
     """The row of the data that a column of the batch holds."""
-    position = (scope.start + column).at_most(scope.slot(END, INDEX) - 1)
-    example, order = Variable(position), scope.slot(ORDER, INDEX)
+    position = (scope.start + column).at_most(scope.field(END) - 1)
+    example, order = Variable(position), scope.field(ORDER)
     with scope.code.when(order.differs(0)):
         example.value = (order.as_pointer("int64") + position).load()
     return example.value
 
 
-def _each_piece(
-    scope: Scope, node: Node, visit: Callable[[Value, int], object], band: tuple[Value, Value] | None = None
-) -> None:
-    """Call `visit(row, lanes)` for pieces that cover a column, or a band of it. The last overlaps the one before."""
-    lanes = _piece_length(scope, node)
-    first, last = band or (0, node.rows)
-    with scope.code.loop(first, last, lanes) as row:
-        visit(row.at_most(node.rows - lanes) if band or node.rows % lanes else row, lanes)
+def _each_piece(scope: Scope, node: Node, visit: Callable[[Value, int], object], band: Span | None = None) -> None:
+    loops.each_piece(scope, node.rows, _piece_length(scope, node), visit, band)
 
 
 def _piece_length(scope: Scope, node: Node) -> int:
@@ -60,7 +55,7 @@ def _piece_length(scope: Scope, node: Node) -> int:
 def fetch(scope: Scope) -> None:
     """Copy the batch's rows of the data into columns."""
     (node,) = scope.kernel.nodes
-    ahead = max(ROWS_AHEAD, min(MOST_ROWS_AHEAD, BYTES_AHEAD // (node.rows * node.itemsize)))
+    ahead = scope.argument(max(ROWS_AHEAD, min(MOST_ROWS_AHEAD, BYTES_AHEAD // (node.rows * node.itemsize))))
     is_banded = scope.kernel.split != Split.COLUMNS
     first, last = (scope.code.constant(0), scope.count) if is_banded else (scope.first, scope.last)
     if node in scope.memory.only_multiplied:
@@ -70,15 +65,17 @@ def fetch(scope: Scope) -> None:
         is_column_major = stride.differs(node.itemsize)
         with scope.code.when(is_column_major):
             source, target = _row(scope, (node, 0), node.dtype, scope.start + first), scope.matrix(node, first)
-            routine = scope.code.module.routine(_fetch_column_major, vector)
-            scope.code.call(routine, source, stride, target, ld(node), last - first, node.rows)
+            routine = scope.code.routine(_fetch_column_major, vector)
+            scope.code.call(routine, source, stride, target, scope.ld(node), last - first, scope.size(node.rows))
         last = is_column_major.select(first, last)
     # After this worker's last row come those that it has in the next batch, unless another strip follows.
     others = 0 if scope.has_several_strips else scope.count - (last - first)
     with scope.code.loop(first, last) as column:
         wanted = column + ahead + (column + ahead < last).select(0, others)
         source, later = (_row(scope, (node, 0), node.dtype, _example(scope, each)) for each in (column, wanted))
-        (later + ((scope.last if is_banded else node.rows) - 1)).prefetch()  # a row may end in one more line
+        (
+            later + ((scope.last if is_banded else scope.size(node.rows)) - 1)
+        ).prefetch()  # a row may end in one more line
 
         def copy(row: Value, lanes: int) -> None:
             (later + row).prefetch()
@@ -111,7 +108,7 @@ def _fetch_column_major(code: Function, vector: Type) -> None:
 
 def columns_of(scope: Scope, node: Node) -> tuple[Pointer, Value]:
     """Where a product reads a matrix, and the stride of its columns. It needs no padding, so data may stay put."""
-    matrix, stride = scope.matrix(node), scope.code.constant(ld(node))
+    matrix, stride = scope.matrix(node), scope.argument(ld(node))
     if node not in scope.memory.only_multiplied:
         return matrix, stride
     in_place, rows = _lies_in_order(scope, node), _row(scope, (node, 0), node.dtype, scope.start)
@@ -122,27 +119,27 @@ def columns_of(scope: Scope, node: Node) -> tuple[Pointer, Value]:
 def _lies_in_order(scope: Scope, node: Node) -> Value:
     """Whether a batch's rows of the data follow one another, a whole number of elements apart."""
     stride = _row_stride(scope, (node, 0))
-    in_order = scope.slot(ORDER, INDEX).equals(0) & (stride > 0) & (stride % node.itemsize).equals(0)
+    in_order = scope.field(ORDER).equals(0) & (stride > 0) & (stride % node.itemsize).equals(0)
     is_row_major = _column_stride(scope, node).equals(node.itemsize)
     return in_order & is_row_major if node in scope.memory.may_be_column_major else in_order
 
 
-def deliver(scope: Scope, name: str, node: Node, not_finite: Pointer) -> None:
+def deliver(scope: Scope, name: str, node: Node) -> None:
     """Copy the columns of a node into the rows of an output."""
-    with _watching(scope, node, not_finite) as watch, scope.code.loop(scope.first, scope.last) as column:
+    with _watching(scope, node) as watch, scope.code.loop(scope.first, scope.last) as column:
         place = _row(scope, name, node.dtype, scope.start + column)
         _each_piece(scope, node, lambda row, n: (place + row).store(watch((scope.matrix(node, column) + row).load(n))))
 
 
-def inspect(scope: Scope, node: Node, not_finite: Pointer) -> None:
+def inspect(scope: Scope, node: Node) -> None:
     """Look for NaN and infinity in a variable."""
-    with _watching(scope, node, not_finite) as watch, scope.code.loop(scope.first, scope.last) as column:
+    with _watching(scope, node) as watch, scope.code.loop(scope.first, scope.last) as column:
         _each_piece(scope, node, lambda row, lanes: watch((scope.matrix(node, column) + row).load(lanes)))
 
 
 @contextmanager
-def _watching(scope: Scope, node: Node, not_finite: Pointer) -> Iterator[Callable[[Value], Value]]:
-    """Sets the flag `not_finite` if a vector that is passed to the yielded function is not."""
+def _watching(scope: Scope, node: Node) -> Iterator[Callable[[Value], Value]]:
+    """Sets the flag NOT_FINITE if a vector that is passed to the yielded function is not."""
     if not node.dtype.startswith("float"):
         yield lambda value: value
         return
@@ -156,7 +153,7 @@ def _watching(scope: Scope, node: Node, not_finite: Pointer) -> Iterator[Callabl
 
     yield watch
     with scope.code.when(seen.value.differs(0).any()):
-        not_finite.store(scope.code.constant(1))
+        scope.slot(NOT_FINITE).store(scope.code.constant(1))
 
 
 def sparse_product(scope: Scope) -> None:
@@ -170,7 +167,7 @@ def sparse_product(scope: Scope) -> None:
         first, last = (_row(scope, (X, 0), "int64", example + n).load() for n in (0, 1))
         with code.loop(first, last) as entry:
             # Indices are int32 or int64. They fit the former, which in little-endian order comes first.
-            feature = _row(scope, (X, 1), "uint32", entry).load().cast("int64").at_most(X.rows - 1)
+            feature = _row(scope, (X, 1), "uint32", entry).load().cast("int64").at_most(scope.size(X.rows) - 1)
             value = _row(scope, (X, 2), X.dtype, entry).load()
             if is_scatter:
                 loops.add_if_own(scope, node, feature, dense, column, value)

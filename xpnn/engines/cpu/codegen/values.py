@@ -146,8 +146,8 @@ class Value:
 class IRBuilder:
     """A list of instructions, to which values add their own."""
 
-    def __init__(self, declarations: dict[str, None]) -> None:
-        self._declarations = declarations
+    def __init__(self) -> None:
+        self._declarations: dict[str, None] = {}
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._names = 0

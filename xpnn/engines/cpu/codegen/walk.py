@@ -28,7 +28,7 @@ def walk(scope: Scope, rows: Span | None, columns: Span, visit: Callable[[Positi
     least_saving = code.target.tuning.least_saving_of_unrolling
     bundled = _columns_in_a_bundle(scope, computed) if is_slow and share * BUNDLING_SAVES >= least_saving else 1
     origin = scope.origin(nodes, scope.lanes(nodes) if bundled > 1 else scope.lanes(nodes, length))
-    top, bottom = rows or (0, length)
+    top, bottom = rows or (0, scope.end_of_column(length, origin.lanes))
 
     def down(first: Value, last: Value, end: Value | int) -> None:
         with code.loop(first, last) as column, scope.down(scope.column(nodes, origin, column), top, end) as at:

@@ -17,7 +17,7 @@ TURNED_COLUMNS = 16
 
 
 class Blocking(NamedTuple):
-    """How to do one product. Each entry is a number or a routine's name, and inside the loops the value of that."""
+    """How to do one product. Each entry is a number or a routine, and inside the loops the value of that."""
 
     left_term_stride: Any
     left_row_stride: Any
@@ -55,7 +55,7 @@ class Blocking(NamedTuple):
 
 
 def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
-    """Sum `length` terms for some rows and columns, and call `finish(context, C, stride, top, height, first, width)`.
+    """Sum `length` terms for some rows and columns, and call `finish(context, first, last, C, stride, top, height)`.
 
     A and B point to the first term of the first row and column, and `result` to their sum. Unless `continues` is 0,
     the sums start from what lies there. `finish` may be null.
@@ -84,12 +84,14 @@ def multiply(code: Function, vector: Type, terms_per_step: int) -> None:
 
     def hand_on(C: Pointer, top: Value, height: Value, column: Value, width: Value) -> None:
         with code.when(blocking.turned_stride.equals(0)):
-            code.call(finish, context, C, blocking.c_stride, top, height, column, width)
+            code.call(finish, context, column, column + width, C, blocking.c_stride, top, height)
         with code.when(blocking.turned_stride > 0), code.loop(0, height, TURNED_COLUMNS) as offset:
             count = (height - offset).at_most(TURNED_COLUMNS)
-            turn = code.module.routine(packing.pack_transposed, vector, 1)
+            turn = code.routine(packing.pack_transposed, vector, 1)
             code.call(turn, C + offset, turned, blocking.c_stride, width, count, 0, blocking.turned_stride)
-            code.call(finish, context, turned, blocking.turned_stride, column, width, top + offset, count)
+            code.call(
+                finish, context, top + offset, top + offset + count, turned, blocking.turned_stride, column, width
+            )
 
     with code.when(rows > 0), code.loop(0, columns, blocking.group_columns) as start:
         group, members = B + start * b_column_stride, (columns - start).at_most(blocking.group_columns)

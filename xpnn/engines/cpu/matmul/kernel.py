@@ -10,9 +10,10 @@ from typing import NamedTuple
 from xpnn.compiler.graph import BATCH, SCALAR, Node
 from xpnn.compiler.schedule import Split
 from xpnn.engines.cpu.codegen import loops, transfer
+from xpnn.engines.cpu.codegen.frame import AddressOf
 from xpnn.engines.cpu.codegen.memory import ld
-from xpnn.engines.cpu.codegen.scope import InnerScope, Position, Scope
-from xpnn.engines.cpu.codegen.types import INDEX, Type
+from xpnn.engines.cpu.codegen.scope import Position, Scope
+from xpnn.engines.cpu.codegen.types import INDEX, POINTER, Type
 from xpnn.engines.cpu.codegen.values import Pointer, Value
 from xpnn.engines.cpu.codegen.walk import walk
 from xpnn.engines.cpu.matmul import bfloat16, blocks, skipping
@@ -41,8 +42,8 @@ def matmul(scope: Scope) -> None:
         return
     vector = Type(node.dtype, code.target.vector_bytes // node.itemsize)
     # Converting an operand that is used for one column would take longer than the product.
-    is_paired = code.module.precision == "bf16" and node.dtype == "float32" and memory.most(node.columns) > 1
-    planner = Planner(code.module, vector, most_terms, 1 + is_paired, is_exact=node.terms != BATCH and not split.is_cut)
+    is_paired = memory.precision == "bf16" and node.dtype == "float32" and memory.most(node.columns) > 1
+    planner = Planner(code.target, vector, most_terms, 1 + is_paired, is_exact=node.terms != BATCH and not split.is_cut)
     own_rows = (scope.first, scope.last) if split == Split.BANDS else None
     own_columns = None if split.is_cut or own_rows else loops.own_columns(scope)
     flip_left, flip_right = node.flips
@@ -62,15 +63,20 @@ def matmul(scope: Scope) -> None:
             methods[0] = dense.in_place(ld(node)), left, right
         scratch = scope.scratch("product", max(method.scratch_elements for method, _, _ in methods), node)
         chosen = _quickest(scope, vector, methods, end - begin)
-        result = scope.matrix(holder, right.first) + (part + left.first) if holder else scratch
+        result = scratch
+        if holder:
+            result = scope.matrix(holder) + (right.first * scope.argument(ld(holder)) + part + left.first)
         is_finished_by_tiles = holder and len(scope.kernel.nodes) == 1 and not may_skip
         continues = scope.continues() if is_finished_by_tiles and scope.adds_to_earlier_strips else 0
         has_all_rows = not own_rows and all(method.blocking.finished_rows >= node.rows for method, _, _ in methods)
-        finish = code.null(), code.null()
+        finish, context = code.null(), code.null()
         if not is_finished_by_tiles:
-            finish = _finish(InnerScope(scope), part, has_all_rows, may_skip)
-        multiply = code.module.routine(blocks.multiply, vector, planner.terms_per_step)
-        code.call(multiply, *chosen, end - begin, scratch, result, continues, *finish)
+            epilogue = Scope(memory, scope.kernel)
+            _finish(epilogue, has_all_rows, may_skip)
+            finish = scope.argument(epilogue.code.define("finish"), POINTER)
+            context = scope.argument(AddressOf(memory.frame.append(epilogue.arguments)), POINTER)
+        multiply = code.routine(blocks.multiply, vector, planner.terms_per_step)
+        code.call(multiply, *chosen, end - begin, scratch, result, continues, finish, context)
 
 
 def _holder(scope: Scope) -> Node | None:
@@ -82,7 +88,7 @@ def _holder(scope: Scope) -> Node | None:
 def _operand(
     scope: Scope, node: Node, terms_run_down: bool, extent: int | str, own: tuple[Value, Value] | None, term: Value
 ) -> Lines:
-    first, last = own or (scope.code.constant(0), scope.code.index(scope.extent(extent)))
+    first, last = own or (scope.code.constant(0), scope.count if extent == BATCH else scope.argument(int(extent)))
     term_stride, line_stride = (1, ld(node)) if terms_run_down else (ld(node), 1)
     most, is_divided = scope.most(extent), own is not None and scope.kernel not in scope.memory.strips.lengths
     usual = math.ceil(most / scope.memory.workers) if is_divided else most
@@ -90,7 +96,7 @@ def _operand(
         term_stride, line_stride, terms_run_down, most, usual, is_divided, node in scope.memory.only_multiplied
     )
     start, stride = transfer.columns_of(scope, node) if terms_run_down else (scope.matrix(node), scope.code.constant(1))
-    return Lines(factor, start + (term * term_stride + first * stride), stride, first, last - first)
+    return Lines(factor, start + (term * scope.argument(term_stride) + first * stride), stride, first, last - first)
 
 
 def _paired(scope: Scope, right: Lines, planner: Planner, terms: Value) -> Lines:
@@ -101,11 +107,11 @@ def _paired(scope: Scope, right: Lines, planner: Planner, terms: Value) -> Lines
     stride = leading_dimension(along + 1, node.itemsize)
     pairs = scope.scratch("pairs", stride * across, node)
     convert = bfloat16.pair_down_columns if factor.terms_run_down else bfloat16.pair_across_columns
-    routine = scope.code.module.routine(convert, planner.vector)
-    scope.code.call(routine, right.start, pairs, ld(node.args[1]), stride, terms, right.lines)
+    routine = scope.code.routine(convert, planner.vector)
+    scope.code.call(routine, right.start, pairs, scope.ld(node.args[1]), scope.size(stride), terms, right.lines)
     term_stride, line_stride = (1, stride) if factor.terms_run_down else (stride, 1)
     paired = factor._replace(term_stride=term_stride, line_stride=line_stride)
-    return Lines(paired, pairs, scope.code.constant(line_stride), right.first, right.lines)
+    return Lines(paired, pairs, scope.size(line_stride), right.first, right.lines)
 
 
 def _methods(scope: Scope, planner: Planner, left: Lines, right: Lines) -> list[tuple[Method, Lines, Lines]]:
@@ -137,28 +143,28 @@ def _quickest(scope: Scope, vector: Type, methods: list[tuple[Method, Lines, Lin
     code, sampled = scope.code, skipping.SAMPLES * vector.lanes
     chosen: list[Value] = []
     for method, left, right in methods:
-        table = code.table(method.blocking)
+        table = scope.argument(AddressOf(scope.memory.frame.append(method.blocking)), POINTER)
         arguments = [table, left.start.address, right.start.address, right.line_stride]
         arguments += [left.first, left.lines, right.first, right.lines]
-        cycles = code.constant(round(method.cycles * sampled))
+        cycles = scope.argument(round(method.cycles * sampled))
         if not chosen:
             chosen, least = arguments, cycles
             continue
         found, factor = code.stack_slot(INDEX).as_pointer("int64"), right.factor
         shape = (terms, right.lines) if factor.terms_run_down else (right.lines, terms)
-        stride = right.line_stride.at_least(factor.term_stride)
-        code.call(code.module.routine(skipping.sample, vector), right.start, found, stride, *shape)
-        cycles += found.load() * round(method.cycles_if_dense)
+        stride = right.line_stride.at_least(scope.argument(factor.term_stride))
+        code.call(code.routine(skipping.sample, vector), right.start, found, stride, *shape)
+        cycles += found.load() * scope.argument(round(method.cycles_if_dense))
         is_quicker, least = cycles < least, least.at_most(cycles)
         chosen = [is_quicker.select(new, old) for new, old in zip(arguments, chosen, strict=True)]
     return chosen
 
 
-def _finish(scope: InnerScope, part: Value, has_all_rows: bool, may_skip: bool) -> tuple[Value, Value]:
-    """Take some finished sums through the rest of the kernel, or if they are partial, store them as its `part`."""
+def _finish(scope: Scope, has_all_rows: bool, may_skip: bool) -> None:
+    """Take some finished sums through the rest of the kernel, or if they are partial, store them as a part."""
     code, node = scope.code, scope.kernel.nodes[0]
     C = code.pointer(node.dtype)
-    stride, top, height, first, width = (code.parameter() for _ in range(5))
+    stride, top, height = (code.parameter() for _ in range(3))
     is_far = node.columns != BATCH and scope.memory.state_bytes > code.target.l2_bytes * scope.memory.workers
     far = [
         operand for operand in scope.kernel.reads if is_far and operand.op == "state" and operand.shape == node.shape
@@ -169,16 +175,15 @@ def _finish(scope: InnerScope, part: Value, has_all_rows: bool, may_skip: bool) 
     def visit(at: Position) -> None:
         for operand in far:
             scope.address(operand, at.row, at.column + COLUMNS_AHEAD).prefetch()
-        at.known[node] = at.load(lambda column: C + (column - first) * stride + at.row)
+        at.known[node] = at.load(lambda column: C + (column - scope.first) * stride + at.row)
         if may_skip:  # A sum that underflows to −0 is made +0 by a term of zero, unless that is skipped.
             at.known[node] += 0.0
         if scope.kernel.split.is_cut:
-            scope.store_sum(scope.address(node, at.row, at.column) + code.capture(part), at.known[node])
+            scope.store_sum(scope.address(node, at.row, at.column) + scope.offset_of_part(), at.known[node])
         else:
             scope.store(at)
 
-    walk(scope, None if has_all_rows else (top, top + height), (first, first + width), visit)
-    return code.close("finish")
+    walk(scope, None if has_all_rows else (top, top + height), (scope.first, scope.last), visit)
 
 
 def _outer_product(scope: Scope) -> None:

@@ -1,13 +1,15 @@
 """Chooses the tiles and blocks of a matrix product, and estimates what each way of doing it would take."""
 
+import functools
 import math
 from typing import NamedTuple
 
-from xpnn.engines.cpu.codegen.ir import Module
+from xpnn.engines.cpu.codegen.ir import Definition, routine
 from xpnn.engines.cpu.codegen.types import BITS, Type
 from xpnn.engines.cpu.matmul import few_rows, packing, skipping, tiles
 from xpnn.engines.cpu.matmul.blocks import TURNED_COLUMNS, Blocking
 from xpnn.engines.cpu.matmul.skipping import Sweep
+from xpnn.engines.cpu.target import Target
 from xpnn.engines.variables import ALIGNMENT, aligned, leading_dimension
 
 LONGEST_SUM = 1024  # a longer one is done in stretches, so that a block still holds a panel
@@ -84,10 +86,11 @@ def _even_part(total: int, most: int, unit: int) -> int:
 class Planner:
     """Plans a product whose sums have up to `terms` terms, or if that `is_exact`, always so many."""
 
-    def __init__(self, module: Module, vector: Type, terms: int, terms_per_step: int, *, is_exact: bool) -> None:
-        self.module, self.target, self.vector = module, module.target, vector
+    def __init__(self, target: Target, vector: Type, terms: int, terms_per_step: int, *, is_exact: bool) -> None:
+        self.target, self.vector = target, vector
         self.terms, self.terms_per_step, self._is_exact = terms, terms_per_step, is_exact
         self.itemsize = BITS[vector.dtype] // 8
+        self._routine = functools.partial(routine, target)
         self._block_bytes = self.target.l2_bytes // 2
 
     def dense(self, left: Factor, right: Factor) -> Method:
@@ -123,7 +126,7 @@ class Planner:
         rows, widest = _even_part(rows, most_rows, tiling.panel_rows), tiling.widths[-1]
         unit = math.lcm(widest, TURNED_COLUMNS) if is_turned else widest  # turned back, they must be whole vectors
         block = Sizes(rows, terms, self._block_columns(rows, unit), group=columns)
-        multiply = self.module.routine(tiles.multiply_block, tiling)
+        multiply = self._routine(tiles.multiply_block, tiling)
         blocking, used = self._blocking(left, right, tiling.panel_rows, block, self._packer(left, is_packed), multiply)
         cycles = self._tiled_cycles(left, right, is_turned=is_turned)
         return Method(*(self._turned(blocking, used) if is_turned else (blocking, used)), cycles)
@@ -178,10 +181,10 @@ class Planner:
         return math.ceil(right.usual_lines / width) * tile + COPYING_CYCLES
 
     def _interleaved(self, left: Factor, right: Factor, form: few_rows.Interleaving) -> Method:
-        lanes, routine = self.vector.lanes, self.module.routine
+        lanes = self.vector.lanes
         terms = _even_part(self.terms, LONGEST_SUM, ALIGNMENT // self.itemsize)
         columns = self._block_columns(lanes, tiles.widest_tile(self.target, form.height))
-        routines = routine(few_rows.pack, form), routine(few_rows.multiply_block, form)
+        routines = self._routine(few_rows.pack, form), self._routine(few_rows.multiply_block, form)
         blocking, used = self._blocking(left, right, lanes, Sizes(lanes, terms, columns, right.most_lines), *routines)
         return Method(blocking, used, self._interleaved_cycles(form, right))
 
@@ -207,11 +210,9 @@ class Planner:
             return None
 
         block = Sizes(_even_part(left.usual_lines, most_rows, tiling.panel_rows), terms, group, group)
-        sweep = self.module.routine(skipping.sweep, tiling, terms, tiling.panel_rows if is_packed else left.term_stride)
+        sweep = self._routine(skipping.sweep, tiling, terms, tiling.panel_rows if is_packed else left.term_stride)
         blocking, masks = self._blocking(left, right, tiling.panel_rows, block, self._packer(left, is_packed), sweep)
-        mark = self.module.routine(
-            skipping.mark_down if right.terms_run_down else skipping.mark_across, self.vector, terms
-        )
+        mark = self._routine(skipping.mark_down if right.terms_run_down else skipping.mark_across, self.vector, terms)
         blocking, used = blocking._replace(mark=mark, masks=masks), masks + aligned(8 * group * sweeps) // self.itemsize
         return Method(*(self._turned(blocking, used) if is_turned else (blocking, used)), cycles, cycles_if_dense)
 
@@ -233,12 +234,12 @@ class Planner:
         tiling = tiles.Tiling(self.vector, height, widths=(1,), tail=0, terms_per_step=1, prefetches=is_far)
         return tiling, tiling.panel_rows, not is_one_panel
 
-    def _packer(self, left: Factor, is_packed: bool) -> str | int:
-        routine = packing.pack_transposed if left.terms_run_down else packing.pack
-        return self.module.routine(routine, self.vector, self.terms_per_step) if is_packed else 0
+    def _packer(self, left: Factor, is_packed: bool) -> Definition | int:
+        write = packing.pack_transposed if left.terms_run_down else packing.pack
+        return self._routine(write, self.vector, self.terms_per_step) if is_packed else 0
 
     def _blocking(
-        self, left: Factor, right: Factor, panel_rows: int, block: Sizes, pack: str | int, multiply: str
+        self, left: Factor, right: Factor, panel_rows: int, block: Sizes, pack: Definition | int, multiply: Definition
     ) -> tuple[Blocking, int]:
         """The blocking for such blocks, and the scratch elements that it takes."""
         panel_stride, a_stride, products = panel_rows, left.term_stride, 0

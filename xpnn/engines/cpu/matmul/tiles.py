@@ -100,7 +100,7 @@ def by_panels(code: Function, block: Block, tiling: Tiling, multiply: Callable[[
 def multiply_block(code: Function, tiling: Tiling) -> None:
     """Cover a block with tiles: the widest while they fit, and then the narrowest that covers the rest."""
     block = Block.parameters(code, tiling.vector.dtype)
-    widest, routine = tiling.widths[-1], code.module.routine
+    widest, routine = tiling.widths[-1], code.routine
 
     def cover(first: Value, columns: Value, width: int) -> None:
         part = block._replace(

@@ -1,4 +1,7 @@
-"""Finds the native code for a graph: in memory, on the disk, or by compiling it."""
+"""Finds the native code for a graph: in memory, on the disk, or by compiling it.
+
+Each function is kept too, so a new graph compiles only the kinds of kernel that no graph before it had.
+"""
 
 import ctypes
 import dataclasses
@@ -6,9 +9,9 @@ import functools
 import hashlib
 import io
 import json
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import llvmlite.binding
 
@@ -19,7 +22,11 @@ from xpnn.engines.cpu.layout import Layout
 from xpnn.engines.cpu.runtime import jit
 from xpnn.engines.cpu.runtime.autotune import ThreadTuner
 
+if TYPE_CHECKING:
+    from xpnn.engines.cpu.codegen.ir import Definition
+
 PROGRAMS_KEPT = 128
+FUNCTIONS_KEPT = 4096  # each takes a few kilobytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,25 +57,17 @@ def program(graph: Graph, capacity: int, precision: str, processor: target.Targe
 
 @functools.lru_cache(maxsize=PROGRAMS_KEPT)
 def _program(request: _Request) -> Code:
-    def compile() -> bytes:
+    def write() -> tuple[list["Definition"], Any]:
         from xpnn.engines.cpu.program import write_program  # a process that finds all in the cache never needs it
 
-        processor = request.processor
-        (own, *routines), layout = write_program(request.graph, request.capacity, processor, request.precision)
-        objects = [jit.machine_code(own, processor), *(_shared_code(text, processor) for text in routines)]
-        return json.dumps([vars(layout), list(map(len, objects))]).encode() + b"\n" + b"".join(objects)
+        functions, layout = write_program(request.graph, request.capacity, request.processor, request.precision)
+        return functions, vars(layout)
 
-    key = _key(request.processor, request.capacity, request.precision, request.structure)
-    entry = io.BytesIO(disk_cache.remembered(key, compile))
-    layout, sizes = json.loads(entry.readline())
-    run = jit.native_function(list(map(entry.read, sizes)), request.processor, "run", ctypes.c_bool, ctypes.py_object)
-    return Code(run, Layout(**layout), {})
-
-
-@functools.lru_cache(maxsize=PROGRAMS_KEPT)
-def _shared_code(text: str, processor: target.Target) -> bytes:
-    """That of a routine. A program's entry holds a copy, so that one read is all that a new process needs."""
-    return disk_cache.remembered(_key(processor, text), lambda: jit.machine_code(text, processor))
+    library, name, fields = _linked(request.processor, write, request.capacity, request.precision, request.structure)
+    layout = Layout(**fields)
+    for slot, function in layout.functions:
+        layout.numbers[slot] = library.addresses[function]
+    return Code(library.function(name, ctypes.c_bool, ctypes.py_object), layout, {})
 
 
 @functools.cache
@@ -76,18 +75,54 @@ def helper_loop() -> Any:
     """The function `serve(pool, share)`."""
     processor = target.host()
 
+    def write() -> tuple[list["Definition"], None]:
+        from xpnn.engines.cpu.codegen import ir, mailboxes
+
+        return [ir.routine(processor, mailboxes.serve)], None
+
+    library, name, _ = _linked(processor, write, "serve")
+    return library.function(name, None, ctypes.c_void_p, ctypes.c_int64)
+
+
+def _linked(
+    processor: target.Target, write: Callable[[], tuple[list["Definition"], Any]], *settings: object
+) -> tuple[jit.Library, str, Any]:
+    """A library with the functions that `write` gives, the name of the last, and what else it gives.
+
+    The entry on the disk holds a copy of each function, so one read is all that a new process needs.
+    """
+
     def compile() -> bytes:
-        from xpnn.engines.cpu.codegen.mailboxes import write_helper_loop
+        functions, about = write()
+        objects = {function.name: _machine_code(function, processor) for function in functions}
+        sizes = {name: len(code) for name, code in objects.items()}
+        return json.dumps([sizes, about]).encode() + b"\n" + b"".join(objects.values())
 
-        return jit.machine_code(write_helper_loop(processor), processor)
+    entry = io.BytesIO(disk_cache.remembered(_key(processor, *settings), compile))
+    sizes, about = json.loads(entry.readline())
+    if len(_library(processor).addresses) > FUNCTIONS_KEPT:
+        _library.cache_clear()  # it is freed with the last program that uses it
+    library = _library(processor)
+    library.link({name: entry.read(size) for name, size in sizes.items()})
+    return library, list(sizes)[-1], about
 
-    code = disk_cache.remembered(_key(processor, "serve"), compile)
-    return jit.native_function([code], processor, "serve", None, ctypes.c_void_p, ctypes.c_int64)
+
+_library = functools.lru_cache(maxsize=1)(jit.Library)
+
+
+@functools.lru_cache(maxsize=FUNCTIONS_KEPT)
+def _machine_code(function: "Definition", processor: target.Target) -> bytes:
+    return disk_cache.remembered(_key(processor, function.name), lambda: jit.machine_code(function.module, processor))
 
 
 def _key(processor: target.Target, *settings: object) -> str:
+    return repr((_generator_version(), _described(processor), settings))
+
+
+@functools.lru_cache(maxsize=1)
+def _described(processor: target.Target) -> str:
     ordered = dataclasses.replace(processor, features=frozenset(), disabled=frozenset())  # a set prints in any order
-    return repr((_generator_version(), ordered, processor.feature_string, settings))
+    return f"{ordered} {processor.feature_string}"
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -52,13 +53,25 @@ def _tidy(module: Any, machine: Any) -> None:
             passes.run(module, builder)
 
 
-def native_function(objects: list[bytes], target: Target, name: str, result: Any, *parameters: Any) -> Any:
-    """The function `name` of some object files, linked. It releases the interpreter's lock while it runs."""
-    with _lock:
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
-        for code in objects:
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        function = ctypes.CFUNCTYPE(result, *parameters)(engine.get_function_address(name))
-    function.engine = engine  # type: ignore[attr-defined]  # the code lives only as long as its engine
-    return function
+class Library:
+    """Native functions that have been linked into this process. They live as long as it does."""
+
+    def __init__(self, target: Target) -> None:
+        self.addresses: dict[str, int] = {}
+        with _lock:
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
+
+    def link(self, objects: Mapping[str, bytes]) -> None:
+        """Add the functions that it lacks, from an object file for each. A function comes after those that it calls."""
+        with _lock:
+            missing = [name for name in objects if name not in self.addresses]
+            for name in missing:
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(objects[name]))
+            self._engine.finalize_object()
+            self.addresses |= {name: self._engine.get_function_address(name) for name in missing}
+
+    def function(self, name: str, result: Any, *parameters: Any) -> Any:
+        """One of them, for Python to call. It releases the interpreter's lock while it runs."""
+        function = ctypes.CFUNCTYPE(result, *parameters)(self.addresses[name])
+        function.library = self  # type: ignore[attr-defined]
+        return function

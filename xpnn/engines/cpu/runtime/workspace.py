@@ -15,8 +15,10 @@ class Workspace:
     def __init__(self, layout: Layout, inputs: dict[int, int], shares: int, apart: bool) -> None:
         self.shares = shares
         self._blocks: list[np.ndarray] = []
-        frames = self._allocate([shares * layout.frame_length * 8])[0]
+        frames = self._allocate([shares * len(layout.numbers) * 8])[0]
         table = frames.view(np.int64).reshape(shares, -1)
+        table[:] = layout.numbers
+        table[:, layout.pointers] = 8 * table[:, layout.pointers] + [[frame.ctypes.data] for frame in table]
         table[:, list(inputs)] = list(inputs.values())
         own = layout.private + layout.shared + layout.divided if apart else layout.private
         for frame in table:
@@ -26,6 +28,7 @@ class Workspace:
             for buffers, shift in ((layout.shared, 0), (layout.divided, gap)):
                 starts = self._addresses([size + (shares - 1) * shift + gap for _, size in buffers])
                 table[:, [slot for slot, _ in buffers]] = starts + shift * np.arange(shares)[:, None]
+        table[:, [slot for slot, _ in layout.copies]] = table[:, [buffer for _, buffer in layout.copies]]
         self.frames = frames
 
     def _allocate(self, sizes: list[int]) -> list[np.ndarray]:
