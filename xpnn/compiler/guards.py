@@ -72,12 +72,12 @@ class Guard:
 
 def fingerprint(piece: object) -> Hashable | None:
     """Equal for pieces that compute the same. None if it holds any code but xpnn's, or anything that can change."""
-    found: list[Hashable] = []
-    waiting = [piece]
+    found: list[Any] = []
+    waiting: list[Any] = [piece]
     while waiting:
         value = waiting.pop()
         kind = type(value)
-        if kind is tuple and set(map(type, value)) <= NUMBERS:  # type: ignore[arg-type]
+        if kind is tuple and set(map(type, value)) <= NUMBERS:
             found.append(marshal.dumps(value, 2))  # which tells 1 from 1.0, and 0.0 from -0.0
         elif kind is tuple or (dataclasses.is_dataclass(kind) and _is_ours(kind)):  # which is frozen
             parts = value if isinstance(value, tuple) else held_by(value)
@@ -87,7 +87,7 @@ def fingerprint(piece: object) -> Hashable | None:
             found.append(tuple(contents))
         elif kind in NUMBERS or kind in (str, types.NoneType):
             found.append(repr(value))
-        elif kind is types.FunctionType and _is_ours(value) and not value.__closure__:  # type: ignore[attr-defined]
+        elif kind is types.FunctionType and _is_ours(value) and not value.__closure__:
             found.append(value)
         else:
             return None

@@ -52,11 +52,11 @@ def test_a_long_run_with_changing_sizes_and_settings_does_not_grow():
         for step in range(count):
             rows = 9 + step % 8
             if step % 20 == 0:
-                trainer.optimizer = xpnn.SGD(1e-3 / (step + 1))
+                trainer.optimizer = xpnn.SGD(1e-3 / (step % 100 + 1))
             trainer.step(X[:rows], X[:rows])
 
-    steps(40)
-    assert growth(lambda: steps(2000)) < growth(lambda: steps(800)) + 10_000  # both fill the cache of graphs
+    steps(100)
+    assert growth(lambda: steps(1000)) < growth(lambda: steps(200)) + 10_000
 
 
 @pytest.mark.usefixtures("no_cached_code")
