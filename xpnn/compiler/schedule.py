@@ -5,7 +5,7 @@ between two barriers, and one more barrier ends the step. Who computes an elemen
 so the result is the same for any number of workers.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
@@ -13,6 +13,8 @@ from enum import Enum, IntEnum
 from xpnn.compiler.graph import BATCH, SCALAR, Graph, Node
 
 MAX_INLINE_DEPTH = 24  # bounds the recursion of whoever emits an expression
+# Operations in a kernel. Compiling time grows faster than they do, and what repeats is then cut into equal kernels.
+MOST_FUSED = 128
 ARITHMETIC = ("add", "subtract", "multiply", "negative")
 MOST_REPEATED = 2  # operations that each user of a value does again, which beats storing and loading it
 
@@ -94,7 +96,9 @@ def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedu
     kernels: dict[Kernel, int] = {}  # and the order in which they were opened
     homes: dict[Node, Kernel] = {}
     reads: dict[Node, dict[Node, Reach]] = {}
+    operations: Counter[Node | Kernel] = Counter()  # of a node with all that is inlined in it, or of a kernel
     for node in _inputs_first(graph):
+        operations[node] = 1 + sum(operations[arg] for arg in set(node.args) if arg in inlined)
         split = (splits or {}).get(node) or (Split.PRIVATE if node in private else _shared_split(node))
         reads[node] = {}
         for position, arg in enumerate(node.args):
@@ -105,13 +109,15 @@ def schedule(graph: Graph, splits: Mapping[Node, Split] | None = None) -> Schedu
         sources = [homes[arg] for arg in reads[node] if arg in homes]
         # It can run no earlier than its latest source. That kernel, or the newest, may have room for it.
         candidates = [max(sources, key=lambda k: (k.phase, kernels[k])), next(reversed(kernels))] if sources else []
-        fitting = (k for k in candidates if k.phase <= phase and _can_join(node, split, reads[node], k, homes))
+        candidates = [k for k in candidates if k.phase <= phase and operations[k] < MOST_FUSED]
+        fitting = (k for k in candidates if _can_join(node, split, reads[node], k, homes))
         kernel = next(fitting, None)
         if kernel is None:
             kernel = Kernel(phase, split)
             kernels[kernel] = len(kernels)
         _merge(kernel.reads, {arg: reach for arg, reach in reads[node].items() if homes.get(arg) is not kernel})
         kernel.nodes.append(node)
+        operations[kernel] += operations[node]
         homes[node] = kernel
 
     _postpone_updates(graph, list(kernels), homes)

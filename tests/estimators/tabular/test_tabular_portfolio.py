@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import xpnn
-from xpnn.engines.cpu.runtime import code_cache, jit
+from xpnn.engines import compiling
+from xpnn.engines.cpu.runtime import code_cache
 from xpnn.estimators.tabular import preprocessing
 from xpnn.nn.sequential import walk
 
@@ -102,15 +103,16 @@ def test_a_short_time_limit_leaves_out_the_later_recipes(raw, quick, a_second_a_
     assert trained[0] < trained[1] < trained[2] == 9
 
 
-def test_the_members_of_a_recipe_compile_once(raw, quick, monkeypatch, tmp_path):
-    pytest.importorskip("llvmlite")
-    compiled, machine_code = [], jit.machine_code
-    monkeypatch.setenv("XPNN_CACHE", str(tmp_path))
-    monkeypatch.setattr(jit, "machine_code", lambda text, target: compiled.append(text) or machine_code(text, target))
+def test_the_members_of_a_recipe_are_traced_and_compiled_once(raw, quick, monkeypatch):
+    traced, trace = [], compiling.trace
+    monkeypatch.setattr(
+        compiling, "trace", lambda *arguments, **options: traced.append(1) or trace(*arguments, **options)
+    )
+    compiling._place_for_graph.cache_clear()
     code_cache._program.cache_clear()
     quick(n_members=6, max_epochs=1, compile=True).fit(*raw)
-    # Each of two recipes trains and predicts, and then comes the fitted network. The helper threads have code too.
-    assert len([text for text in compiled if '@"run"' in text or "@run" in text]) == 5
+    # Each of two recipes trains and predicts, and then comes the fitted network.
+    assert len(traced) == code_cache._program.cache_info().misses == 5
 
 
 def test_oversampled_rows_do_not_pass_for_signal_and_a_few_twins_stay_separate(quick):

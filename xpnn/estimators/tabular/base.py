@@ -161,7 +161,7 @@ class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: i
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
-        self._learn_to_explain(sample, trained.ensemble.encoding, task.units, rng)
+        self._learn_to_explain(sample, trained.ensemble.encoding, task.units, rng, settings.deadline)
 
         answers, held_out = trained.answers[:, : task.predicted], np.full(len(sample) + 1, -1)
         if validation is None:

@@ -23,6 +23,7 @@ LONG_TAIL = 6.0  # likewise. Beyond this, the soft limit leaves too little of a 
 FEWEST_RARE_ROWS = 20  # to learn what a rare category means
 # A column with more categories than the first gets indicators for the second, and mean targets to tell the rest apart.
 MOST_INDICATORS, INDICATORS_AMONG_MANY = 48, 16
+MOST_EMBEDDED_COLUMNS = 128  # each has a matrix in every member, and thousands of those are too many to compile
 ROWS_PER_REPEATED_VALUE = 5  # from here on a column of numbers may hold values with a meaning of their own
 MOST_INPUTS_FROM_CROSSES = 64
 ROWS_FOR_EDGES = 50_000
@@ -117,7 +118,7 @@ class Encoding:
         table, out_of_fold = _indicators(rows, is_kept), np.empty((len(codes), 0))
         if count > MOST_INDICATORS:
             found = means.of_categories(codes, count)
-            if is_kept.any():
+            if is_kept.any() and len(self.codes) < MOST_EMBEDDED_COLUMNS:
                 self.codes[position] = is_kept  # otherwise members would lean on vectors that the model then lacks
             kept = slice(0 if means.holds_up(means.targets, found.out_of_fold[:, :-1]) else -1, None)
             table, out_of_fold = np.hstack([table, found.table[:, kept]]), found.out_of_fold[:, kept]

@@ -1,4 +1,4 @@
-"""Runs a fitted network on a schema's matrices, so that only one call ever has to wait for the compiler."""
+"""Runs a fitted network on a schema's matrices, with one program for a row and one for any batch."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -60,8 +60,7 @@ class Server:
         if is_row and self._may_put_off_compiling:
             self._may_put_off_compiling = False
             return _checked(*self._runner.eager.run({"X": X}, 1, None))
-        for_a_row = self._for_a_row
-        A = for_a_row(np.ascontiguousarray(X)) if for_a_row and is_row else None
+        A = self._for_a_row(np.ascontiguousarray(X)) if is_row and self._for_a_row else None
         return self.in_batches(X) if A is None else A
 
     def in_batches(self, X: np.ndarray) -> np.ndarray:
@@ -76,9 +75,8 @@ class Server:
     @cached_property
     def _for_a_row(self) -> Callable[[np.ndarray], np.ndarray | None] | None:
         """A call that leaves out the engine's checks, which take longer than a row."""
-        engine, row = self._engine, {"X": self._row}
-        if not self._is_mixed:
-            engine = self._runner.engine(row, 1)
+        row = {"X": self._row}
+        engine = self._engine if self._is_mixed else self._runner.engine(row, 1)
         if not isinstance(engine, Repeatable):
             return None
         engine.run(row, 1, None)

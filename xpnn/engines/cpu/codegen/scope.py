@@ -16,7 +16,7 @@ from xpnn.engines.cpu.codegen.types import INDEX, POINTER, Type
 from xpnn.engines.cpu.codegen.values import Pointer, Value, joined
 from xpnn.engines.cpu.layout import CONTINUES, COUNT, PART, START
 
-QUICKER_BY_A_CONSTANT = ("bitwise_left_shift", "bitwise_right_shift", "remainder")
+NEED_CONSTANTS = ("bitwise_left_shift", "bitwise_right_shift", "remainder")  # to take an instruction or two
 
 
 @dataclass(frozen=True)
@@ -219,7 +219,7 @@ class Scope:
 
     def _emit(self, node: Node, at: Position) -> Value:
         if node.op == "literal":
-            return self._literal(node, at.lanes)
+            return self.code.constant(node.value, Type(node.dtype, at.lanes))
         if node.op == "count":
             return self.count.splat(at.lanes)
         if node.op == "iota":
@@ -233,17 +233,16 @@ class Scope:
             return sum(parts[1:], parts[0])
         if node.is_lookup:
             return self._look_up(node, at)
-        operands = [self.value(arg, at) for arg in node.args]
-        if node.op in QUICKER_BY_A_CONSTANT and node.args[1].op == "literal":
-            operands[1] = self._literal(node.args[1], at.lanes, is_compiled_in=True)
-        return elementwise.compute(node, operands)
+        return elementwise.compute(node, [self._operand(node, position, at) for position in range(len(node.args))])
 
-    def _literal(self, node: Node, lanes: int, is_compiled_in: bool = False) -> Value:
-        """An integer is often a size or a layer's seed, so it is an argument too."""
-        if is_compiled_in or node.value in (0, 1) or Type(node.dtype).kind == "f":
-            return self.code.constant(node.value, Type(node.dtype, lanes))
-        as_signed = ctypes.c_int64(int(node.value)).value
-        return self._shared_argument(node, as_signed).cast(node.dtype).splat(lanes)
+    def _operand(self, node: Node, position: int, at: Position) -> Value:
+        """An integer in the math is often a size or a layer's seed, so it is an argument too."""
+        arg = node.args[position]
+        if arg.op != "literal" or arg.dtype.startswith("float") or arg.value in (0, 1) or node.op in NEED_CONSTANTS:
+            return self.value(arg, at)
+        with self.code.at_the_top():
+            number = self._shared_argument((node, position), ctypes.c_int64(int(arg.value)).value)
+            return number.cast(arg.dtype).splat(at.lanes)
 
     def _part_of(self, node: Node, part: int, at: Position) -> Value:
         offset = self.part_stride(node) * part if part else 0
@@ -266,26 +265,26 @@ class Scope:
             return (self.matrix(x, at.column) + self._first_row(node) + at.row).load(at.lanes)
         if node.op == "take_columns":
             assert picked is not None
-            picked = picked.at_most(self._last_index(int(x.columns)))
+            picked = picked.at_most(self._last_index(node, int(x.columns)))
             if not at.across:
                 return (self.matrix(x, picked.lane(0).cast("int64")) + at.row).load(at.lanes)
             return base.gather(picked)
         if picked is not None and x.columns == 1:  # a table for all examples, whose offsets need no 64 bits
-            return base.gather(picked.at_most(self._last_index(x.rows)))
+            return base.gather(picked.at_most(self._last_index(node, x.rows)))
 
         # The rest go lane by lane. Lanes past the end repeat the last element, so that they stay inside x.
         lanes = self.code.lane_numbers(at.lanes).cast("int64")
         if node.op == "transpose":
             return (base + at.column).gather((lanes + at.row).at_most(self.size(node.rows) - 1) * self.ld(x))
         columns = (lanes * int(at.across) + at.column).at_most(self.extent(x.columns) - 1)
-        rows = self._first_row(node) if picked is None else picked.at_most(self._last_index(x.rows)).cast("int64")
+        rows = self._first_row(node) if picked is None else picked.at_most(self._last_index(node, x.rows)).cast("int64")
         return base.gather(columns * self.ld(x) + rows)
 
-    def _first_row(self, node: Node) -> Value:
-        return self._shared_argument(node, node.start)
+    def _first_row(self, lookup: Node) -> Value:
+        return self._shared_argument(lookup, lookup.start)
 
-    def _last_index(self, length: int) -> Value:
-        return (self.size(length) - 1).cast("int32")
+    def _last_index(self, lookup: Node, length: int) -> Value:
+        return self._shared_argument(lookup, length - 1).cast("int32")
 
     def store(self, at: Position, mask: Value | None = None) -> None:
         """Compute and store all that the kernel stores. State is read before any of it is overwritten."""

@@ -1,5 +1,6 @@
 """The types of LLVM's intermediate language, by the names of NumPy's dtypes, and how their constants are spelled."""
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class Type(NamedTuple):
     dtype: str
     lanes: int = 0
 
+    @functools.cache  # noqa: B019  # there are some dozen types
     def __str__(self) -> str:
         return f"<{self.lanes} x {LLVM_TYPES[self.dtype]}>" if self.lanes else LLVM_TYPES[self.dtype]
 
@@ -40,15 +42,19 @@ class Type(NamedTuple):
 
     def spell(self, number: float | Sequence[float]) -> str:
         """A constant of this type: one number for every lane, or a number for each."""
-        scalar = Type(self.dtype)
         if isinstance(number, Sequence):
-            name = str(scalar)
-            return f"<{', '.join([f'{name} {scalar.spell(each)}' for each in number])}>"
+            return _spelled_lanes(Type(self.dtype), tuple(number))
         if self.lanes:
+            scalar = Type(self.dtype)
             return f"splat ({scalar} {scalar.spell(number)})"
         if self.kind == "f":
             return "0x" + struct.pack(">d", np.dtype(self.dtype).type(number)).hex().upper()
         return str(int(number))
+
+
+@functools.lru_cache(maxsize=1024)
+def _spelled_lanes(scalar: Type, numbers: tuple[float, ...]) -> str:
+    return f"<{', '.join([f'{scalar} {scalar.spell(number)}' for number in numbers])}>"
 
 
 INDEX = Type("int64")

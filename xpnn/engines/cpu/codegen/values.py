@@ -28,6 +28,8 @@ def _binary(signed: str, unsigned: str = "", floating: str = "") -> tuple[Binary
 class Value:
     """A register or a constant. A plain number beside it takes its type, and a scalar beside a vector fills it."""
 
+    __slots__ = ("code", "name", "type")
+
     def __init__(self, code: "IRBuilder", type: Type, name: str) -> None:
         self.code, self.type, self.name = code, type, name
 
@@ -87,6 +89,8 @@ class Value:
 
     def cast(self, dtype: str) -> "Value":
         """Convert, as NumPy's `astype` does. A float that the integer cannot hold gives some integer."""
+        if dtype == self.type.dtype:
+            return self
         source, goal = self.type, self.type.of(dtype)
         if dtype == "bool":
             return self.differs(0)
@@ -160,9 +164,9 @@ class IRBuilder:
         self._lines.append(instruction)
 
     def emit(self, type: Type, instruction: str) -> Value:
-        value = Value(self, type, f"%{self._name()}")
-        self._lines.append(f"{value.name} = {instruction}")
-        return value
+        name = f"%{self._name()}"
+        self._lines.append(f"{name} = {instruction}")
+        return Value(self, type, name)
 
     def stack_slot(self, type: Type) -> Value:
         slot = Value(self, POINTER, f"%{self._name()}")
@@ -213,10 +217,10 @@ class Pointer:
         self._stored = "uint8" if dtype == "bool" else dtype
 
     def __add__(self, elements: "Value | int") -> "Pointer":
-        offset = self.code.index(elements)
-        if offset.name == "0":
+        offset = self.code.index(elements).name if isinstance(elements, Value) else str(elements)
+        if offset == "0":
             return self
-        instruction = f"getelementptr {LLVM_TYPES[self._stored]}, {self.address}, {offset}"
+        instruction = f"getelementptr {LLVM_TYPES[self._stored]}, ptr {self.address.name}, i64 {offset}"
         return Pointer(self.code.emit(POINTER, instruction), self.dtype)
 
     def to(self, dtype: str) -> "Pointer":
@@ -224,7 +228,7 @@ class Pointer:
 
     def load(self, lanes: int = 0) -> Value:
         type = Type(self._stored, lanes)
-        value = self.code.emit(type, f"load {type}, {self.address}, align 1")
+        value = self.code.emit(type, f"load {type}, ptr {self.address.name}, align 1")
         return value.cast("bool") if self.dtype == "bool" else value
 
     def store(self, value: Value, mask: Value | None = None) -> None:

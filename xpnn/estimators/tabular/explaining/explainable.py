@@ -10,7 +10,7 @@ from xpnn import checks
 from xpnn.backend import to_numpy
 from xpnn.estimators.tabular.explaining.background import Background
 from xpnn.estimators.tabular.explaining.paths import Paths
-from xpnn.estimators.tabular.explaining.shapley import PATHS_FOR_IMPORTANCES, Shapley, importances
+from xpnn.estimators.tabular.explaining.shapley import Shapley, importances, paths_for_importances
 from xpnn.estimators.tabular.preprocessing import Encoding
 from xpnn.estimators.tabular.reading import Schema, Table
 from xpnn.estimators.tabular.reading.table import records_in
@@ -70,14 +70,15 @@ class Explainable:
         raise NotImplementedError
 
     def _learn_to_explain(
-        self, sample: Sample, encoding: Encoding, units: np.ndarray, rng: np.random.Generator
+        self, sample: Sample, encoding: Encoding, units: np.ndarray, rng: np.random.Generator, deadline: float
     ) -> None:
         """Find the background and the importances. `units` are the spreads of the outputs."""
         features, sizes = self._schema.features, np.zeros(len(self._schema.names))
         knots = {position: x for position, (x, _) in encoding.quantiles.items()}
         self._background = Background.learn(features, sample.X, sample.weights, knots)
-        starts = self._made_up_rows(PATHS_FOR_IMPORTANCES)
-        sizes[self._used_columns()] = importances(self._paths(), starts, sample.X, sample.weights, units, rng)
+        paths = self._paths()
+        starts = self._made_up_rows(paths_for_importances(paths))
+        sizes[self._used_columns()] = importances(paths, starts, sample.X, sample.weights, units, rng, deadline)
         self.feature_importances_ = sizes / sizes.sum() if sizes.any() else sizes
 
     def _own_shapley(self) -> Shapley:

@@ -113,11 +113,13 @@ class Paths:
         self, effects: np.ndarray, ends: np.ndarray, starts: np.ndarray, orders: np.ndarray, shares: np.ndarray
     ) -> np.ndarray:
         """Each path gives the gradient that share of its way. What that leaves of a step, its columns get evenly."""
-        changes, shares = ends.astype(np.float64) - starts, shares[:, None]
-        between = starts + changes * np.where(self._has_code[self.owners], shares.round(), shares)
-        slopes = self.jacobian(between.reshape(-1, len(self.owners))).reshape(*changes.shape[:2], self.outputs, -1)
-        estimates = np.add.reduceat(slopes.swapaxes(2, 3) * changes[..., None], self._firsts, axis=2)
-        estimates *= ~self._has_code[:, None]
+        changes = ends.astype(np.float64) - starts
+        estimates = np.zeros(effects.shape)
+        if not self._has_code.all():
+            between = starts + changes * np.where(self._has_code[self.owners], shares[:, None].round(), shares[:, None])
+            slopes = self.jacobian(between.reshape(-1, len(self.owners))).reshape(*changes.shape[:2], self.outputs, -1)
+            estimates = np.add.reduceat(slopes.swapaxes(2, 3) * changes[..., None], self._firsts, axis=2)
+            estimates *= ~self._has_code[:, None]
         differs = np.logical_or.reduceat(changes != 0, self._firsts, axis=2)[..., None]
         places = np.arange(np.prod(changes.shape[:2])).reshape(*changes.shape[:2], 1) * self.steps + orders
 

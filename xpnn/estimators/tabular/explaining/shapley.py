@@ -1,6 +1,7 @@
 """Shapley values: each column's share in how far a prediction lies from the mean of those for a background."""
 
 import math
+import time
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ FEWEST_PATHS, MOST_PATHS = 8, 128  # each goes there and back, and so stands for
 PATHS_FOR_OFFSET = 1024  # at least, since every row shares its error
 # Importances average over rows, so a few paths for each will do.
 PREDICTIONS_FOR_IMPORTANCES, FEWEST_ROWS, MOST_ROWS, PATHS_FOR_IMPORTANCES = 32_768, 128, 512, 4
+MOST_PREDICTIONS = 131_072  # a table of hundreds of columns gets fewer paths
+PREDICTIONS_AT_ONCE, LEAST_SECONDS = 4096, 0.3  # after each so many, a time limit is heard that has left so long
 MOST_CANDIDATES = 16_384  # the rows among which those are chosen
 
 
@@ -87,19 +90,39 @@ def _latin_hypercube(X: np.ndarray, chosen: np.ndarray, sizes: np.ndarray, owner
     return rows
 
 
+def paths_for_importances(paths: Paths) -> int:
+    """How many starts `importances` should be given."""
+    return int(np.clip(MOST_PREDICTIONS // (2 * max(1, paths.steps) * FEWEST_ROWS), 1, PATHS_FOR_IMPORTANCES))
+
+
 def importances(
-    paths: Paths, starts: np.ndarray, X: np.ndarray, weights: np.ndarray, units: np.ndarray, rng: np.random.Generator
+    paths: Paths,
+    starts: np.ndarray,
+    X: np.ndarray,
+    weights: np.ndarray,
+    units: np.ndarray,
+    rng: np.random.Generator,
+    deadline: float,
 ) -> np.ndarray:
     """The mean size of each column's values in `units` of the outputs, estimated on some of the rows."""
     if not paths.columns:
         return np.zeros(0)
-    count = int(np.clip(PREDICTIONS_FOR_IMPORTANCES // (2 * paths.steps * len(starts)), FEWEST_ROWS, MOST_ROWS))
+    per_row = 2 * paths.steps * len(starts)
+    count = int(np.clip(PREDICTIONS_FOR_IMPORTANCES // per_row, FEWEST_ROWS, MOST_ROWS))
     if len(X) > count:
         candidates, weights = _evenly(weights, MOST_CANDIDATES)
         rows, weights = _telling(paths.function(X[candidates]) / units, weights, count)
         X = X[candidates[rows]]
     orders, evenly = paths.orders(len(starts), rng), np.full(len(starts), 1 / len(starts))
-    values = paths.effects(X[:, None], starts, orders, evenly) / units
+    values, is_done = np.zeros((len(X), paths.columns, paths.outputs)), np.zeros(len(X), bool)
+    turns = min(len(X), math.ceil(len(X) * per_row / PREDICTIONS_AT_ONCE))
+    deadline = max(deadline, time.monotonic() + LEAST_SECONDS)
+    for turn in range(turns):
+        values[turn::turns] = paths.effects(X[turn::turns, None], starts, orders, evenly) / units
+        is_done[turn::turns] = True
+        if time.monotonic() > deadline:
+            break
+    values, weights = values[is_done], weights[is_done]
     # Against the whole background a column's values average to about 0, so their mean is the error of so few starts.
     return np.asarray(np.average(np.abs(values - np.average(values, 0, weights)).sum(axis=2), 0, weights))
 
