@@ -94,7 +94,8 @@ def _linked(
 
     def compile() -> bytes:
         functions, about = write()
-        objects = {function.name: _machine_code(function, processor) for function in functions}
+        with jit.LOCK:  # or two threads would both compile the functions that they have in common
+            objects = {function.name: _machine_code(function, processor) for function in functions}
         sizes = {name: len(code) for name, code in objects.items()}
         return json.dumps([sizes, about]).encode() + b"\n" + b"".join(objects.values())
 

@@ -13,9 +13,9 @@ from xpnn.engines.cpu.runtime import llvm15
 from xpnn.engines.cpu.target import Target
 
 # LLVM is not thread-safe, and a child that is forked while it runs would find it locked for ever.
-_lock = threading.RLock()
+LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -36,7 +36,7 @@ def machine_code(text: str, target: Target) -> bytes:
         create_context, tidy, text = llvm15.create_context, llvm15.tidy, llvm15.translated(text)
     else:
         create_context, tidy = llvm.create_context, _tidy
-    with _lock, create_context() as context, llvm.parse_assembly(text, context) as module:
+    with LOCK, create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _shared_machine(target)
         module.data_layout = str(machine.target_data)
         module.verify()
@@ -58,12 +58,12 @@ class Library:
 
     def __init__(self, target: Target) -> None:
         self.addresses: dict[str, int] = {}
-        with _lock:
+        with LOCK:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
 
     def link(self, objects: Mapping[str, bytes]) -> None:
         """Add the functions that it lacks, from an object file for each. A function comes after those that it calls."""
-        with _lock:
+        with LOCK:
             missing = [name for name in objects if name not in self.addresses]
             for name in missing:
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(objects[name]))
