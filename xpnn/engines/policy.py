@@ -54,10 +54,11 @@ class CompilePolicy:
         self._per_example = per_element * sum(widths)
         self._per_sparse_entry = EAGER_SECONDS_PER_ELEMENT * sum(widths[:1])  # it brings in a column of the first
 
-    def announce(self, data: Arrays, examples: int, batch_size: int) -> None:
+    def announce(self, data: Arrays, examples: int, batch_size: int, *, may_repeat: bool = True) -> None:
         """At least this many examples like those of `data` will follow, so a long fit compiles at its first step."""
         if examples > self.announced:
-            self.seconds_saved += self._fits * self._saving(data, examples - self.announced, batch_size)
+            fits = self._fits if may_repeat else 1
+            self.seconds_saved += fits * self._saving(data, examples - self.announced, batch_size)
             self.announced = examples
 
     def wants_compiled(self, data: Arrays, examples: int, batch_size: int, *, traces_anew: bool) -> bool:
@@ -109,7 +110,7 @@ class CompilePolicy:
 class CompileAtOnce(CompilePolicy):
     """Takes compile="auto" to mean from the first run, whatever its size."""
 
-    def announce(self, data: Arrays, examples: int, batch_size: int) -> None:
+    def announce(self, data: Arrays, examples: int, batch_size: int, *, may_repeat: bool = True) -> None:
         pass
 
     def _saving(self, data: Arrays, examples: int, batch_size: int) -> float:

@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import neural_network
@@ -90,6 +90,7 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
     coefs_ = WeightList()
     intercepts_ = WeightList()
     _internal_attributes = ("coefs_", "intercepts_", "_shared", "_learner", "_random_state")
+    _is_clone = False
 
     # scikit-learn's own, so that a bad value meets the same error. `Network` checks the rest.
     _parameter_constraints: ClassVar[dict[str, Any]] = neural_network.MLPRegressor._parameter_constraints | {
@@ -104,6 +105,12 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
     def __post_init__(self) -> None:
         if library_name(self.backend) == "torch":  # a module can be neither cloned nor pickled
             self.backend = "torch"
+
+    def __sklearn_clone__(self) -> Self:
+        """Searches and cross-validation fit clones, so a clone counts on later fits to repay its compiling."""
+        clone: Self = super().__sklearn_clone__()
+        clone._is_clone = True
+        return clone
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
