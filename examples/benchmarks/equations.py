@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import report
 from cases import LEARNING_RATE
-from residuals import PROBLEMS, Problem
+from residuals import PROBLEMS, Problem, inputs
 from timing import in_turns, seconds_and_result
 
 import xpnn
@@ -27,7 +27,7 @@ def against_jax(names: list[str], rounds: int) -> None:
     for name in names:
         problem = PROBLEMS[name]
         trainer = xpnn.Trainer(problem.network(), xpnn.Objective(problem), xpnn.Adam(LEARNING_RATE), batch_size=None)
-        fit = partial(trainer.fit, problem.inputs(), epochs=problem.steps, progress=False)
+        fit = partial(trainer.fit, inputs(problem), epochs=problem.steps, progress=False)
         forms = jax_equations.prepare(problem)
         first_calls = {"xpnn": seconds_and_result(lambda fit=fit: fit()["loss"][-1])}
         first_calls |= {form: seconds_and_result(call) for form, call in forms.items()}
@@ -45,7 +45,7 @@ def against_jax(names: list[str], rounds: int) -> None:
 
 def fits(problem: Problem, further_terms: int) -> dict[str, partial]:
     """The same steps as the batches of one epoch, and as epochs of one batch with more and more around them."""
-    X = problem.inputs()
+    X = inputs(problem)
     edges = {f"edge {n}": (X[:EDGE_POINTS], np.sin(X[:EDGE_POINTS, n])) for n in range(further_terms)}
 
     def fit(repeats: int = 1, **options) -> partial:

@@ -82,8 +82,10 @@ class Problem:
         activation = xpnn.activations.Sine(FREQUENCY) if self.activation == "sine" else self.activation
         return xpnn.MLP(self.widths, activation, dtype=self.dtype, compile=True, seed=0)
 
-    def inputs(self) -> np.ndarray:
-        return np.random.default_rng(0).uniform(-1, 1, (self.points, self.widths[0])).astype(self.dtype)
+
+def inputs(problem: Problem) -> np.ndarray:
+    """Its points. A pure class with a method that draws random numbers would be traced again for each fit."""
+    return np.random.default_rng(0).uniform(-1, 1, (problem.points, problem.widths[0])).astype(problem.dtype)
 
 
 def of_burgers(hidden: list[int], points: int, steps: int, dtype: str = "float32") -> Problem:

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from cases import LEARNING_RATE
 from jax.experimental.jet import jet
-from residuals import FREQUENCY, Problem
+from residuals import FREQUENCY, Problem, inputs
 
 from contenders import Ways
 
@@ -76,7 +76,7 @@ def scanned(problem: Problem, network: Callable, derivatives: Callable, options:
         return jax.lax.scan(partial(step, X), (params, optimizer.init(params)), length=problem.steps)
 
     layers = range(len(problem.widths) - 1)
-    arguments = jax.device_put(([(weights[f"{n}.W"], weights[f"{n}.b"]) for n in layers], problem.inputs().T.copy()))
+    arguments = jax.device_put(([(weights[f"{n}.W"], weights[f"{n}.b"]) for n in layers], inputs(problem).T.copy()))
     return lambda: float(np.asarray(train(*arguments)[1])[-1])
 
 
