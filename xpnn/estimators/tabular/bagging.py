@@ -127,6 +127,7 @@ class Bag:
     def finish(self) -> None:
         """Free all that only training needs."""
         self._members, self._results = {}, []
+        self._judges = dict.fromkeys(self._judges, self._judges[0])  # each has its own memory for a batch
 
     def _error(self, outputs: np.ndarray) -> float:
         _, y, weights = self._shared.judged

@@ -166,7 +166,9 @@ class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: i
         answers, held_out = trained.answers[:, : task.predicted], np.full(len(sample) + 1, -1)
         if validation is None:
             held_out[trained.rows] = np.arange(len(answers))
-        self.oof_prediction_ = np.vstack([answers, np.full(task.predicted, np.nan)])[held_out[sample.places]]
+        places = held_out[sample.places]
+        self.oof_prediction_ = answers[places] if len(answers) else np.empty((len(places), task.predicted))
+        self.oof_prediction_[places < 0] = np.nan
         return trained
 
     @contextlib.contextmanager

@@ -18,7 +18,7 @@ PATHS_FOR_OFFSET = 1024  # at least, since every row shares its error
 PREDICTIONS_FOR_IMPORTANCES, FEWEST_ROWS, MOST_ROWS, PATHS_FOR_IMPORTANCES = 32_768, 128, 512, 4
 MOST_PREDICTIONS = 131_072  # a table of hundreds of columns gets fewer paths
 PREDICTIONS_AT_ONCE, LEAST_SECONDS = 4096, 0.3  # after each so many, a time limit is heard that has left so long
-MOST_CANDIDATES = 16_384  # the rows among which those are chosen
+MOST_CANDIDATES, MOST_OUTPUTS = 16_384, 1 << 21  # the rows among which those are chosen, and all their predictions
 
 
 class Plan(NamedTuple):
@@ -110,7 +110,7 @@ def importances(
     per_row = 2 * paths.steps * len(starts)
     count = int(np.clip(PREDICTIONS_FOR_IMPORTANCES // per_row, FEWEST_ROWS, MOST_ROWS))
     if len(X) > count:
-        candidates, weights = _evenly(weights, MOST_CANDIDATES)
+        candidates, weights = _evenly(weights, min(MOST_CANDIDATES, max(count, MOST_OUTPUTS // paths.outputs)))
         rows, weights = _telling(paths.function(X[candidates]) / units, weights, count)
         X = X[candidates[rows]]
     orders, evenly = paths.orders(len(starts), rng), np.full(len(starts), 1 / len(starts))
