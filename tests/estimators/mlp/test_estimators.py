@@ -13,6 +13,7 @@ import sklearn.neural_network
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import load_iris
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -238,3 +239,19 @@ def test_our_other_losses_and_activations(loss, level):
     assert mlp.fit(np.zeros((200, 1)), y).predict([[0.0]])[0] == pytest.approx(np.quantile(y, level), rel=0.1)
     with pytest.raises(ValueError, match="lacks the activation 'gelu'"):
         mlp.to_sklearn()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_lone_short_fit_does_without_the_compiler_and_the_fits_of_a_search_use_it():
+    code_cache = pytest.importorskip("xpnn.engines.cpu.runtime.code_cache")
+    X, y = load_iris(return_X_y=True)
+
+    def programs_asked_for(mlp):
+        code_cache._program.cache_clear()
+        mlp.fit(X, y)
+        return code_cache._program.cache_info().misses
+
+    lone = MLPClassifier(random_state=0)
+    on_another_process = pickle.loads(pickle.dumps(clone(lone)))
+    assert [programs_asked_for(mlp) for mlp in (lone, clone(lone), on_another_process)] == [0, 1, 1]
+    assert_allclose(lone.coefs_[0], on_another_process.coefs_[0], atol=1e-9)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import xpnn
-from xpnn.estimators.tabular.explaining import paths
+from xpnn.estimators.tabular.explaining import paths, shapley
 from xpnn.estimators.tabular.explaining.paths import Paths
 from xpnn.estimators.tabular.explaining.shapley import Shapley
 
@@ -170,3 +170,21 @@ def test_steps_that_change_nothing_leave_predictions_for_more_paths():
     asked.clear()
     assert shapley.values(flags[200:], None)[..., 0] == pytest.approx(flags[200:] - flags[:200].mean(axis=0), abs=1e-6)
     assert 650 < sum(asked) / 20 < 1000  # every other step changes a flag
+
+
+@pytest.mark.parametrize(("deadline", "most_predictions"), [(math.inf, 140_000), (0.0, 5000)])
+def test_the_importances_of_600_columns_of_categories_take_bounded_work(monkeypatch, deadline, most_predictions):
+    monkeypatch.setattr(shapley, "LEAST_SECONDS", -1.0)
+    rng, counts = np.random.default_rng(0), []
+    X = rng.integers(8, size=(300, 600)).astype(np.float32)
+
+    def function(rows):
+        counts.append(len(rows))
+        return 5 * rows[:, 17:18] + rows[:, 400:401]
+
+    wide = Paths(function, None, 1, np.arange(600), np.ones(600, bool))
+    starts = X[: shapley.paths_for_importances(wide)]
+    sizes = shapley.importances(wide, starts, X, np.ones(300), np.ones(1), rng, deadline)
+    assert sum(counts) < most_predictions
+    assert sizes[17] > 2 * sizes[400] > 0
+    assert np.count_nonzero(sizes) <= 4  # each may share its step with one other column

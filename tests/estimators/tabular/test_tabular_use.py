@@ -30,7 +30,7 @@ def test_a_first_record_does_not_wait_for_the_compiler_but_the_next_call_does(si
     eager, record = six[0], six[1][:1].to_dict("records")[0]
     model, traced, graph_of = copy.deepcopy(eager).set_params(compile="auto"), [], running.graph_of
     monkeypatch.setattr(running, "graph_of", lambda *given: traced.append(None) or graph_of(*given))
-    for traces in (0, 2, 2):
+    for traces in (0, 1, 1):
         np.testing.assert_allclose(model.predict(record), eager.predict(record), rtol=1e-9)
         assert len(traced) == traces
 

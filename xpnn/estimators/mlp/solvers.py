@@ -63,7 +63,9 @@ class Solver:
         mlp, examples = self.mlp, len(self.rows)
         batch_size = self._rows_per_step = self._batch_size()
         limit = 1 if incremental else mlp.max_iter
-        self.learner.fused.policy.announce(self.data, limit * examples, batch_size, may_repeat=incremental or mlp._is_clone)
+        self.learner.fused.policy.announce(
+            self.data, limit * examples, batch_size, may_repeat=incremental or mlp._is_clone
+        )
         if self.held_out is not None:
             self.learner.evaluator.announce(self.held_out["X"].shape[0], int(min(limit, mlp.n_iter_no_change + 1)))
         mlp.n_iter_ = 0

@@ -13,7 +13,7 @@ from xpnn.nn.muon import Muon
 
 # For one core of a Zen 5, on which a default fit on 8,000 × 16 takes 22 s. They cover all else that a step does.
 CPU_SECONDS_PER_MULTIPLY_ADD = 0.9e-11
-CPU_COMPILE_SECONDS = 0.5
+CPU_COMPILE_SECONDS = 0.2
 NVRTC_SECONDS, NVRTC_SECONDS_TO_PREDICT = 2.1, 0.7
 SECONDS_TO_SET_UP_ON_GPU = 0.1  # a member's trace, source and rounds, in Python, which cores cannot share
 # These are estimates. The cycles are those of the planner's model, in which a step mostly waits.

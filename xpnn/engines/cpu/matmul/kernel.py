@@ -72,7 +72,7 @@ def matmul(scope: Scope) -> None:
         finish, context = code.null(), code.null()
         if not is_finished_by_tiles:
             epilogue = Scope(memory, scope.kernel)
-            _finish(epilogue, has_all_rows, may_skip)
+            _finish(epilogue, has_all_rows)
             finish = scope.argument(epilogue.code.define("finish"), POINTER)
             context = scope.argument(AddressOf(memory.frame.append(epilogue.arguments)), POINTER)
         multiply = code.routine(blocks.multiply, vector, planner.terms_per_step)
@@ -160,7 +160,7 @@ def _quickest(scope: Scope, vector: Type, methods: list[tuple[Method, Lines, Lin
     return chosen
 
 
-def _finish(scope: Scope, has_all_rows: bool, may_skip: bool) -> None:
+def _finish(scope: Scope, has_all_rows: bool) -> None:
     """Take some finished sums through the rest of the kernel, or if they are partial, store them as a part."""
     code, node = scope.code, scope.kernel.nodes[0]
     C = code.pointer(node.dtype)
@@ -176,8 +176,7 @@ def _finish(scope: Scope, has_all_rows: bool, may_skip: bool) -> None:
         for operand in far:
             scope.address(operand, at.row, at.column + COLUMNS_AHEAD).prefetch()
         at.known[node] = at.load(lambda column: C + (column - scope.first) * stride + at.row)
-        if may_skip:  # A sum that underflows to −0 is made +0 by a term of zero, unless that is skipped.
-            at.known[node] += 0.0
+        at.known[node] += 0.0  # A sum that underflows to −0 is made +0 by a term of zero, unless that is skipped.
         if scope.kernel.split.is_cut:
             scope.store_sum(scope.address(node, at.row, at.column) + scope.offset_of_part(), at.known[node])
         else:
