@@ -18,6 +18,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import xpnn
+from tests.public import public_names
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -91,25 +92,6 @@ def test_links_within_the_project_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", prose(target))
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-
-
-def public_members(prefix, owner):
-    """What a module exports, or what a class has, by the name under which the reference lists it."""
-    names = getattr(owner, "__all__", None) or [name for name in vars(owner) if not name.startswith("_")]
-    return {f"{prefix}.{name}": getattr(owner, name) for name in names}
-
-
-def public_names():
-    found = {f"xpnn.{name}": getattr(xpnn, name) for name in [*xpnn.__all__, *xpnn._LAZY, "plot"]}
-    for prefix, module in list(found.items()):
-        if inspect.ismodule(module):
-            del found[prefix]
-            for name, member in public_members(prefix, module).items():
-                is_piece = inspect.isclass(member) and member.__module__ == module.__name__
-                if (is_piece or hasattr(module, "__all__")) and not any(member is known for known in found.values()):
-                    found[name] = member
-    found |= public_members("net", xpnn.Network) | public_members("trainer", xpnn.Trainer)
-    return found
 
 
 def test_the_reference_lists_every_public_name_and_no_other():

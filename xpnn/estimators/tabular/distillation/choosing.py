@@ -12,7 +12,7 @@ from xpnn.estimators.tabular.distillation.agreement import LOOSER_FOR_UNUSUAL, Y
 from xpnn.estimators.tabular.distillation.distilling import Distillation, effort
 from xpnn.estimators.tabular.distillation.made_up import MadeUpRows
 from xpnn.estimators.tabular.distillation.monotonic import Signs
-from xpnn.estimators.tabular.distillation.student import ONLY_STAGE, STAGES, Size
+from xpnn.estimators.tabular.distillation.student import ONLY_STAGE, SMALL, STAGES, Size
 from xpnn.estimators.tabular.distillation.teachers import (
     LEAST_PROBABILITY,
     LEAST_RATE,
@@ -32,6 +32,7 @@ from xpnn.estimators.tabular.tasks import Classification, Task
 CHECKED_ROWS = 2048
 SHARE_FOR_ENSEMBLE = 0.8  # of a time limit
 LEAST_EFFORT = 0.1  # with less, no student would match
+ROWS_FOR_LARGE = 1000  # with fewer, the large student would take several times as long as all the members
 GAIN_OF_A_STAGE = 4  # going on divides a student's excess error by no more than this
 
 
@@ -72,8 +73,9 @@ def distilled(
     yardstick = Yardstick.of(task, trained.answers, judged.y[trained.rows], judged.weights[trained.rows])
     checks = [teacher.examples(distillation.draw(CHECKED_ROWS), rng, unusual) for unusual in (0.0, 1.0)]
     best, least, excesses = ensemble, np.inf, dict[Size, float]()
-    for stage in STAGES:
-        rest = [each for each in STAGES[STAGES.index(stage) :] if each.size == stage.size]
+    stages = [stage for stage in STAGES if stage.size == SMALL or len(sample) >= ROWS_FOR_LARGE or not is_optional]
+    for stage in stages:
+        rest = [each for each in stages[stages.index(stage) :] if each.size == stage.size]
         if excesses.get(stage.size, 0) > GAIN_OF_A_STAGE ** len(rest) * rest[-1].tolerance:
             continue
         student = balanced(distillation.teach(stage, None, settings.deadline), trained.drift, task, sample, rng)
