@@ -1,4 +1,4 @@
-"""The built-in activation functions."""
+"""The built-in activation functions. A layer takes the name of one, or an instance to change a setting."""
 
 from xpnn.nn.activations import ACTIVATIONS as ACTIVATIONS
 from xpnn.nn.activations import (

@@ -20,8 +20,11 @@ from xpnn.namespaces.single_precision import SinglePrecision
 
 # The standard defines no types to check against, and the math runs on many kinds of array.
 Array: TypeAlias = Any
+"""An array of NumPy, CuPy, PyTorch or another Array API library, or the compiler's stand-in for one."""
 Namespace: TypeAlias = Any
+"""The `xp` that math is written on: the Array API functions of a library, or the compiler's, which record calls."""
 Arrays: TypeAlias = dict[str, Array]
+"""Arrays by name, such as a layer's weights."""
 
 OUT_OF_MEMORY = (
     "GPU {} is out of memory, and the weights are intact. {} It has {:.2f} of {:.2f} GiB free. Lower batch_size, "
@@ -306,9 +309,30 @@ def like(given: Any, result: Array) -> Array:
 
 
 def scatter_add(xp: Namespace, values: Array, indices: Array, columns: int) -> Array:
-    """A matrix of `columns` columns, where column c is the sum of the columns of `values` whose index is c.
+    """A matrix whose column c is the sum of the columns of `values` that have the index c.
 
-    It is the gradient of `xp.take(W, indices, axis=1)`, and the one operation that the standard lacks.
+    It is the gradient of `xp.take(W, indices, axis=1)`, which the Array API lacks. It runs eagerly and compiles.
+
+    Parameters
+    ----------
+    xp : namespace
+        The one that the layer, activation or loss was handed.
+    values : array of shape (rows, examples)
+        The columns to add up.
+    indices : array of int, of shape (examples,)
+        The column of the result that each goes to. A negative index counts from the end.
+    columns : int
+        The number of columns of the result.
+
+    Returns
+    -------
+    array of shape (rows, columns)
+        The sums, with zeros where no index points.
+
+    Examples
+    --------
+    >>> xpnn.scatter_add(np, np.array([[1.0, 2.0, 4.0]]), np.array([2, 0, 2]), columns=4)
+    array([[2., 0., 5., 0.]])
     """
     if isinstance(xp, ModuleType) and library_name(xp) == "torch":  # whose own `scatter_add` is another function
         xp = namespace(values)

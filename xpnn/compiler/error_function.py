@@ -28,7 +28,9 @@ TAIL = {
 
 
 def erf(xp: Namespace, x: Array) -> Array:
-    """The error function of each element, 2/√π ∫₀ˣ exp(−t²) dt, to within two ulps.
+    """The error function of each element, 2/√π ∫₀ˣ exp(−t²) dt, which the Array API lacks.
+
+    It is within two ulps on every back end, compiled or not.
 
     Parameters
     ----------
@@ -41,6 +43,16 @@ def erf(xp: Namespace, x: Array) -> Array:
     -------
     array
         In the shape of `x`, and in its dtype if it holds floats.
+
+    Notes
+    -----
+    The function of an objective is always traced, and may also write `xp.erf(x)`.
+
+    Examples
+    --------
+    >>> deviations = np.array([1.0, 2.0, 3.0])
+    >>> xpnn.erf(np, deviations / np.sqrt(2)).round(4)  # the share of a normal distribution within them
+    array([0.6827, 0.9545, 0.9973])
     """
     x = 1.0 * xp.asarray(x)  # integers become floats
     bits = 64 if xp.finfo(x.dtype).bits >= 64 else 32

@@ -14,8 +14,46 @@ MARK = "__xpnn_pure__"
 def pure(piece: T) -> T:
     """Promise that a class's attributes, or what a function reads, change only before a `fit` or an `evaluate`.
 
-    Those two look for changes, and all other calls reuse the last trace. Without the mark a piece is traced again in
-    every call. A subclass does not inherit the mark, and a marked piece is only as pure as the pieces that it holds.
+    Those two look for changes, and all other calls reuse the last trace, so small calls are as quick as with the
+    built-in pieces. Without the mark, a piece is traced again in every call and after each of your callbacks.
+
+    Parameters
+    ----------
+    piece : class or function
+        The class of a layer, activation, loss or optimizer, or a function such as a schedule or an objective.
+
+    Returns
+    -------
+    class or function
+        `piece` itself, so that this works as a decorator.
+
+    Raises
+    ------
+    TypeError
+        If `piece` is anything else, such as an instance.
+
+    Notes
+    -----
+    A subclass does not inherit the mark, and a marked piece counts as pure only if the pieces that it holds are marked
+    too.
+
+    Looking for changes takes far less time than tracing. A piece that reads what cannot be watched, such as a module's
+    attribute, a file or an array of over 1 MiB, is traced again in each `fit` and `evaluate` instead.
+
+    Examples
+    --------
+    >>> @xpnn.pure
+    ... class Cube(xpnn.ActivationFunction):
+    ...     def forward(self, xp, Z):
+    ...         calls.append("forward")
+    ...         return Z**3
+    >>> calls = []
+    >>> net = xpnn.Network([xpnn.Dense(1, 1, Cube())], compile=True)
+    >>> _ = net.predict([[1.0]])
+    >>> calls.clear()
+    >>> _ = net.predict([[2.0]])
+    >>> calls  # the compiled code ran, and the Python did not
+    []
     """
     if not isinstance(piece, type | types.FunctionType):
         raise TypeError(f"xpnn.pure marks a class or a function, but it was given {piece!r}. Put it on the definition.")

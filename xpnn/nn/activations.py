@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from xpnn import checks
 from xpnn.backend import Array, Namespace
@@ -15,7 +16,16 @@ from xpnn.nn.derived import exact_backward
 @exact_backward
 @dataclass(frozen=True)
 class Identity(ActivationFunction):
-    """f(z) = z."""
+    """f(z) = z.
+
+    Its name is "identity", and its default initializer is `Glorot`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.Identity().forward(np, Z)
+    array([[-2.,  0.,  2.]])
+    """
 
     estimates = ("location",)
 
@@ -33,7 +43,16 @@ class Identity(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class Sigmoid(ActivationFunction):
-    """f(z) = 1 / (1 + e⁻ᶻ). Where e⁻ᶻ overflows, the quotient is still the right 0."""
+    """f(z) = σ(z) = 1 / (1 + e⁻ᶻ). Where e⁻ᶻ overflows, the quotient is still the right 0.
+
+    Its name is "sigmoid", and its default initializer is `Glorot`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.Sigmoid().forward(np, Z).round(3)
+    array([[0.119, 0.5  , 0.881]])
+    """
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
         return 1.0 / (1.0 + xp.exp(-Z))
@@ -46,7 +65,16 @@ class Sigmoid(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class Tanh(ActivationFunction):
-    """f(z) = tanh z."""
+    """f(z) = tanh z.
+
+    Its name is "tanh", and its default initializer is `Glorot`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.Tanh().forward(np, Z).round(3)
+    array([[-0.964,  0.   ,  0.964]])
+    """
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
         return xp.tanh(Z)
@@ -59,7 +87,16 @@ class Tanh(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class ReLU(ActivationFunction):
-    """f(z) = max(z, 0)."""
+    """f(z) = max(z, 0).
+
+    Its name is "relu", and its default initializer is `He`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.ReLU().forward(np, Z)
+    array([[0., 0., 2.]])
+    """
 
     init = "he"
 
@@ -74,7 +111,21 @@ class ReLU(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class LeakyReLU(ActivationFunction):
-    """f(z) = z where z is positive, and slope · z elsewhere."""
+    """f(z) = z where z is positive, and slope · z elsewhere.
+
+    Its name is "leaky_relu", and its default initializer is `He`.
+
+    Parameters
+    ----------
+    slope : float, default=0.01
+        The slope below 0, from 0 to 1.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.LeakyReLU(0.1).forward(np, Z)
+    array([[-0.2,  0. ,  2. ]])
+    """
 
     slope: float = 0.01
     init = "he"
@@ -93,7 +144,21 @@ class LeakyReLU(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class ELU(ActivationFunction):
-    """f(z) = z where z is positive, and α (eᶻ − 1) elsewhere."""
+    """f(z) = z where z is positive, and α (eᶻ − 1) elsewhere.
+
+    Its name is "elu", and its default initializer is `He`.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        Far below 0, the output approaches −α.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.ELU().forward(np, Z).round(3)
+    array([[-0.865,  0.   ,  2.   ]])
+    """
 
     alpha: float = 1.0
     init = "he"
@@ -113,7 +178,16 @@ class ELU(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class SELU(ActivationFunction):
-    """f(z) = λ ELU(z), with the λ and α under which a mean of 0 and a variance of 1 pass from layer to layer."""
+    """f(z) = λ ELU(z), with λ = 1.0507 and α = 1.6733, under which a mean of 0 and a variance of 1 are kept.
+
+    Its name is "selu", and its default initializer is `LeCun`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.SELU().forward(np, Z).round(3)
+    array([[-1.52 ,  0.   ,  2.101]])
+    """
 
     init = "lecun"
     ALPHA = 1.6732632423543772
@@ -131,7 +205,16 @@ class SELU(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class SiLU(ActivationFunction):
-    """f(z) = z σ(z), also called swish."""
+    """f(z) = z σ(z), also called swish.
+
+    Its name is "silu", and its default initializer is `He`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.SiLU().forward(np, Z).round(3)
+    array([[-0.238,  0.   ,  1.762]])
+    """
 
     init = "he"
 
@@ -147,7 +230,16 @@ class SiLU(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class GELU(ActivationFunction):
-    """f(z) = z · ½ (1 + tanh u), where u = √(2/π) (z + 0.044715 z³). That is z σ(2u), which is quicker."""
+    """f(z) = z · ½ (1 + tanh u), where u = √(2/π) (z + 0.044715 z³). That is z σ(2u), which is quicker.
+
+    Its name is "gelu", and its default initializer is `He`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.GELU().forward(np, Z).round(3)
+    array([[-0.045,  0.   ,  1.955]])
+    """
 
     init = "he"
     LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -168,7 +260,16 @@ class GELU(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class Softplus(ActivationFunction):
-    """f(z) = log(1 + eᶻ), arranged so that exp never overflows."""
+    """f(z) = log(1 + eᶻ), arranged so that exp never overflows.
+
+    Its name is "softplus", and its default initializer is `He`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.Softplus().forward(np, Z).round(3)
+    array([[0.127, 0.693, 2.127]])
+    """
 
     init = "he"
 
@@ -184,7 +285,16 @@ class Softplus(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class Mish(ActivationFunction):
-    """f(z) = z tanh(softplus z). With N = eᶻ (eᶻ + 2) the tanh is N / (N + 2), which takes a single exp."""
+    """f(z) = z tanh(softplus z). With N = eᶻ (eᶻ + 2) the tanh is N / (N + 2), which takes a single exp.
+
+    Its name is "mish", and its default initializer is `He`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.Mish().forward(np, Z).round(3)
+    array([[-0.253,  0.   ,  1.944]])
+    """
 
     init = "he"
 
@@ -206,7 +316,16 @@ class Mish(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class Exp(ActivationFunction):
-    """f(z) = eᶻ, for an output that is a rate."""
+    """f(z) = eᶻ, for an output that is a rate.
+
+    Its name is "exp", and its default initializer is `Glorot`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.Exp().forward(np, Z).round(3)
+    array([[0.135, 1.   , 7.389]])
+    """
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
         return xp.exp(Z)
@@ -219,10 +338,24 @@ class Exp(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class Sine(ActivationFunction):
-    """f(z) = sin(frequency · z), as in SIREN, for signals with fine detail over inputs in about [−1, 1]."""
+    """f(z) = sin(frequency · z), as in SIREN, for signals with fine detail over inputs in about [−1, 1].
+
+    Its name is "sine", and its default initializer is `Siren`.
+
+    Parameters
+    ----------
+    frequency : float, default=30.0
+        The factor on z, in radians.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0, 0.0, 2.0]])
+    >>> xpnn.activations.Sine(frequency=np.pi / 4).forward(np, Z).round(3)
+    array([[-1.,  0.,  1.]])
+    """
 
     frequency: float = 30.0
-    init = "siren_first"  # for the layers that follow a sine, see `Dense.initialize_after`
+    init = "siren_first"  # for the layers that follow a sine, see `Dense._initialize_after`
 
     def __post_init__(self) -> None:
         checks.set_frozen(self, frequency=checks.number("frequency", self.frequency, "(0, inf)"))
@@ -238,7 +371,17 @@ class Sine(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class Softmax(ActivationFunction):
-    """f(z)ᵢ = exp(zᵢ) / Σⱼ exp(zⱼ), down each column."""
+    """f(z)ᵢ = exp(zᵢ) / Σⱼ exp(zⱼ), which turns each column into probabilities.
+
+    Its name is "softmax", and its default initializer is `Glorot`.
+
+    Examples
+    --------
+    >>> Z = np.array([[0.0, 1.0], [0.0, 3.0]])  # two classes, and two examples
+    >>> xpnn.activations.Softmax().forward(np, Z).round(3)
+    array([[0.5  , 0.119],
+           [0.5  , 0.881]])
+    """
 
     def forward(self, xp: Namespace, Z: Array) -> Array:
         shift = with_harmless_ties(xp, xp.max(Z, axis=0, keepdims=True))  # it cancels, and keeps exp from overflowing
@@ -253,7 +396,18 @@ class Softmax(ActivationFunction):
 @exact_backward
 @dataclass(frozen=True)
 class Gaussian(ActivationFunction):
-    """A normal distribution for each target: the means μ = z, and then the deviations σ = softplus(z) + 10⁻⁶."""
+    """A normal distribution for each target: the means μ = z, and then the deviations σ = softplus(z) + 10⁻⁶.
+
+    It is for a last layer with two outputs per target, under the loss "gaussian". Its name is "gaussian", and its
+    default initializer is `Glorot`.
+
+    Examples
+    --------
+    >>> Z = np.array([[-2.0], [-2.0]])  # one target, and one example
+    >>> xpnn.activations.Gaussian().forward(np, Z).round(3)
+    array([[-2.   ],
+           [ 0.127]])
+    """
 
     estimates = ("location", "scale")
     FLOOR = 1e-6  # keeps the loss and Adam's squared gradient finite in float32 where a target has no noise
@@ -266,7 +420,20 @@ class Gaussian(ActivationFunction):
         return xp.concat([dA[:half, :], dA[half:, :] * Sigmoid().forward(xp, Z[half:, :])])
 
     def distribution(self, xp: Namespace, Z: Array) -> tuple[Array, Array]:
-        """μ and σ."""
+        """The two halves of the output, apart.
+
+        Parameters
+        ----------
+        xp : namespace
+            The array library to compute with.
+        Z : array of shape (2 · targets, examples)
+            The inputs.
+
+        Returns
+        -------
+        mean, deviation : array of shape (targets, examples)
+            μ and σ.
+        """
         half, odd = divmod(Z.shape[0], 2)
         if odd:
             raise ValueError(
@@ -276,6 +443,11 @@ class Gaussian(ActivationFunction):
         return Z[:half, :], Softplus().forward(xp, Z[half:, :]) + self.FLOOR
 
 
+# An editor offers these. Signatures take `str` as well, because a name may come from a program's own settings.
+ActivationName: TypeAlias = Literal[
+    "identity", "sigmoid", "tanh", "relu", "leaky_relu", "elu", "selu", "silu", "gelu", "softplus", "mish", "exp",
+    "sine", "softmax", "gaussian",
+]  # fmt: skip
 ACTIVATIONS: dict[str, ActivationFunction] = {
     "identity": Identity(),
     "sigmoid": Sigmoid(),

@@ -21,11 +21,30 @@ MOST_CATEGORIES = 1 << 24  # they arrive as floats, and float32 has no larger ru
 @exact_backward
 @dataclass(frozen=True, init=False)
 class Embedding(Layer):
-    """Replaces each category by a learned vector of `size` numbers, and lets the other inputs through.
+    """Replaces each category by a learned vector, and passes the other inputs on. It must be the first layer.
 
-    Of the `inputs` columns of X, `categories` maps those that hold 0, 1, 2, ... to their number of categories:
-    {0: 12, 3: 500}. `size` is one number, or such a mapping. The weight "E3" has a column for each category of column
-    3, and starts standard normal. The outputs keep the order of the inputs, and `outputs` counts them.
+    The outputs keep the order of the inputs. The weight "E3" has a column for each category of column 3 of the data,
+    and starts standard normal.
+
+    Parameters
+    ----------
+    inputs : int
+        The number of columns of the data.
+    categories : dict of int to int
+        For each column that holds the categories 0, 1, 2, ..., how many there are, as in `{0: 12, 3: 500}`. A column
+        may have up to 2²⁴.
+    size : int or dict of int to int, default=8
+        The length of the vectors, for all of those columns or for each.
+
+    Examples
+    --------
+    >>> embedding = xpnn.Embedding(2, categories={0: 3}, size=2)
+    >>> embedding.outputs
+    3
+    >>> net = xpnn.Network([embedding])
+    >>> net.set_weights({"0.E0": [[10, 11, 12], [20, 21, 22]]})
+    >>> net.predict([[2, 0.5]])  # category 2, and a number
+    array([[12. , 22. ,  0.5]], dtype=float32)
     """
 
     inputs: int

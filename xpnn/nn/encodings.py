@@ -15,7 +15,22 @@ from xpnn.nn.layers import Layer, Shapes
 @pure
 @dataclass(frozen=True)
 class Clip(Layer):
-    """Y = min(max(X, low), high), with the weights "low" and "high" for each input. They start at −1 and 1."""
+    """Y = min(max(X, low), high), with bounds for each input.
+
+    The weights "low" and "high" start at −1 and 1. Training does not change them, so set them with `set_weights`.
+
+    Parameters
+    ----------
+    width : int
+        The number of inputs.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.Clip(2)])
+    >>> net.set_weights({"0.high": [[1.0], [10.0]]})
+    >>> net.predict([[5.0, 5.0]])
+    array([[1., 5.]], dtype=float32)
+    """
 
     width: int
 
@@ -41,7 +56,18 @@ class Clip(Layer):
 @pure
 @dataclass(frozen=True)
 class SoftClip(Layer):
-    """Y = X / √(1 + (X / limit)²), which is nearly X around 0 and stays within ±limit, so no outlier dominates."""
+    """Y = X / √(1 + (X / limit)²), which is nearly X around 0 and stays within ±limit, so no outlier dominates.
+
+    Parameters
+    ----------
+    limit : float, default=3.0
+        The size that the outputs approach.
+
+    Examples
+    --------
+    >>> xpnn.SoftClip(3.0).forward(np, {}, np.array([[0.1, 4.0, 1000.0]]), xpnn.Context()).round(2)
+    array([[0.1, 2.4, 3. ]])
+    """
 
     limit: float = 3.0
 
@@ -57,7 +83,20 @@ class SoftClip(Layer):
 @pure
 @dataclass(frozen=True)
 class Ratio(Layer):
-    """Y = A / (1 + |B|), where A is the first `outputs` inputs and B the rest. Where B is large, that is A / |B|."""
+    """`Y = A / (1 + |B|)`, where A is the first half of the inputs and B the second.
+
+    Where B is large, that is A divided by the size of B.
+
+    Parameters
+    ----------
+    outputs : int
+        The number of outputs. The layer takes twice as many inputs.
+
+    Examples
+    --------
+    >>> xpnn.Network([xpnn.Ratio(2)]).predict([[6.0, 6.0, 0.0, -2.0]])
+    array([[6., 2.]], dtype=float32)
+    """
 
     outputs: int
 
@@ -118,8 +157,22 @@ def _at(xp: Namespace, column: Array, index: Array) -> Array:
 class Interpolation(_Points):
     """Maps each input along straight lines between points of its own, and is flat beyond the ends.
 
-    `points` counts those of each input. The weight "x" holds their rising positions, one input's after another's, and
-    "y0", "y1", ... their values. Each of those `outputs` gives a block of Y with a row for each input.
+    The weight "x" is a column with the points' rising positions, one input's after another's. The weights "y0",
+    "y1", ... hold their values. Training does not change them, so set them with `set_weights`.
+
+    Parameters
+    ----------
+    points : sequence of int
+        How many points each input has, as in `[8, 5]`. Each needs at least two.
+    outputs : int, default=1
+        How many values each point has. Each gives a block of Y with a row for each input.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.Interpolation([3])])
+    >>> net.set_weights({"0.x": [[0], [1], [3]], "0.y0": [[0], [10], [20]]})
+    >>> net.predict([[0.5], [2.0], [9.0]]).ravel()
+    array([ 5., 15., 20.], dtype=float32)
     """
 
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> Array:
@@ -135,7 +188,21 @@ class Interpolation(_Points):
 class Lookup(_Points):
     """Gives the values of the point whose position equals the input, and zeros if none does: a sparse table.
 
-    Its settings, weights and outputs are arranged like those of `Interpolation`.
+    Its weights and outputs are arranged like those of `Interpolation`, and training does not change the weights.
+
+    Parameters
+    ----------
+    points : sequence of int
+        How many points each input has, as in `[8, 5]`. Each needs at least two.
+    outputs : int, default=1
+        How many values each point has. Each gives a block of Y with a row for each input.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.Lookup([2])])
+    >>> net.set_weights({"0.x": [[7], [42]], "0.y0": [[1], [2]]})
+    >>> net.predict([[7], [8], [42]]).ravel()
+    array([1., 0., 2.], dtype=float32)
     """
 
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> Array:

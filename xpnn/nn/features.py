@@ -24,7 +24,21 @@ NARROWEST_BIN = 1e-30  # the ramp of a narrower one stays short of its height
 class Scale(Layer):
     """Y = gain · s · X, with a learned s for each input, so that a network can turn useless inputs down.
 
-    s starts at 1 / gain, where Y = X. Under Adam the factors then move `gain` times as fast as other weights.
+    The weight "s" starts at 1 / gain, where Y = X.
+
+    Parameters
+    ----------
+    width : int
+        The number of inputs.
+    gain : float, default=1.0
+        Under Adam, the factors gain · s move this many times as fast as other weights.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.Scale(1, gain=10.0)])
+    >>> _ = xpnn.Trainer(net, "squared_error", xpnn.Adam(lr=0.01)).step([[1.0]], [0.0])
+    >>> net.predict([[1.0]]).round(2)  # one step has moved the factor from 1 by gain · lr
+    array([[0.9]], dtype=float32)
     """
 
     width: int
@@ -56,8 +70,25 @@ class Scale(Layer):
 class PiecewiseLinear(Layer):
     """Passes its inputs on, and adds a ramp for each bin of an input, with which the next layer can draw steps.
 
-    `edges` maps a column of X to the rising edges of its bins: {0: [-1, 0, 2]} makes two. The ramp of the bin from
-    l to r is height · (clip(x, l, r) − clip(0, l, r)) / (r − l), which is flat outside the bin and 0 where x is 0.
+    The ramp of the bin from l to r is height · (clip(x, l, r) − clip(0, l, r)) / (r − l). It is flat outside the bin,
+    and 0 where x is 0.
+
+    Parameters
+    ----------
+    inputs : int
+        The number of inputs.
+    edges : dict of int to sequence of float
+        For each input that has bins, their rising edges. `{0: [-1, 0, 2]}` gives the first input two bins.
+    height : float, default=1.0
+        How far each ramp rises across its bin.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.PiecewiseLinear(1, {0: [0, 1, 3]})])
+    >>> net.predict([[0.5], [2.0], [9.0]])  # x, and the two ramps
+    array([[0.5, 0.5, 0. ],
+           [2. , 1. , 0.5],
+           [9. , 1. , 1. ]], dtype=float32)
     """
 
     inputs: int
@@ -101,10 +132,28 @@ class PiecewiseLinear(Layer):
 @pure
 @dataclass(frozen=True)
 class Periodic(Layer):
-    """Passes its inputs on, and adds `frequencies` waves height · cos 2π(w x + b) for each input x.
+    """Passes its inputs on, and adds waves height · cos 2π(w x + b) for each input x.
 
-    With them the next layer can follow fine detail in a number. Each wave learns its own w, which starts normal with
-    the deviation `scale`, and its own phase b. Y holds the inputs, then a first wave for each, then a second, ...
+    With them the next layer can follow fine detail in a number. Each wave learns its own frequency "w" and phase "b".
+    Y holds the inputs, then a first wave for each, then a second, and so on.
+
+    Parameters
+    ----------
+    inputs : int
+        The number of inputs.
+    frequencies : int, default=8
+        The number of waves for each input.
+    scale : float, default=1.0
+        The standard deviation of the normal distribution from which w starts.
+    height : float, default=1.0
+        The amplitude of the waves.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.Periodic(1, frequencies=2)])
+    >>> net.set_weights({"0.w": [[1.0], [2.0]], "0.b": [[0.0], [0.0]]})
+    >>> net.predict([[0.5]]).round(2)  # x, cos π and cos 2π
+    array([[ 0.5, -1. ,  1. ]], dtype=float32)
     """
 
     inputs: int

@@ -21,7 +21,14 @@ PROBABILITY_TOLERANCE = 0.02
 @pure
 @dataclass(frozen=True)
 class SquaredError(Loss):
-    """½ ‖a − y‖²."""
+    """½ Σ (a − y)², which is least at the mean. Its name is "squared_error".
+
+    Examples
+    --------
+    >>> A, Y = np.array([[0.5, -1.0, 3.0]]), np.zeros((1, 3))  # one output, and three examples
+    >>> xpnn.losses.SquaredError().forward(np, A, Y)
+    array([[0.125, 0.5  , 4.5  ]])
+    """
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         return 0.5 * xp.sum(xp.square(A - Y), axis=0, keepdims=True)
@@ -33,7 +40,14 @@ class SquaredError(Loss):
 @pure
 @dataclass(frozen=True)
 class AbsoluteError(Loss):
-    """Σ |a − y|, which is least at the median."""
+    """`Σ |a − y|`, which is least at the median. Its name is "absolute_error".
+
+    Examples
+    --------
+    >>> A, Y = np.array([[0.5, -1.0, 3.0]]), np.zeros((1, 3))  # one output, and three examples
+    >>> xpnn.losses.AbsoluteError().forward(np, A, Y)
+    array([[0.5, 1. , 3. ]])
+    """
 
     def forward(self, xp: Namespace, A: Array, Y: Array) -> Array:
         return xp.sum(xp.abs(A - Y), axis=0, keepdims=True)
@@ -45,7 +59,21 @@ class AbsoluteError(Loss):
 @pure
 @dataclass(frozen=True)
 class Huber(Loss):
-    """½ (a − y)² for errors up to `delta`, and the straight line that continues it for larger ones."""
+    """½ (a − y)² for errors up to `delta`, and the straight line that continues it for larger ones.
+
+    Its name is "huber".
+
+    Parameters
+    ----------
+    delta : float, default=1.0
+        The size of error at which the loss turns from squared to linear.
+
+    Examples
+    --------
+    >>> A, Y = np.array([[0.5, -1.0, 3.0]]), np.zeros((1, 3))  # one output, and three examples
+    >>> xpnn.losses.Huber().forward(np, A, Y)  # the squared error of the last would be 4.5
+    array([[0.125, 0.5  , 2.5  ]])
+    """
 
     delta: float = 1.0
 
@@ -65,7 +93,19 @@ class Huber(Loss):
 class Quantile(Loss):
     """The pinball loss, τ (y − a) below the target and (1 − τ) (a − y) above it, which is least at the quantile τ.
 
-    The network has an output for each of `levels` and each target: all targets at the first level, then at the next.
+    Its name is "quantile". The network has an output for each level and each target: all targets at the first level,
+    then all at the next.
+
+    Parameters
+    ----------
+    levels : float or sequence of float, default=0.5
+        One τ or several, each between 0 and 1.
+
+    Examples
+    --------
+    >>> A, Y = np.array([[-1.0, 1.0]]), np.zeros((1, 2))
+    >>> xpnn.losses.Quantile(0.9).forward(np, A, Y).round(3)  # too low costs nine times as much as too high
+    array([[0.9, 0.1]])
     """
 
     levels: tuple[float, ...]
@@ -101,7 +141,16 @@ class Quantile(Loss):
 class Gaussian(Loss):
     """Σ log σ + ½ ((μ − y) / σ)², the negative log-likelihood of y under a normal distribution, less ½ log 2π.
 
-    The network ends in "gaussian", and predicts the mean μ of each target and then each standard deviation σ.
+    Its name is "gaussian". The network ends in the activation "gaussian", with two outputs per target. It predicts the
+    mean μ of each target, and then each standard deviation σ.
+
+    Examples
+    --------
+    >>> X, y = np.zeros((2, 1)), np.array([1.0, 5.0])
+    >>> net = xpnn.MLP([1, 2], output_activation="gaussian", seed=0, compile=False)
+    >>> _ = xpnn.Trainer(net, "gaussian", xpnn.SGD(0.5)).fit(X, y, epochs=200)
+    >>> net.predict(X[:1]).round(2)  # the mean and the deviation of y
+    array([[3., 2.]], dtype=float32)
     """
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
@@ -148,7 +197,14 @@ class _LogLinkLoss(Loss):
 class Poisson(_LogLinkLoss):
     """Σ eᶻ − y z, the negative log-likelihood of counts y at the rate eᶻ, less the constant log y!.
 
-    A network that ends in "exp" predicts the rate, and one that ends in no activation its logarithm.
+    Its name is "poisson". A network that ends in "exp" predicts the rate, and one that ends in no activation its
+    logarithm z. The two train alike.
+
+    Examples
+    --------
+    >>> Z, Y = np.log([[1.0, 2.0, 4.0]]), np.full((1, 3), 2.0)
+    >>> xpnn.losses.Poisson().forward(np, Z, Y).round(3)  # least where the rate is the count
+    array([[1.   , 0.614, 1.227]])
     """
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
@@ -168,7 +224,14 @@ class Poisson(_LogLinkLoss):
 class Gamma(_LogLinkLoss):
     """Σ y / μ − log(y / μ) − 1, half the gamma deviance, for amounts above zero whose noise grows with their size.
 
-    A network that ends in "exp" predicts the mean μ = eᶻ, and one that ends in no activation its logarithm.
+    Its name is "gamma". A network that ends in "exp" predicts the mean μ = eᶻ, and one that ends in no activation its
+    logarithm z. The two train alike.
+
+    Examples
+    --------
+    >>> Z, Y = np.log([[1.0, 100.0]]), np.array([[2.0, 200.0]])
+    >>> xpnn.losses.Gamma().forward(np, Z, Y).round(3)  # only the ratio counts
+    array([[0.307, 0.307]])
     """
 
     def forward(self, xp: Namespace, Z: Array, Y: Array) -> Array:
@@ -189,13 +252,19 @@ class Gamma(_LogLinkLoss):
 class Tweedie(_LogLinkLoss):
     """Σ y²⁻ᵖ / ((1 − p)(2 − p)) − y μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p), half the Tweedie deviance.
 
-    It is for amounts that are often 0, such as claims or rainfall. A network that ends in "exp" predicts the mean
-    μ = eᶻ, and one that ends in no activation its logarithm.
+    Its name is "tweedie", and it is for amounts that are often 0, such as claims or rainfall. A network that ends in
+    "exp" predicts the mean μ = eᶻ, and one that ends in no activation its logarithm z. The two train alike.
 
     Parameters
     ----------
     power : float, default=1.5
         The variance of y grows as μᵖ. It lies between 1, which is `Poisson`, and 2, which is `Gamma`.
+
+    Examples
+    --------
+    >>> Z, Y = np.zeros((1, 3)), np.array([[0.0, 1.0, 9.0]])  # each mean is e⁰ = 1
+    >>> xpnn.losses.Tweedie().forward(np, Z, Y).round(3)
+    array([[2., 0., 8.]])
     """
 
     power: float = 1.5
@@ -219,10 +288,23 @@ class Tweedie(_LogLinkLoss):
 @pure
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
-    """−Σ w y log softmax(z), for class indices or rows of probabilities.
+    """−Σ w y log softmax(z), for targets that are class indices or rows of probabilities.
 
-    It works on the logits z, where it is exact even when a probability rounds to 0. `label_smoothing` is the share of
-    each target that is spread evenly over all classes. `class_weights` lists w, a number per class.
+    Its name is "cross_entropy". It works on the logits z, where it is exact even when a probability rounds to 0. So a
+    network trains alike with and without a final "softmax".
+
+    Parameters
+    ----------
+    label_smoothing : float, default=0.0
+        The share of each target that is spread evenly over all classes.
+    class_weights : sequence of float, optional
+        The weights w, with a number for each class.
+
+    Examples
+    --------
+    >>> Z = np.log([[0.9, 0.9], [0.1, 0.1]])  # both examples give class 0 the probability 0.9
+    >>> xpnn.losses.CrossEntropy().forward(np, Z, np.array([[0, 1]])).round(3)  # −log 0.9, and −log 0.1
+    array([[0.105, 2.303]])
     """
 
     label_smoothing: float = 0.0
@@ -244,7 +326,22 @@ class CrossEntropy(Loss):
         return P - Y if self.class_weights is None else P * xp.sum(Y, axis=0, keepdims=True) - Y
 
     def distribution(self, xp: Namespace, Z: Array, Y: Array) -> Array:
-        """The target probabilities, smoothed and weighted. A class index stands for a column with a single 1."""
+        """The target probabilities, smoothed and weighted.
+
+        Parameters
+        ----------
+        xp : namespace
+            The array library to compute with.
+        Z : array of shape (classes, examples)
+            The logits, which give the number of classes and the dtype.
+        Y : array of shape (1, examples) or (classes, examples)
+            Class indices or probabilities. An index stands for a column with a single 1.
+
+        Returns
+        -------
+        array of shape (classes, examples)
+            The products w y of the formula.
+        """
         if Y.dtype != Z.dtype:
             Y = xp.astype(xp.arange(Z.shape[0], dtype=Y.dtype, device=Y.device)[:, None] == Y, Z.dtype)
         if self.label_smoothing:
@@ -286,9 +383,23 @@ class CrossEntropy(Loss):
 @pure
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
-    """−Σ w y log σ(z) + (1 − y) log(1 − σ(z)), with a target between 0 and 1 for each output. It works on the logits.
+    """−Σ [w y log σ(z) + (1 − y) log(1 − σ(z))], with a target from 0 to 1 for each output.
 
-    `label_smoothing` moves each target that share of the way to ½. `positive_weight` is w, for all outputs or each.
+    Its name is "binary_cross_entropy". It works on the logits z, so a network trains alike with and without a final
+    "sigmoid".
+
+    Parameters
+    ----------
+    label_smoothing : float, default=0.0
+        Moves each target this share of the way to ½.
+    positive_weight : float or sequence of float, optional
+        The weight w, for all outputs or for each.
+
+    Examples
+    --------
+    >>> Z, Y = np.zeros((1, 2)), np.array([[0.0, 1.0]])  # each probability is σ(0) = ½
+    >>> xpnn.losses.BinaryCrossEntropy(positive_weight=3.0).forward(np, Z, Y).round(3)
+    array([[0.693, 2.079]])
     """
 
     label_smoothing: float = 0.0

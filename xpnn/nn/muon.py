@@ -19,12 +19,49 @@ NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 @pure
 @dataclass(frozen=True)
 class Muon(AdamW):
-    """Moves a matrix equally far in all directions of its gradient, and the other weights as `AdamW` does.
+    """Moves a matrix about equally far in all directions of its gradient, and the other weights as `AdamW` does.
 
-    M ← momentum · M + dW,  O = orthogonalized(dW + momentum · M),  W ← W − lr · rms · √max(rows, columns) · O.
-    The entries of a step are then about lr · rms, which at 0.2 is much like Adam's. It does so for the weights whose
-    names fit `matrices`, unless they are a single row or column. Each of the `iterations` takes three products of
-    matrices, so it pays best with batches that are larger than the layers are wide.
+    For a matrix, a step is::
+
+        M ← momentum · M + dW
+        O = orthogonalized(dW + momentum · M)
+        W ← W − lr · rms · √max(rows, columns) · O
+
+    It needs fewer epochs, but each of the `iterations` takes three products of matrices. So use batches that are larger
+    than the layers are wide. The name "muon" gives the defaults.
+
+    Parameters
+    ----------
+    lr : float or schedule, default=1e-3
+        The learning rate.
+    betas : tuple of float, default=(0.9, 0.999)
+        β₁ and β₂, the shares of Adam's two running means that each step keeps.
+    eps : float, default=1e-8
+        The ε that keeps Adam's divisor above 0.
+    matrices : sequence of str, optional
+        The weights that step in this way, unless they are a single row or column. The default is `("*.W",)`.
+    momentum : float, default=0.95
+        The share of M that each step keeps.
+    iterations : int, default=5
+        The number of Newton–Schulz iterations that orthogonalize a step.
+    rms : float, default=0.2
+        The entries of a step are about lr · rms, which at 0.2 is much like Adam's.
+    weight_decay : float or schedule, default=0.01
+        Shrinks the weights directly: before each step, W ← W − lr · weight_decay · W.
+    clip_norm : float, optional
+        Shrinks all gradients alike where their joint norm exceeds it.
+    no_decay : sequence of str, default=()
+        The weights that decay spares, such as `["*.b", "*.gamma"]`.
+    lr_factors : dict of str to float, default=()
+        Factors on `lr` for some weights, such as `{"0.*": 0.0}`. See `StandardOptimizer`.
+
+    Examples
+    --------
+    >>> net = xpnn.MLP([2, 2], init="zeros")
+    >>> trainer = xpnn.Trainer(net, "squared_error", xpnn.Muon(lr=1.0))
+    >>> _ = trainer.step(np.eye(2), np.diag([1.0, 20.0]))  # one direction's gradient is 20 times the other's
+    >>> net.weights()["0.W"].diagonal().round(1)
+    array([0.2, 0.2], dtype=float32)
     """
 
     _: KW_ONLY

@@ -43,7 +43,23 @@ class Normalization(Layer):
 @exact_backward
 @dataclass(frozen=True)
 class LayerNorm(Normalization):
-    """Y = γ (X − mean) / √(variance + ε) + β, with the mean and variance of each example over its `width` inputs."""
+    """Y = γ (X − mean) / √(variance + ε) + β, with the mean and variance of each example over its inputs.
+
+    The weights "gamma" and "beta" have a number for each input, and start at 1 and 0.
+
+    Parameters
+    ----------
+    width : int
+        The number of inputs.
+    eps : float, default=1e-5
+        The ε that keeps the divisor above 0.
+
+    Examples
+    --------
+    >>> xpnn.Network([xpnn.LayerNorm(3)]).predict([[1.0, 2.0, 3.0], [100.0, 200.0, 300.0]]).round(2)
+    array([[-1.22,  0.  ,  1.22],
+           [-1.22,  0.  ,  1.22]], dtype=float32)
+    """
 
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
         centered = X - xp.mean(X, axis=0, keepdims=True)
@@ -65,8 +81,25 @@ class LayerNorm(Normalization):
 class BatchNorm(Normalization):
     """Y = γ (X − mean) / √(variance + ε) + β, with the mean and variance of each input over the batch.
 
-    Each step moves the running "mean" and "variance" the share `momentum` of the way to the batch's. Prediction uses
-    those and leaves them alone, and so does a batch of one example, which has no variance.
+    The weights "gamma" and "beta" have a number for each input, and start at 1 and 0. Training also keeps a running
+    "mean" and "variance". Prediction uses those and leaves them alone, and so does a batch of one example, which has
+    no variance.
+
+    Parameters
+    ----------
+    width : int
+        The number of inputs.
+    eps : float, default=1e-5
+        The ε that keeps the divisor above 0.
+    momentum : float, default=0.1
+        The share of the way that each step moves the running values towards the batch's mean and unbiased variance.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.BatchNorm(1)])
+    >>> _ = xpnn.Trainer(net, "squared_error").step([[10.0], [30.0]], [0.0, 1.0])
+    >>> net.weights()["0.mean"].round(2)  # a tenth of the way from 0 to the batch's 20
+    array([[2.]], dtype=float32)
     """
 
     momentum: float = 0.1

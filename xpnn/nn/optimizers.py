@@ -21,20 +21,84 @@ Update: TypeAlias = Callable[[Array, Array, Arrays, Array], tuple[Array, Arrays]
 
 
 class Optimizer:
-    """The base of optimizers. One defines `update` for a single weight matrix, and `initialize` if it has a memory."""
+    """The base of optimizers.
+
+    A subclass defines `update` for a single weight matrix, and `initialize` if it remembers something. The trainer
+    calls the other methods. To get clipping and weight decay as well, start from `StandardOptimizer`.
+
+    Attributes
+    ----------
+    lr : float or schedule
+        The learning rate, which a subclass must set.
+
+    Examples
+    --------
+    >>> class SignDescent(xpnn.Optimizer):
+    ...     lr = 0.25
+    ...
+    ...     def update(self, xp, W, dW, memory, lr, t):
+    ...         return W - lr * xp.sign(dW), {}
+    >>> net = xpnn.MLP([1, 1], init="zeros")
+    >>> _ = xpnn.Trainer(net, "squared_error", SignDescent()).step([[1.0]], [100.0])
+    >>> net.weights()["0.W"]
+    array([[0.25]], dtype=float32)
+    """
 
     lr: float | Schedule
 
     def initialize(self, W: np.ndarray) -> Arrays:
-        """What the optimizer remembers about the matrix W at the start, as NumPy matrices by name."""
+        """What the optimizer remembers about one weight at the start.
+
+        Parameters
+        ----------
+        W : numpy.ndarray
+            The weight matrix.
+
+        Returns
+        -------
+        dict of str to numpy.ndarray
+            The memory, as matrices by name. By default it is empty.
+        """
         return {}
 
     def update(self, xp: Namespace, W: Array, dW: Array, memory: Arrays, lr: Array, t: Array) -> tuple[Array, Arrays]:
-        """The new W and memory. `lr` is the learning rate, and `t` counts the steps from 1. Both are (1, 1)."""
+        """One step for one weight.
+
+        Parameters
+        ----------
+        xp : namespace
+            The array library to compute with.
+        W, dW : array
+            The weight matrix, and the gradient of the loss for it.
+        memory : dict of str to array
+            What `initialize` or the last step returned for this weight.
+        lr : array of shape (1, 1)
+            The learning rate of this step.
+        t : array of shape (1, 1)
+            The number of this step, counted from 1.
+
+        Returns
+        -------
+        W : array
+            The new weight.
+        memory : dict of str to array
+            The new memory.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define update(xp, W, dW, memory, lr, t).")
 
     def initial_state(self, weights: Arrays) -> Arrays:
-        """The step count, the step at which the schedule began, a factor on the rate, and each weight's memory."""
+        """The state of the whole optimizer before its first step.
+
+        Parameters
+        ----------
+        weights : dict of str to numpy.ndarray
+            The weights that learn.
+
+        Returns
+        -------
+        dict of str to numpy.ndarray
+            The step count, the step at which the schedule began, a factor on the rate, and each weight's memory.
+        """
         no_steps = np.zeros((1, 1), np.int64)
         state = {"step": no_steps, "schedule_start": no_steps, "lr_factor": np.ones((1, 1), np.float64)}
         for name, W in weights.items():
@@ -42,15 +106,52 @@ class Optimizer:
         return state
 
     def continues_schedule_of(self, other: "Optimizer") -> bool:
-        """Whether this one has the same rate as `other`, or the very same schedule. One made anew starts anew."""
+        """Whether the schedule's count of steps goes on when this optimizer replaces another.
+
+        Parameters
+        ----------
+        other : Optimizer
+            The optimizer that is replaced.
+
+        Returns
+        -------
+        bool
+            True if the two have the same rate, or the very same schedule. One that was made anew starts anew.
+        """
         return self.lr is other.lr or (not callable(self.lr) and self.lr == other.lr)
 
     def sparing(self, names: tuple[str, ...]) -> Self:
-        """This optimizer without weight decay for `names`, which would bias an unknown such as a viscosity."""
+        """This optimizer without weight decay for some weights. Decay would bias an unknown such as a viscosity.
+
+        Parameters
+        ----------
+        names : tuple of str
+            The weights to spare.
+
+        Returns
+        -------
+        Optimizer
+            A copy, or the optimizer itself if that changes nothing.
+        """
         return self
 
     def apply(self, xp: Namespace, weights: Arrays, grads: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
-        """One step for every weight that has a gradient: the new weights, and the new state."""
+        """One step for every weight that has a gradient.
+
+        Parameters
+        ----------
+        xp : namespace
+            The array library to compute with.
+        weights, grads : dict of str to array
+            The weights and their gradients, by name.
+        state : dict of str to array
+            The optimizer's state, with the entries that `initial_state` gives.
+
+        Returns
+        -------
+        weights, state : dict of str to array
+            The entries of each that have changed.
+        """
         scheduled_steps = xp.astype(state["step"] - state["schedule_start"], xp.float64)
         step = state["step"] + 1
         dtype = next(iter(grads.values())).dtype
@@ -87,13 +188,40 @@ def clipped(xp: Namespace, grads: Arrays, limit: float) -> Arrays:
 @pure
 @dataclass(frozen=True)
 class StandardOptimizer(Optimizer):
-    """An optimizer with the settings that all of xpnn's share. One of your own gets them by starting from here.
+    """An optimizer with the settings that `SGD`, `Adam`, `AdamW`, `RMSprop` and `Muon` share.
 
-    - `lr` is a number or a schedule, and `lr_factors` multiplies it for some weights: {"*.b": 0.1, "0.*": 0.0}.
-    - `clip_norm` shrinks all gradients alike where their joint norm exceeds it.
-    - `weight_decay`, a number or a schedule, then adds weight_decay · W to dW. `no_decay` lists weights to spare.
+    One of your own gets them by starting from this class and defining `update`.
 
-    In the name of a weight, `*` stands for anything. Of several names that fit, the first counts.
+    Parameters
+    ----------
+    lr : float or schedule, default=1e-3
+        The learning rate. A schedule is one of `xpnn.schedules`, or any function of `xp` and the number of steps taken.
+    weight_decay : float or schedule, default=0.0
+        Adds weight_decay · W to the gradient, after clipping.
+    clip_norm : float, optional
+        Shrinks all gradients alike where their joint norm exceeds it.
+    no_decay : sequence of str, default=()
+        The weights that decay spares, such as `["*.b", "*.gamma"]`. In a name, `*` stands for anything.
+    lr_factors : dict of str to float, default=()
+        Factors on `lr` for some weights. Of several names that fit, the first counts. `{"0.*": 0.0}` freezes layer 0,
+        though its gradients still count towards `clip_norm`, and batch norm's running statistics still move.
+
+    Notes
+    -----
+    A schedule counts steps, and an epoch has ⌈rows / batch_size⌉ of those. The count goes on from one `fit` to the
+    next. If you assign the trainer an optimizer with another schedule, even an equal one that was made anew, that
+    starts at its beginning.
+
+    Examples
+    --------
+    >>> class SignDescent(xpnn.StandardOptimizer):
+    ...     def update(self, xp, W, dW, memory, lr, t):
+    ...         return W - lr * xp.sign(dW), {}
+    >>> net = xpnn.MLP([1, 1], init="zeros")
+    >>> optimizer = SignDescent(lr=1.0, lr_factors={"*.b": 0.25})
+    >>> _ = xpnn.Trainer(net, "squared_error", optimizer).step([[1.0]], [100.0])
+    >>> {name: W.item() for name, W in net.weights().items()}
+    {'0.W': 1.0, '0.b': 0.25}
     """
 
     lr: float | Schedule = 1e-3
@@ -152,7 +280,31 @@ class StandardOptimizer(Optimizer):
 class SGD(StandardOptimizer):
     """Gradient descent: v ← momentum · v + dW, and W ← W − lr · v.
 
-    Nesterov's form looks one step ahead, and goes along dW + momentum · v.
+    The equations are PyTorch's. The name "sgd" gives the defaults.
+
+    Parameters
+    ----------
+    lr : float or schedule, default=1e-3
+        The learning rate.
+    momentum : float, default=0.0
+        The share of v that each step keeps.
+    nesterov : bool, default=False
+        Look one step ahead, and go along dW + momentum · v. It needs a momentum above 0.
+    weight_decay : float or schedule, default=0.0
+        Adds weight_decay · W to the gradient, after clipping.
+    clip_norm : float, optional
+        Shrinks all gradients alike where their joint norm exceeds it.
+    no_decay : sequence of str, default=()
+        The weights that decay spares, such as `["*.b", "*.gamma"]`.
+    lr_factors : dict of str to float, default=()
+        Factors on `lr` for some weights, such as `{"0.*": 0.0}`. See `StandardOptimizer`.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.Dense(1, 1, bias=False, init="zeros")])
+    >>> trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(lr=0.5))
+    >>> [float(trainer.step([[1.0]], [4.0])) for _ in range(3)]  # each step halves the error
+    [8.0, 2.0, 0.5]
     """
 
     momentum: float = 0.0
@@ -180,8 +332,38 @@ class SGD(StandardOptimizer):
 class Adam(StandardOptimizer):
     """Steps along the running mean m of the gradient, divided by the root of its running mean square v.
 
-    m ← β₁ m + (1 − β₁) dW,  v ← β₂ v + (1 − β₂) dW²,  W ← W − lr · m̂ / (√v̂ + ε).
-    Both means start at zero, and m̂ = m / (1 − β₁ᵗ) and v̂ = v / (1 − β₂ᵗ) make up for that.
+    The equations are PyTorch's::
+
+        m ← β₁ m + (1 − β₁) dW
+        v ← β₂ v + (1 − β₂) dW²
+        W ← W − lr · m̂ / (√v̂ + ε)
+
+    Both means start at zero, and m̂ = m / (1 − β₁ᵗ) and v̂ = v / (1 − β₂ᵗ) make up for that. The name "adam" gives the
+    defaults.
+
+    Parameters
+    ----------
+    lr : float or schedule, default=1e-3
+        The learning rate.
+    betas : tuple of float, default=(0.9, 0.999)
+        β₁ and β₂, the shares of Adam's two running means that each step keeps.
+    eps : float, default=1e-8
+        The ε that keeps Adam's divisor above 0.
+    weight_decay : float or schedule, default=0.0
+        Adds weight_decay · W to the gradient, after clipping.
+    clip_norm : float, optional
+        Shrinks all gradients alike where their joint norm exceeds it.
+    no_decay : sequence of str, default=()
+        The weights that decay spares, such as `["*.b", "*.gamma"]`.
+    lr_factors : dict of str to float, default=()
+        Factors on `lr` for some weights, such as `{"0.*": 0.0}`. See `StandardOptimizer`.
+
+    Examples
+    --------
+    >>> net = xpnn.MLP([2, 1], init="zeros")
+    >>> _ = xpnn.Trainer(net, "squared_error", xpnn.Adam(lr=0.1)).step([[1.0, 1000.0]], [1.0])
+    >>> net.weights()["0.W"].round(3)  # the first step is lr, whatever the size of the gradient
+    array([[0.1, 0.1]], dtype=float32)
     """
 
     betas: tuple[float, float] = (0.9, 0.999)
@@ -221,7 +403,36 @@ class Adam(StandardOptimizer):
 @pure
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam whose decay bypasses the running means: before each step, W ← W − lr · weight_decay · W."""
+    """`Adam` whose weight decay bypasses the running means.
+
+    The equations are PyTorch's. The name "adamw" gives the defaults.
+
+    Parameters
+    ----------
+    lr : float or schedule, default=1e-3
+        The learning rate.
+    betas : tuple of float, default=(0.9, 0.999)
+        β₁ and β₂, the shares of Adam's two running means that each step keeps.
+    eps : float, default=1e-8
+        The ε that keeps Adam's divisor above 0.
+    weight_decay : float or schedule, default=0.01
+        Shrinks the weights directly: before each step, W ← W − lr · weight_decay · W.
+    clip_norm : float, optional
+        Shrinks all gradients alike where their joint norm exceeds it.
+    no_decay : sequence of str, default=()
+        The weights that decay spares, such as `["*.b", "*.gamma"]`.
+    lr_factors : dict of str to float, default=()
+        Factors on `lr` for some weights, such as `{"0.*": 0.0}`. See `StandardOptimizer`.
+
+    Examples
+    --------
+    >>> net = xpnn.MLP([1, 1])
+    >>> net.set_weights({"0.W": [[1.0]], "0.b": [1.0]})
+    >>> optimizer = xpnn.AdamW(lr=0.5, weight_decay=0.5, no_decay=["*.b"])
+    >>> _ = xpnn.Trainer(net, "squared_error", optimizer).step([[1.0]], [2.0])  # no error, so only the decay acts
+    >>> {name: W.item() for name, W in net.weights().items()}
+    {'0.W': 0.75, '0.b': 1.0}
+    """
 
     _: KW_ONLY
     weight_decay: float | Schedule = 0.01
@@ -233,7 +444,39 @@ class AdamW(Adam):
 class RMSprop(StandardOptimizer):
     """Steps along the gradient, divided by the root of its running mean square v.
 
-    v ← α v + (1 − α) dW²,  m ← momentum · m + dW / (√v + ε),  W ← W − lr · m.
+    The equations are PyTorch's::
+
+        v ← α v + (1 − α) dW²
+        m ← momentum · m + dW / (√v + ε)
+        W ← W − lr · m
+
+    The name "rmsprop" gives the defaults.
+
+    Parameters
+    ----------
+    lr : float or schedule, default=1e-2
+        The learning rate.
+    alpha : float, default=0.99
+        The share α of v that each step keeps.
+    eps : float, default=1e-8
+        The ε that keeps the divisor above 0.
+    momentum : float, default=0.0
+        The share of m that each step keeps.
+    weight_decay : float or schedule, default=0.0
+        Adds weight_decay · W to the gradient, after clipping.
+    clip_norm : float, optional
+        Shrinks all gradients alike where their joint norm exceeds it.
+    no_decay : sequence of str, default=()
+        The weights that decay spares, such as `["*.b", "*.gamma"]`.
+    lr_factors : dict of str to float, default=()
+        Factors on `lr` for some weights, such as `{"0.*": 0.0}`. See `StandardOptimizer`.
+
+    Examples
+    --------
+    >>> net = xpnn.MLP([2, 1], init="zeros")
+    >>> _ = xpnn.Trainer(net, "squared_error", xpnn.RMSprop(lr=0.01)).step([[1.0, 1000.0]], [1.0])
+    >>> net.weights()["0.W"].round(3)  # v starts at 0, so the first step is lr / √(1 − α)
+    array([[0.1, 0.1]], dtype=float32)
     """
 
     lr: float | Schedule = 1e-2

@@ -22,10 +22,21 @@ from xpnn.nn.sequential import Container, Sequential, first_input_width
 @exact_backward
 @dataclass(frozen=True, init=False)
 class Parallel(Container):
-    """Each branch works on the inputs, and their outputs are stacked in order. A branch is a layer or a list of them.
+    """Branches side by side, with their outputs stacked in order. A weight's name starts with the index of its branch.
 
-    `inputs` lists the inputs that each branch gets, as in [[0, 1], [2]], and the highest of them is the layer's last.
-    By default each gets all. A weight's name starts with the index of its branch.
+    Parameters
+    ----------
+    branches : iterable of Layer or of lists of Layer
+        The branches. A list stands for its layers in a row.
+    inputs : iterable of lists of int, optional
+        The inputs that each branch gets, as in `[[0, 1], [2]]`. The highest number listed is taken for the layer's last
+        input. By default each branch gets all.
+
+    Examples
+    --------
+    >>> towers = xpnn.Parallel([xpnn.Activation("relu"), xpnn.Activation("sigmoid")], inputs=[[0, 1], [2]])
+    >>> xpnn.Network([towers]).predict([[-1.0, 2.0, 0.0]])
+    array([[0. , 2. , 0.5]], dtype=float32)
     """
 
     branches: tuple[Layer, ...]

@@ -35,7 +35,22 @@ def cosine_between(xp: Namespace, start: float, end: float, progress: Array) -> 
 @pure
 @dataclass(frozen=True)
 class Step:
-    """lr · factor^⌊t / every⌋: the rate drops by `factor` each time that `every` steps have passed."""
+    """lr · factor^⌊t / every⌋ after t steps: the rate drops by `factor` each time that `every` steps have passed.
+
+    Parameters
+    ----------
+    lr : float
+        The rate at the start.
+    every : int
+        The number of steps between drops. A step is one batch.
+    factor : float, default=0.1
+        The factor of each drop, above 0 and at most 1.
+
+    Examples
+    --------
+    >>> xpnn.schedules.Step(1.0, every=2)(np, np.arange(6.0)).round(3)
+    array([1.  , 1.  , 0.1 , 0.1 , 0.01, 0.01])
+    """
 
     lr: float
     every: int
@@ -52,7 +67,22 @@ class Step:
 @pure
 @dataclass(frozen=True)
 class Exponential:
-    """lr · factor^(t / every): the rate falls smoothly, by `factor` in `every` steps."""
+    """lr · factor^(t / every) after t steps: the rate falls smoothly, by `factor` in `every` steps.
+
+    Parameters
+    ----------
+    lr : float
+        The rate at the start.
+    factor : float
+        The factor by which it falls, above 0 and at most 1.
+    every : int, default=1
+        The number of steps that this takes. A step is one batch.
+
+    Examples
+    --------
+    >>> xpnn.schedules.Exponential(1.0, factor=0.5, every=2)(np, np.arange(5.0)).round(3)
+    array([1.   , 0.707, 0.5  , 0.354, 0.25 ])
+    """
 
     lr: float
     factor: float
@@ -77,7 +107,24 @@ def _check_decay(schedule: Step | Exponential) -> None:
 @pure
 @dataclass(frozen=True)
 class Cosine:
-    """Falls from `lr` to `final` along half a cosine wave of `steps` steps, and stays there."""
+    """Falls from `lr` to `final` along half a cosine wave, and stays there.
+
+    Parameters
+    ----------
+    lr : float
+        The rate at the start.
+    steps : int
+        The length of the fall. A step is one batch, so an epoch has ⌈rows / batch_size⌉ of them.
+    final : float, default=0.0
+        The rate at the end.
+
+    Examples
+    --------
+    >>> schedule = xpnn.schedules.Cosine(1.0, steps=4)
+    >>> schedule(np, np.arange(6.0)).round(3)
+    array([1.   , 0.854, 0.5  , 0.146, 0.   , 0.   ])
+    >>> optimizer = xpnn.SGD(lr=schedule)
+    """
 
     lr: float
     steps: int
@@ -98,7 +145,21 @@ class Cosine:
 @pure
 @dataclass(frozen=True)
 class Warmup:
-    """Rises in a straight line to `lr` over the first `steps` steps. If `lr` is a schedule, that begins after them."""
+    """Rises in a straight line to `lr`.
+
+    Parameters
+    ----------
+    lr : float or schedule
+        The rate to reach. If it is a schedule, that begins after the rise.
+    steps : int
+        The length of the rise. A step is one batch.
+
+    Examples
+    --------
+    >>> then = xpnn.schedules.Exponential(1.0, factor=0.5)
+    >>> xpnn.schedules.Warmup(then, steps=4)(np, np.arange(7.0)).round(3)
+    array([0.25, 0.5 , 0.75, 1.  , 1.  , 0.5 , 0.25])
+    """
 
     lr: float | Schedule
     steps: int
@@ -114,9 +175,27 @@ class Warmup:
 @pure
 @dataclass(frozen=True)
 class OneCycle:
-    """Rises from `start` · lr to `lr` in the first `warmup` share of `steps`, then falls to `end` · lr and stays there.
+    """Rises from `start` · lr to `lr`, then falls to `end` · lr and stays there.
 
     Both parts are half a cosine wave. The optimizer's momentum stays as it is.
+
+    Parameters
+    ----------
+    lr : float
+        The rate at the peak.
+    steps : int
+        The length of the whole cycle. A step is one batch, so an epoch has ⌈rows / batch_size⌉ of them.
+    warmup : float, default=0.3
+        The share of the steps that the rise takes.
+    start : float, default=1 / 25
+        The first rate, as a share of `lr`.
+    end : float, default=1 / 250_000
+        The last rate, as a share of `lr`.
+
+    Examples
+    --------
+    >>> xpnn.schedules.OneCycle(1.0, steps=10)(np, np.arange(10.0)).round(2)
+    array([0.04, 0.52, 1.  , 0.95, 0.81, 0.61, 0.39, 0.19, 0.05, 0.  ])
     """
 
     lr: float

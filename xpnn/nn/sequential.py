@@ -36,16 +36,70 @@ def grouped(arrays: Arrays) -> dict[str, Arrays]:
 
 
 class Container(Layer):
-    """A layer that holds other layers. Their weights are its own, named by path: "W" of "body" is "body.W"."""
+    """The base of a layer that holds other layers.
+
+    Each attribute that is a layer becomes a sublayer. Its weights and statistics become the container's, named by path:
+    "W" of "body" is "body.W". A subclass needs only `forward`, which calls the sublayers through `bind`.
+
+    Notes
+    -----
+    To hold a list of layers, wrap it in a `Sequential`, or override `sublayers`. To add weights of the container's own,
+    return `super().initialize(rng) | {"g": ...}` from `initialize`.
+
+    A sublayer that is applied twice uses the same weights both times, and draws new random numbers. A written
+    `backward` must add up the gradients of the two calls.
+
+    A container that holds an `Embedding` must define `index_columns` and `check_inputs`, as `Parallel` does.
+
+    Examples
+    --------
+    >>> class Twice(xpnn.Container):
+    ...     def __init__(self, body):
+    ...         self.body = body
+    ...
+    ...     def input_width(self):
+    ...         return self.body.input_width()
+    ...
+    ...     def forward(self, xp, params, X, context):
+    ...         body = self.bind(xp, params, context)["body"]
+    ...         return body(body(X))
+    >>> net = xpnn.Network([Twice(xpnn.Dense(1, 1))])
+    >>> net.set_weights({"0.body.W": [[3.0]]})
+    >>> net.predict([[1.0]])
+    array([[9.]], dtype=float32)
+    """
 
     def sublayers(self) -> dict[str, Layer]:
-        """The layers that it holds, by name. By default they are the attributes that are layers."""
+        """The layers that it holds. By default they are the attributes that are layers.
+
+        Returns
+        -------
+        dict of str to Layer
+            The layers, by names that have no dots.
+        """
         names = (*getattr(self, "__slots__", ()), *vars(self))
         attributes = {name: getattr(self, name) for name in names}
         return {name: value for name, value in attributes.items() if isinstance(value, Layer)}
 
     def bind(self, xp: Namespace, params: Arrays, context: Context) -> dict[str, "Bound"]:
-        """The sublayers by name, each with its own weights and context, ready to be called on X."""
+        """The sublayers, each with its own weights and context, ready to be called.
+
+        Parameters
+        ----------
+        xp : namespace
+            The array library to compute with.
+        params : dict of str to array
+            The container's weights, as `forward` or `backward` was given them.
+        context : Context
+            The container's context.
+
+        Returns
+        -------
+        dict of str to callable
+            The sublayers by name, so that `inner[name](X)` gives one's output. For a written backward pass,
+            `inner[name].forward(X)` gives `(Y, saved)`, and `inner[name].backward(saved, dY)` gives `(dX, grads)`,
+            with the gradients under the container's names for them.
+        """
         own = grouped(params)
         return {name: Bound(layer, name, xp, own.get(name, {}), context) for name, layer in self.sublayers().items()}
 
@@ -60,7 +114,7 @@ class Container(Layer):
             inner = dict(walk(layer, name))
             for path, each in inner.items():
                 if sine and isinstance(each, Dense):
-                    params |= prefixed(path, each.initialize_after(sine, rng))
+                    params |= prefixed(path, each._initialize_after(sine, rng))
             if self._is_in_series():
                 activations = (each.activation for each in inner.values() if isinstance(each, Dense | Activation))
                 sine = next((each for each in activations if isinstance(each, Sine)), sine)
@@ -110,7 +164,7 @@ class Bound:
 
     def forward(self, X: Array) -> tuple[Array, Any]:
         """The layer's output, and what its `backward` will need."""
-        call = self.outer.count_call(self.name)
+        call = self.outer._count_call(self.name)
         context = self.outer.inside(self.name, call=call)
         width = self.layer.input_width()
         if width not in (None, X.shape[0]):
@@ -171,7 +225,19 @@ def has_own_backward(model: Layer) -> bool:
 @exact_backward
 @dataclass(frozen=True, init=False)
 class Sequential(Container):
-    """Each layer feeds the next. A weight's name starts with the index of its layer."""
+    """Several layers as one, each feeding the next. A weight's name starts with the index of its layer.
+
+    Parameters
+    ----------
+    layers : iterable of Layer
+        The layers, from first to last.
+
+    Examples
+    --------
+    >>> block = xpnn.Sequential([xpnn.Dense(4, 4), xpnn.LayerNorm(4)])
+    >>> list(xpnn.Network([xpnn.Dense(2, 4), block]).weights())
+    ['0.W', '0.b', '1.0.W', '1.0.b', '1.1.gamma', '1.1.beta']
+    """
 
     layers: tuple[Layer, ...]
 
@@ -228,7 +294,19 @@ class Sequential(Container):
 @exact_backward
 @dataclass(frozen=True, init=False)
 class Residual(Sequential):
-    """Y = X + F(X), where F is `layers` in a row. The gradient too goes both through them and around them."""
+    """Y = X + F(X), where F is `layers` in a row. The gradient too goes both through them and around them.
+
+    Parameters
+    ----------
+    layers : iterable of Layer
+        The layers of F, which must give as many outputs as it has inputs.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.Residual([xpnn.Dense(2, 8, "relu"), xpnn.Dense(8, 2, init="zeros")])])
+    >>> net.predict([[1.0, 2.0]])  # F starts at 0 here, so the block starts as the identity
+    array([[1., 2.]], dtype=float32)
+    """
 
     def forward(self, xp: Namespace, params: Arrays, X: Array, context: Context) -> tuple[Array, Any]:
         F, saved = super().forward(xp, params, X, context)
