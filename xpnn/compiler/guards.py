@@ -70,9 +70,10 @@ class Guard:
         return self.is_complete and not self.has_changed()
 
 
-def fingerprint(piece: object) -> Hashable | None:
-    """Equal for pieces that compute the same. None if it holds any code but xpnn's, or anything that can change."""
+def cache_key(piece: object) -> Hashable | None:
+    """Equal for pieces that now compute the same. None if it holds code that is not xpnn's, or an unknown object."""
     found: list[Any] = []
+    classes: dict[type, None] = {}
     waiting: list[Any] = [piece]
     while waiting:
         value = waiting.pop()
@@ -82,6 +83,7 @@ def fingerprint(piece: object) -> Hashable | None:
         elif kind is tuple or (dataclasses.is_dataclass(kind) and _is_ours(kind)):  # which is frozen
             parts = value if isinstance(value, tuple) else held_by(value)
             found.append((kind, len(parts)))
+            classes |= dict.fromkeys(kind.__mro__)
             waiting += parts
         elif isinstance(value, np.ndarray) and (contents := _parts(value)):
             found.append(tuple(contents))
@@ -91,7 +93,9 @@ def fingerprint(piece: object) -> Hashable | None:
             found.append(value)
         else:
             return None
-    return tuple(found)
+    # Someone who experiments may have replaced a method, or reloaded its code.
+    methods = (member for kind in classes for member in vars(kind).values() if type(member) is types.FunctionType)
+    return *found, *((method, id(method.__code__)) for method in methods)
 
 
 def _are_same(value: object, then: list[Any]) -> bool:

@@ -8,7 +8,7 @@ from xpnn import optional
 from xpnn.backend import Arrays, Backend
 from xpnn.checks import is_sparse
 from xpnn.compiler.graph import Graph
-from xpnn.compiler.guards import fingerprint
+from xpnn.compiler.guards import cache_key
 from xpnn.compiler.purity import is_pure
 from xpnn.compiler.trace import trace, trace_twice
 from xpnn.engines.eager import EagerEngine
@@ -30,7 +30,7 @@ def graph_of(function: Function, state: State, data: Arrays, known: Graph | None
     """The graph that the engines run. A function that is not marked as pure has to show that it is."""
     if not is_pure(function):
         return trace_twice(function, state, data, known=known, flag_indices=True)
-    if (pieces := fingerprint(function)) is None:
+    if (pieces := cache_key(function)) is None:
         return trace(function, state, data, flag_indices=True)
     matrices = tuple((group, name, W.shape, W.dtype) for group, each in state.items() for name, W in each.items())
     kept = _place_for_graph(pieces, matrices, signature_of(data))

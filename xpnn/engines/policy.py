@@ -16,7 +16,7 @@ TRACE_SECONDS_PER_MATRIX = 6e-4
 EAGER_SECONDS_PER_MATRIX = 3e-5  # Python's overhead in one step
 EAGER_SECONDS_PER_ELEMENT = 5e-9  # passes over memory that fusing saves
 # A fit is often one of many, as in a search, and all but the first find their code in the cache in a thirtieth of the
-# time. Its bits must not depend on which it is. So it counts on the geometric mean of the two times: √30 is about 5.
+# time. Its bits must not depend on the cache. So it counts on the geometric mean of the two times: √30 is about 5.
 FITS_PER_COMPILE = 5
 # NVRTC takes 1.4 s for 784-128-10 under Adam. With its code in CuPy's cache, tracing, planning and checking remain,
 # which are put at a sixth of that.

@@ -172,3 +172,12 @@ def test_vectors_stand_beside_other_columns_and_a_teacher_is_asked_about_them(qu
     assert model.score(X, V.sum(axis=1)) > 0.95
     assert model.feature_importances_[2] > 0.8
     np.testing.assert_allclose(model.predict(X.iloc[5].to_dict()), model.predict(X)[5], atol=1e-5)
+
+
+def test_only_so_many_columns_of_many_categories_get_learned_vectors(quick, monkeypatch):
+    monkeypatch.setattr("xpnn.estimators.tabular.preprocessing.MOST_EMBEDDED_COLUMNS", 2)
+    codes = np.random.default_rng(0).integers(60, size=(1500, 4))
+    X = pd.DataFrame(codes, columns=list("abcd")).map("level {}".format)
+    model = quick(n_members=1, max_epochs=10, distill=False).fit(X, codes[:, 3] % 2)
+    assert sum(W.shape[0] == 4 for name, W in model.network_.weights().items() if ".E" in name) == 2
+    assert model.score(X, codes[:, 3] % 2) > 0.8  # the mean targets still tell the last column's categories apart

@@ -71,3 +71,12 @@ def test_networks_that_differ_only_in_a_setting_do_not_share_a_trace():
     for slope in (0.5, 0.25, 0.5):
         net = xpnn.Network([xpnn.Scale(2), xpnn.Activation(xpnn.activations.LeakyReLU(slope))], compile=True)
         np.testing.assert_array_equal(net.predict(X), [[-slope, 2.0]])
+
+
+def test_a_new_network_sees_a_method_that_was_replaced_in_a_built_in_class(monkeypatch):
+    def predict():
+        return xpnn.Network([xpnn.Scale(2), xpnn.Activation("relu")], compile=True).predict([[-1.0, 2.0]]).tolist()
+
+    assert predict() == [[0, 2]]
+    monkeypatch.setattr(xpnn.activations.ReLU, "forward", lambda self, xp, Z: xp.maximum(Z, 0.5 * Z))
+    assert predict() == [[-0.5, 2]]

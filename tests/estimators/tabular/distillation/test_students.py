@@ -6,6 +6,9 @@ import pytest
 import threadpoolctl
 
 import xpnn
+from xpnn.estimators.tabular.distillation import choosing
+from xpnn.estimators.tabular.distillation.distilling import Distillation
+from xpnn.estimators.tabular.distillation.student import LARGE
 
 pytest.importorskip("llvmlite")
 
@@ -81,3 +84,23 @@ def test_a_student_is_the_same_for_rows_in_any_order_and_on_any_number_of_thread
 def test_an_unknown_choice_is_refused(table, quick):
     with pytest.raises(ValueError, match="distill"):
         quick(distill="yes").fit(*table)
+
+
+@pytest.mark.parametrize(
+    ("rows", "distill", "tries_large"), [(900, "auto", False), (900, True, True), (1100, "auto", True)]
+)
+def test_a_small_table_waits_for_the_large_student_only_if_a_student_is_demanded(
+    monkeypatch, rows, distill, tries_large
+):
+    sizes, teach = set(), Distillation.teach
+
+    def briefly(distillation, stage, *others):
+        sizes.add(stage.size)
+        return teach(distillation, stage._replace(rows=64, examples=64), *others)
+
+    monkeypatch.setattr(Distillation, "teach", briefly)
+    monkeypatch.setattr(choosing, "LEAST_EFFORT", 0)
+    X = np.random.default_rng(0).normal(size=(rows, 2))
+    model = xpnn.TabularRegressor(n_members=1, max_epochs=8, distill=distill, random_state=0, compile=False)
+    assert model.fit(X, X[:, 0]).distilled_ == (distill is True)
+    assert (LARGE in sizes) == tries_large

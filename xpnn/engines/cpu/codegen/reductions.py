@@ -76,9 +76,8 @@ def _reduce_to_vector(scope: Scope, node: Node, start: Position, length: Value |
         add(code.constant(0), mask=last_mask if length < lanes else None)
     else:
         terms = scope.size(length) if isinstance(length, int) else length
-        if (
-            isinstance(length, int) and length >= INDEPENDENT_SUMS * group
-        ):  # short columns overlap with their neighbours
+        # Short columns overlap with their neighbours.
+        if isinstance(length, int) and length >= INDEPENDENT_SUMS * group:
             done = terms // group * group
             with code.loop(0, done, group) as offset:
                 add(offset, INDEPENDENT_SUMS)

@@ -73,9 +73,8 @@ def fetch(scope: Scope) -> None:
     with scope.code.loop(first, last) as column:
         wanted = column + ahead + (column + ahead < last).select(0, others)
         source, later = (_row(scope, (node, 0), node.dtype, _example(scope, each)) for each in (column, wanted))
-        (
-            later + ((scope.last if is_banded else scope.size(node.rows)) - 1)
-        ).prefetch()  # a row may end in one more line
+        end = scope.last if is_banded else scope.size(node.rows)
+        (later + (end - 1)).prefetch()  # a row may end in one more line
 
         def copy(row: Value, lanes: int) -> None:
             (later + row).prefetch()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from xpnn.engines.cpu.codegen.ir import Definition
 
 PROGRAMS_KEPT = 128
-FUNCTIONS_KEPT = 4096  # each takes a few kilobytes
+FUNCTIONS_KEPT = 4096  # each takes up to a dozen kilobytes
 
 
 @dataclasses.dataclass(frozen=True)
