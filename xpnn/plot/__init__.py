@@ -1,4 +1,8 @@
-"""Pictures of networks, their training and their explanations. Each returns its axes: `ax`, or a new figure's."""
+"""Pictures of networks, their training and their explanations. They need `xpnn[plot]`.
+
+Each function draws on the Matplotlib axes `ax`, or on a new figure, and returns the axes. Networks and arrays may be on
+any back end. Your names of classes and columns are shown as plain text, so a dollar sign starts no formula.
+"""
 
 # ruff: noqa: E402 (the check comes before the imports that would fail)
 

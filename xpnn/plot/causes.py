@@ -1,13 +1,14 @@
 """Which columns of a table drive a model's predictions: on the whole, and for one row."""
 
 import reprlib
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
 
 from xpnn import checks
 from xpnn.backend import to_numpy
@@ -16,9 +17,43 @@ from xpnn.plot.arguments import SIGNED_COLOURS, axes, plain
 LONGEST_LABEL = 28  # characters of a name or a value
 LOWERS, RAISES = mpl.colormaps[SIGNED_COLOURS]([0.15, 0.85])
 
+Rows: TypeAlias = ArrayLike | Mapping[Any, Any] | Sequence[Any]
 
-def importances(model: Any, *, limit: int = 15, ax: Axes | None = None) -> Axes:
-    """The `feature_importances_` of a fitted tabular estimator. Beyond `limit` columns, the rest share a bar."""
+
+class TabularModel(Protocol):
+    """A fitted `TabularClassifier` or `TabularRegressor`, which this package may not import."""
+
+    column_kinds_: dict[Hashable, str]
+    feature_importances_: np.ndarray
+
+
+def importances(model: TabularModel, *, limit: int = 15, ax: Axes | None = None) -> Axes:
+    """Draw a tabular estimator's `feature_importances_` as bars, from the largest down.
+
+    Parameters
+    ----------
+    model : TabularClassifier or TabularRegressor
+        A fitted estimator.
+    limit : int, default=15
+        How many columns get a bar of their own. The rest share one.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> X = [{"area": area, "city": city} for area in range(20, 120) for city in ("Bonn", "Paris")]
+    >>> rent = [area * rate for area in range(20, 120) for rate in (20, 22)]
+    >>> quick = {"n_members": 1, "max_epochs": 20, "distill": False, "compile": False}
+    >>> model = xpnn.TabularRegressor(**quick, random_state=0).fit(X, rent)
+    >>> ax = xpnn.plot.importances(model)
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['area', 'city']
+    """
     _require_tabular(model)
     labels, shares = _largest([_short(name) for name in model.column_kinds_], model.feature_importances_, limit)
     ax = axes(ax)
@@ -30,12 +65,48 @@ def importances(model: Any, *, limit: int = 15, ax: Axes | None = None) -> Axes:
 
 
 def explanation(
-    model: Any, row: Any, *, background: Any = None, output: Any = None, limit: int = 10, ax: Axes | None = None
+    model: TabularModel,
+    row: Rows,
+    *,
+    background: Rows | None = None,
+    output: Hashable | None = None,
+    limit: int = 10,
+    ax: Axes | None = None,
 ) -> Axes:
-    """A waterfall from the background's mean prediction to that for one row, by the values that `explain` gives.
+    """Draw one row's Shapley values as a waterfall, from the background's mean prediction to the row's own.
 
-    `output` is the label of a class, or the position of a target. By default it is `classes_[1]` of two classes, the
-    most probable of more, and the first target. Beyond `limit` columns, the rest share a bar.
+    The values are those of `model.explain`. A red bar raises the prediction, and a blue one lowers it.
+
+    Parameters
+    ----------
+    model : TabularClassifier or TabularRegressor
+        A fitted estimator.
+    row : DataFrame, Series, dict or array-like
+        One row, such as `X[:1]`.
+    background : DataFrame, array, dict or list of dicts, default=None
+        The rows to compare with. By default they are the model's own made-up ones.
+    output : label or int, default=None
+        The label of the class, or the position of the target, to explain. By default it is `classes_[1]` of two
+        classes, the most probable of more, and a regressor's first target.
+    limit : int, default=10
+        How many columns get a bar of their own. The rest share one.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> X = [{"area": area, "city": city} for area in range(20, 120) for city in ("Bonn", "Paris")]
+    >>> rent = [area * rate for area in range(20, 120) for rate in (20, 22)]
+    >>> quick = {"n_members": 1, "max_epochs": 20, "distill": False, "compile": False}
+    >>> model = xpnn.TabularRegressor(**quick, random_state=0).fit(X, rent)
+    >>> ax = xpnn.plot.explanation(model, {"area": 110, "city": "Bonn"})
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['area = 110', 'city = Bonn']
     """
     _require_tabular(model)
     record = _record(row, list(model.column_kinds_))

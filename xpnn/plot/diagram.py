@@ -30,10 +30,33 @@ class DrawnLayer(NamedTuple):
 
 
 def diagram(net: Network, *, limit: int = 10, ax: Axes | None = None) -> Axes:
-    """The layers from left to right. A dense one is a column of units, and any other a box.
+    """Draw the layers from left to right: a dense one as a column of units, and any other as a box.
 
     A weight is a line, red if positive and blue if negative, and stronger the larger it is within its layer.
-    Of more than `limit` units, the first and last are drawn.
+
+    Parameters
+    ----------
+    net : Network
+        The network to draw.
+    limit : int, default=10
+        The most units to draw in a layer, at least 3. Of a wider layer, the first and the last units are drawn.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> net = xpnn.MLP([3, 5, 5, 3], seed=0)
+    >>> figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+    >>> title = xpnn.plot.diagram(net, ax=left).set_title("Before training")
+    >>> xpnn.plot.weights(net, ax=right) is right
+    True
+    >>> figure.savefig("network.png")
     """
     require_network(net)
     limit = checks.integer("limit", limit, at_least=3)

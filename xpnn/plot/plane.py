@@ -6,6 +6,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from mpl_toolkits.mplot3d import Axes3D
+from numpy.typing import ArrayLike
 
 from xpnn import checks
 from xpnn.backend import Backend
@@ -19,19 +20,48 @@ REGION_OPACITY = 0.25
 
 def decision_boundary(
     net: Network,
-    X: Any,
-    y: Any = None,
+    X: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     threshold: float | None = None,
     resolution: int = 400,
     ax: Axes | None = None,
 ) -> Axes:
-    """The class that the network gives to each point of the plane, behind the points X in the colours of y.
+    """Draw the class that a network of two inputs gives to each point of the plane, behind the points X.
 
-    The class is the largest output. A single output means class 1 above `threshold`, which is 0.5 after a sigmoid.
+    Parameters
+    ----------
+    net : Network
+        A network of two inputs. Of several outputs, the largest gives the class.
+    X : array-like of shape (examples, 2)
+        The points. The picture covers their range.
+    y : array-like of shape (examples,) or (examples, classes), default=None
+        The classes that colour the points, counted from 0. A column of probabilities or rows of scores will do too.
+    threshold : float, default=None
+        The value above which a single output means class 1. It is required for a single output, unless that is a
+        sigmoid's, for which it is 0.5 by default.
+    resolution : int, default=400
+        The number of the grid's points along each side.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    The single output of this network is a logit, so class 1 begins at 0:
+
+    >>> net = xpnn.MLP([2, 8, 1], seed=0)
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> ax = xpnn.plot.decision_boundary(net, X, y, threshold=0, resolution=50)
+    >>> np.round(ax.get_xlim(), 2)
+    array([-0.08,  1.08])
     """
     _require_two_inputs(net)
-    points = checks.inputs("X", X.toarray() if checks.is_sparse(X) else X, Backend(), "float64", 2)
+    points = checks.inputs("X", cast(Any, X).toarray() if checks.is_sparse(X) else X, Backend(), "float64", 2)
     checks.finite("X", points)
     colours = _class_colours(max(2, net.widths[-1]))
     point_colours = "0.3" if y is None else colours[_class_indices(y, len(points), len(colours))]
@@ -63,9 +93,34 @@ def surface(
     resolution: int = 33,
     ax: Axes | None = None,
 ) -> Axes:
-    """One output as a surface over `xlim` of the first input and `ylim`, by default the same, of the second.
+    """Draw one output of a network of two inputs as a surface in three dimensions.
 
-    `resolution` counts the grid's points along each side. `ax` must have been made with `projection="3d"`.
+    Parameters
+    ----------
+    net : Network
+        A network of two inputs.
+    xlim : tuple of (float, float)
+        The lowest and the highest value of the first input.
+    ylim : tuple of (float, float), default=None
+        The same for the second input. By default it is `xlim`.
+    output : int, default=0
+        The position of the output to draw.
+    resolution : int, default=33
+        The number of the grid's points along each side.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. It must have been made with `projection="3d"`. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> net = xpnn.MLP([2, 8, 3], seed=0)
+    >>> ax = xpnn.plot.surface(net, (-1, 1), output=2)
+    >>> ax.get_zlabel()
+    'output 2'
     """
     _require_two_inputs(net)
     if checks.integer("output", output, at_least=0) >= net.widths[-1]:

@@ -1,11 +1,11 @@
 """How training went: its curves, and which classes it left confused."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
+from numpy.typing import ArrayLike
 
 from xpnn import checks
 from xpnn.plot.arguments import axes, classes, named, plain, require_same_kind
@@ -17,7 +17,29 @@ LONGEST_LEVEL_NAME = 3  # longer names are slanted, so that neighbours do not co
 
 
 def learning_curves(history: Mapping[str, Sequence[float]], metric: str = "loss", *, ax: Axes | None = None) -> Axes:
-    """The loss or a metric by epoch, on the training data and on any validation data. `history` is what `fit` gives."""
+    """Draw the loss or a metric by epoch, with its validation curve if there is one.
+
+    Parameters
+    ----------
+    history : dict
+        A list of values for each name, as `Network.fit` returns it.
+    metric : str, default="loss"
+        The name of the curve. Its validation curve is the one that has `val_` before that name.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> history = {"loss": [0.9, 0.5, 0.3], "val_loss": [1.0, 0.7, 0.8]}
+    >>> ax = xpnn.plot.learning_curves(history)
+    >>> [line.get_label() for line in ax.lines]
+    ['training', 'validation']
+    """
     if not isinstance(history, Mapping):
         raise TypeError(f"history must be the dict that fit returns, but it is a {type(history).__name__}.")
     checks.choice("metric", metric, history)
@@ -35,16 +57,41 @@ def learning_curves(history: Mapping[str, Sequence[float]], metric: str = "loss"
 
 
 def confusion_matrix(
-    y: Any,
-    predictions: Any,
+    y: ArrayLike,
+    predictions: ArrayLike,
     *,
     class_names: Sequence[str] | None = None,
     normalize: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """How often each true class, a row, was taken for each class, a column. `normalize` gives shares of each row.
+    """Draw how often each true class, a row, was taken for each class, a column.
 
-    Both `y` and `predictions` are classes, a column of probabilities, or rows of scores such as `predict` gives.
+    Parameters
+    ----------
+    y : array-like of shape (examples,) or (examples, classes)
+        The true classes: as numbers or text, as one column of probabilities, or as rows of
+        scores such as `predict` gives.
+    predictions : array-like of shape (examples,) or (examples, classes)
+        The predicted classes, in any of those forms. They must be text if and only if `y` is.
+    class_names : sequence of str, default=None
+        The names of the classes 0, 1, 2 and so on.
+    normalize : bool, default=False
+        Whether to show shares of each row, and not counts.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    One of the two cats was taken for a dog:
+
+    >>> ax = xpnn.plot.confusion_matrix([0, 0, 1, 1], [0.1, 0.7, 0.8, 0.9], class_names=["cat", "dog"])
+    >>> ax.images[0].get_array().tolist()
+    [[1, 1], [0, 2]]
     """
     y = classes("y", y)
     predictions = classes("predictions", predictions, len(y))

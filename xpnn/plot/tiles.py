@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from xpnn import checks
 from xpnn.backend import Backend, to_numpy
@@ -23,9 +24,9 @@ SHARE_WITHIN_SCALE = 0.998  # of the weights, so that a few large ones do not ma
 
 
 def images(
-    X: Any,
-    predictions: Any = None,
-    y: Any = None,
+    X: ArrayLike,
+    predictions: ArrayLike | None = None,
+    y: ArrayLike | None = None,
     *,
     shape: Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
@@ -33,11 +34,43 @@ def images(
     limit: int = 64,
     ax: Axes | None = None,
 ) -> Axes:
-    """The first `limit` examples as images, each above its predicted class. A wrong one is red, with y in brackets.
+    """Draw the first examples as images, each above its predicted class.
 
-    `shape` is (height, width), or (height, width, 3) for colour. Flat rows are taken to be square by default.
+    A wrong prediction is red, and has the true class in brackets.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix
+        A flat row of pixels, or an image, for each example.
+    predictions : array-like of shape (examples,) or (examples, classes), default=None
+        The predicted classes: as numbers or text, as one column of probabilities, or as rows of
+        scores such as `predict` gives.
+    y : array-like of shape (examples,) or (examples, classes), default=None
+        The true classes, in any of those forms. Without `predictions`, they are the captions.
+    shape : tuple of int, default=None
+        (height, width), or (height, width, 3) for colour. By default a flat row is taken to be square.
+    class_names : sequence of str, default=None
+        The names of the classes 0, 1, 2 and so on.
+    columns : int, default=None
+        How many images stand in a row. By default the grid is about square.
+    limit : int, default=64
+        The most examples to draw.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).random((3, 64))
+    >>> ax = xpnn.plot.images(X, predictions=[0, 1, 1], y=[0, 1, 0], class_names=["cat", "dog"])
+    >>> [caption.get_text() for caption in ax.texts]
+    ['cat', 'dog', 'dog (cat)']
     """
-    pixels = X.tocsr() if checks.is_sparse(X) else checks.real_array("X", X, Backend())
+    pixels = cast(Any, X).tocsr() if checks.is_sparse(X) else checks.real_array("X", X, Backend())
     if pixels.ndim < 2 or 0 in pixels.shape:
         raise ValueError(f"X has the shape {pixels.shape}, but it needs a row or an image for each example.")
     count = min(pixels.shape[0], checks.integer("limit", limit))
@@ -62,9 +95,33 @@ def weights(
     limit: int = 64,
     ax: Axes | None = None,
 ) -> Axes:
-    """The weights of the first dense layer, red where positive and blue where negative, with a row for each unit.
+    """Draw the weights of the first dense layer, red where positive and blue where negative.
 
-    Given the `shape` (height, width) of the inputs, it draws each of the first `limit` units as an image.
+    Parameters
+    ----------
+    net : Network
+        A network that has a `Dense` layer among its own layers.
+    shape : tuple of (int, int), default=None
+        The height and width of the inputs, to draw each unit as an image. By default the weights are drawn as one
+        matrix, with a row for each unit.
+    columns : int, default=None
+        How many images stand in a row. By default the grid is about square.
+    limit : int, default=64
+        The most units to draw as images.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> net = xpnn.MLP([64, 16, 10], seed=0)
+    >>> xpnn.plot.weights(net).images[0].get_array().shape
+    (16, 64)
+    >>> ax = xpnn.plot.weights(net, (8, 8), columns=4)  # sixteen images of 8 × 8
     """
     require_network(net)
     index = next((index for index, layer in enumerate(net.layers) if isinstance(layer, Dense)), None)
