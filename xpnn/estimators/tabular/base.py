@@ -4,12 +4,13 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from xpnn import checks
@@ -52,12 +53,12 @@ class TabularEstimator(Fitted, Explainable, Saveable, BaseEstimator):  # type: i
     _: KW_ONLY
     metric: str = "auto"
     distill: bool | Literal["auto"] = "auto"
-    monotonic_cst: Any = None
+    monotonic_cst: Mapping[Any, int] | ArrayLike | None = None
     time_limit: float | None = None
     max_epochs: int | None = None
-    categorical_features: Any = None
+    categorical_features: Iterable[Hashable] | None = None
     min_frequency: int = MIN_FREQUENCY
-    random_state: Any = None
+    random_state: int | np.random.Generator | np.random.RandomState | None = None
     backend: str = "numpy"
     compile: bool | Literal["auto"] = "auto"
     progress: bool | None = None

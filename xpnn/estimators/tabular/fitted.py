@@ -8,7 +8,7 @@ from xpnn import checks
 from xpnn.estimators.tabular.explaining.background import Background
 from xpnn.estimators.tabular.forecasting.horizon import Horizon
 from xpnn.estimators.tabular.intervals import Intervals
-from xpnn.estimators.tabular.reading import Schema
+from xpnn.estimators.tabular.reading import Schema, TableLike
 from xpnn.estimators.tabular.reading.contents import schema_contents, schema_from, typical_row
 from xpnn.estimators.tabular.serving import Server, not_empty
 from xpnn.network.network import Network
@@ -92,17 +92,54 @@ class FittedClassifier(Fitted):
 
     classes_: np.ndarray
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row of a table, or of one dict or a list of them."""
+    def predict(self, X: TableLike) -> np.ndarray:
+        """The most probable label of each row.
+
+        Parameters
+        ----------
+        X : DataFrame, array, dict or list of dicts
+            Rows with the columns that `fit` had. A dict is one row.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Labels from `classes_`.
+        """
         indices = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[indices])
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities, with a column for each of `classes_`."""
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        """The probability of each class, calibrated on the rows that `fit` held out.
+
+        Parameters
+        ----------
+        X : DataFrame, array, dict or list of dicts
+            Rows with the columns that `fit` had. A dict is one row.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            A column for each of `classes_`.
+
+        Notes
+        -----
+        The notes of `TabularRegressor.predict` on matching values, compiling and precision hold here too.
+        """
         return self._run(self._matrix(X))
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithms of `predict_proba`, which stay finite where it rounds to 0."""
+    def predict_log_proba(self, X: TableLike) -> np.ndarray:
+        """The logarithms of `predict_proba`, which stay finite where it rounds to 0.
+
+        Parameters
+        ----------
+        X : DataFrame, array, dict or list of dicts
+            Rows with the columns that `fit` had. A dict is one row.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            A column for each of `classes_`.
+        """
         return np.asarray(np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny)))
 
     def _check_contents(self) -> None:
@@ -121,18 +158,67 @@ class FittedRegressor(Fitted):
     _target_names: list[str]
     _internal_attributes = (*Fitted._internal_attributes, "_intervals", "_target_names")
 
-    def predict(self, X: Any) -> np.ndarray:
-        """A number for each row of a table, or of one dict or a list of them. Each lies in the range that y had.
+    def predict(self, X: TableLike) -> np.ndarray:
+        """The prediction for each row.
 
-        Several targets have a column each.
+        Parameters
+        ----------
+        X : DataFrame, array, dict or list of dicts
+            Rows with the columns that `fit` had. A dict is one row.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, targets)
+            Each lies in the range that y had, except as far as a trend in `time` carries it beyond.
+
+        Notes
+        -----
+        **Matching values.** A category is matched by its value, provided that only one fits: `1067` finds `"01067"`,
+        `1` finds `True`, `"yes"` finds `"Yes"`, and a float32 0.1 finds 0.1. The bins of `pandas.cut` match by their
+        ends. Whole numbers of any size are exact as categories, labels and groups. Among numbers or dates, a word is
+        text without a digit, or a value that `fit` saw. :doc:`/reading-tables` lists what is refused.
+
+        **Compiling.** A loaded model answers a first single row without the compiler, unless it was loaded with
+        `compile=True`. The code for batches is compiled when it is first needed. A student uses it for single rows too.
+        An ensemble, or a model with `monotonic_cst`, compiles other code for single rows when that is first needed.
+        Neither `xpnn.load` nor a prediction for records or a DataFrame imports scikit-learn, unless a DataFrame of over
+        32 rows has text. The model imports it when it is asked for anything else.
+
+        **Precision.** A compiled student runs its hidden layers in float32, as they were trained, and the encodings and
+        the last layer in float64. A row gets the same bits in any batch. From about the seventh digit, they differ from
+        those of `network_`, ONNX, `compile=False` and a first answer without the compiler. An ensemble and a model with
+        `monotonic_cst` run in float64 throughout. On a GPU, rows go in batches of thousands, and the hidden layers of
+        every model run in float32.
         """
         return self._predictions(self._run(self._matrix(X)))
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+    def predict_interval(self, X: TableLike, coverage: float = 0.9) -> np.ndarray:
         """For each row, an interval that holds y with the probability `coverage`. It is wider where y is noisier.
 
-        The result has the shape (rows, 2), with the lower ends first, and a last axis for several targets. As many rows
-        lie below their interval as above it, on average over new rows that are like the held-out ones.
+        Parameters
+        ----------
+        X : DataFrame, array, dict or list of dicts
+            Rows with the columns that `fit` had. A dict is one row.
+        coverage : float, default=0.9
+            The share of the rows whose interval should hold y, between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2) or (rows, 2, targets)
+            The lower and the upper ends. If y was never negative, neither are they.
+
+        Raises
+        ------
+        ValueError
+            If the model learned from a `teacher`, or if `fit` held out too few rows. A 90% interval takes 19 of them,
+            and a 99% interval 199. With `groups`, it is the groups that count.
+
+        Notes
+        -----
+        Beside its prediction, each member learns the quantiles 0.05 and 0.95. The two ends are then moved, each on its
+        own, until the share `coverage` of the held-out rows lies between them, and as many rows lie below as above.
+        That share holds on average over new rows that are like the held-out ones. It is only as exact as their number
+        allows: with 1,000 rows, to within about two percentage points.
         """
         coverage = checks.number("coverage", coverage, "(0, 1)")
         answers = self._run(self._matrix(X))

@@ -46,6 +46,13 @@ class EnsembleTeacher:
         return inputs, self.outputs(inputs)
 
 
+class Predictor(Protocol):
+    """What `fit` takes as its `teacher`."""
+
+    def predict(self, X: Any, /) -> Any:
+        """A label or a prediction for each row."""
+
+
 class GivenEstimator:
     """A user's estimator, and the table X that it takes. It is asked only about categories and gaps that X has."""
 

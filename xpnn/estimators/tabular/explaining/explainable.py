@@ -12,7 +12,7 @@ from xpnn.estimators.tabular.explaining.background import Background
 from xpnn.estimators.tabular.explaining.paths import Paths
 from xpnn.estimators.tabular.explaining.shapley import Shapley, importances, paths_for_importances
 from xpnn.estimators.tabular.preprocessing import Encoding
-from xpnn.estimators.tabular.reading import Schema, Table
+from xpnn.estimators.tabular.reading import Schema, Table, TableLike
 from xpnn.estimators.tabular.reading.table import records_in
 from xpnn.estimators.tabular.sample import Sample
 from xpnn.estimators.tabular.serving import Server
@@ -30,16 +30,19 @@ class Explainable:
     _matrix: Callable[[Any], np.ndarray]
     _current_server: Callable[[], Server]
 
-    def explain(self, X: Any, n_permutations: int | None = None, *, background: Any = None) -> np.ndarray:
-        """Shapley values: how much each column moves a row's prediction away from the mean of a background.
+    def explain(
+        self, X: TableLike, n_permutations: int | None = None, *, background: TableLike | None = None
+    ) -> np.ndarray:
+        """Shapley values: how much each column moves a row's prediction away from the mean prediction for a background.
 
         Parameters
         ----------
         X : DataFrame, array, dict or list of dicts
             The rows to explain.
         n_permutations : int, default=None
-            About how many orders of the columns to average over. By default the values are exact for up to 8 columns
-            and a small background, and otherwise take about 1,000 predictions for each row.
+            About how many orders of the columns to average over. More give finer values. By default the values are
+            exact for up to six columns and 128 background rows, or up to eight columns and 32. Otherwise they are
+            sampled, with about 1,000 predictions for each row.
         background : DataFrame, array, dict or list of dicts, default=None
             The rows to compare with. By default they are made up, and their mean prediction is `baseline_`.
 
@@ -48,6 +51,15 @@ class Explainable:
         ndarray of shape (rows, columns)
             The columns are those of X, in its order. The background's mean prediction plus the sum of a row is its
             prediction, or its probability of `classes_[1]`. Several targets, or more than two classes, add a last axis.
+
+        Notes
+        -----
+        The default background holds no real rows. Each column is drawn on its own from the stored quantiles and
+        categories, and every text is the average one.
+
+        Sampled values still add up exactly, but they are coarser the more the columns interact. On 20 to 40 columns
+        they may be off by a fifth of their mean size. Beyond 512 columns, the columns of numbers share their effect by
+        integrated gradients. A column of vectors counts as one column.
         """
         permutations = None if n_permutations is None else checks.integer("n_permutations", n_permutations)
         matrix, table = self._matrix(X), Table(records_in(X) or X)  # a record of vectors looks like columns
@@ -59,8 +71,11 @@ class Explainable:
         return values[..., 0] if values.shape[2] == 1 else values
 
     @property
-    def baseline_(self) -> Any:
-        """The mean prediction for the made-up rows that `explain` compares with."""
+    def baseline_(self) -> float | np.ndarray:
+        """The mean prediction for the made-up rows that `explain` compares with.
+
+        For two classes it is the probability of `classes_[1]`. More classes, or several targets, have a number each.
+        """
         check_is_fitted(self)
         return np.squeeze(self._own_shapley().baseline.copy())[()]
 

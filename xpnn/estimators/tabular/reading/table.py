@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from xpnn import checks
 from xpnn.backend import to_numpy
 from xpnn.estimators.tabular.reading.column import Column, read_column
 from xpnn.estimators.tabular.reading.vectors import Vectors
+
+TableLike: TypeAlias = ArrayLike | Mapping[Any, Any] | Sequence[Any]
+"""A DataFrame or an array, one record, or a list of records or rows."""
 
 
 class Table:
