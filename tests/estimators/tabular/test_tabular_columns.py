@@ -179,5 +179,6 @@ def test_only_so_many_columns_of_many_categories_get_learned_vectors(quick, monk
     codes = np.random.default_rng(0).integers(60, size=(1500, 4))
     X = pd.DataFrame(codes, columns=list("abcd")).map("level {}".format)
     model = quick(n_members=1, max_epochs=10, distill=False).fit(X, codes[:, 3] % 2)
-    assert sum(W.shape[0] == 4 for name, W in model.network_.weights().items() if ".E" in name) == 2
+    vectors = {name[-2:] for name, W in model.network_.weights().items() if ".E" in name and len(W) == 4}
+    assert vectors == {"E0", "E1"}
     assert model.score(X, codes[:, 3] % 2) > 0.8  # the mean targets still tell the last column's categories apart
