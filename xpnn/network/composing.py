@@ -1,5 +1,7 @@
 """Makes a network of a function of networks."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -15,6 +17,7 @@ from xpnn.compiler.trace import trace
 from xpnn.data.columns import Names
 from xpnn.engines.protocol import Groups
 from xpnn.network.network import Network, Origin
+from xpnn.network.options import UNSET, BackendName, Compile, FloatType, Precision, Unset, given_options
 from xpnn.nn.composition import LONE_PART, Composition, NetworkPart, Route, stored_units
 from xpnn.nn.context import Context
 from xpnn.nn.sequential import prefixed
@@ -29,41 +32,90 @@ def compose(
     *,
     inputs: int | None = None,
     frozen: Iterable[str] | bool = (),
-    **options: Any,
+    backend: BackendName | Namespace | Unset = UNSET,
+    device: object = UNSET,
+    dtype: FloatType | Unset = UNSET,
+    precision: Precision | Unset = UNSET,
+    compile: Compile | Unset = UNSET,
+    seed: int | Unset | None = UNSET,
 ) -> Network:
-    """A network whose prediction is a function of other networks, and of their derivatives.
+    """Make a network whose prediction is a function of other networks, and of their derivatives.
+
+    Use it to build a condition into a solution, to evaluate a residual, or to export a derived quantity. See
+    :doc:`/equations`.
 
     Parameters
     ----------
     function : callable
-        ``function(xp, net, X)`` gives a row for each output, or a vector if there is one. As in an `Objective`, arrays
-        have a column per example and are in your own units, and `derivative` works. Further parameters need defaults,
-        or values from `functools.partial`. Marked with `pure`, it is traced once and not in every call.
+        `function(xp, net, X)` gives a row for each output, or a vector if there is one output. As in an `Objective`,
+        arrays have a column per example and are in your own units, and `derivative` works. Further parameters need
+        defaults, or values from `functools.partial`. Unless it is marked with `pure`, it is traced in every call.
     parts : Network or dict of Network
-        The function gets one network as ``net``, and several as a dict with the same names. They are copied with
-        their scaling, so standardize them first. The result's `parts` gives copies of them as they are then.
+        The function gets one network as `net`, and several as a dict with the same names. A network that is not in a
+        dict has the name `"net"`. The parts are copied with their scaling, so standardize them first: the result
+        refuses `standardize`.
     inputs : int, optional
-        The number of rows of X. For one network it defaults to that network's.
-    frozen : list of str or bool, optional
-        The parts that training leaves as they are, or True for all. They always run as they do in `predict`.
-    **options
-        Those of `Network`, which default to the parts'. The dtype is float64 if that of a part is, or if a part was
-        standardized on float64 data that lies over 100 deviations from 0.
+        The number of rows of X. It defaults to the inputs of a single network, and is required with a dict.
+    frozen : list of str or bool, default ()
+        The names of the parts that do not learn, or True for all. They take no memory in an optimizer, and always run
+        as in `predict`: without dropout, and on batch norm's running statistics.
+    backend : {"numpy", "cupy", "torch", "auto"} or Array API namespace, optional
+        As in `Network`. It defaults to that of the parts, and is required if they are on different back ends or
+        devices.
+    device : int, str or device, optional
+        As in `Network`. Unless `backend` is given, it defaults to that of the parts.
+    dtype : {"float32", "float64"} or dtype, optional
+        The type in which all parts compute. The default is float64 if a part is float64, or was standardized on
+        float64 data that lies over 100 standard deviations from 0. float32 is refused where it cannot resolve a
+        thousandth of a deviation.
+    precision : {"full", "tf32", "bf16"}, optional
+        As in `Network`. It defaults to that of the parts if they agree and the other options allow it, and otherwise
+        to `"full"`.
+    compile : "auto" or bool, optional
+        As in `Network`. It defaults to that of the parts if they agree, and otherwise to `"auto"`.
+    seed : int or None, optional
+        The default seed of the result's trainers. It defaults to the first seed among the parts, or to None if an
+        untrained part has no seed.
 
     Returns
     -------
     Network
-        It trains, has a Jacobian and is exported like any other. To open its file, pass `load` the function.
+        It predicts, trains, has a Jacobian, is exported and can be composed like any other. Training it leaves the
+        networks that you passed unchanged, and its `parts` gives copies of the trained ones. To open its file, pass
+        the function to `load`.
+
+    Notes
+    -----
+    **Losses** are computed in your units, whatever the scaling of the parts. The losses that work on logits take the
+    function's result for logits, so they refuse parts that end in `"softmax"` or `"sigmoid"`. The losses for counts
+    and amounts also refuse parts that end in `"exp"`. In place of the loss `"gaussian"`, write an `Objective`.
+
+    **Weights** are named by part: `"0.u.1.W"` is the weight `"1.W"` of the part `"u"`.
+
+    **Column names** are those of a single network. If you give `inputs`, they are the names on which all the parts
+    that get the whole of X agree.
+
+    **Categories** are checked by an `Embedding` in those rows of X that reach it unchanged.
+
+    **Under MPI**, a composed network cannot train a `BatchNorm`.
 
     Examples
     --------
-    A solution that is 0 at both ends whatever its weights, and its curvature:
+    A solution that is 0 at both ends, whatever its weights:
 
-    >>> u = xpnn.compose(lambda xp, net, x: x * (1 - x) * net(x), xpnn.MLP([1, 16, 1], "tanh"))
-    >>> def curvature(xp, net, x):
-    ...     return xpnn.derivative(xpnn.derivative(net(x), x, 0), x, 0)
-    >>> xpnn.compose(curvature, u).predict([[0.25], [0.5]]).shape
-    (2, 1)
+    >>> u = xpnn.compose(lambda xp, net, x: x * (1 - x) * net(x), xpnn.MLP([1, 16, 1], "tanh", seed=0))
+    >>> abs(u.predict([[0.0], [1.0]]))
+    array([[0.],
+           [0.]], dtype=float32)
+
+    A correction to a network that stays as it is:
+
+    >>> def corrected(xp, nets, X):
+    ...     return nets["coarse"](X) + 0.1 * nets["fine"](X)
+    >>> parts = {"coarse": xpnn.MLP([2, 1]), "fine": xpnn.MLP([2, 1])}
+    >>> net = xpnn.compose(corrected, parts, inputs=2, frozen=["coarse"])
+    >>> list(net.weights())
+    ['0.coarse.0.W', '0.coarse.0.b', '0.fine.0.W', '0.fine.0.b']
     """
     is_lone = not isinstance(parts, Mapping)
     nets = _checked_parts(parts if isinstance(parts, Mapping) else {LONE_PART: parts})
@@ -76,9 +128,10 @@ def compose(
     weights: Arrays = {}
     for name, net in nets.items():
         weights |= prefixed(name, net.variables.to_numpy())
-    options = _with_defaults(options, list(nets.values()))
+    given = given_options(backend=backend, device=device, dtype=dtype, precision=precision, compile=compile, seed=seed)
+    options = _with_defaults(given, list(nets.values()))
     routes = _routes(layer, weights)
-    composed = Network([replace(layer, routes=routes)], **options, _weights=prefixed(0, weights))
+    composed = Network._with_weights([replace(layer, routes=routes)], prefixed(0, weights), **options)
 
     whole = [name for name, rows in routes if rows == tuple(range(width))]
     composed.columns = _shared_columns({name: nets[name] for name in ([LONE_PART] if inputs is None else whole)})

@@ -34,6 +34,6 @@ def network_from(
         columns = checked_columns(document.get("columns", {}), widths[0])
     # From here on an error is the fault of the options, and not of the file.
     options = {"dtype": dtype, "seed": seed} | options
-    net = Network(model.layers, **options, _weights=weights)
+    net = Network._with_weights(model.layers, weights, **options)
     net.scaling, net.columns, net._origin = scaling, columns, Origin(trained=True)
     return net

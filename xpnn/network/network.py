@@ -1,10 +1,13 @@
 """A network is its layers, their weights, and the back end that those live on."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Backend, Namespace, choose_backend, like, nearest_backend, to_numpy
@@ -16,13 +19,14 @@ from xpnn.engines.variables import Variables, uninterrupted
 from xpnn.network.assembly import checked_start, layer_widths, starting_weights
 from xpnn.network.forward import Activations
 from xpnn.network.lock import Lock
+from xpnn.network.options import BackendName, Compile, FloatType, Precision
 from xpnn.network.prediction import Predictor
 from xpnn.network.probe import probe
 from xpnn.network.scaling import fitted, stored_scaling
 from xpnn.network.summary import summary
-from xpnn.nn.activations import ActivationFunction, Gaussian, as_activation
+from xpnn.nn.activations import ActivationFunction, ActivationName, Gaussian, as_activation
 from xpnn.nn.composition import Composition
-from xpnn.nn.initializers import Initializer
+from xpnn.nn.initializers import Initializer, InitializerName
 from xpnn.nn.layers import Dense, Dropout, Layer
 from xpnn.nn.sequential import Sequential, grouped, prefixed
 from xpnn.serialization import storage
@@ -42,11 +46,74 @@ class Origin(NamedTuple):
 
 
 class Network(Picklable):
-    """A feed-forward network. Its methods take and give a row per example.
+    """A feed-forward network: a list of layers with their weights.
 
-    `backend` is "numpy", "cupy", "torch", "auto" or an Array API namespace, and `device` one of its devices. `dtype`
-    is "float32" or "float64". `precision` is "full", or "tf32" or "bf16" for faster and coarser matrix products.
-    `compile` is "auto" to compile once the work repays it, True or False. `seed` fixes the starting weights.
+    Its methods take and give a row per example. Data may be an array of any library, a list or a numeric DataFrame,
+    and X may be a SciPy sparse matrix if the first layer is dense. A `Trainer` trains the network.
+
+    Parameters
+    ----------
+    layers : iterable of Layer
+        The layers, from the inputs to the outputs.
+    backend : {"numpy", "cupy", "torch", "auto"} or Array API namespace, default "numpy"
+        The array library that holds the weights and computes. `"auto"` is CuPy if a GPU answers, and NumPy otherwise,
+        while `"cupy"` without a GPU is an error. PyTorch and other namespaces run eagerly. See :doc:`/backends`.
+    device : int, str or device, optional
+        A device of that back end, such as a GPU's number or `"mps"`. PyTorch's default is the CPU. CuPy's is its
+        current GPU, or under `mpiexec` or `srun` the GPU of the local rank.
+    dtype : {"float32", "float64"} or dtype, default "float32"
+        The type of the weights and of the arithmetic. float64 needs a device that has it.
+    precision : {"full", "tf32", "bf16"}, default "full"
+        `"tf32"` and `"bf16"` make matrix products coarser, for speed. Both need float32 and always compile, and
+        `"tf32"` needs the CuPy back end.
+    compile : "auto" or bool, default "auto"
+        Whether the math runs as compiled code. `"auto"` compiles once the work repays it. See :doc:`/performance`.
+    seed : int, optional
+        Fixes the starting weights on every back end, and by default also a trainer's shuffles and dropout masks.
+
+    Attributes
+    ----------
+    widths : tuple of int
+        The number of inputs, followed by the number of outputs of each layer.
+    columns : dict of tuple of str
+        The column names of the tables that the network was standardized or trained on, such as
+        `{"X": ("a", "b"), "y": ("u",)}`. Later tables are matched to them by name, and arrays go by position.
+    dtype : str
+        `"float32"` or `"float64"`.
+    seed : int or None
+        The seed that was given.
+
+    See Also
+    --------
+    MLP : A network of dense layers, made from their widths.
+    compose : A network made from a function of networks.
+
+    Notes
+    -----
+    `print(net)` shows the layers with their shapes and parameter counts.
+
+    A slice such as `net[:-1]` is a new network with copies of those layers' weights. It has the scaling of the inputs
+    if it starts at layer 0, and the scaling of the targets if it reaches the end.
+
+    A network can be pickled and copied. Even `copy.copy` gives it weights of its own.
+
+    Examples
+    --------
+    >>> net = xpnn.Network([xpnn.Dense(3, 8, "tanh"), xpnn.LayerNorm(8), xpnn.Dense(8, 2)], seed=0)
+    >>> print(net)
+    Network of 3 inputs, float32 on numpy
+       Layer                  Outputs  Weights              Parameters
+    0  Dense(3, 8, tanh)            8  W 8x3, b 8x1                 32
+    1  LayerNorm(8)                 8  gamma 8x1, beta 8x1          16
+    2  Dense(8, 2, identity)        2  W 2x8, b 2x1                 18
+       Total                                                        66
+    >>> net.predict(np.ones((5, 3))).shape
+    (5, 2)
+
+    Without its last layer, it gives the features that this layer sees:
+
+    >>> net[:-1].predict(np.ones((5, 3))).shape
+    (5, 8)
     """
 
     _internal_attributes = (
@@ -58,22 +125,42 @@ class Network(Picklable):
         self,
         layers: Iterable[Layer],
         *,
-        backend: str | Namespace = "numpy",
-        device: Any = None,
-        dtype: Any = "float32",
-        precision: str = "full",
-        compile: bool | Literal["auto"] = "auto",
+        backend: BackendName | Namespace = "numpy",
+        device: object = None,
+        dtype: FloatType = "float32",
+        precision: Precision = "full",
+        compile: Compile = "auto",
         seed: int | None = None,
         _weights: Arrays | None = None,
+    ) -> None:
+        self._assemble(layers, _weights, backend, device, dtype, precision, compile, seed)
+
+    @classmethod
+    def _with_weights(cls, layers: Iterable[Layer], weights: Arrays, **options: Any) -> Self:
+        """A network that starts with these NumPy matrices, and so draws none."""
+        net = object.__new__(cls)
+        net._assemble(layers, weights, **options)
+        return net
+
+    def _assemble(
+        self,
+        layers: Iterable[Layer],
+        start: Arrays | None,
+        backend: BackendName | Namespace = "numpy",
+        device: object = None,
+        dtype: FloatType = "float32",
+        precision: Precision = "full",
+        compile: Compile = "auto",
+        seed: int | None = None,
     ) -> None:
         self.model = Sequential(layers)
         self.dtype = _checked_dtype(dtype)
         self.seed = None if seed is None else checks.integer("seed", seed, at_least=0)
         options = Options.checked(choose_backend(backend, device), compile, precision, self.dtype)
-        if _weights is None:
+        if start is None:
             weights = starting_weights(self.model, self.seed, self.dtype)
         else:
-            weights = {name: checked_start(name, W, self.dtype) for name, W in _weights.items()}
+            weights = {name: checked_start(name, W, self.dtype) for name, W in start.items()}
         self.widths = layer_widths(self.model, weights, self.dtype)
         """The number of inputs, and then of each layer's outputs."""
         self.columns: dict[str, Names] = {}
@@ -136,16 +223,21 @@ class Network(Picklable):
 
     @property
     def layers(self) -> tuple[Layer, ...]:
+        """The layers, as a tuple."""
         return self.model.layers
 
     @property
     def backend(self) -> str:
-        """The name of the array library that holds the weights."""
+        """The name of the array library that holds the weights, such as `"numpy"`."""
         return self.options.backend.name
 
     @property
     def scaling(self) -> Scaling:
-        """The units that `standardize` found."""
+        """The units that `standardize` found.
+
+        `scaling.inputs` and `scaling.targets` are None where that side is not standardized. Otherwise each has a
+        `center` and a `spread`, which are NumPy arrays of one row.
+        """
         return self._scaling
 
     @scaling.setter
@@ -153,20 +245,23 @@ class Network(Picklable):
         self._bind(self.variables, self.options, scaling)
 
     @property
-    def parts(self) -> dict[str, "Network"]:
-        """Copies of the networks that `compose` made this one of, as they are now. A lone one is called "net"."""
+    def parts(self) -> dict[str, Network]:
+        """Copies of the networks that `compose` made this one of, by name, with their present weights.
+
+        A network that was not given in a dict is called `"net"`. The dict is empty unless this network is composed.
+        """
         layer, *others = self.layers
         if others or not isinstance(layer, Composition):
             return {}
         own, parts = grouped(grouped(self.variables.to_numpy()).get("0", {})), {}
         for name, part in layer.parts:
             weights = own.get(name, {})
-            parts[name] = net = Network(part.layers, dtype=self.dtype, seed=self.seed, _weights=weights)
+            parts[name] = net = Network._with_weights(part.layers, weights, dtype=self.dtype, seed=self.seed)
             net._bind(Variables(self.options.backend, weights), self.options, part.scaling)
             net.columns, net._origin = dict(part.columns), Origin(trained=True)
         return parts
 
-    def __getitem__(self, layers: slice) -> "Network":
+    def __getitem__(self, layers: slice) -> Network:
         """A copy of some layers in a row. It has the inputs' scaling if it has the first, and the targets' the last."""
         if not isinstance(layers, slice) or layers.step not in (None, 1):
             raise TypeError(f"A network takes a slice without a step, as in net[:-1], not {layers!r}. See net.layers.")
@@ -174,7 +269,7 @@ class Network(Picklable):
         if not kept:
             raise ValueError(f"The slice holds none of the network's {len(self.layers)} layers.")
         weights = {name: W for new, old in enumerate(kept) for name, W in prefixed(new, own.get(str(old), {})).items()}
-        part = Network(self.layers[layers], dtype=self.dtype, seed=self.seed, _weights=weights)
+        part = Network._with_weights(self.layers[layers], weights, dtype=self.dtype, seed=self.seed)
         if part.widths[0] != self.widths[kept.start]:
             raise ValueError(f"Layer {kept.start} does not say how many inputs it takes, so it cannot come first.")
         has_first, has_last = kept.start == 0, kept.stop == len(self.layers)
@@ -184,13 +279,44 @@ class Network(Picklable):
         part._origin = Origin(self._origin.trained, given=frozenset(weights))
         return part
 
-    def predict(self, X: Any) -> Array:
-        """The last layer's output, as a new array of the kind that X is. A file is read a slice at a time."""
+    def predict(self, X: ArrayLike | Array) -> Array:
+        """Compute the outputs, with dropout off and batch norm on its running statistics.
+
+        Parameters
+        ----------
+        X : array-like of shape (examples, inputs)
+            The inputs, in your units. A table's columns are matched to `columns` by name. An array that is stored in
+            a file is read a slice at a time.
+
+        Returns
+        -------
+        array of shape (examples, outputs)
+            The last layer's output, in your units. It is a new array of the kind that X is, or a NumPy array if X is
+            a list, a table or a sparse matrix.
+
+        Raises
+        ------
+        ValueError
+            If X has the wrong columns, or holds a NaN or an infinity.
+        FloatingPointError
+            If an output is not finite.
+
+        Examples
+        --------
+        >>> net = xpnn.MLP([2, 1])
+        >>> net.set_weights({"0.W": [[1, 10]], "0.b": [0.5]})
+        >>> net.predict([[1, 2], [3, 4]])
+        array([[21.5],
+               [43.5]], dtype=float32)
+        """
         if (A := self._predictor.try_predict(X)) is not None:
             return A
-        if not windows.is_stored(X):
-            return self._predict(X)
-        return self._predict(to_numpy(X[:])) if self._predictor.mixes_examples() else windows.map_rows(self._predict, X)
+        return self._predict_stored(X) if windows.is_stored(X) else self._predict(X)
+
+    def _predict_stored(self, X: Any) -> Array:
+        if self._predictor.mixes_examples():
+            return self._predict(to_numpy(X[:]))
+        return windows.map_rows(self._predict, X)
 
     def _predict(self, X: Any) -> Array:
         table, backend = X, self.options.backend
@@ -201,22 +327,129 @@ class Network(Picklable):
                 return A
         return like(X, self._predictor.predict(checked_inputs(self, "X", table)))
 
-    def activations(self, X: Any) -> list[Array]:
-        """Every layer's output. Where the targets are standardized, so is the last."""
+    def activations(self, X: ArrayLike | Array) -> list[Array]:
+        """Compute the output of every layer.
+
+        Parameters
+        ----------
+        X : array-like of shape (examples, inputs)
+            The inputs, as for `predict`.
+
+        Returns
+        -------
+        list of arrays
+            One for each layer, with a row per example. If the targets are standardized, the last is in the
+            standardized units, and so differs from `predict`.
+
+        Examples
+        --------
+        >>> net = xpnn.MLP([3, 8, 4, 2])
+        >>> [A.shape for A in net.activations(np.ones((5, 3)))]
+        [(5, 8), (5, 4), (5, 2)]
+        """
         outputs = self._predictor.run(checked_inputs(self, "X", X), Activations)
         return [like(X, A) for A in outputs.values()]
 
-    def jacobian(self, X: Any) -> Array:
-        """The exact derivatives of `predict`, in the shape (examples, outputs, inputs)."""
+    def jacobian(self, X: ArrayLike | Array) -> Array:
+        """Compute the exact derivatives of `predict` with respect to the inputs.
+
+        Parameters
+        ----------
+        X : array-like of shape (examples, inputs)
+            The points at which to differentiate, as for `predict`.
+
+        Returns
+        -------
+        array of shape (examples, outputs, inputs)
+            The derivatives, in your units. The inputs are in the network's order, whatever order a table has. The
+            array may be a transposed view, so call `np.ascontiguousarray` before you hand its memory to other code.
+
+        Raises
+        ------
+        ValueError
+            If a layer mixes the examples while it predicts.
+
+        Notes
+        -----
+        Your own layers are differentiated too. The derivative for a category column is 0, and the Jacobian of a ReLU
+        network is piecewise constant.
+
+        It costs about one pass through the network for each input or for each output, whichever are fewer. If a layer
+        or an activation has a `backward` of your own, it takes one pass for each output. Large inputs are worked
+        through in pieces, so the memory stays in proportion to the result. With `compile="auto"`, the work of
+        repeated calls adds up until it repays compiling. `compile=True` compiles in the first call.
+
+        Examples
+        --------
+        The slopes of tanh(2 a − 3 b) at the origin:
+
+        >>> net = xpnn.MLP([2, 1], output_activation="tanh")
+        >>> net.set_weights({"0.W": [[2, -3]]})
+        >>> net.jacobian([[0, 0]])
+        array([[[ 2., -3.]]], dtype=float32)
+        """
         if (J := self._predictor.try_jacobian(X)) is not None:
             return J
         return like(X, self._predictor.jacobian(checked_inputs(self, "X", X)))
 
-    def standardize(self, X: Any = None, y: Any = None) -> Self:
-        """Learn in units in which each column of X, and of a regression's y, has a mean of 0 and a deviation of 1.
+    def standardize(self, X: ArrayLike | Array | None = None, y: ArrayLike | Array | None = None) -> Self:
+        """Let the layers work on columns with a mean of 0 and a standard deviation of 1.
 
-        Call it once, before training, with the training data. From then on `fit`, `predict`, `jacobian` and the files
-        take and give your own units, and only the loss is in the standardized ones.
+        Call it once, before training. From then on `fit`, `predict`, `jacobian`, metrics, files and exports take and
+        give your own units. The loss, the weights and `activations` are in the standardized units.
+        See :doc:`/units`.
+
+        Parameters
+        ----------
+        X : array-like of shape (examples, inputs), optional
+            The training inputs, or a sample of them. It may not be sparse. An `Embedding`'s category columns stay as
+            they are.
+        y : array-like of shape (examples,) or (examples, targets), optional
+            The targets of a regression, or a sample of them. Leave it out for classes and counts.
+
+        Returns
+        -------
+        Network
+            This network.
+
+        Raises
+        ------
+        ValueError
+            If the network has been trained or loaded without this scaling, or is standardized for other data, since
+            its weights mean something only in the units that they were trained in. Also if the network is composed,
+            or if y is given and the last activation is neither `"identity"` nor `"gaussian"`.
+
+        Notes
+        -----
+        The mean is subtracted before the cast to the network's dtype. A float32 network therefore learns from float64
+        values such as 1e9 ± 1, which float32 cannot tell apart. If y was float64, so are the predictions.
+
+        A column that is constant, or that varies only by rounding errors as `0.1 + 0.2` and `0.3` do, is shifted to 0
+        and is not magnified. This applies if its range is at most 2.3e-13 of its size in float64, or 4.8e-7 in float32.
+
+        To give the outputs in your units, xpnn has to know what each output means. With standardized targets, it
+        accepts these combinations, and training refuses any other:
+
+        - No last activation, with the squared, absolute or Huber loss, or with a loss of your own that has one output
+          per target. The outputs are scaled and shifted.
+        - No last activation, with the `Quantile` loss and one output per level and target. These too are scaled and
+          shifted.
+        - The activation `"gaussian"` with the `Gaussian` loss. The means are scaled and shifted, and the deviations
+          are only scaled.
+
+        An `Objective` calls the network in your units, so its loss is in your units too.
+
+        Examples
+        --------
+        >>> X, y = [[2e5, 1e-6], [4e5, 3e-6]], [290.0, 310.0]
+        >>> net = xpnn.MLP([2, 8, 1], seed=0).standardize(X, y)
+        >>> net.scaling.targets.center, net.scaling.targets.spread
+        (array([[300.]]), array([[10.]]))
+
+        Even before training, the prediction has the size of the targets:
+
+        >>> net.predict([[3e5, 2e-6]]).round()
+        array([[300.]])
         """
         self._lock.run(self._standardize, X, y)
         return self
@@ -231,7 +464,31 @@ class Network(Picklable):
         self.scaling, self.columns = scaling, columns
 
     def save(self, path: storage.FilePath) -> None:
-        """Write the layers, weights and scaling to a safetensors file, which `xpnn.load` opens on any machine."""
+        """Write the network to a safetensors file, which `load` opens on any machine.
+
+        The file holds the layers, the weights, batch norm's running statistics, the scaling, the column names, the
+        dtype and the seed. It does not hold `backend`, `device`, `precision`, `compile` or a dense layer's `init`.
+        See :doc:`/files`.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to write. An existing file is replaced only once the new one is whole.
+
+        Raises
+        ------
+        TypeError
+            If a layer of your own has an attribute that cannot be stored, such as a function. The message names it.
+            Attributes may be numbers, text, None, dates, NumPy arrays, layers, activations, losses and dataclasses,
+            or tuples, lists, sets and dicts of those.
+
+        Examples
+        --------
+        >>> net = xpnn.MLP([3, 8, 2])
+        >>> net.save("net.safetensors")
+        >>> xpnn.load("net.safetensors").widths
+        (3, 8, 2)
+        """
         storage.write(path, "network", *self._file_contents())
 
     def _file_contents(self) -> tuple[Arrays, dict[str, Any]]:
@@ -243,11 +500,44 @@ class Network(Picklable):
         return weights | self.scaling.arrays(), document
 
     def weights(self) -> Arrays:
-        """Copies of the weights, on the back end, named by layer index: {"0.W": ..., "0.b": ...}."""
+        """Copy the weights.
+
+        Returns
+        -------
+        dict of arrays
+            Matrices on the network's back end, named by the layer's number. For a dense layer 0, `"0.W"` has the
+            shape (outputs, inputs) and `"0.b"` has the shape (outputs, 1). To change them, use `set_weights`.
+
+        Examples
+        --------
+        >>> {name: W.shape for name, W in xpnn.MLP([3, 8, 2]).weights().items()}
+        {'0.W': (8, 3), '0.b': (8, 1), '1.W': (2, 8), '1.b': (2, 1)}
+        """
         return self.variables.copies()
 
-    def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """Overwrite any of the weights. A column, such as a bias, may be given flat. On an error none changes."""
+    def set_weights(self, weights: Mapping[str, ArrayLike | Array]) -> None:
+        """Overwrite some of the weights, or all of them.
+
+        Parameters
+        ----------
+        weights : dict of array-like
+            The new values, with the names and shapes that the method `weights` gives. A single column or row, such as
+            a bias, may be flat.
+
+        Raises
+        ------
+        ValueError
+            If a name is unknown, a shape is wrong or a value is not finite. No weight has changed then.
+        RuntimeError
+            If another thread is training the network.
+
+        Examples
+        --------
+        >>> net = xpnn.MLP([3, 2])
+        >>> net.set_weights({"0.b": [1, -1]})
+        >>> net.predict([[0, 0, 0]])
+        array([[ 1., -1.]], dtype=float32)
+        """
         checked = {name: self._checked_weight(name, value) for name, value in weights.items()}
 
         def assign() -> None:
@@ -268,28 +558,106 @@ class Network(Picklable):
         checks.finite(name, array)
         return np.array(array)  # a copy, since it may be a view of another weight that this call overwrites
 
-    def to(self, backend: str | Namespace, device: Any = None) -> Self:
-        """Move the weights to another back end or device. The network's trainers follow it."""
+    def to(self, backend: BackendName | Namespace, device: object = None) -> Self:
+        """Move the network to another back end or device, in place. Its trainers follow it.
+
+        Parameters
+        ----------
+        backend : {"numpy", "cupy", "torch", "auto"} or Array API namespace
+            The array library. On any but CuPy, the precision `"tf32"` becomes `"full"`.
+        device : int, str or device, optional
+            A device of that back end, as in `Network`.
+
+        Returns
+        -------
+        Network
+            This network.
+
+        Examples
+        --------
+        Use a GPU if there is one, and come back to the CPU:
+
+        >>> net = xpnn.MLP([3, 8, 2]).to("auto")
+        >>> net.to("numpy").backend
+        'numpy'
+        """
         options = self.options.on(choose_backend(backend, device))
         self._lock.run(lambda: self._bind(Variables(options.backend, self.variables.to_numpy()), options, self.scaling))
         return self
 
 
 class MLP(Network):
-    """A multilayer perceptron: one `Dense` layer from each of `widths` to the next. It takes a `Network`'s options.
+    """A multilayer perceptron: a `Network` with one `Dense` layer from each width to the next.
 
-    With `dropout` above 0, a `Dropout` follows each hidden layer, and counts in the numbering of the layers.
+    Parameters
+    ----------
+    widths : sequence of int
+        The number of inputs, the width of each hidden layer, and the number of outputs.
+    activation : str or ActivationFunction, default "relu"
+        The activation of the hidden layers: a name such as `"tanh"` or `"silu"`, or an instance of a class in
+        `xpnn.activations`.
+    output_activation : str or ActivationFunction, default "identity"
+        The activation of the last layer, such as `"softmax"` for class probabilities.
+    dropout : float, default 0.0
+        If it is above 0, a `Dropout` with this probability follows each hidden layer. Those count in the numbering of
+        the layers, and so in the names of the weights.
+    init : str or callable, optional
+        How every layer draws its starting weights, as in `Dense`. The default suits each layer's activation.
+    backend : {"numpy", "cupy", "torch", "auto"} or Array API namespace, default "numpy"
+        The array library that holds the weights and computes. `"auto"` is CuPy if a GPU answers, and NumPy otherwise,
+        while `"cupy"` without a GPU is an error. PyTorch and other namespaces run eagerly. See :doc:`/backends`.
+    device : int, str or device, optional
+        A device of that back end, such as a GPU's number or `"mps"`. PyTorch's default is the CPU. CuPy's is its
+        current GPU, or under `mpiexec` or `srun` the GPU of the local rank.
+    dtype : {"float32", "float64"} or dtype, default "float32"
+        The type of the weights and of the arithmetic. float64 needs a device that has it.
+    precision : {"full", "tf32", "bf16"}, default "full"
+        `"tf32"` and `"bf16"` make matrix products coarser, for speed. Both need float32 and always compile, and
+        `"tf32"` needs the CuPy back end.
+    compile : "auto" or bool, default "auto"
+        Whether the math runs as compiled code. `"auto"` compiles once the work repays it. See :doc:`/performance`.
+    seed : int, optional
+        Fixes the starting weights on every back end, and by default also a trainer's shuffles and dropout masks.
+
+    Attributes
+    ----------
+    widths : tuple of int
+        The number of inputs, followed by the number of outputs of each layer.
+    columns : dict of tuple of str
+        The column names of the tables that the network was standardized or trained on, such as
+        `{"X": ("a", "b"), "y": ("u",)}`. Later tables are matched to them by name, and arrays go by position.
+    dtype : str
+        `"float32"` or `"float64"`.
+    seed : int or None
+        The seed that was given.
+
+    Examples
+    --------
+    >>> net = xpnn.MLP([4, 16, 3], "tanh", output_activation="softmax", seed=0)
+    >>> print(net)
+    MLP of 4 inputs, float32 on numpy
+       Layer                  Outputs  Weights         Parameters
+    0  Dense(4, 16, tanh)          16  W 16x4, b 16x1          80
+    1  Dense(16, 3, softmax)        3  W 3x16, b 3x1           51
+       Total                                                  131
+    >>> round(float(net.predict([[5.1, 3.5, 1.4, 0.2]]).sum()), 3)
+    1.0
     """
 
     def __init__(
         self,
         widths: Sequence[int],
-        activation: str | ActivationFunction = "relu",
-        output_activation: str | ActivationFunction = "identity",
+        activation: ActivationName | ActivationFunction = "relu",
+        output_activation: ActivationName | ActivationFunction = "identity",
         *,
         dropout: float = 0.0,
-        init: str | Initializer | None = None,
-        **options: Any,
+        init: InitializerName | Initializer | None = None,
+        backend: BackendName | Namespace = "numpy",
+        device: object = None,
+        dtype: FloatType = "float32",
+        precision: Precision = "full",
+        compile: Compile = "auto",
+        seed: int | None = None,
     ) -> None:
         if np.ndim(widths) != 1 or len(widths) < 2:
             raise ValueError(f"widths must list the inputs, any hidden layers and the outputs, but it is {widths!r}.")
@@ -299,7 +667,10 @@ class MLP(Network):
         *hidden, last = itertools.pairwise(checks.integer("A width", width) for width in widths)
         after = [Dropout(dropout)] if checks.number("dropout", dropout, "[0, 1)") else []
         layers = [layer for shape in hidden for layer in (Dense(*shape, activation, init=init), *after)]
-        super().__init__([*layers, Dense(*last, output_activation, init=init)], **options)
+        layers.append(Dense(*last, output_activation, init=init))
+        super().__init__(
+            layers, backend=backend, device=device, dtype=dtype, precision=precision, compile=compile, seed=seed
+        )
 
 
 def checked_inputs(net: Network, name: str, X: Any) -> Array:

@@ -105,7 +105,7 @@ def _network(encoded: list[tuple[int, np.ndarray | None]], ensemble: Any, units:
         vectors = {"2.b": units.mean, "3.low": -np.ones(outputs), "3.high": np.ones(outputs), "4.s": units.size}
         vectors |= {"5.low": units.low, "5.high": units.high}
         weights |= {name: vector[:, None] for name, vector in vectors.items()}
-    network = type(members[0])(layers, dtype="float64", compile=compile, _weights=weights)
+    network = type(members[0])._with_weights(layers, weights, dtype="float64", compile=compile)
     network._origin = network._origin._replace(trained=True)
     return network
 
