@@ -20,10 +20,82 @@ from xpnn.compiler.trees import flatten, leaves_for, unflatten
 
 
 def derivative(u: Array, X: Array, index: int) -> Array:
-    """The derivative of every row of `u` for the input number `index`, which is that row of `X`.
+    """Differentiate every row of `u` with respect to one input, example by example.
 
-    Both have a column per example, and so has the result, whose derivative can be taken in turn. It is for use inside
-    the function of an `Objective`.
+    It works inside the function of an `Objective` or of `compose`. Elsewhere, use `Network.jacobian`. See
+    :doc:`/equations`.
+
+    Parameters
+    ----------
+    u : array of shape (rows, examples)
+        Anything that was computed from `X`, including another derivative, to any order.
+    X : array of shape (inputs, examples)
+        The function's X, or any other array that `u` was computed from. One row may be given as a vector.
+    index : int
+        The row of `X` that is the input.
+
+    Returns
+    -------
+    array
+        The derivative, in the shape of `u`.
+
+    Raises
+    ------
+    ValueError
+        If `u` was not computed from `X`, or if it mixes the examples, as `BatchNorm` does while it trains. Use
+        `LayerNorm` instead. Also if it is called on plain arrays.
+
+    Notes
+    -----
+    **Partial derivatives.** Each array that you compute or copy is an input of its own, even if another equals it. A
+    slice of rows is a view: `X[0:1]`, `X[0]` and the `x` of `x, t = X` all stand for the first input, wherever `u`
+    uses that input.
+
+    - With `a, b = 0 * x, 0 * x`, `derivative(a + 2 * b, a, 0)` is 1.
+    - With `a = xp.asarray(x, copy=True)`, `derivative(a * x**2, a, 0)` is x². But `derivative(a * x**2, x, 0)` is 3x²,
+      since `a` was computed from `x`.
+    - With `x = X[0:1]`, `derivative(x * net(X), x, 0)` is the same as `derivative(x * net(X), X, 0)`.
+    - `derivative(net(2 * x), 2 * x, 0)` raises a `ValueError`. Give `2 * x` a name, and use that in both places.
+
+    **Dropped values.** A NaN or an infinity that `xp.where` or a slice drops reaches no derivative and no gradient,
+    whatever lies between the two. So `xp.where(x > 0, net(xp.log(x)) / x, 0)` can be trained on points with x ≤ 0.
+    Multiplying by 0 drops nothing. A NaN that is used makes `fit` raise `DivergenceError`.
+
+    **Kinks.** A point may lie exactly on a kink of `abs`, `maximum`, `minimum`, `clip`, `max`, `min`, a norm or
+    `sign(x) * y`, or on the origin of `atan2`. If `u` as a whole is smooth there, each of its derivatives is the true
+    one or NaN. If `u` has a kink itself, they are those of one side, or NaN. For a NaN, move the point or write the
+    formula without the kink. At 0, with `r` for the Euclidean norm or `std`:
+
+    - `abs(x) ** 2`, `maximum(x, 0) + log1p(exp(-abs(x)))`, `sign(x) * tanh(abs(x))` and `exp(-(r / 2) ** 2)` have
+      their true derivatives of every order.
+    - `cos(r)` and `abs(x * x)` have their true first derivative, and NaN for the second.
+    - `atan2(y, x)`, `sign(x)` and norms of orders other than 1, 2 and ∞ have NaN for the first derivative.
+
+    Finding the sides costs a further pass through what comes before a kink. The built-in activations are not covered
+    by these rules and cost nothing: each takes its own left piece at 0. The gradient for the weights takes the same
+    sides as `derivative`. At a kink that the inputs do not cross, it takes the usual slopes, which :doc:`/extending`
+    describes.
+
+    **Branches.** `where`, comparisons, rounding and `%` choose a formula by value, and the derivative is that of the
+    chosen formula. So `xp.where(x == 0, 1, xp.sin(x) / x)` has the second derivative 0 at 0. With `1 - x**2 / 6` in
+    place of the 1, it has the true one.
+
+    **Activations.** Training is refused on a derivative that misses a jump in a layer, such as the second derivative
+    of `"relu"` or the third of `"elu"`. Use a smooth activation, such as `"tanh"`, `"silu"` or `"sine"`.
+
+    Examples
+    --------
+    A network that computes u = tanh(2 x + 3 t), and its derivatives u_x, u_t and u_xxx at the origin:
+
+    >>> net = xpnn.MLP([2, 1], output_activation="tanh", dtype="float64")
+    >>> net.set_weights({"0.W": [[2, 3]]})
+    >>> def slopes(xp, net, X):
+    ...     u = net(X)
+    ...     u_x, u_t = xpnn.derivative(u, X, 0), xpnn.derivative(u, X, 1)
+    ...     u_xxx = xpnn.derivative(xpnn.derivative(u_x, X, 0), X, 0)
+    ...     return xp.concat([u_x, u_t, u_xxx])
+    >>> xpnn.compose(slopes, net).predict([[0, 0]]).round(6)
+    array([[  2.,   3., -16.]])
     """
     for name, array in (("u", u), ("X", X)):
         if not isinstance(array, Tracer):
@@ -73,7 +145,30 @@ def _check_path(differentiation: Differentiation, u: Node, X: Node) -> None:
 
 
 def stop_gradient(A: Array) -> Array:
-    """A, as a constant: no derivative or gradient passes through the result. A plain array is returned as it is."""
+    """Treat an array as a constant, through which no derivative or gradient passes.
+
+    Use it for a target or a weight that is computed from the network. It is PyTorch's `detach`. A line search needs
+    the true gradient of its loss, so `BFGS` and `LBFGS` may end early on a loss that uses it.
+
+    Parameters
+    ----------
+    A : array
+        An array inside the function of an `Objective` or of `compose`, or inside a layer.
+
+    Returns
+    -------
+    array
+        The same values. An array that is not being traced is returned as it is.
+
+    Examples
+    --------
+    With one factor held constant, the slope of x · x is x in place of 2 x:
+
+    >>> def slopes(xp, net, x):
+    ...     return xpnn.derivative(xp.concat([x * x, x * xpnn.stop_gradient(x)]), x, 0)
+    >>> xpnn.compose(slopes, xpnn.MLP([1, 1])).predict([[3.0]])
+    array([[6., 3.]], dtype=float32)
+    """
     if not isinstance(A, Tracer) or A.dtype.kind != "f" or A.node.op == "sparse":
         return A
     return A.view(A.xp.builder.mark("stop_gradient", A.node), A.ndim, A.flipped)

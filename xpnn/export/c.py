@@ -1,8 +1,9 @@
 """Export to C99. It starts from the traced graph, so it knows no layer and works for a user's own."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from xpnn.export.c_names import function_name, quoted
 from xpnn.export.c_operations import TYPES, Operations
 from xpnn.export.traced import require_network, traced
 from xpnn.network.network import Network
+from xpnn.network.options import FloatType
 from xpnn.serialization import storage
 from xpnn.version import __version__
 
@@ -21,12 +23,62 @@ SIGNATURE = "A neural network, written by xpnn"
 ESTIMATES = {"location": "mean", "scale": "standard deviation"}
 
 
-def to_c(net: Network, path: storage.FilePath, *, jacobian: bool = False, dtype: Any = None) -> None:
-    """Write `net.predict` for one example, with its scaling, as C99 that needs only math.h, and a header beside it.
+def to_c(net: Network, path: storage.FilePath, *, jacobian: bool = False, dtype: FloatType | None = None) -> None:
+    """Write a network's prediction for one example as C99 that needs only `math.h`, with a header beside it.
 
-    "model.c" defines `void model(const T *x, T *y)` and, with `jacobian`, also
-    `void model_jacobian(const T *x, T *y, T *J)`, where J is (outputs, inputs) by rows. T is `dtype`, by default the
-    one that `predict` answers in.
+    `model.c` holds the weights and the scaling, and defines `void model(const T *x, T *y)`. The header `model.h` adds
+    the constants `model_inputs` and `model_outputs`, and also works from C++. See :doc:`/files`.
+
+    Parameters
+    ----------
+    net : Network
+        The network, with up to 10 million weights. For an MLP estimator, pass its `network_`.
+    path : str or os.PathLike
+        The file to write, which must end in `.c`. Its stem names the functions, with underscores for hyphens, dots and
+        spaces. That name must be an ASCII identifier of up to 54 characters that starts with a letter. Names that C,
+        C++ or the C library already use, such as `int`, `gamma` and `time`, are refused.
+    jacobian : bool, default False
+        Whether to define `void model_jacobian(const T *x, T *y, T *J)` too. `J[i * model_inputs + j]` is the
+        derivative of `y[i]` with respect to `x[j]`, so Fortran declares it as `J(inputs, outputs)`. Unless the network
+        has more outputs than inputs, this stores each matrix a second time, transposed.
+    dtype : {"float32", "float64"} or dtype, optional
+        Whether T is `float` or `double`. The default is the type that `predict` answers in, which is `double` if the
+        network is float64 or its targets were standardized on float64 data.
+
+    Raises
+    ------
+    FileExistsError
+        If the source or the header exists and xpnn did not write it. Both then stay as they are, as they do after any
+        other error.
+    ValueError
+        If the code would need more than 512 KiB of stack. Also if the default type is `float`, but that cannot resolve
+        a thousandth of a standardized input's deviation. Pass `dtype="float64"` then.
+    CompileError
+        If a layer cannot be traced.
+
+    Notes
+    -----
+    The weights are constants, and nothing is allocated or kept, so any number of threads may call at once. The arrays
+    must not overlap. A comment at the top of both files states the bytes of stack, and lists the inputs and outputs by
+    name if the network was trained on a table.
+
+    A NaN or an infinity in `x` makes all results NaN. The categories of an `Embedding` are passed as floats in `x`. A
+    value that is no category makes all results NaN too, as does any other index that is out of range.
+
+    Link with `-lm`. Leave out `-ffast-math`, which drops the code's tests for NaN and reorders its sums. The tests
+    build the code with `-std=c99 -Wall -Wextra -Werror -pedantic`. For every layer and activation, they hold it to
+    `predict` and `jacobian` within 2e-5 in float32 and 1e-12 in float64, relative and absolute.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> xpnn.to_c(xpnn.MLP([3, 8, 2]), "model.c", jacobian=True)
+    >>> for line in Path("model.h").read_text().splitlines():
+    ...     if line.endswith(";"):
+    ...         print(line)
+    enum { model_inputs = 3, model_outputs = 2 };
+    void model(const float *x, float *y);
+    void model_jacobian(const float *x, float *y, float *J);
     """
     require_network(net)
     source = Path(path).expanduser()

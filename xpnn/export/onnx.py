@@ -1,12 +1,15 @@
 """Export to ONNX. It starts from the traced graph, so it knows no layer and works for a user's own."""
 
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
 from xpnn import optional
 from xpnn.export.traced import require_network, traced
 from xpnn.network.network import Network
+from xpnn.network.options import FloatType
 from xpnn.serialization import storage
 
 if TYPE_CHECKING:
@@ -19,14 +22,53 @@ LARGEST_FILE = 2**31 - 1  # Protocol Buffers' limit, in bytes
 class Exportable(Protocol):
     """An estimator, which builds its model around that of its network."""
 
-    def __xpnn_onnx__(self) -> "onnx.ModelProto": ...
+    def __xpnn_onnx__(self) -> onnx.ModelProto: ...
 
 
-def to_onnx(net: Network | Exportable, path: storage.FilePath, *, jacobian: bool = False, dtype: Any = None) -> None:
-    """Write `net.predict`, with its scaling, as an ONNX model from "X" to "output" for any number of rows.
+def to_onnx(
+    net: Network | Exportable, path: storage.FilePath, *, jacobian: bool = False, dtype: FloatType | None = None
+) -> None:
+    """Write a network's prediction as an ONNX model. This needs `xpnn[onnx]`.
 
-    With `jacobian`, a second output of that name is `net.jacobian`. `dtype` is that of them all. By default it is the
-    network's, or float64 if it was standardized on float64 data.
+    The model is `predict`, with dropout off, batch norm frozen and the scaling included. Its input `X` has the shape
+    (batch, inputs), and its output `output` has the shape (batch, outputs), for any batch. See :doc:`/files`.
+
+    Parameters
+    ----------
+    net : Network, TabularClassifier or TabularRegressor
+        The model, with up to 2 GiB of weights. For an MLP estimator, pass its `network_`. A tabular estimator takes
+        neither of the options below, and :doc:`/tabular` describes its inputs and outputs.
+    path : str or os.PathLike
+        The file to write.
+    jacobian : bool, default False
+        Whether to add a second output, `jacobian`, which is `Network.jacobian` and has the shape
+        (batch, outputs, inputs).
+    dtype : {"float32", "float64"} or dtype, optional
+        The type of the input and the outputs. It defaults to the network's, or to float64 if the network was
+        standardized on float64 data. If you choose float32 then, an input with a large offset loses digits.
+
+    Raises
+    ------
+    CompileError
+        If a layer cannot be traced. The model is made from the traced graph, so any layer that compiles is exported.
+
+    Notes
+    -----
+    The files have opset 18 and IR version 8, or IR version 9 for a table with categories. ONNX Runtime 1.20 and later
+    load them. The tests run each operation in each dtype in 1.20 and in the newest release. They hold the results to
+    `predict` within 1e-5, relative and absolute, for every layer and activation.
+
+    The categories of an `Embedding` are passed as floats in `X`. One that is too large makes ONNX Runtime raise an
+    error, and a negative or fractional one makes that row NaN. `X` is not checked for NaN or infinity.
+
+    Examples
+    --------
+    >>> import onnxruntime
+    >>> xpnn.to_onnx(xpnn.MLP([3, 8, 2]), "net.onnx", jacobian=True)
+    >>> session = onnxruntime.InferenceSession("net.onnx")
+    >>> output, jacobian = session.run(["output", "jacobian"], {"X": np.ones((5, 3), np.float32)})
+    >>> output.shape, jacobian.shape
+    ((5, 2), (5, 2, 3))
     """
     optional.require("to_onnx", "onnx")
     if not isinstance(net, Exportable):
@@ -40,7 +82,7 @@ def to_onnx(net: Network | Exportable, path: storage.FilePath, *, jacobian: bool
     storage.replace_file(path, model.SerializeToString())
 
 
-def onnx_model(net: Network, dtype: Any = None, *, jacobian: bool = False) -> "onnx.ModelProto":
+def onnx_model(net: Network, dtype: FloatType | None = None, *, jacobian: bool = False) -> onnx.ModelProto:
     """What `to_onnx` writes."""
     from xpnn.export.onnx_graph import translate
 

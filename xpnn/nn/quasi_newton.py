@@ -36,35 +36,140 @@ class QuasiNewton(Optimizer):
     lr = 1.0  # unused, but for the comparison with another optimizer's
 
     def memory_bytes(self, size: int) -> int:
-        """The most that training takes for so many weights, while early stopping holds on to an older memory."""
+        """Estimate the most memory that training takes, while early stopping holds on to an older H.
+
+        Parameters
+        ----------
+        size : int
+            The number of weights.
+
+        Returns
+        -------
+        int
+            The number of bytes.
+        """
         raise NotImplementedError
 
     def identity(self, size: int, scale: float) -> Arrays:
-        """The memory in which H is `scale` times the identity."""
+        """Make the memory in which the inverse Hessian H is a multiple of the identity.
+
+        Parameters
+        ----------
+        size : int
+            The number of weights.
+        scale : float
+            The multiple.
+
+        Returns
+        -------
+        dict of numpy.ndarray
+            The memory.
+        """
         raise NotImplementedError
 
     def times(self, memory: Arrays, vector: np.ndarray) -> np.ndarray:
-        """H times the vector."""
+        """Multiply a vector by the inverse Hessian H.
+
+        Parameters
+        ----------
+        memory : dict of numpy.ndarray
+            The memory that stands for H.
+        vector : numpy.ndarray
+            A number for each weight.
+
+        Returns
+        -------
+        numpy.ndarray
+            The product.
+        """
         raise NotImplementedError
 
     def first_length(self, memory: Arrays) -> float:
-        """The length that a line search along −H g tries first."""
+        """Choose the length that a line search along −H g tries first.
+
+        Parameters
+        ----------
+        memory : dict of numpy.ndarray
+            The memory that stands for H.
+
+        Returns
+        -------
+        float
+            The length, as a multiple of −H g.
+        """
         return 1.0
 
     def after(self, memory: Arrays, move: Move) -> tuple[Arrays, np.ndarray]:
-        """The memory whose H takes the change y of the gradient to the step s, and the next direction. sᵀy is > 0."""
+        """Update H so that it takes the change y of the gradient to the step s.
+
+        Parameters
+        ----------
+        memory : dict of numpy.ndarray
+            The memory that stands for H.
+        move : Move
+            The step, and the gradients before and after it. sᵀy must be above 0.
+
+        Returns
+        -------
+        memory : dict of numpy.ndarray
+            The new memory.
+        direction : numpy.ndarray
+            The direction of the next step.
+        """
         raise NotImplementedError
 
 
 @pure
 @dataclass(frozen=True)
 class BFGS(QuasiNewton):
-    """Self-scaled BFGS with a dense H, for smooth problems and up to some thousands of weights.
+    """Self-scaled BFGS with a dense inverse Hessian, for smooth problems of up to about 5,000 weights.
+
+    On such problems it is far more accurate than `Adam`. Use it with a float64 network and a smooth activation. It
+    trains any loss or `Objective`, also with several terms, unknowns, sample weights and data on disk. Its name is
+    `"bfgs"`. See :doc:`/surrogates`.
+
+    An epoch is one iteration on all rows, so `batch_size` and `shuffle` play no part. `Trainer.step` takes one
+    iteration on the rows that it is given. The history holds the loss and the metrics at the end of each epoch.
+
+    See Also
+    --------
+    LBFGS : Takes less memory, for larger networks.
+
+    Notes
+    -----
+    With the step s and the change y of the gradient, the inverse Hessian H is updated as
 
     H ← (H − Hy yᵀH / yᵀHy + φ yᵀHy v vᵀ) / τ + s sᵀ / sᵀy, where v = s / sᵀy − Hy / yᵀHy.
+
     The textbook's BFGS has φ = τ = 1. Here they follow Al-Baali's rule for the self-scaled Broyden family.
 
-    An epoch is one iteration on all rows, so `batch_size` and `shuffle` play no part. Use it in float64.
+    **Memory.** For n weights it takes 32 n² bytes at its peak. That memory is float64 and lies on the host, even when
+    the gradients come from a GPU. If the machine has too little, the trainer refuses the optimizer.
+
+    **A line search replaces the learning rate.** Each iteration lowers the loss, and a trial step that overflows is
+    shortened. `lr_factor` and `ReduceOnPlateau` would change a learning rate, so they are refused.
+
+    **If no step lowers the loss, the fit ends** with a `RuntimeWarning`. In float32 that happens early. It may also
+    happen early with `stop_gradient`, since a line search needs the true gradient of the loss that it compares.
+
+    **The curvature carries over** from one `fit` to the next, and through checkpoints and pickles, bit for bit. It is
+    kept for new points, another loss or other loss weights, unless those make the gradient about a thousand times
+    larger. It starts anew after `set_weights`, after a change of optimizer, and whenever its direction fails to lower
+    the loss.
+
+    **The network is trained as it predicts.** `BatchNorm` keeps the running statistics that it has, so let `Adam` find
+    those first. Dropout, and any other layer that draws random numbers, is refused. A series of chunks must give the
+    same rows on each pass.
+
+    With `compile="auto"`, the gradient is compiled at the first iteration. MPI is refused.
+
+    Examples
+    --------
+    >>> X = np.linspace(-2, 2, 50)[:, None]
+    >>> net = xpnn.MLP([1, 8, 1], "tanh", dtype="float64", seed=0)
+    >>> history = xpnn.Trainer(net, "squared_error", xpnn.BFGS()).fit(X, np.sin(X), epochs=200)
+    >>> net.predict([[np.pi / 6]]).round(2)
+    array([[0.5]])
     """
 
     def memory_bytes(self, size: int) -> int:
@@ -125,10 +230,33 @@ def _self_scaling(b: float, h: float, size: int) -> tuple[float, float]:
 @pure
 @dataclass(frozen=True)
 class LBFGS(QuasiNewton):
-    """BFGS that keeps only the last `history` steps s and changes y of the gradient, for networks of any size.
+    """BFGS that remembers only the latest steps, for networks that are too large for `BFGS`.
 
-    H is what the textbook's updates with those make of sᵀy / yᵀy times the identity.
-    An epoch is one iteration on all rows, so `batch_size` and `shuffle` play no part.
+    It reaches fewer digits than `BFGS`, and is trained by the same rules: an epoch is one iteration on all rows, and a
+    line search replaces the learning rate. Its name is `"lbfgs"`.
+
+    Parameters
+    ----------
+    history : int, default 50
+        The number of steps that it remembers. For n weights it takes about 48 · history · n bytes at its peak, which
+        is 2,400 n by default.
+
+    See Also
+    --------
+    BFGS : Its notes give the rules that both follow.
+
+    Notes
+    -----
+    It keeps each step s with the change y of the gradient. The inverse Hessian H is what the textbook's BFGS updates
+    with those pairs make of sᵀy / yᵀy times the identity.
+
+    Examples
+    --------
+    >>> X = np.linspace(-2, 2, 50)[:, None]
+    >>> net = xpnn.MLP([1, 32, 32, 1], "tanh", dtype="float64", seed=0)
+    >>> history = xpnn.Trainer(net, "squared_error", xpnn.LBFGS(history=20)).fit(X, np.sin(X), epochs=100)
+    >>> net.predict([[np.pi / 6]]).round(1)
+    array([[0.5]])
     """
 
     history: int = 50

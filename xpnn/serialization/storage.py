@@ -31,7 +31,33 @@ PROCESS_START = time.time()
 
 
 class FileFormatError(ValueError):
-    """A file is truncated, damaged, of another kind, or from a newer xpnn."""
+    """A file is truncated, damaged, of another kind, or from a newer xpnn. This is a `ValueError`.
+
+    Notes
+    -----
+    The message says which:
+
+    - "is truncated", if the file was cut short.
+    - "is damaged", if a weight or a setting has changed, so that the checksum does not match.
+    - "is not an xpnn file", if it is not in the safetensors format or another library wrote it.
+    - "is from a newer xpnn", if it has a later version of the format.
+    - "holds a checkpoint, not a network", if `load` is given a checkpoint.
+    - "does not describe a valid network", if its layers, weights and scaling do not fit together, or if its JSON is
+      broken or nested over 200 deep, which is some 60 levels of layers.
+
+    The checksum finds accidents. It is not a signature, since whoever can change the file can compute it again.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> xpnn.MLP([3, 8, 2]).save("net.safetensors")
+    >>> size = Path("cut.safetensors").write_bytes(Path("net.safetensors").read_bytes()[:4])
+    >>> try:
+    ...     xpnn.load("cut.safetensors")
+    ... except xpnn.FileFormatError as error:
+    ...     print(error)
+    cut.safetensors is truncated: it has only 4 bytes. Copy or save it again.
+    """
 
 
 def write(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], document: Any) -> None:
