@@ -1,20 +1,28 @@
-"""Draw the activation functions with their derivatives."""
+"""
+Activations and their derivatives
+=================================
 
-import command_line
+This example draws ten activation functions, and lets xpnn find the derivative of each. It needs ``xpnn[plot]``.
+"""
+
 import matplotlib.pyplot as plt
 import numpy as np
 
 import xpnn
 
-args = command_line.parse(__doc__)
+BACKEND = "numpy"  # or "cupy", "torch" or "auto"
 
+# %%
+# Each activation has a name, which a layer takes as its third argument.
 names = ["sigmoid", "tanh", "relu", "leaky_relu", "softplus", "elu", "selu", "gelu", "silu", "mish"]
 z = np.linspace(-4, 4, 801)
 
+# %%
+# One unit with a weight of 1 and no bias computes f(z), so its Jacobian is f′(z). Where the dashed line is near 0,
+# little gradient passes through the unit.
 figure, grid = plt.subplots(2, 5, figsize=(11, 4.8), sharex=True, sharey=True, layout="constrained")
 for name, ax in zip(names, grid.flat, strict=True):
-    # One unit with a weight of 1 and no bias computes f(z), so its Jacobian is f′(z).
-    net = xpnn.Network([xpnn.Dense(1, 1, name, bias=False)], backend=args.backend)
+    net = xpnn.Network([xpnn.Dense(1, 1, name, bias=False)], backend=BACKEND)
     net.set_weights({"0.W": [[1]]})
     ax.plot(z, net.predict(z[:, None]).ravel(), label="f(z)")
     ax.plot(z, net.jacobian(z[:, None]).ravel(), "--", label="f′(z)")
@@ -22,4 +30,4 @@ for name, ax in zip(names, grid.flat, strict=True):
     ax.grid(alpha=0.3)
 grid[0, 0].legend(loc="upper left")
 figure.supxlabel("z")
-command_line.show(figure, args)
+plt.show()

@@ -1,21 +1,28 @@
-"""Solve Burgers' equation, u_t + u u_x = ν u_xx, from u(x, 0) = −sin πx. A steep front forms at x = 0.
+"""
+Burgers' equation
+=================
 
-What is known beforehand is built into the network, so that only the equation is left to learn.
+This example solves u_t + u u_x = ν u_xx from u(x, 0) = −sin πx, without any data. A steep front forms at x = 0. It
+needs ``xpnn[plot]``. Lower ``EPOCHS`` for a quicker and rougher solution.
 """
 
-import command_line
+# sphinx_gallery_thumbnail_path = "images/burgers.png"
+
 import matplotlib.pyplot as plt
 import numpy as np
 
 import xpnn
 
-args = command_line.parse(__doc__, epochs=12_000)
+BACKEND = "numpy"  # or "cupy", "torch" or "auto"
+EPOCHS = 12_000
 NU = 0.01 / np.pi
 FRONT = 0.02  # about its width
 STRETCH = np.arcsinh(1 / FRONT)
 POINTS, ITERATIONS_PER_DRAW = 3000, 500
 
 
+# %%
+# What is known beforehand is built into the network, so that only the equation is left to learn.
 @xpnn.pure
 def constrained(xp, net, X):
     """Whatever the weights, this starts as −sin πx, is 0 at x = ±1, and is odd in x as the solution is."""
@@ -24,6 +31,8 @@ def constrained(xp, net, X):
     return t * (1 - x**2) * s * net(xp.concat([4 * s**2 - 2, 2 * t - 1])) - xp.sin(np.pi * x)
 
 
+# %%
+# The loss is the square of the equation's residual. ``xpnn.derivative`` nests, which gives u_xx.
 @xpnn.pure
 def burgers(xp, net, X):
     u = net(X)
@@ -39,6 +48,8 @@ def exact(x, t):
     return -np.sum(np.sin(np.pi * y) * density, axis=-1) / np.sum(density, axis=-1)
 
 
+# %%
+# BFGS trains on a fixed set of points, which is drawn anew after every 500 iterations.
 def draw_points(net):
     """Points with x ≥ 0, which by symmetry are enough. Most lie near the front, or where the residual is large."""
     candidates = rng.uniform(0, 1, (4 * POINTS, 2))
@@ -49,11 +60,13 @@ def draw_points(net):
 
 
 rng, losses = np.random.default_rng(0), []
-net = xpnn.compose(constrained, xpnn.MLP([2, 16, 16, 16, 1], "tanh", dtype="float64", backend=args.backend, seed=0))
+net = xpnn.compose(constrained, xpnn.MLP([2, 16, 16, 16, 1], "tanh", dtype="float64", backend=BACKEND, seed=0))
 trainer = xpnn.Trainer(net, xpnn.Objective(burgers), xpnn.BFGS())
-for done in range(0, args.epochs, ITERATIONS_PER_DRAW):
-    losses += trainer.fit(draw_points(net), epochs=min(ITERATIONS_PER_DRAW, args.epochs - done), progress=False)["loss"]
+for done in range(0, EPOCHS, ITERATIONS_PER_DRAW):
+    losses += trainer.fit(draw_points(net), epochs=min(ITERATIONS_PER_DRAW, EPOCHS - done), progress=False)["loss"]
 
+# %%
+# Last, we compare the network with the exact solution on a grid.
 x, t = np.meshgrid(np.linspace(-1, 1, 257), np.linspace(0, 1, 101), indexing="ij")
 u, solution = net.predict(np.c_[x.ravel(), t.ravel()]).reshape(x.shape), exact(x, t)
 error = np.linalg.norm(u - solution) / np.linalg.norm(solution)
@@ -70,4 +83,8 @@ cuts.legend()
 curves.semilogy(losses, linewidth=0.8)
 curves.set(xlabel="iteration of BFGS", title="The mean squared residual")
 curves.locator_params("x", nbins=4)
-command_line.show(figure, args)
+plt.show()
+
+# %%
+# .. image:: /images/burgers.png
+#    :alt: The solution, its cuts beside the exact one, and the loss

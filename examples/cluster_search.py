@@ -1,4 +1,11 @@
-"""Search for a network's settings on a Dask cluster, where each worker fits its share of the candidates."""
+"""
+A search on a Dask cluster
+==========================
+
+Each worker of a cluster fits its share of the candidates of a grid search. This program needs ``xpnn[sklearn]`` and
+``dask[distributed]``. ``python examples/cluster_search.py`` starts a cluster on your machine, and ``--scheduler
+ADDRESS`` uses one that is running.
+"""
 
 import argparse
 
@@ -12,8 +19,10 @@ import xpnn
 GRID = {"hidden_layer_sizes": [(32,), (128,)], "learning_rate_init": [0.003, 0.01]}
 
 
+# %%
+# The search is scikit-learn's own. joblib's Dask back end sends its fits to the workers.
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description="Search for a network's settings on a Dask cluster.")
     parser.add_argument("--scheduler", help="the address of a running cluster (default: start one on this machine)")
     parser.add_argument("--backend", default="numpy", choices=["numpy", "cupy", "auto"])
     args = parser.parse_args()

@@ -1,12 +1,17 @@
-"""Predict one column of a CSV file from the others: score it on unseen rows, and draw what the model relies on.
-
-For example: python examples/csv_table.py titanic.csv Survived
 """
+From a CSV file to a score
+==========================
+
+This program predicts one column of your CSV file from the others, scores the model on unseen rows, and draws what it
+relies on. It needs ``xpnn[sklearn,plot]``. The picture comes from ``python examples/csv_table.py titanic.csv
+Survived``.
+"""
+
+# sphinx_gallery_thumbnail_path = "images/csv_table.png"
 
 import argparse
 import csv
 
-import command_line
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -21,7 +26,7 @@ MOST_CLASSES = 20  # a target such as "12 kg" with more values than this is a qu
 GROUPED = r"0|[1-9]\d?\d?(\.\d{3})?"  # such as 464 and 7.670
 TOTAL = r"(?i)\s*(grand )?(totals?|sum)\W*"
 
-parser = argparse.ArgumentParser(description=__doc__)
+parser = argparse.ArgumentParser(description="Predict one column of a CSV file from the others.")
 parser.add_argument("csv")
 parser.add_argument("target", help="the column to predict. Text, or only two values, means classes")
 parser.add_argument("--separator", help="between the fields. By default the first line shows it")
@@ -34,6 +39,9 @@ parser.add_argument("--save", metavar="FILE", help="write the picture to a file 
 args = parser.parse_args()
 
 
+# %%
+# xpnn reads the columns of X as they are. Most of this program prepares the target, and deals with files that were
+# made for people: other separators, numbers with units, and a last row of totals.
 def read_file(**options):
     """Unless the decimal mark is given, the values stay text, which xpnn reads in the one way possible or refuses."""
     options |= (
@@ -115,6 +123,8 @@ def read_table():
     return X.loc[y.index, sorted(X, key=str.lower)], y  # the order of the columns would act like a seed
 
 
+# %%
+# The target decides between a classifier and a regressor. Neither needs any tuning.
 try:
     X, y = read_table()
     has_classes = not pd.api.types.is_numeric_dtype(y)
@@ -126,6 +136,8 @@ except (OSError, ValueError) as error:
     parser.exit(1, f"{args.csv}: {error}\nThe options --decimal, --missing and --categorical say how to read it.\n")
 print(f"Predicting {args.target} for {len(X_test):,} unseen rows: {measure} {score:.3f}")
 
+# %%
+# The picture shows the errors, and how much of the score is lost when a column is shuffled.
 plt.rcParams["text.parse_math"] = False  # a name may hold dollar signs
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
 if has_classes:
@@ -136,4 +148,11 @@ left.set_title(f"{args.target}: {measure} {score:.3f}")
 losses = permutation_importance(model, X_test[:2000], y_test[:2000], n_repeats=3, random_state=0).importances_mean
 importance = pd.Series(losses, X.columns).nlargest(15)
 importance[::-1].plot.barh(ax=right, title=f"Loss of {measure} when a column is shuffled")
-command_line.show(figure, args)
+if args.save:
+    figure.savefig(args.save)
+else:
+    plt.show()
+
+# %%
+# .. image:: /images/csv_table.png
+#    :alt: The errors on the passengers of the Titanic, and the columns that matter

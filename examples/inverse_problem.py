@@ -1,15 +1,23 @@
-"""Recover an oscillator's damping and stiffness, x″ + c x′ + k x = 0, from noisy measurements of its first swings."""
+"""
+An equation's coefficients from data
+====================================
 
-import command_line
+This example recovers the damping c and the stiffness k of an oscillator, x″ + c x′ + k x = 0, from noisy measurements
+of its first swings. It needs ``xpnn[plot]``.
+"""
+
 import matplotlib.pyplot as plt
 import numpy as np
 
 import xpnn
 
-args = command_line.parse(__doc__, epochs=1000)
+BACKEND = "numpy"  # or "cupy", "torch" or "auto"
+EPOCHS = 1000
 TRUTH = {"c": 0.6, "k": 9.0}
 
 
+# %%
+# The residual of the equation takes the two unknowns as parameters.
 @xpnn.pure
 def oscillator(xp, net, t, c, k):
     x = net(t)
@@ -17,6 +25,8 @@ def oscillator(xp, net, t, c, k):
     return (xpnn.derivative(velocity, t, 0) + c * velocity + k * x) ** 2
 
 
+# %%
+# The measurements cover only the first half of the time.
 def exact(t, c, k):
     return np.exp(-c * t / 2) * np.cos(np.sqrt(k - c**2 / 4) * t)
 
@@ -24,19 +34,24 @@ def exact(t, c, k):
 times, measured_at = np.linspace(0, 8, 200)[:, None], np.linspace(0, 4, 30)[:, None]
 measured = exact(measured_at, **TRUTH) + np.random.default_rng(0).normal(0, 0.03, measured_at.shape)
 
-net = xpnn.MLP([1, 16, 16, 1], xpnn.activations.Sine(6.0), dtype="float64", backend=args.backend, seed=0)
+# %%
+# The loss has a term for the equation and one for the measurements, each with its own data. ``learn`` gives the
+# unknowns their starting values, and a callback records them after every iteration.
+net = xpnn.MLP([1, 16, 16, 1], xpnn.activations.Sine(6.0), dtype="float64", backend=BACKEND, seed=0)
 net.standardize(times)
 losses = {"equation": xpnn.Objective(oscillator, learn={"c": 0.0, "k": 1.0}), "measured": "squared_error"}
 trainer = xpnn.Trainer(net, losses, xpnn.BFGS())
 estimates = []
 trainer.fit(
     {"equation": times, "measured": (measured_at, measured)},
-    epochs=args.epochs,
+    epochs=EPOCHS,
     callbacks=lambda trainer, logs: estimates.append(trainer.learned),
 )
 for name, value in TRUTH.items():
     print(f"{name} is {value}, and was learned as {trainer.learned[name]:.3f}.")
 
+# %%
+# The equation carries the solution beyond the last measurement.
 figure, (motion, unknowns) = plt.subplots(1, 2, figsize=(10, 3.3), width_ratios=[3, 2], layout="constrained")
 motion.plot(times, net.predict(times), linewidth=2.5, label="network")
 motion.plot(times, exact(times, **TRUTH), "k--", linewidth=0.8, label="exact")
@@ -48,4 +63,4 @@ for name, value in TRUTH.items():
 unknowns.axhline(1, color="k", linestyle="--", linewidth=0.8)
 unknowns.set(xlabel="iteration of BFGS", title="Each unknown over its true value")
 unknowns.legend()
-command_line.show(figure, args)
+plt.show()

@@ -1,5 +1,6 @@
 """The examples run as scripts, learn what they say, and draw it."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -17,19 +18,26 @@ many_steps = pytest.mark.skipif(simulator.is_attached(), reason="too much work f
 
 @pytest.fixture
 def run(backend_name, monkeypatch, tmp_path):
-    """Run an example on the back end, check that it drew something, and give its variables."""
-    if backend_name == "array-api-strict":
-        pytest.skip("a command line cannot name this back end")
-    monkeypatch.syspath_prepend(EXAMPLES)
-    plt.switch_backend("agg")
+    """Run an example on the back end, check that it drew something, and give its variables.
 
-    def run(name, *options, draws=True):
+    What runs is a copy, alone in a folder as a download would be, in which some constants have other values.
+    """
+    if backend_name == "array-api-strict":
+        pytest.skip("an example cannot name this back end")
+    script, picture = tmp_path / "example.py", tmp_path / "picture.png"
+    plt.switch_backend("agg")
+    monkeypatch.setattr(plt, "show", lambda: plt.savefig(picture))
+    monkeypatch.setattr(sys, "argv", [str(script)])
+
+    def run(name, draws=True, **constants):
         if backend_name == "torch" and name != "digits":
             pytest.skip("its many small steps take too long without a compiler")
-        script, picture = str(EXAMPLES / f"{name}.py"), str(tmp_path / "picture.png")
-        options += ("--save", picture) if draws else ()
-        monkeypatch.setattr(sys, "argv", [script, "--backend", backend_name, *options])
-        example = SimpleNamespace(**runpy.run_path(script, run_name="__main__"))
+        code = (EXAMPLES / f"{name}.py").read_text("utf-8")
+        for constant, value in {"BACKEND": backend_name, **constants}.items():
+            code, count = re.subn(f"(?m)^{constant} = .*", f"{constant} = {value!r}", code)
+            assert count == 1
+        script.write_text(code, "utf-8")
+        example = SimpleNamespace(**runpy.run_path(str(script), run_name="__main__"))
         assert example.net.backend == backend_name
         if draws:
             assert np.mean(plt.imread(picture)[..., :3] < 0.9) > 0.01
@@ -37,6 +45,15 @@ def run(backend_name, monkeypatch, tmp_path):
 
     yield run
     plt.close("all")
+
+
+def test_only_the_programs_without_a_notebook_read_a_command_line(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES.parent / "docs/_extensions")
+    from site_gallery import PROGRAMS
+
+    left_out = re.compile(r"(?s)# sphinx_gallery_start_ignore.*?# sphinx_gallery_end_ignore")
+    notebooks = {path.stem: left_out.sub("", path.read_text("utf-8")) for path in EXAMPLES.glob("*.py")}
+    assert {name for name, code in notebooks.items() if re.search("argparse|argv|__file__", code)} == PROGRAMS
 
 
 def test_the_surface_rises_from_a_tenth_to_two_and_a_tenth(run, capsys):
@@ -69,14 +86,14 @@ def test_the_custom_layer_fits_the_chirp_compiled(run):
 
 @many_steps
 def test_burgers_equation_comes_near_its_exact_solution(run):
-    example = run("burgers", "--epochs", "600")
+    example = run("burgers", EPOCHS=600)
     assert example.error < 2e-3
     assert example.solution[:, 0] == pytest.approx(-np.sin(np.pi * example.x[:, 0]))
 
 
 @many_steps
 def test_the_oscillators_damping_and_stiffness_are_recovered(run):
-    example = run("inverse_problem", "--epochs", "3000")
+    example = run("inverse_problem", EPOCHS=3000)
     assert dict(example.trainer.learned) == pytest.approx(example.TRUTH, rel=0.1)
 
 
@@ -88,7 +105,7 @@ def test_slopes_more_than_halve_the_error_of_a_fit_to_ten_samples(run):
 
 @pytest.mark.usefixtures("mnist")
 def test_the_vae_explains_digits_better_than_independent_pixels_do(run):
-    example = run("vae", "--epochs", "1")
+    example = run("vae", EPOCHS=1)
     p = np.clip(example.X.mean(axis=0), 1e-6, 1)
     entropy = -np.sum(p * np.log(p) + (1 - p) * np.log1p(-p))
     assert example.history["loss"][-1] < 0.95 * entropy

@@ -25,7 +25,6 @@ def run(tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "argv", ["csv_table.py", str(table), *arguments, "--save", str(tmp_path / "a.png")])
         return runpy.run_path(str(EXAMPLES / "csv_table.py"), run_name="__main__")
 
-    monkeypatch.syspath_prepend(EXAMPLES)
     plt.switch_backend("agg")
     with plt.rc_context():
         yield run
@@ -37,7 +36,7 @@ def run_quickly(run, quick, monkeypatch):
     for kind in ("Classifier", "Regressor"):
         model = quick(kind)
         monkeypatch.setattr(xpnn, f"Tabular{kind}", lambda model=model, **given: model.set_params(**given))
-    monkeypatch.setattr("command_line.show", lambda figure, args: None)
+    monkeypatch.setattr(plt.Figure, "savefig", lambda figure, path: None)
     return run
 
 
