@@ -6,6 +6,7 @@ The Python blocks of a page run in order, in one namespace and in an empty folde
 - One that begins with `# xpnn/nn/layers.py, Dense.forward`, which must be a run of lines from there.
 """
 
+import importlib
 import inspect
 import pkgutil
 import re
@@ -17,7 +18,6 @@ from typing import NamedTuple
 import matplotlib.pyplot as plt
 import pytest
 
-import xpnn
 from tests.public import public_names
 
 ROOT = Path(__file__).parents[1]
@@ -84,7 +84,7 @@ def test_quoted_code_is_in_the_source(quotation):
     assert stripped(quotation["lines"]) in stripped(inspect.getsource(piece))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_within_the_project_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", re.sub("`[^`\n]*`", "", prose(page))):
         target = page.parent / path if path else page
@@ -94,26 +94,36 @@ def test_links_within_the_project_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_reference_lists_every_public_name_and_no_other():
-    listed = set(re.findall(r"`((?:xpnn|net|trainer)(?:\.\w+)+)", prose(ROOT / "docs/api.md")))
-    assert sorted(public_names().keys() - listed) == []
-    net = xpnn.MLP([1, 1])
-    examples = {"xpnn": xpnn, "net": net, "trainer": xpnn.Trainer(net, "squared_error")}
-    for name in listed:
-        eval(name, examples)
+def test_the_manual_stays_under_22_000_words():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in ROOT.glob("docs/*.md")) < 22_000
 
 
-def test_the_signatures_in_the_reference_are_the_real_ones():
-    """A signature is the first cell of a row. Its `**name` stands for the keywords that it leaves out."""
-    signatures = re.findall(r"(?m)^\| `((?:xpnn|net|trainer)\.[\w.]+)\((.*?)\)`", prose(ROOT / "docs/api.md"))
-    assert signatures
-    pieces = public_names()
-    for name, arguments in signatures:
-        documented = inspect.signature(eval(f"lambda {arguments}: None")).parameters.values()
-        real = inspect.signature(pieces[name]).parameters.values()
-        real = [(each.name, each.kind, each.default) for each in real if not re.match("self$|_", each.name)]
-        expected = [(each.name, each.kind, each.default) for each in documented if each.kind != each.VAR_KEYWORD]
-        if len(expected) < len(documented):
-            named = [entry[0] for entry in expected]
-            real = [entry for entry in real if entry[0] in named or entry[1] < inspect.Parameter.KEYWORD_ONLY]
-        assert expected == real, name
+@pytest.fixture
+def reference(monkeypatch):
+    """The part of the site's build that writes a page for each name of docs/api.md."""
+    monkeypatch.syspath_prepend(ROOT / "docs/_extensions")
+    return importlib.import_module("site_reference")
+
+
+def test_the_index_lists_every_public_name_and_no_other(reference):
+    listed = {name for name, piece in reference.listed().items() if not inspect.ismodule(piece)}
+    assert listed == {name for name in public_names() if name.startswith("xpnn.")}
+
+
+def test_the_site_describes_every_public_name_and_leads_to_its_page(reference):
+    pages = reference.pages()
+    for name in public_names():
+        owner, _, last = name.rpartition(".")
+        if owner in ("net", "trainer"):
+            page = pages["xpnn.Network" if owner == "net" else "xpnn.Trainer"]
+            assert re.search(f"auto(method|property):: {last}\n", page), name
+        else:
+            assert re.search(f"auto(class|function):: {name}\n", pages[name]), name
+            assert owner == "xpnn" or f"<{name}>" in pages[owner], name
+
+
+def test_a_page_links_to_inherited_methods_and_leaves_out_those_of_scikit_learn(reference):
+    pages = reference.pages()
+    assert "~xpnn.Network.predict`" in pages["xpnn.MLP"]
+    assert "automethod:: fit\n" in pages["xpnn.TabularRegressor"]
+    assert "set_fit_request" not in pages["xpnn.TabularRegressor"]
