@@ -31,13 +31,31 @@ _TIMEOUT_SECONDS = 30  # Of silence: a slow link passes, a dead one does not han
 
 
 def mnist() -> tuple[Split, Split]:
-    """MNIST's handwritten digits, as `(X, y), (X_test, y_test)`: 60,000 for training and 10,000 for testing.
-
-    An image is a float32 row of 784 pixels in [0, 1], and a label is an int64 from 0 to 9.
+    """Load MNIST's handwritten digits: 60,000 for training and 10,000 for testing.
 
     The four IDX files, gzipped or not, are looked for in `$XPNN_DATA/mnist` and then in the user's cache folder.
     Missing ones are downloaded (11 MB in all) into the first of those folders. Every file is checked against its
     SHA-256. The data set is by LeCun, Cortes and Burges, under CC BY-SA 3.0.
+
+    Returns
+    -------
+    train : tuple of numpy.ndarray
+        `(X, y)`. An image is a float32 row of 784 pixels in [0, 1], and a label is an int64 from 0 to 9.
+    test : tuple of numpy.ndarray
+        `(X_test, y_test)`, in the same form.
+
+    Raises
+    ------
+    OSError
+        If a file cannot be downloaded, or is damaged.
+
+    Examples
+    --------
+    >>> (X, y), (X_test, y_test) = xpnn.datasets.mnist()
+    >>> X.shape, X_test.shape
+    ((60000, 784), (10000, 784))
+    >>> y[:5].tolist()
+    [5, 0, 4, 1, 9]
     """
     return _split("train"), _split("t10k")
 

@@ -34,8 +34,25 @@ class Saveable(Picklable):
     def save(self, path: storage.FilePath) -> None:
         """Write the fitted estimator to a safetensors file, which `xpnn.load` opens without running any code from it.
 
+        The file holds the parameters, the labels and the fitted attributes. An MLP estimator also keeps its optimizer's
+        state, so `partial_fit` goes on where it was. See :doc:`/files`.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to write. One that exists is replaced.
+
+        Notes
+        -----
         A `random_state` that is a generator is stored as None. A `backend` that is a module is stored as "torch" if it
-        is PyTorch, and else as "numpy".
+        is PyTorch, and otherwise as "numpy".
+
+        Examples
+        --------
+        >>> mlp = xpnn.MLPClassifier(solver="lbfgs", random_state=0).fit([[-1.0], [1.0]], ["cold", "warm"])
+        >>> mlp.save("model.safetensors")
+        >>> xpnn.load("model.safetensors").predict([[2.0]]).tolist()
+        ['warm']
         """
         from sklearn.utils.validation import check_is_fitted
 

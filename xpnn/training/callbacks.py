@@ -22,24 +22,90 @@ PATIENCE, SEARCHING_PATIENCE = 10, 500
 
 
 class Callback:
-    """The base of callbacks. A plain function of (trainer, logs) may stand in for one that has only `end_epoch`."""
+    """The base of callbacks, which `Trainer.fit` calls between epochs, in the order of its list.
+
+    A subclass defines any of the methods. A plain function of `(trainer, logs)` may stand in for a callback that has
+    only `end_epoch`. With `state` and `load_state`, what a callback remembers goes into checkpoints.
+
+    Notes
+    -----
+    A callback may predict, evaluate, save the network, set weights and assign the trainer's settings.
+
+    It may also overwrite the fit's arrays in place, and `fit` then checks and reads them again. In an array of over
+    131,072 values, `fit` compares only evenly spaced rows after each epoch. It compares all rows at its end, and
+    raises `ValueError` if it has missed an edit.
+
+    In a fit with a checkpoint, changing the data, loss, optimizer, batch size or shuffling is an error, because a
+    resumed fit would not repeat the change. `Trainer.lr_factor` may be changed.
+
+    Examples
+    --------
+    >>> class StopAfterThree(xpnn.Callback):
+    ...     def end_epoch(self, trainer, logs):
+    ...         return trainer.epoch == 3
+    ...
+    ...     def end(self, trainer):
+    ...         print("Ended after epoch", trainer.epoch)
+    >>> trainer = xpnn.Trainer(xpnn.MLP([1, 1]), "squared_error")
+    >>> history = trainer.fit([[1.0]], [2.0], epochs=100, callbacks=[StopAfterThree()])
+    Ended after epoch 3
+    """
 
     def begin(self, trainer: Trainer) -> None:
-        """A call of `fit` begins."""
+        """Called when a fit begins.
+
+        Parameters
+        ----------
+        trainer : Trainer
+            The trainer whose `fit` is running.
+        """
 
     def end_epoch(self, trainer: Trainer, logs: Logs) -> bool | None:
-        """An epoch has ended. Return True to stop training."""
+        """Called after each epoch and its validation.
+
+        Parameters
+        ----------
+        trainer : Trainer
+            The trainer whose `fit` is running.
+        logs : dict of str to float
+            This epoch's loss and metrics, under the names of the history.
+
+        Returns
+        -------
+        bool or None
+            True to stop the fit.
+        """
         return None
 
     def end(self, trainer: Trainer) -> None:
-        """The call of `fit` ends, also if by an exception or Ctrl-C."""
+        """Called when a fit ends, also by an exception or Ctrl-C.
+
+        By then, `EarlyStopping` has put the best weights back.
+
+        Parameters
+        ----------
+        trainer : Trainer
+            The trainer whose `fit` is running.
+        """
 
     def state(self) -> dict[str, np.ndarray]:
-        """What a checkpoint must hold for this callback to go on after a crash."""
+        """Give what a checkpoint must hold for this callback to go on after a crash.
+
+        Returns
+        -------
+        dict of str to numpy.ndarray
+            The arrays that `load_state` will get back.
+        """
         return {}
 
     def load_state(self, state: dict[str, np.ndarray]) -> None:
-        """Take back what `state` gave. It is called after `begin`."""
+        """Take back what `state` gave. A resumed fit calls this after `begin`.
+
+        Parameters
+        ----------
+        state : dict of str to numpy.ndarray
+            The arrays from the checkpoint.
+        """
 
 
 CallbackLike: TypeAlias = Callback | Callable[[Trainer, Logs], bool | None]
@@ -114,10 +180,42 @@ class Watcher(Callback):
 
 @dataclass
 class EarlyStopping(Watcher):
-    """Stops once `monitor` has not improved by `min_delta` for `patience` epochs: by default 10, or 500 under (L)BFGS.
+    """Stops a fit once a loss or metric no longer improves, and restores the best epoch.
 
-    However the fit ends, it leaves the weights and the optimizer's state of the best epoch. `best` is then that epoch's
-    value, and `best_epoch` its index in the history.
+    The weights and the optimizer's state go back to the best epoch however the fit ends: out of patience, out of
+    epochs, by Ctrl-C or by an exception. The callback starts to count anew in each fit.
+
+    Parameters
+    ----------
+    monitor : str, default="val_loss"
+        The entry of the history to watch.
+    patience : int, optional
+        Stops after this many epochs in a row without an improvement. The default is 10, or 500 under `BFGS` and
+        `LBFGS`, whose epoch is one iteration.
+    min_delta : float, default=0.0
+        A gain of this size or less does not count as an improvement.
+    mode : {"min", "max"}, optional
+        Whether `monitor` should fall or rise. It is known for "loss", "accuracy" and "r2", in training or
+        validation. Any other name needs it.
+
+    Attributes
+    ----------
+    best : float
+        The best value of `monitor` in the latest fit.
+    best_epoch : int or None
+        The index of that value in the history, or None before any epoch.
+
+    Examples
+    --------
+    Training draws the output from 0 towards 1, past the validation target of 0.75:
+
+    >>> trainer = xpnn.Trainer(xpnn.MLP([1, 1]), "squared_error", xpnn.SGD(0.5))
+    >>> stopping = xpnn.EarlyStopping(patience=3)
+    >>> history = trainer.fit([[0.0]], [1.0], epochs=100, validation=([[0.0]], [0.75]), callbacks=[stopping])
+    >>> len(history["loss"]), stopping.best_epoch
+    (5, 1)
+    >>> trainer.net.predict([[0.0]]).item()
+    0.75
     """
 
     def _forget(self) -> None:
@@ -155,9 +253,42 @@ class EarlyStopping(Watcher):
 
 @dataclass(kw_only=True)
 class ReduceOnPlateau(Watcher):
-    """Multiplies the learning rate by `factor` whenever `monitor` has not improved for `patience` epochs.
+    """Lowers the learning rate whenever a loss or metric no longer improves.
 
-    It turns the trainer's `lr_factor`, down to `min_factor` at most, and so works on top of a schedule.
+    It changes `Trainer.lr_factor`, so it works on top of a schedule, and the lower rate carries over to the next fit.
+    The callback starts to count anew in each fit. `BFGS` and `LBFGS` have no learning rate, and refuse it.
+
+    Parameters
+    ----------
+    monitor : str, default="val_loss"
+        The entry of the history to watch.
+    patience : int, optional
+        Lowers the rate after this many epochs in a row without an improvement. The default is 10.
+    min_delta : float, default=0.0
+        A gain of this size or less does not count as an improvement.
+    mode : {"min", "max"}, optional
+        Whether `monitor` should fall or rise. It is known for "loss", "accuracy" and "r2", in training or
+        validation. Any other name needs it.
+    factor : float, default=0.1
+        What `lr_factor` is multiplied by each time, between 0 and 1.
+    min_factor : float, default=0.0
+        The lowest `lr_factor` that it sets.
+
+    Attributes
+    ----------
+    best : float
+        The best value of `monitor` in the latest fit.
+
+    Examples
+    --------
+    At this rate, each step jumps across the minimum and gains nothing. Half of it lands there:
+
+    >>> trainer = xpnn.Trainer(xpnn.MLP([1, 1]), "squared_error", xpnn.SGD(2.0))
+    >>> plateau = xpnn.ReduceOnPlateau("loss", patience=2, factor=0.5)
+    >>> trainer.fit([[0.0]], [1.0], epochs=5, callbacks=[plateau])["loss"]
+    [0.5, 0.5, 0.5, 0.5, 0.0]
+    >>> trainer.lr_factor
+    0.5
     """
 
     factor: float = 0.1

@@ -1,16 +1,18 @@
 """Compares the gradients of `backward` with finite differences of `forward`."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xpnn import checks
+from xpnn.backend import Array
 from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss, as_loss
 from xpnn.nn.objective import Objective
 from xpnn.training.inputs.data import prepare
-from xpnn.training.terms import Term
+from xpnn.training.terms import LossName, Term
 
 # A difference that straddles a kink, such as ReLU's, is wrong. So an entry that fails is tried again with finer steps.
 STEP_SIZES = (1e-5, 1e-6, 1e-7)
@@ -19,17 +21,63 @@ LOSS_ROUNDING = 16 * np.finfo(np.float64).eps
 
 def check_gradients(
     net: Network,
-    loss: str | Loss,
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
+    loss: LossName | Loss,
+    X: ArrayLike | Array,
+    y: ArrayLike | Array,
+    sample_weight: ArrayLike | Array | None = None,
     *,
     tolerance: float = 1e-5,
     entries: int = 32,
 ) -> dict[str, float]:
-    """The worst error in each weight's gradient, relative to the gradient's size. Past `tolerance` it raises.
+    """Compare the gradients of a network and a loss with finite differences, to test a backward pass of your own.
 
-    It works on a float64 copy of the network, in training mode, and tries up to `entries` entries of each weight.
+    It works on a float64 copy of the network, in training mode, so the network itself does not change.
+
+    Parameters
+    ----------
+    net : Network
+        The network whose layers to check.
+    loss : str or Loss
+        The loss, whose gradient is checked too. It cannot be an `Objective`, whose gradient is always derived.
+    X : array-like or sparse matrix
+        The inputs of a few examples, with a row for each.
+    y : array-like
+        Their targets.
+    sample_weight : array-like, optional
+        A weight for each example.
+    tolerance : float, default=1e-5
+        The largest relative error that passes.
+    entries : int, default=32
+        The most entries to try in each weight.
+
+    Returns
+    -------
+    dict of str to float
+        For each weight, the worst error in its gradient, relative to the gradient's size.
+
+    Raises
+    ------
+    AssertionError
+        If an error exceeds `tolerance`. The message names the weight, the entry and both values.
+
+    Examples
+    --------
+    >>> net, X, y = xpnn.MLP([1, 1], init="zeros"), [[1.0]], [3.0]
+    >>> errors = xpnn.check_gradients(net, "squared_error", X, y)
+    >>> max(errors.values()) < 1e-8
+    True
+
+    This loss forgets the factor 2 in its derivative:
+
+    >>> class Square(xpnn.Loss):
+    ...     def forward(self, xp, A, Y):
+    ...         return xp.sum((A - Y) ** 2, axis=0, keepdims=True)
+    ...
+    ...     def backward(self, xp, A, Y):
+    ...         return A - Y
+    >>> xpnn.check_gradients(net, Square(), X, y)
+    Traceback (most recent call last):
+    AssertionError: The gradient of 0.W is wrong at (0, 0): backward gives -3, but finite differences give -6.
     """
     tolerance, entries = checks.number("tolerance", tolerance), checks.integer("entries", entries)
     if isinstance(loss, Objective):
@@ -37,7 +85,7 @@ def check_gradients(
     twin = Network(net.layers, dtype="float64", compile=False, seed=0)
     twin.scaling, twin.columns = net.scaling, net.columns
     term = Term.of(twin.model, as_loss(loss))
-    data = prepare(twin, term.loss, X.toarray() if checks.is_sparse(X) else X, y, sample_weight)
+    data = prepare(twin, term.loss, cast(Array, X).toarray() if checks.is_sparse(X) else X, y, sample_weight)
     batch = {name: array.T for name, array in data.items()}
     weights = {name: W.astype(np.float64) for name, W in net.variables.to_numpy().items()}
     context = Context(training=True, key=np.zeros((1, 1), np.uint32), needs_dX=False)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -15,23 +15,82 @@ from xpnn.training.terms import Term
 
 
 class Metric:
-    """The base of metrics. One sums up each part of the data, and then combines what it kept of the parts.
+    """The base of metrics that are summed up a part of the data at a time, and so suit data larger than memory.
 
-    `predictions` is what `predict` gives, as NumPy's. `y` has a row per example too, but class indices are flat.
+    A subclass sets `name`, and defines `summarize` and `combine`.
+
+    Attributes
+    ----------
+    name : str
+        The metric's name in the history, unless a dict of metrics gives it another.
+
+    Notes
+    -----
+    A trainer's `metrics` may also hold these:
+
+    "accuracy"
+        The share of examples whose largest output is their class. Under "binary_cross_entropy", or with one output, it
+        is the share of outputs on the right side of the threshold.
+    "r2"
+        R², averaged over the outputs. Under the Gaussian loss it judges the means.
+    A function of `(y, predictions)`
+        Such as scikit-learn's metrics. It is called once, with the arrays of `summarize` for all of the data, which
+        are kept until then. It also gets `sample_weight=` if the data has weights.
+
+    Examples
+    --------
+    >>> class LargestError(xpnn.Metric):
+    ...     name = "largest_error"
+    ...
+    ...     def summarize(self, y, predictions, weight):
+    ...         return np.abs(predictions - y).max()
+    ...
+    ...     def combine(self, summaries):
+    ...         return float(max(summaries))
+    >>> trainer = xpnn.Trainer(xpnn.MLP([1, 1], init="zeros"), "absolute_error", metrics=[LargestError()])
+    >>> trainer.evaluate([[0.0], [1.0]], [1.0, -3.0])
+    {'loss': 2.0, 'largest_error': 3.0}
     """
 
     name: str
 
     def summarize(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray | None) -> Any:
-        """What `combine` has to know about these examples."""
+        """Reduce one part of the data to what `combine` has to know about it.
+
+        Parameters
+        ----------
+        y : numpy.ndarray
+            The targets, with a row per example, except that class indices are flat. Standardized targets come back in
+            your own units to within the network's rounding, and zeros exactly.
+        predictions : numpy.ndarray
+            What `Network.predict` gives for these examples, in your own units.
+        weight : numpy.ndarray or None
+            The weight of each example, if the data has weights.
+
+        Returns
+        -------
+        object
+            Anything, such as a sum and a count.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define summarize(y, predictions, weight).")
 
     def combine(self, summaries: list[Any]) -> float:
-        """The value for all of the data."""
+        """Compute the value for all of the data.
+
+        Parameters
+        ----------
+        summaries : list
+            What `summarize` gave for each part.
+
+        Returns
+        -------
+        float
+            The metric's value.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define combine(summaries).")
 
 
-MetricLike: TypeAlias = str | Metric | Callable[..., float]
+MetricLike: TypeAlias = Literal["accuracy", "r2"] | Metric | Callable[..., float]
 Metrics: TypeAlias = MetricLike | Sequence[MetricLike] | dict[str, MetricLike]
 
 

@@ -26,7 +26,22 @@ NOT_FINITE_AT_THE_START = (
 
 
 class DivergenceError(FloatingPointError):
-    """The loss, a weight or the optimizer's state stopped being finite. All went back to an earlier state."""
+    """The loss, a weight or the optimizer's state stopped being finite. It is a `FloatingPointError`.
+
+    The weights and the optimizer's state have gone back to an earlier step, which the message names. So training can
+    go on, say at a lower learning rate. `Trainer.history` holds the fit's epochs so far.
+
+    Examples
+    --------
+    >>> trainer = xpnn.Trainer(xpnn.MLP([1, 1], seed=0), "squared_error", xpnn.SGD(1e6))
+    >>> try:
+    ...     trainer.fit([[1.0]], [2.0], epochs=20)
+    ... except xpnn.DivergenceError as error:
+    ...     print(error)
+    Training diverged: ... All are back as they were after step ... Lower the learning rate, ...
+    >>> bool(np.isfinite(trainer.net.weights()["0.W"]).all())
+    True
+    """
 
 
 class Snapshot:

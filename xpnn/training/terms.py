@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss
 from xpnn.nn.objective import Objective
 from xpnn.nn.sequential import Sequential
+
+LossName: TypeAlias = Literal[
+    "squared_error", "absolute_error", "huber", "quantile", "gaussian", "poisson", "tweedie", "gamma",
+    "cross_entropy", "binary_cross_entropy",
+]  # fmt: skip
 
 DEFAULT_TERM = "loss"
 """The name of a loss that is not given in a dict."""

@@ -7,12 +7,13 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, Literal, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xpnn import checks
-from xpnn.backend import Arrays
+from xpnn.backend import Array, Arrays
 from xpnn.data.columns import Columns
 from xpnn.data.sources import InMemory, Source
 from xpnn.network.network import Network
@@ -34,10 +35,17 @@ from xpnn.training.learning import Learner
 from xpnn.training.metrics import Metrics
 from xpnn.training.mpi.ranks import MpiRanks
 from xpnn.training.ranks import ONE_PROCESS
-from xpnn.training.terms import DEFAULT_TERM
+from xpnn.training.terms import DEFAULT_TERM, LossName
 from xpnn.training.totals import log_names
 
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
 OPTIMIZERS = {kind.__name__.lower(): kind() for kind in (SGD, Adam, AdamW, RMSprop, Muon, BFGS, LBFGS)}
+OptimizerName: TypeAlias = Literal["sgd", "adam", "adamw", "rmsprop", "muon", "bfgs", "lbfgs"]
+Losses: TypeAlias = LossName | Loss | Mapping[str, LossName | Loss]
+Data: TypeAlias = ArrayLike | Array | Iterable[Any] | Mapping[str, Any]
+"""An array of any library, a series of chunks, or a dict by term."""
 LossWeights: TypeAlias = Mapping[str, float] | Literal["auto"] | None
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -61,16 +69,82 @@ def _as_one_call(method: Method) -> Method:
 class Trainer(Picklable):
     """Trains a network by minibatch gradient descent, or on all rows at once by `BFGS` or `LBFGS`.
 
-    `loss` is a name, a `Loss`, an `Objective`, or a dict of those. The terms of a dict are summed, each times its entry
-    in `loss_weights`, and the data then comes in dicts by term too. Without `loss_weights`, terms that are all plain
-    sums of squares are balanced, and otherwise all have the weight 1. "auto" asks for balancing in either case.
+    A trainer holds a network, a loss, and an optimizer with its state. It keeps all of them when it is pickled or
+    deep-copied. `loss`, `optimizer`, `batch_size`, `shuffle`, `metrics` and `loss_weights` may be assigned between
+    calls. See :doc:`/training` for a guide.
 
-    `batch_size` counts the rows of the largest term, and None means all. `seed` fixes the shuffles and the dropout
-    masks, and defaults to the network's. `metrics` lists "accuracy", "r2" or functions of (y, predictions). All but
-    `net`, `seed` and `comm` may be assigned between calls.
+    Parameters
+    ----------
+    net : Network
+        The network, whose weights are changed in place.
+    loss : str, Loss, Objective or dict of those
+        What to minimize. The names are "squared_error", "absolute_error", "huber", "quantile", "gaussian", "poisson",
+        "tweedie", "gamma", "cross_entropy" and "binary_cross_entropy". A dict names several terms, whose means are
+        summed, each times its weight. The data then comes in dicts by term too. See :doc:`/equations`.
+    optimizer : str or Optimizer, default="adam"
+        An optimizer, or for its defaults one of "sgd", "adam", "adamw", "rmsprop", "muon", "bfgs" and "lbfgs".
+    batch_size : int or None, default=32
+        The rows in each step, or None for all. With several terms, it counts the rows of the largest. `BFGS` and
+        `LBFGS` always take all rows.
+    shuffle : bool, default=True
+        Whether each epoch takes the rows in a new random order.
+    seed : int, optional
+        Fixes the shuffles and the dropout masks. It defaults to the network's seed.
+    metrics : str, function or Metric, or a list or dict of those, default=()
+        What to report beside the loss: "accuracy", "r2", a function of `(y, predictions)` or a `Metric`. The keys of a
+        dict are the names in the history. `Metric` describes each kind.
+    loss_weights : dict or "auto", optional
+        The factor on each term of a dict of losses, with 1 for a term that is left out. By default, the terms are
+        balanced automatically if all are plain sums of squares, and otherwise all have the weight 1. "auto" asks for
+        balancing in either case.
+    comm : mpi4py.MPI.Comm, optional
+        A communicator whose ranks train one network together. Each makes the same calls with its own rows, of which
+        `batch_size` go into each step. See the notes below, and :doc:`/scaling`.
 
-    With an mpi4py communicator as `comm`, its ranks train one network together. Each makes the same calls with its own
-    rows, of which `batch_size` go into each step.
+    Attributes
+    ----------
+    net : Network
+        The network that is trained.
+    history : dict of str to list of float
+        The history of the latest `fit`, as far as it has come. It is there after an error or Ctrl-C too.
+    batch_size, shuffle, metrics
+        As they were given or assigned.
+    given_seed : int or None
+        The seed that the trainer or its network was given. Unlike `seed`, it is None if one had to be drawn.
+
+    Notes
+    -----
+    With `comm`, these rules hold:
+
+    - The network's back end must be NumPy or CuPy. Several ranks cannot use `BFGS` or `LBFGS`, and the trainer cannot
+      be pickled.
+    - All ranks call `fit`, `evaluate`, `step` and `gradients` together, and get the same results, which cover the rows
+      of all ranks. A call on one rank alone waits for the others.
+    - The ranks may have different numbers of rows, or none. A rank that has run out adds nothing, so the last batches
+      of an epoch are smaller.
+    - A new trainer takes the seed and the scaling of rank 0, though the ranks draw different dropout masks. Every
+      `fit` starts from the weights and the optimizer's state of rank 0. If a rank changes its own, all take those of
+      rank 0 at the next call or epoch.
+    - Callbacks run on the ranks that pass them, and one that stops the fit stops all ranks. Those with state, such as
+      `EarlyStopping`, must be on every rank.
+    - Only rank 0 shows progress, and reads and writes the checkpoint. To resume, each rank needs the same rows again.
+    - A wrong argument, bad data, a failed read or a divergence on one rank raises on all, with that rank's message.
+      So do settings or the columns of tables that differ between ranks.
+    - Ctrl-C stops `fit` on all ranks at the same step. During validation, it waits for the end of the pass.
+    - Ranks on one machine divide its cores among them, and one rank per machine needs the least communication. If
+      several ranks would use the same GPU, each moves to the GPU whose number is its rank within the machine.
+    - Batch norm takes its statistics over all ranks. A layer of your own gets such a mean from `Context.batch_mean`.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> net = xpnn.MLP([2, 16, 2], seed=0)
+    >>> trainer = xpnn.Trainer(net, "cross_entropy", xpnn.Adam(0.05), metrics=["accuracy"])
+    >>> history = trainer.fit(X, y, epochs=50)
+    >>> history["accuracy"][-1]
+    1.0
+    >>> net.predict(X).argmax(axis=1).tolist()
+    [0, 1, 1, 0]
     """
 
     _internal_attributes = ("net", "_learner", "_balancer", "batch_size", "shuffle", "given_seed", "history")
@@ -78,15 +152,15 @@ class Trainer(Picklable):
     def __init__(
         self,
         net: Network,
-        loss: str | Loss | Mapping[str, str | Loss],
-        optimizer: str | Optimizer = "adam",
+        loss: Losses,
+        optimizer: OptimizerName | Optimizer = "adam",
         batch_size: int | None = 32,
         shuffle: bool = True,
         seed: int | None = None,
         *,
         metrics: Metrics = (),
         loss_weights: LossWeights = None,
-        comm: Any = None,
+        comm: "MPI.Comm | None" = None,
     ) -> None:
         ranks = ONE_PROCESS if comm is None else MpiRanks(comm)
         with ranks.together("Trainer"):
@@ -140,13 +214,16 @@ class Trainer(Picklable):
         return "\n  ".join([title, *settings])
 
     @property
-    def loss(self) -> Any:
-        """The `Loss`, or a read-only dict of them by term. Terms that stay keep any `loss_weights` that were given."""
-        losses = {name: term.loss for name, term in self._learner.terms.by_name.items()}
+    def loss(self) -> Loss | Mapping[str, Loss]:
+        """The `Loss`, or a read-only dict of them by term.
+
+        It may be assigned whatever the constructor takes. Terms that stay keep any `loss_weights` that were given.
+        """
+        losses: dict[str, Loss] = {name: term.loss for name, term in self._learner.terms.by_name.items()}
         return losses[DEFAULT_TERM] if DEFAULT_TERM in losses else MappingProxyType(losses)
 
     @loss.setter
-    def loss(self, loss: str | Loss | Mapping[str, str | Loss]) -> None:
+    def loss(self, loss: Losses) -> None:
         names = loss.keys() if isinstance(loss, Mapping) else ()
         kept = {name: factor for name, factor in self.loss_weights.items() if name in names and not self._balancer}
         self._learner.configure(as_terms(self.net, loss, kept), self.optimizer)
@@ -154,7 +231,11 @@ class Trainer(Picklable):
 
     @property
     def loss_weights(self) -> Mapping[str, float]:
-        """The factor in use on each term, read-only. Assigning a dict fixes them, with 1 for a term left out."""
+        """The factor in use on each term, as a read-only dict. It is empty for a single loss.
+
+        Assigning a dict fixes the factors, with 1 for a term that is left out. Assigning None or "auto" lets them be
+        balanced, as in the constructor.
+        """
         terms = self._learner.terms
         return MappingProxyType({} if terms.is_single else dict(terms.factors))
 
@@ -164,18 +245,22 @@ class Trainer(Picklable):
         self._balancer = _balancer_for(self._learner, loss_weights)
 
     @property
-    def learned(self) -> Mapping[str, Any]:
+    def learned(self) -> Mapping[str, float | np.ndarray]:
         """The present values of the objectives' unknowns, read-only: floats, or arrays for those with several."""
         values = self._learner.state.learned().items()
         return MappingProxyType({name: a[:, 0] if a.size > 1 else a.item() for name, a in values})
 
     @property
     def optimizer(self) -> Optimizer:
-        """Assigning one of the same kind keeps its memory. Another rate or schedule starts with `lr_factor` at 1."""
+        """The `Optimizer`, for which another or a name may be assigned.
+
+        One of the same kind keeps the state of the one that it replaces, such as Adam's running means. If it has
+        another rate or schedule, that starts at its beginning, and `lr_factor` goes back to 1.
+        """
         return self._learner.optimizer
 
     @optimizer.setter
-    def optimizer(self, optimizer: str | Optimizer) -> None:
+    def optimizer(self, optimizer: OptimizerName | Optimizer) -> None:
         old, new = self.optimizer, _as_optimizer(optimizer)
         self._learner.configure(self._learner.terms, new)
         if not new.continues_schedule_of(old):
@@ -183,7 +268,11 @@ class Trainer(Picklable):
 
     @property
     def lr_factor(self) -> float:
-        """A factor on the optimizer's learning rate, and part of its state. It starts at 1."""
+        """A factor on the optimizer's learning rate or schedule. It starts at 1, and may be assigned.
+
+        `ReduceOnPlateau` lowers it. It is part of the optimizer's state, so it carries over to the next `fit`. `BFGS`
+        and `LBFGS` have no learning rate, and refuse it.
+        """
         return self._learner.state.lr_factor
 
     @lr_factor.setter
@@ -209,26 +298,103 @@ class Trainer(Picklable):
     @_as_one_call
     def fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: Data,
+        y: Data | None = None,
         epochs: int | None = None,
         *,
-        validation: Any = None,
-        sample_weight: Any = None,
+        validation: Data | None = None,
+        sample_weight: Data | None = None,
         callbacks: CallbackLike | Iterable[CallbackLike] = (),
         checkpoint: FilePath | None = None,
         progress: bool | None = None,
         time_limit: float | None = None,
     ) -> dict[str, list[float]]:
-        """Train for `epochs` more epochs, and return the mean "loss" and the metrics of each.
+        """Train for some more epochs, and return the loss and the metrics of each.
 
-        X and y may be memory maps or arrays that are read by slices. Without y, X is a series of (X, y) chunks, unless
-        the loss is an `Objective` of X alone. For one that takes several arrays, y is a dict of them by name.
-        `validation` is (X, y), (X, y, sample_weight) or such a series, and adds entries such as "val_loss".
-        With several terms, X, `validation` and `sample_weight` are dicts by term: {"a": X, "b": (X, y)}.
-        If `checkpoint` names a file, the same call after a crash goes on from it, to `epochs` epochs in all.
-        `time_limit` ends the fit after the epoch in which so many seconds have passed. With it, `epochs` defaults to
-        no limit, and otherwise to 1. By default a progress bar shows if a person is watching.
+        Parameters
+        ----------
+        X : array-like, sparse matrix, iterable or dict
+            The inputs, with a row per example. They may be a memory map, or an array that is read by slices of rows,
+            such as h5py's and Zarr's. Without `y`, X is a series of (X, y) chunks, or the points of an `Objective`.
+            With several terms, it is a dict of each term's data, as in `{"a": X, "b": (X, y)}`.
+        y : array-like or dict, optional
+            The targets, with a row per example. For an `Objective` that takes several arrays, a dict of them by name.
+        epochs : int, optional
+            How many more epochs to train, or with `checkpoint` how many in all. The default is 1, or no limit if there
+            is a `time_limit`.
+        validation : tuple, iterable or dict, optional
+            Data to evaluate after each epoch: (X, y), (X, y, sample_weight) or a series of chunks. With several terms,
+            a dict for some or all of them. Its arrays may lie in files too.
+        sample_weight : array-like or dict, optional
+            A weight for each row, or with several terms a dict of such arrays. The weights are scaled to a mean of 1,
+            so they must not all be zero. They may lie in a file too. Chunks take none.
+        callbacks : Callback or function, or a list of those, default=()
+            Called after each epoch, in the order of the list. See `Callback`.
+        checkpoint : str or os.PathLike, optional
+            A file in which the fit keeps its progress. After a crash, the same call goes on from it.
+        progress : bool, optional
+            Whether to show a progress bar. By default one shows in a terminal or a notebook.
+        time_limit : float, optional
+            Ends the fit after the epoch in which so many seconds have passed, compiling included.
+
+        Returns
+        -------
+        dict of str to list of float
+            A value for each epoch under "loss" and each metric's name, and with `validation` under "val_loss" and so
+            on. The training values come from the epoch's own batches. With several terms, each has an entry too. With
+            `checkpoint`, the epochs of earlier calls are included.
+
+        Raises
+        ------
+        DivergenceError
+            If the loss, a weight or the optimizer's state stops being finite.
+        CheckpointError
+            If `checkpoint` is the file of another fit.
+        OSError
+            If the checkpoint cannot be written. The previous file stays whole.
+
+        Notes
+        -----
+        **Interrupting.** Ctrl-C, or any other exception from a signal handler, stops the fit between two steps. Where
+        epochs are short, the last few tenths of a second of training may be taken back.
+
+        **Checkpoints.** The file holds the weights, the optimizer's state, the seed, the history, balanced loss weights
+        and the callbacks' state. It is written after the first epoch, after the last, and in between whenever training
+        has gone on for 50 times as long as the last write took. A crash loses at most that much training, plus one
+        epoch. Recognizing the data takes one pass over it in each call, so chunks must be the same in each pass, and
+        cannot come from a generator.
+
+        **Files.** Data of up to 8 million values is loaded, and trains exactly as an array does. Larger data is read in
+        windows of that size. A memory map in the network's dtype is not copied at all, unless there are sample weights
+        or the network is standardized. An error names a bad value by its row in the file, and may come in the middle of
+        the first epoch. HDF5 and Zarr are fastest if each of their chunks holds whole rows and at most about 100,000
+        values, or fewer if there are more than 64 classes. If they are much larger, a warning names a better size.
+
+        **Chunks.** Each chunk is loaded whole, and tables are matched by their column names. A thread reads ahead, and
+        `fit` raises any error that this thread meets. Ctrl-C waits for the chunk that is being read. Sorted chunks are
+        shuffled through a temporary file, which is removed when the epoch ends, even if the process is killed. A
+        generator cannot be read twice, so `fit` raises as soon as its chunks turn out to be sorted, and keeps the steps
+        so far. See :doc:`/scaling`.
+
+        **PyTorch's devices.** A host array of up to 1 GiB is sent to the device once, and a larger one batch by batch.
+        The steps of dense layers, dropout and the built-in optimizers are queued without waiting for the device. The
+        gradient of an `Embedding` is added up on the CPU, which repeats bit for bit but takes a wait in each step.
+
+        Examples
+        --------
+        >>> X = np.linspace(-1, 1, 64)[:, None]
+        >>> y = 2 * X + 1
+        >>> trainer = xpnn.Trainer(xpnn.MLP([1, 1], seed=0), "squared_error", xpnn.SGD(0.5), metrics=["r2"])
+        >>> history = trainer.fit(X[::2], y[::2], epochs=30, validation=(X[1::2], y[1::2]))
+        >>> list(history)
+        ['loss', 'r2', 'val_loss', 'val_r2']
+        >>> round(history["val_r2"][-1], 3)
+        1.0
+
+        A further call goes on from there:
+
+        >>> len(trainer.fit(X, y, epochs=5)["loss"]), trainer.epoch
+        (5, 35)
         """
         learner = self._learner
         path = None if checkpoint is None else checked_path(checkpoint)
@@ -246,9 +412,44 @@ class Trainer(Picklable):
 
     @_as_one_call
     def evaluate(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, metrics: Metrics | None = None
+        self, X: Data, y: Data | None = None, sample_weight: Data | None = None, *, metrics: Metrics | None = None
     ) -> dict[str, float]:
-        """The mean "loss" and the metrics, which default to the trainer's, of the network as it predicts."""
+        """Compute the loss and the metrics of the network as it predicts, with dropout off and batch norm frozen.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, iterable or dict
+            The inputs, in any form that `fit` takes. A dict may leave out some terms.
+        y : array-like or dict, optional
+            The targets, as for `fit`.
+        sample_weight : array-like or dict, optional
+            A weight for each row. The weights are scaled to a mean of 1, so they must not all be zero.
+        metrics : str, function or Metric, or a list or dict of those, optional
+            Metrics for this call, in place of the trainer's.
+
+        Returns
+        -------
+        dict of str to float
+            The mean "loss", and each metric under its name.
+
+        Raises
+        ------
+        FloatingPointError
+            If the loss on this data is not finite.
+
+        Notes
+        -----
+        A loss or a layer may mix the examples, as a mean over them does. It is then evaluated on batches like those of
+        training: `batch_size` rows of the largest term that is given, in the first epoch's shuffle. Under `BFGS` and
+        `LBFGS`, it gets all rows at once.
+
+        Examples
+        --------
+        >>> net = xpnn.MLP([1, 1])
+        >>> net.set_weights({"0.W": [[1.0]], "0.b": [0.0]})
+        >>> xpnn.Trainer(net, "squared_error").evaluate([[0.0], [2.0]], [0.0, 4.0], metrics="r2")
+        {'loss': 1.0, 'r2': 0.5}
+        """
         learner, ranks = self._learner, self._learner.ranks
         chosen = metrics_by_term(learner.terms, self.metrics if metrics is None else metrics)
         ranks.synchronize(learner.stepper, {})
@@ -260,8 +461,36 @@ class Trainer(Picklable):
         return learner.evaluator.logs(Loader(learner.state, ranks, sources, chosen, batch_size, self.shuffle))
 
     @_as_one_call
-    def step(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Make one update with all of X as the batch, and return the batch's loss before it."""
+    def step(self, X: Data, y: Data | None = None, sample_weight: Data | None = None) -> float:
+        """Make one update, with all of X as the batch.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or dict
+            The batch's inputs, with a row per example. With several terms, a dict of each term's data.
+        y : array-like or dict, optional
+            The batch's targets, as for `fit`.
+        sample_weight : array-like or dict, optional
+            A weight for each row, scaled to a mean of 1 over this batch. If all are zero, so is the gradient.
+
+        Returns
+        -------
+        float
+            The batch's loss before the update.
+
+        Raises
+        ------
+        DivergenceError
+            If the loss, a weight or the optimizer's state stops being finite.
+
+        Examples
+        --------
+        >>> net = xpnn.MLP([1, 1])
+        >>> net.set_weights({"0.W": [[1.0]], "0.b": [0.0]})
+        >>> trainer = xpnn.Trainer(net, "squared_error", xpnn.SGD(0.25))
+        >>> [trainer.step([[1.0]], [3.0]) for _ in range(3)]
+        [2.0, 0.5, 0.125]
+        """
         net, stepper = self.net, self._learner.stepper
         terms, ranks = stepper.terms, stepper.ranks
         given = examples_by_term(terms, X, y, sample_weight)
@@ -276,11 +505,37 @@ class Trainer(Picklable):
         return logs["loss"]
 
     @_as_one_call
-    def loss_and_gradients(self, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[float, Arrays]:
-        """The loss that `step` would return, and the gradients that it would hand to the optimizer.
+    def loss_and_gradients(
+        self, X: Data, y: Data | None = None, sample_weight: Data | None = None
+    ) -> tuple[float, Arrays]:
+        """Compute the loss and the gradients of a step, without taking it.
 
         Nothing changes, except that loss weights which are yet to be balanced are set. Further calls keep those, so
         that another library's optimizer sees one function.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or dict
+            The batch's inputs, with a row per example. With several terms, a dict of each term's data.
+        y : array-like or dict, optional
+            The batch's targets, as for `fit`.
+        sample_weight : array-like or dict, optional
+            A weight for each row, scaled to a mean of 1 over this batch. If all are zero, so is the gradient.
+
+        Returns
+        -------
+        loss : float
+            The loss that `step` would return.
+        gradients : dict of str to array
+            What `step` would hand to the optimizer, named as the weights and the objectives' unknowns are.
+
+        Examples
+        --------
+        >>> net = xpnn.MLP([1, 1])
+        >>> net.set_weights({"0.W": [[1.0]], "0.b": [0.0]})
+        >>> loss, gradients = xpnn.Trainer(net, "squared_error").loss_and_gradients([[2.0]], [5.0])
+        >>> loss, gradients["0.W"].item(), gradients["0.b"].item()
+        (4.5, -6.0, -3.0)
         """
         stepper = self._learner.stepper
         given = examples_by_term(stepper.terms, X, y, sample_weight)
@@ -300,12 +555,60 @@ class Trainer(Picklable):
             balancer.update(Loader(learner.state, learner.ranks, sources, {term: {} for term in sources}, None, False))
         return balancer
 
-    def gradients(self, X: Any, y: Any = None, sample_weight: Any = None) -> Arrays:
-        """Those of `loss_and_gradients`, named as the weights and the unknowns are."""
+    def gradients(self, X: Data, y: Data | None = None, sample_weight: Data | None = None) -> Arrays:
+        """Compute the gradients of `loss_and_gradients` alone.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or dict
+            The batch's inputs, with a row per example. With several terms, a dict of each term's data.
+        y : array-like or dict, optional
+            The batch's targets, as for `fit`.
+        sample_weight : array-like or dict, optional
+            A weight for each row, scaled to a mean of 1 over this batch. If all are zero, so is the gradient.
+
+        Returns
+        -------
+        dict of str to array
+            The gradients, named as the weights and the objectives' unknowns are.
+
+        Examples
+        --------
+        >>> trainer = xpnn.Trainer(xpnn.MLP([2, 3, 1]), "squared_error")
+        >>> {name: dW.shape for name, dW in sorted(trainer.gradients([[1.0, 2.0]], [0.0]).items())}
+        {'0.W': (3, 2), '0.b': (3, 1), '1.W': (1, 3), '1.b': (1, 1)}
+        """
         return self.loss_and_gradients(X, y, sample_weight)[1]
 
-    def describe(self, X: Any, y: Any = None, sample_weight: Any = None) -> str:
-        """A step on such data as text: its traced graph, its kernels and phases, and why it is compiled or not."""
+    def describe(self, X: Data, y: Data | None = None, sample_weight: Data | None = None) -> str:
+        """Show how a step on such data would run. Nothing is compiled, and nothing changes.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or dict
+            The inputs of a fit, in memory. With several terms, a dict of each term's data.
+        y : array-like or dict, optional
+            The targets, as for `fit`.
+        sample_weight : array-like or dict, optional
+            A weight for each row, as for `fit`.
+
+        Returns
+        -------
+        str
+            Why the step is compiled or not, its traced graph, and its kernels and phases. :doc:`/architecture`
+            explains how to read them.
+
+        Examples
+        --------
+        >>> trainer = xpnn.Trainer(xpnn.MLP([2, 3, 1], compile=False), "squared_error")
+        >>> print(trainer.describe([[1.0, 2.0]], [0.0]))
+        A step, on numpy
+        It runs eagerly, because of compile=False.
+        <BLANKLINE>
+        Graph, for B examples:
+        input weights[0.W]                 float32[3, 2]
+        ...
+        """
         stepper = self._learner.stepper
         data = open_batches(self.net, stepper.terms, ONE_PROCESS, examples_by_term(stepper.terms, X, y, sample_weight))
         predicts = {term: bool(own) for term, own in metrics_by_term(stepper.terms, self.metrics).items()}

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 
 from xpnn import checks
 from xpnn.backend import Array, Arrays, choose_backend
-from xpnn.estimators.mlp.data import checked_examples, checked_weights, hold_out, with_mean_one, with_some_weight
+from xpnn.estimators.mlp.data import Data, checked_examples, checked_weights, hold_out, with_mean_one, with_some_weight
 from xpnn.estimators.mlp.model import MLPModel
 from xpnn.estimators.mlp.rules import FoldedAdam, PenalizedTerm, VelocitySGD
 from xpnn.estimators.mlp.solvers import Solver
@@ -53,17 +53,42 @@ class BaseMLP(MLPModel):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
         *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        X_val: Data | None = None,
+        y_val: Data | None = None,
+        sample_weight_val: Data | None = None,
     ) -> Self:
         """Train a new model, or go on with this one under `warm_start`. If that fails, the model stays as it was.
 
-        `X_val` and `y_val` fill `validation_loss_curve_`, and `early_stopping` uses them in place of a part of X.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, columns)
+            The inputs. A new model is float32 if they are, or if the device has no float64. Otherwise it is float64.
+        y : array-like of shape (rows,) or (rows, outputs)
+            For a classifier, the class of each row, or a 0 or 1 for each of several labels. For a regressor, the
+            targets.
+        sample_weight : array-like of shape (rows,), optional
+            How much each row counts. No weight may be negative, and not all may be zero.
+        X_val : array-like or sparse matrix, optional
+            The inputs of validation data, whose losses go into `validation_loss_curve_`. `early_stopping` uses this
+            data in place of a part of X.
+        y_val : array-like, optional
+            The classes or targets of `X_val`.
+        sample_weight_val : array-like, optional
+            The weights of `X_val`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If a parameter or the data is wrong, or if training diverges.
         """
         self._validate_params()
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):

@@ -1,10 +1,11 @@
 """An estimator's input: scikit-learn checks what is on the host, and what is on a device stays there."""
 
 import numbers
-from typing import Any
+from typing import Any, TypeAlias
 
 import array_api_compat
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import RegressorMixin
 from sklearn.model_selection import train_test_split
@@ -13,6 +14,9 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from xpnn import checks
 from xpnn.backend import Array, Arrays, Backend, is_on_gpu, like, to_numpy
 from xpnn.data.columns import labels_of
+
+Data: TypeAlias = ArrayLike | Array
+"""What a user passes as X, y or weights: a list, a table, a sparse matrix or any library's array."""
 
 SMALL_TABLE = 1024  # A larger one is left to scikit-learn if it is all sparse, or would turn into an array of objects.
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn import neural_network
@@ -10,12 +10,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from xpnn import checks
-from xpnn.backend import Array, Backend, library_name, to_numpy
+from xpnn.backend import Array, Backend, Namespace, library_name, to_numpy
 from xpnn.estimators.files import Saveable
 from xpnn.estimators.mlp.contents import restored_learner, restored_weights, solver_contents
 from xpnn.estimators.mlp.data import inputs, row_major
 from xpnn.estimators.mlp.weights import Design, SharedWeights, halves
 from xpnn.network.network import Network
+from xpnn.network.options import BackendName, Compile
 from xpnn.nn.activations import ACTIVATIONS, ActivationFunction, Gaussian
 from xpnn.nn.losses import Loss
 
@@ -61,10 +62,10 @@ class WeightList:
 class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
     """The parameters that both estimators take by keyword, and the tie between `coefs_` and `network_`."""
 
-    solver: str = "adam"
+    solver: Literal["adam", "sgd", "lbfgs"] = "adam"
     alpha: float = 0.0001
-    batch_size: int | str = "auto"
-    learning_rate: str = "constant"
+    batch_size: int | Literal["auto"] = "auto"
+    learning_rate: Literal["constant", "invscaling", "adaptive"] = "constant"
     learning_rate_init: float = 0.001
     power_t: float = 0.5
     max_iter: int = 200
@@ -83,9 +84,9 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
     n_iter_no_change: int | float = 10
     max_fun: int = 15000
     dropout: float = 0.0
-    backend: Any = "numpy"
-    device: Any = None
-    compile: bool | str = "auto"
+    backend: BackendName | Namespace = "numpy"
+    device: object = None
+    compile: Compile = "auto"
 
     coefs_ = WeightList()
     intercepts_ = WeightList()
@@ -150,7 +151,10 @@ class MLPModel(Saveable, BaseEstimator):  # type: ignore[misc]
 
     @property
     def network_(self) -> Network:
-        """The trained network, to save, plot or export, with all edits that `coefs_` and `intercepts_` have had."""
+        """The trained `Network`, to save, plot or export, with all edits that `coefs_` and `intercepts_` have had.
+
+        For a classifier of two classes it has one output, the probability of `classes_[1]`.
+        """
         return self._present_weights().net
 
     def _outputs(self, X: Any) -> Array:

@@ -27,7 +27,36 @@ TRAINING_PER_WRITE = 50
 
 
 class CheckpointError(ValueError):
-    """A checkpoint belongs to another fit. Neither it nor the weights have changed."""
+    """A checkpoint belongs to another fit. Neither it nor the weights have changed. It is a `ValueError`.
+
+    It is also raised if the file has already gone past the `epochs` that were asked for.
+
+    Notes
+    -----
+    The message names what differs, which may be:
+
+    - The layers, dtype, precision or scaling.
+    - The starting weights or `lr_factor`. Without a seed, each run draws other weights, so weights that are still as
+      they were drawn are compared by their initializers. A network that has been trained before needs a seed, unless
+      that training also resumes from a checkpoint.
+    - The loss, optimizer, batch size, shuffling, seed, names of the metrics, or callbacks that have state.
+    - The traced math, which shows an edit to your own layers, loss, optimizer or schedule, or to a global value that
+      they read. If they cannot be traced, or another release wrote the file, only their names and attributes are
+      compared.
+    - Any value of the training or validation data, or the number of MPI ranks.
+
+    Examples
+    --------
+    >>> def train(optimizer):
+    ...     trainer = xpnn.Trainer(xpnn.MLP([1, 1], seed=0), "squared_error", optimizer)
+    ...     return trainer.fit([[1.0]], [2.0], epochs=2, checkpoint="fit.safetensors")
+    >>> history = train("adam")
+    >>> try:
+    ...     train("sgd")
+    ... except xpnn.CheckpointError as error:
+    ...     print("Refused:", error)
+    Refused: ...fit.safetensors is the checkpoint of another fit, which differs in its optimizer. ...
+    """
 
 
 def checked_path(path: Any) -> Path:
