@@ -61,11 +61,15 @@ def target_of(link, origin):
 def write_pages(app):
     for name in FROM_THE_ROOT:
         write(DOCS / "project" / name, (ROOT / name).read_text("utf-8"))
+    unused = set(DOCS.glob("project/source/*"))
     for origin in [*DOCS.glob("*.md"), *(ROOT / name for name in FROM_THE_ROOT)]:
         for link in CODE_OR_LINK.finditer(origin.read_text("utf-8")):
             target = target_of(link, origin)
             if target and page_for(target).startswith("project/source/"):
                 write(DOCS / page_for(target), listing(target))
+                unused.discard(DOCS / page_for(target))
+    for path in unused:
+        path.unlink()
 
 
 def redirect_links(app, docname, source):

@@ -46,10 +46,12 @@ def class_page(name, cls):
     paths = {piece: path for path, piece in listed().items()}
     owners = members(cls)
     text = f".. autoclass:: {name}\n"
-    for member in owners:
-        if owners[member] is cls:
-            is_property = isinstance(inspect.getattr_static(cls, member), PROPERTY_KINDS)
-            text += f"\n   .. auto{'property' if is_property else 'method'}:: {member}\n"
+    own = [member for member, owner in owners.items() if owner is cls]
+    properties = [member for member in own if isinstance(inspect.getattr_static(cls, member), PROPERTY_KINDS)]
+    methods = [member for member in own if member not in properties]
+    methods.sort(key=lambda member: (member != "fit", not member.startswith("predict")))  # the most used come first
+    text += "".join(f"\n   .. automethod:: {member}\n" for member in methods)
+    text += "".join(f"\n   .. autoproperty:: {member}\n" for member in properties)
     for base in cls.__mro__[1:]:
         inherited = [f":py:obj:`~{paths[base]}.{member}`" for member, owner in owners.items() if owner is base]
         if inherited:
