@@ -1,12 +1,14 @@
 """Each activation against its definition in plain Python."""
 
 import math
+import typing
 
 import numpy as np
 import pytest
 
 import xpnn
-from xpnn.nn.activations import ACTIVATIONS
+from xpnn.nn.activations import ACTIVATIONS, ActivationName
+from xpnn.nn.initializers import INITIALIZERS, InitializerName
 from xpnn.nn.parallel import Parallel
 
 
@@ -123,3 +125,8 @@ def test_gaussian_gives_the_means_and_then_positive_deviations(engine):
     np.testing.assert_allclose(net.jacobian(Z), [np.diag(row) for row in slopes], atol=1e-12)
     with pytest.raises(ValueError, match="even number of outputs, but it has 3"):
         xpnn.MLP([2, 3], output_activation="gaussian")
+
+
+def test_the_names_that_an_editor_offers_are_those_that_exist():
+    assert set(typing.get_args(ActivationName)) == set(ACTIVATIONS)
+    assert set(typing.get_args(InitializerName)) == set(INITIALIZERS)

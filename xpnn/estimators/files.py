@@ -57,7 +57,7 @@ class Saveable(Picklable):
         from sklearn.utils.validation import check_is_fitted
 
         check_is_fitted(self)
-        left_out = (*self._internal_attributes, *SKLEARN_CONFIGURATION)
+        left_out = (*self._internal_attributes, *SKLEARN_CONFIGURATION, "_is_clone")
         state = {name: value for name, value in attributes(self).items() if name not in left_out}
         if isinstance(state["random_state"], np.random.RandomState | np.random.Generator):
             state["random_state"] = None
@@ -132,8 +132,8 @@ def _with_parameters(cls: Any, state: dict[str, Any], options: dict[str, Any]) -
 
 def _refuse_replacing(cls: Any, names: Iterable[str]) -> None:
     for name in names:
-        is_new_or_flag = isinstance(getattr(cls, name, False), bool)  # a flag has a default in the class
-        if not is_new_or_flag or name in cls._internal_attributes:
+        may_be_set = isinstance(getattr(cls, name, False), bool | functools.cached_property)  # these are mere defaults
+        if not may_be_set or name in cls._internal_attributes:
             raise ValueError(f"It would replace the estimator's {name}.")
 
 

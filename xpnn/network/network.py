@@ -131,9 +131,8 @@ class Network(Picklable):
         precision: Precision = "full",
         compile: Compile = "auto",
         seed: int | None = None,
-        _weights: Arrays | None = None,
     ) -> None:
-        self._assemble(layers, _weights, backend, device, dtype, precision, compile, seed)
+        self._assemble(layers, None, backend, device, dtype, precision, compile, seed)
 
     @classmethod
     def _with_weights(cls, layers: Iterable[Layer], weights: Arrays, **options: Any) -> Self:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import types
 
 import numpy as np
 import pandas as pd
@@ -172,9 +173,7 @@ def test_steps_that_change_nothing_leave_predictions_for_more_paths():
     assert 650 < sum(asked) / 20 < 1000  # every other step changes a flag
 
 
-@pytest.mark.parametrize(("deadline", "most_predictions"), [(math.inf, 140_000), (0.0, 5000)])
-def test_the_importances_of_600_columns_of_categories_take_bounded_work(monkeypatch, deadline, most_predictions):
-    monkeypatch.setattr(shapley, "LEAST_SECONDS", -1.0)
+def test_the_importances_of_600_columns_of_categories_take_bounded_work():
     rng, counts = np.random.default_rng(0), []
     X = rng.integers(8, size=(300, 600)).astype(np.float32)
 
@@ -184,7 +183,22 @@ def test_the_importances_of_600_columns_of_categories_take_bounded_work(monkeypa
 
     wide = Paths(function, None, 1, np.arange(600), np.ones(600, bool))
     starts = X[: shapley.paths_for_importances(wide)]
-    sizes = shapley.importances(wide, starts, X, np.ones(300), np.ones(1), rng, deadline)
-    assert sum(counts) < most_predictions
+    sizes = shapley.importances(wide, starts, X, np.ones(300), np.ones(1), rng, math.inf)
+    assert sum(counts) < 140_000
     assert sizes[17] > 2 * sizes[400] > 0
     assert np.count_nonzero(sizes) <= 4  # each may share its step with one other column
+
+
+def test_importances_that_a_fit_has_no_time_for_are_found_when_they_are_read(quick, monkeypatch, tmp_path):
+    X = (np.random.default_rng(0).random((1000, 12)) < 0.08).astype(float)
+    model = quick(n_members=1, max_epochs=25, distill=False).fit(X, X[:, 0])
+    with monkeypatch.context() as late:
+        late.setattr(shapley, "time", types.SimpleNamespace(monotonic=lambda: 1e18))
+        model.set_params(time_limit=1e6).fit(X, 5 * X[:, 3] + 3 * X[:, 7])
+    assert "feature_importances_" not in vars(model)
+    model.save(tmp_path / "unread.safetensors")
+    assert model.feature_importances_[[3, 7]] == pytest.approx([5 / 8, 3 / 8], abs=0.12)
+    model.save(tmp_path / "read.safetensors")
+    for name in ("unread", "read"):
+        loaded = xpnn.load(tmp_path / f"{name}.safetensors")
+        np.testing.assert_allclose(loaded.feature_importances_, model.feature_importances_)

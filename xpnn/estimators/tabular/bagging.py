@@ -84,7 +84,7 @@ class Bag:
         member = self._members[index]
         weights = member.train(data, round, seconds, stop)
         if not round:
-            self._judges[index] = Network(self.config.layers, _weights=weights, **self._judge_options(member))
+            self._judges[index] = Network._with_weights(self.config.layers, weights, **self._judge_options(member))
         return weights, self.predict(index, weights, fold.judged)
 
     def _config_of(self, index: int) -> MemberConfig:

@@ -52,9 +52,9 @@ class TabularClassifier(ClassifierMixin, FittedClassifier, TabularEstimator):  #
         word among numbers, is outside the order. Features that could get round the order are left out, such as a
         constrained date's weekday. Only numbers and dates can be constrained, and not the column that `time` names.
     time_limit : float, default=None
-        Seconds for `fit`. If they would not suffice, fewer members are trained, for fewer steps, and
-        `feature_importances_` are estimated on fewer rows. Such a fit does not repeat exactly. To use all the time,
-        raise `n_members` too. Reading and encoding the table cannot be cut short.
+        Seconds for `fit`. If they would not suffice, fewer members are trained, for fewer steps. Such a fit does
+        not repeat exactly. To use all the time, raise `n_members` too. Reading and encoding the table cannot be cut
+        short.
     max_epochs : int, default=None
         A limit on the passes over the rows. Without it, their number follows from the size of the table.
     categorical_features : list of names, positions or booleans, default=None
@@ -95,7 +95,8 @@ class TabularClassifier(ClassifierMixin, FittedClassifier, TabularEstimator):  #
     column_kinds_ : dict
         What each column was taken for: "number", "date", "category", "text", "vector" or "ignored".
     feature_importances_ : ndarray of shape (columns,)
-        The mean size of each column's Shapley values on a sample of the training rows, as shares that sum to 1.
+        The mean size of each column's Shapley values on a sample of the training rows, as shares that sum to 1. If
+        `time_limit` leaves no time for them, they are found when they are first read, on made-up rows.
     validation_errors_ : dict
         For each recipe, which is a design that some members share, the metric on the held-out rows after each round of
         training. Lower is better, so an AUC of 0.9 is listed as 0.1.

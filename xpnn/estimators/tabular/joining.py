@@ -36,7 +36,7 @@ class Ensemble(NamedTuple):
     def predictor(self, compile: Any) -> Callable[[np.ndarray], np.ndarray]:
         """The outputs for encoded rows, in float32. The members of a recipe share the code that judged them."""
         members = self._known_members()
-        nets = {layers: Network(layers, compile=compile, _weights=weights) for layers, weights, _ in members}
+        nets = {layers: Network._with_weights(layers, weights, compile=compile) for layers, weights, _ in members}
 
         def outputs(inputs: np.ndarray) -> np.ndarray:
             total = np.zeros((len(inputs), len(self.offset)))

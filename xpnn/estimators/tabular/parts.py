@@ -37,7 +37,7 @@ def side_by_side(parts: Sequence[Subnetwork], inputs: Iterable[Iterable[int]] | 
 
 def network(parts: Sequence[Subnetwork], compile: Any) -> Network:
     """The parts in a row. In float64, a row's prediction does not depend on its batch or the engine."""
-    net = Network([part.layer for part in parts], dtype="float64", compile=compile, _weights=_numbered(parts))
+    net = Network._with_weights([part.layer for part in parts], _numbered(parts), dtype="float64", compile=compile)
     net._origin = Origin(trained=True)
     return net
 

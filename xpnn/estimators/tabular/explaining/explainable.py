@@ -1,7 +1,10 @@
 """What a tabular estimator says about the causes of its predictions."""
 
+import math
+import time
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -19,6 +22,7 @@ from xpnn.estimators.tabular.serving import Server
 from xpnn.network.network import Network
 
 BACKGROUND_ROWS = 1024  # so a value that one row in a thousand has is among them
+SECONDS_FOR_IMPORTANCES = 0.3  # that a fit may take beyond its time limit, which is enough for most tables
 
 
 class Explainable:
@@ -88,13 +92,34 @@ class Explainable:
         self, sample: Sample, encoding: Encoding, units: np.ndarray, rng: np.random.Generator, deadline: float
     ) -> None:
         """Find the background and the importances. `units` are the spreads of the outputs."""
-        features, sizes = self._schema.features, np.zeros(len(self._schema.names))
         knots = {position: x for position, (x, _) in encoding.quantiles.items()}
-        self._background = Background.learn(features, sample.X, sample.weights, knots)
-        paths = self._paths()
-        starts = self._made_up_rows(paths_for_importances(paths))
-        sizes[self._used_columns()] = importances(paths, starts, sample.X, sample.weights, units, rng, deadline)
-        self.feature_importances_ = sizes / sizes.sum() if sizes.any() else sizes
+        self._background = Background.learn(self._schema.features, sample.X, sample.weights, knots)
+        deadline = max(deadline, time.monotonic() + SECONDS_FOR_IMPORTANCES)
+        shares = self._importances(sample.X, sample.weights, units, rng, deadline)
+        if shares is None:
+            self._units = units
+            vars(self).pop("feature_importances_", None)
+        else:
+            self.feature_importances_ = shares
+
+    @cached_property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the mean size of the Shapley values."""
+        # Only a fit that ran out of time gets here. It keeps no training row, so made-up ones stand in.
+        check_is_fitted(self, "_units")
+        rows = self._made_up_rows(BACKGROUND_ROWS)
+        shares = self._importances(rows, np.ones(len(rows)), self._units, np.random.default_rng(0), math.inf)
+        return cast(np.ndarray, shares)
+
+    def _importances(
+        self, X: np.ndarray, weights: np.ndarray, units: np.ndarray, rng: np.random.Generator, deadline: float
+    ) -> np.ndarray | None:
+        paths, sizes = self._paths(), np.zeros(len(self._schema.names))
+        found = importances(paths, self._made_up_rows(paths_for_importances(paths)), X, weights, units, rng, deadline)
+        if found is None:
+            return None
+        sizes[self._used_columns()] = found
+        return sizes / sizes.sum() if sizes.any() else sizes
 
     def _own_shapley(self) -> Shapley:
         """It is kept until the weights change, since it takes as long to make as some dozen rows take to explain."""

@@ -17,7 +17,7 @@ PATHS_FOR_OFFSET = 1024  # at least, since every row shares its error
 # Importances average over rows, so a few paths for each will do.
 PREDICTIONS_FOR_IMPORTANCES, FEWEST_ROWS, MOST_ROWS, PATHS_FOR_IMPORTANCES = 32_768, 128, 512, 4
 MOST_PREDICTIONS = 131_072  # a table of hundreds of columns gets fewer paths
-PREDICTIONS_AT_ONCE, LEAST_SECONDS = 4096, 0.3  # after each so many, a time limit is heard that has left so long
+PREDICTIONS_AT_ONCE = 4096  # between two looks at the clock
 MOST_CANDIDATES, MOST_OUTPUTS = 16_384, 1 << 21  # the rows among which those are chosen, and all their predictions
 
 
@@ -103,8 +103,8 @@ def importances(
     units: np.ndarray,
     rng: np.random.Generator,
     deadline: float,
-) -> np.ndarray:
-    """The mean size of each column's values in `units` of the outputs, estimated on some of the rows."""
+) -> np.ndarray | None:
+    """The mean size of each column's values in `units` of the outputs, on some of the rows. None if time runs out."""
     if not paths.columns:
         return np.zeros(0)
     per_row = 2 * paths.steps * len(starts)
@@ -114,15 +114,11 @@ def importances(
         rows, weights = _telling(paths.function(X[candidates]) / units, weights, count)
         X = X[candidates[rows]]
     orders, evenly = paths.orders(len(starts), rng), np.full(len(starts), 1 / len(starts))
-    values, is_done = np.zeros((len(X), paths.columns, paths.outputs)), np.zeros(len(X), bool)
-    turns = min(len(X), math.ceil(len(X) * per_row / PREDICTIONS_AT_ONCE))
-    deadline = max(deadline, time.monotonic() + LEAST_SECONDS)
-    for turn in range(turns):
-        values[turn::turns] = paths.effects(X[turn::turns, None], starts, orders, evenly) / units
-        is_done[turn::turns] = True
+    values, step = np.zeros((len(X), paths.columns, paths.outputs)), math.ceil(PREDICTIONS_AT_ONCE / per_row)
+    for start in range(0, len(X), step):
         if time.monotonic() > deadline:
-            break
-    values, weights = values[is_done], weights[is_done]
+            return None
+        values[start : start + step] = paths.effects(X[start : start + step, None], starts, orders, evenly) / units
     # Against the whole background a column's values average to about 0, so their mean is the error of so few starts.
     return np.asarray(np.average(np.abs(values - np.average(values, 0, weights)).sum(axis=2), 0, weights))
 
