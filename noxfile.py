@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -17,8 +18,26 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BENCHMARKS = ROOT / "examples/benchmarks"
 TESTED_EXTRAS = "sklearn,plot,onnx"
 
+# A pass through the math, the compiler, training, files and exports that takes under a minute on two cores.
+QUICK_TESTS = [
+    *("tests/test_textbook.py", "tests/nn", "tests/compiler", "tests/network", "tests/serialization", "tests/export"),
+    *("tests/engines/test_agreement.py", "tests/training/test_trainer.py"),
+    "--ignore=tests/nn/test_derived_mpi.py",
+    "--deselect=tests/compiler/test_derivatives.py::test_both_modes_and_second_derivatives_of_a_random_graph",
+]
+
+# The tests that lean most on other packages.
+LOWEST_TESTS = [
+    *("tests/test_optional.py", "tests/test_backend.py", "tests/test_checks.py", "tests/test_system.py"),
+    *("tests/serialization", "tests/plot", "tests/export/test_onnx.py", "tests/data", "tests/files"),
+    *("tests/training/test_trainer.py", "tests/training/test_callbacks.py", "tests/estimators"),
+    "--ignore=tests/estimators/mlp/test_agreement.py",  # the oldest scikit-learn's own MLP lacks what it compares
+    # That scikit-learn does not see the column names of Polars 2.
+    "--deselect=tests/estimators/mlp/test_estimators.py::test_feature_names_are_checked_and_raise_no_false_warning",
+]
+
 # What CI has time for on the simulated GPU, by the version of CUDA.
-QUICK_TESTS = {
+SIMULATED_GPU_TESTS = {
     "12": ["tests/engines/cuda/test_compiling.py", "tests/engines/cuda/test_kernels.py"],
     "13": [
         *("tests/engines/cuda", "tests/estimators", "tests/network", "tests/data"),
@@ -98,10 +117,12 @@ def tests(session, backend):
     pytest(session, "--backend", backend)
 
 
-@nox.session(venv_backend="virtualenv")  # pip's configuration may name a wheel for the CPU, and uv would not read it
+@nox.session
 def torch(session):
     """Run the tests on PyTorch's CPU, and the most telling ones on a device that refuses float64."""
-    session.install("--no-compile", "torch==2.13.0")
+    # pip's configuration may name a wheel for the CPU, and uv would not read it.
+    session.install("pip")
+    session.run_install("python", "-m", "pip", "install", "--no-compile", "torch==2.13.0", silent=True)
     install(session, TESTED_EXTRAS, "test", "interop")
     session.env["OMP_NUM_THREADS"] = "1"  # pytest has a process on each core already
     pytest(session, "--backend", "torch")
@@ -118,6 +139,41 @@ def lint(session):
     session.run("lint-imports")
 
 
+@nox.session(default=False)
+def quick(session):
+    """Run the core of the tests, in under a minute. Arguments after `--` go to pytest."""
+    install(session, TESTED_EXTRAS, "test", "interop")
+    pytest(session, *QUICK_TESTS)
+
+
+@nox.session(default=False)
+def coverage(session):
+    """Run the tests on NumPy, and report what they miss in build/coverage. Arguments after `--` go to pytest."""
+    install(session, TESTED_EXTRAS, "test", "interop", "cluster", "coverage")
+    pytest(session, "--cov", "--cov-report=term", "--cov-report=html")
+
+
+@nox.session(default=False)
+def docs(session):
+    """Build the site in build/docs, with warnings as errors."""
+    install(session, TESTED_EXTRAS, "docs")
+    session.run("sphinx-build", "-W", "--keep-going", "docs", "build/docs", *session.posargs)
+
+
+@nox.session(python="3.11", default=False, reuse_venv=False)  # what is installed already would not be lowered
+def lowest(session):
+    """Test with the oldest Python and the lowest versions of the dependencies that pyproject.toml allows."""
+    session.install("uv")
+    uv_pip = ("uv", "pip", "install", "--python", session.virtualenv.location)
+    session.run_install(*uv_pip, "--resolution", "lowest-direct", "-e", f".[{TESTED_EXTRAS}]")
+    # The tests' own tools may be new, but must not raise what is being tested.
+    pins = Path(session.create_tmp()) / "pins.txt"
+    pins.write_text(session.run("uv", "pip", "freeze", "--quiet", "--exclude-editable", silent=True))
+    session.run_install(*uv_pip, "--constraints", pins, "--group", "test", "--group", "interop", silent=True)
+    # Old packages make calls that their own, newer dependencies have deprecated.
+    pytest(session, "-W", "ignore::DeprecationWarning", *LOWEST_TESTS)
+
+
 @nox.session(name="sklearn-tests", default=False)
 def sklearn_tests(session):
     """Run the MLP tests that scikit-learn installs, with our estimators swapped in."""
@@ -130,12 +186,11 @@ def sklearn_tests(session):
     )
 
 
-@nox.session(name="oldest-llvmlite", default=False, venv_backend="virtualenv")
+@nox.session(name="oldest-llvmlite", default=False)
 def oldest_llvmlite(session):
     """Test the CPU engine beside numba 0.61, which holds its users to the oldest llvmlite allowed."""
-    session.install("--no-compile", "numba==0.61.2")
-    install(session, "", "test")
-    session.run("python", "-m", "pip", "check")  # pip only warns when it upgrades llvmlite or NumPy past numba's pins
+    tools = nox.project.dependency_groups(PROJECT, "test")
+    session.install("--no-compile", "-e", ".", "numba==0.61.2", *tools)  # in one call, which fails if their pins clash
     pytest(session, "tests/engines/cpu")
 
 
@@ -184,10 +239,10 @@ def simulated_gpu(session):
 
 
 @nox.session(name="simulated-gpu-quick", default=False)
-@nox.parametrize("cuda", list(QUICK_TESTS))
+@nox.parametrize("cuda", list(SIMULATED_GPU_TESTS))
 def simulated_gpu_quick(session, cuda):
     """Run the most telling of those tests, with CUDA 13 or with the oldest NVRTC that CuPy supports."""
-    on_simulated_gpu(session, cuda, *QUICK_TESTS[cuda])
+    on_simulated_gpu(session, cuda, *SIMULATED_GPU_TESTS[cuda])
 
 
 @nox.session(default=False, venv_backend="virtualenv")
@@ -203,6 +258,21 @@ def package(session):
         session.run("python", "-m", "pip", "uninstall", "--yes", "xpnn", silent=True)
         session.install("--no-compile", source)
         session.run("python", "-I", "-c", TRAIN_XOR, log=False)
+
+
+@nox.session(default=False)
+def dist(session):
+    """Build the sdist and the wheel in dist/. `nox -s dist -- TAG` first checks that TAG is this release's."""
+    version = runpy.run_path(ROOT / "xpnn/version.py")["__version__"]
+    for tag in session.posargs:
+        if tag != f"v{version}":
+            session.error(f"The tag is {tag}, but xpnn/version.py asks for v{version}")
+        if not re.search(rf"(?m)^## {re.escape(version)} \(\d+-\d+-\d+\)$", (ROOT / "CHANGELOG.md").read_text("utf-8")):
+            session.error(f"CHANGELOG.md has no heading `## {version} (YYYY-MM-DD)`")
+    shutil.rmtree(ROOT / "dist", ignore_errors=True)
+    session.install("build", "twine")
+    session.run("python", "-m", "build", silent=True)
+    session.run("twine", "check", "--strict", *sorted(ROOT.glob("dist/*")))
 
 
 @nox.session(default=False)
