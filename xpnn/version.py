@@ -1,3 +1,3 @@
 """The release. A checkpoint compares traced graphs only within one, so it rises with each."""
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
