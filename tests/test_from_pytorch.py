@@ -36,8 +36,9 @@ def nn(torch):
 @pytest.fixture
 def page(torch):
     """What the page's blocks define."""
-    names = {}
-    for code in re.findall(r"(?ms)^```python\n(.*?)^```$", PAGE.read_text(encoding="utf-8")):
+    names = {"xpnn": xpnn}
+    _, *blocks = re.findall(r"(?ms)^```python\n(.*?)^```$", PAGE.read_text(encoding="utf-8"))  # the first only trains
+    for code in blocks:
         exec(code, names)
     return SimpleNamespace(**names)
 
@@ -128,6 +129,20 @@ def test_pytorchs_default_gelu_differs_by_up_to_five_ten_thousandths(torch, nn):
     z = np.linspace(-6, 6, 1000)
     gap = np.abs(xpnn.activations.GELU().forward(np, z) - nn.GELU()(torch.from_numpy(z)).numpy())
     assert 4e-4 < gap.max() < 5e-4
+
+
+def test_the_pages_exact_gelu_is_pytorchs_default(page, nn, assert_same_outputs):
+    model, net = nn.Sequential(nn.Linear(8, 5), nn.GELU()), xpnn.Network([xpnn.Dense(8, 5, page.ExactGELU())], seed=0)
+    page.copy_to_torch(net, model)
+    assert_same_outputs(model, net)
+
+
+def test_a_data_loader_trains_as_its_batches_do(torch):
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*map(torch.from_numpy, (X, CLASSES))), 8)
+    nets = [xpnn.MLP([8, OUTPUTS], seed=0) for _ in range(2)]
+    for net, data in zip(nets, [(loader,), (X, CLASSES)], strict=True):
+        xpnn.Trainer(net, "cross_entropy", batch_size=8, shuffle=False).fit(*data, epochs=2)
+    np.testing.assert_allclose(nets[0].predict(X), nets[1].predict(X), **CLOSE)
 
 
 def test_layers_have_pytorchs_defaults(nn):

@@ -236,3 +236,39 @@ def test_a_layer_that_keeps_a_value_for_backward_is_compiled_and_holds_no_tracer
         xpnn.Trainer(net, "squared_error", xpnn.SGD(0.1), 4).fit(X, Y, 2)
     assert_same_weights(own, built_in)
     assert isinstance(own.layers[1].mask, np.ndarray)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_gradients_that_lie_exactly_on_a_kink_pass_the_check(seed):
+    net = xpnn.MLP([2, 8, 2], output_activation="softmax", seed=seed)
+    errors = xpnn.check_gradients(net, "cross_entropy", [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0])
+    assert errors.keys() == net.weights().keys()
+    assert max(errors.values()) < 1e-5
+
+
+class RowsAsExamples(xpnn.Layer):
+    def forward(self, xp, params, X, context):
+        return X @ xp.ones((3, 3))
+
+
+class NothingSaved(xpnn.Layer):
+    def forward(self, xp, params, X, context):
+        return X * X
+
+    def backward(self, xp, params, saved, dY, context):
+        return 2.0 * saved * dY, {}
+
+
+class NoDict(NothingSaved):
+    def backward(self, xp, params, saved, dY, context):
+        return dY
+
+
+@pytest.mark.parametrize(
+    ("layer", "note"),
+    [(RowsAsExamples(), "a column per example"), (NothingSaved(), r"\(Y, saved\)"), (NoDict(), r"\(dX, grads\)")],
+)
+def test_an_error_in_a_layer_of_your_own_names_it_and_the_rule(layer, note):
+    with pytest.raises((TypeError, ValueError), match=rf"layer 1 \({type(layer).__name__}\).*{note}"):  # noqa: PT012
+        net = xpnn.Network([xpnn.Dense(2, 3), layer], compile=False)
+        xpnn.Trainer(net, "squared_error").gradients(np.ones((5, 2)), np.ones((5, 3)))

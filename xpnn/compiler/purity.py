@@ -14,8 +14,9 @@ MARK = "__xpnn_pure__"
 def pure(piece: T) -> T:
     """Promise that a class's attributes, or what a function reads, change only before a `fit` or an `evaluate`.
 
-    Those two look for changes, and all other calls reuse the last trace, so small calls are as quick as with the
-    built-in pieces. Without the mark, a piece is traced again in every call and after each of your callbacks.
+    `fit` and `evaluate` check for changes when they start. All other calls reuse the last trace, so small calls are as
+    quick as with the built-in pieces. Without the mark, a piece is traced again in every call and after each of your
+    callbacks.
 
     Parameters
     ----------

@@ -59,7 +59,12 @@ def _title(layer: Layer) -> str:
         if field.repr and isinstance(value, int | float | str | ActivationFunction):
             if position and value == field.default:
                 continue
-            text = next((name for name, known in ACTIVATIONS.items() if known == value), str(value))
+            text = next((name for name, known in ACTIVATIONS.items() if known == value), _text(value))
             is_optional = position and field.default is not dataclasses.MISSING
             settings.append(f"{field.name}={text}" if is_optional else text)
     return f"{type(layer).__name__}({', '.join(settings)})"
+
+
+def _text(setting: object) -> str:
+    """Python's own text for an object gives only its address."""
+    return type(setting).__name__ if type(setting).__repr__ is object.__repr__ else str(setting)

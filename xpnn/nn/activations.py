@@ -232,6 +232,7 @@ class SiLU(ActivationFunction):
 class GELU(ActivationFunction):
     """f(z) = z · ½ (1 + tanh u), where u = √(2/π) (z + 0.044715 z³). That is z σ(2u), which is quicker.
 
+    This approximates z Φ(z) to within 0.0005, and :doc:`/from-pytorch` shows the exact form.
     Its name is "gelu", and its default initializer is `He`.
 
     Examples

@@ -169,7 +169,11 @@ class Bound:
         width = self.layer.input_width()
         if width not in (None, X.shape[0]):
             raise ValueError(f"Layer {context.prefix[:-1]} takes {width} inputs, but {X.shape[0]} reach it.")
-        Y, saved = derived.output_and_saved(self.layer.forward(self.xp, self.params, X, context))
+        try:
+            Y, saved = derived.output_and_saved(self.layer.forward(self.xp, self.params, X, context))
+        except (TypeError, ValueError) as error:
+            self._name_in(error, "Its arrays have a column per example.")
+            raise
         if Y.ndim != 2:
             raise ValueError(f"Layer {context.prefix[:-1]} gives {Y.ndim} axes, but it must give a matrix.")
         if is_inside_vjp(self.xp) and not isinstance(self.layer, Container):  # whose own kinks are the user's formula
@@ -190,8 +194,19 @@ class Bound:
     def backward(self, saved: Any, dY: Array, needs_dX: bool = True) -> tuple[Array, Arrays]:
         """The layer's dX, and its gradients under the names that its container knows them by."""
         call, saved = saved if isinstance(saved, _LaterCall) else (0, saved)
-        dX, grads = self.layer.backward(self.xp, self.params, saved, dY, self.outer.inside(self.name, needs_dX, call))
+        context = self.outer.inside(self.name, needs_dX, call)
+        try:
+            dX, grads = self.layer.backward(self.xp, self.params, saved, dY, context)
+        except (TypeError, ValueError) as error:
+            self._name_in(error, "With a written backward, forward returns (Y, saved), and backward (dX, grads).")
+            raise
         return dX, prefixed(self.name, grads)
+
+    def _name_in(self, error: Exception, rule: str) -> None:
+        """An array library's message does not say which of a user's layers it is about."""
+        kind = type(self.layer)
+        if not (kind.__module__.startswith("xpnn.") or hasattr(error, "__notes__")):
+            error.add_note(f"This happened in layer {self.outer.prefix}{self.name} ({kind.__name__}). {rule}")
 
     def learns(self) -> bool:
         """Whether any of its weights has a gradient."""
@@ -247,7 +262,9 @@ class Sequential(Container):
             raise ValueError("layers is empty, but at least one is needed.")
         for index, layer in enumerate(layers):
             if not isinstance(layer, Layer):
-                raise TypeError(f"Layer {index} is {layer!r}, which is not a Layer. To pass widths, use xpnn.MLP.")
+                is_activation = isinstance(layer, ActivationFunction | str)
+                remedy = "Wrap it in xpnn.Activation." if is_activation else "To pass widths, use xpnn.MLP."
+                raise TypeError(f"Layer {index} is {layer!r}, which is not a Layer. {remedy}")
             if layer.index_columns() and index:
                 raise ValueError(
                     f"Layer {index} ({type(layer).__name__}) reads indices, which only the first layer may do. "

@@ -30,7 +30,8 @@ def axes(ax: Axes | None, **options: Any) -> Axes:
 def require_network(net: Any) -> None:
     """Refuse what is not a network."""
     if not isinstance(net, Network):
-        raise TypeError(f"net must be a Network or an MLP, but it is a {type(net).__name__}.")
+        remedy = " Pass its network_." if hasattr(type(net), "network_") else ""
+        raise TypeError(f"net must be a Network or an MLP, but it is a {type(net).__name__}.{remedy}")
 
 
 def classes(name: str, given: Any, examples: int | None = None) -> np.ndarray:

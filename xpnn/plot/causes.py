@@ -123,6 +123,7 @@ def explanation(
     for text, x, y in (("prediction", ends[0], -1), ("background", ends[-1], len(values))):
         ax.text(x, y, f"{text} {x:z,.{decimals}f}", ha="center", va="bottom" if y < 0 else "top", weight="bold")
     ax.use_sticky_edges = False
+    ax.locator_params(axis="x", nbins=5)  # a price's digits would run into the next label
     ax.set_xlabel(title)
     _finished(ax, labels).set_ylim(len(values) + 0.8, -1.8)
     return ax

@@ -22,7 +22,7 @@ def learning_curves(history: Mapping[str, Sequence[float]], metric: str = "loss"
     Parameters
     ----------
     history : dict
-        A list of values for each name, as `Network.fit` returns it.
+        A list of values for each name, as `Trainer.fit` returns it.
     metric : str, default="loss"
         The name of the curve. Its validation curve is the one that has `val_` before that name.
     ax : matplotlib.axes.Axes, default=None

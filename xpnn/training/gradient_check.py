@@ -1,12 +1,13 @@
 """Compares the gradients of `backward` with finite differences of `forward`."""
 
+import contextlib
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xpnn import checks
-from xpnn.backend import Array
+from xpnn.backend import Array, Arrays
 from xpnn.network.network import Network
 from xpnn.nn.context import Context
 from xpnn.nn.losses import Loss, as_loss
@@ -16,6 +17,7 @@ from xpnn.training.terms import LossName, Term
 
 # A difference that straddles a kink, such as ReLU's, is wrong. So an entry that fails is tried again with finer steps.
 STEP_SIZES = (1e-5, 1e-6, 1e-7)
+NUDGE = 1e-3  # of the weights, to get off a kink
 LOSS_ROUNDING = 16 * np.finfo(np.float64).eps
 
 
@@ -31,7 +33,8 @@ def check_gradients(
 ) -> dict[str, float]:
     """Compare the gradients of a network and a loss with finite differences, to test a backward pass of your own.
 
-    It works on a float64 copy of the network, in training mode, so the network itself does not change.
+    It works on a float64 copy of the network, in training mode, so the network itself does not change. Finite
+    differences are wrong exactly on a kink, so a check that fails is repeated with slightly moved weights.
 
     Parameters
     ----------
@@ -53,7 +56,8 @@ def check_gradients(
     Returns
     -------
     dict of str to float
-        For each weight, the worst error in its gradient, relative to the gradient's size.
+        For each weight, the worst error in its gradient, relative to the gradient's size. It is 0 where the rounding
+        of the differences explains all of it.
 
     Raises
     ------
@@ -97,10 +101,10 @@ def check_gradients(
         W[index] = before
         return value
 
-    def error_at(name: str, index: Any, size: float) -> float:
+    def error_at(name: str, index: Any, computed: float, size: float) -> float:
         for step in STEP_SIZES:
             above, below = loss_at(weights[name], index, step), loss_at(weights[name], index, -step)
-            measured, computed = (above - below) / (2 * step), float(grads[name][index])
+            measured = (above - below) / (2 * step)
             gap = abs(measured - computed) - LOSS_ROUNDING * max(abs(above), 1.0) / step
             error = 0.0 if gap <= 0 else gap / max(size, abs(measured))
             if error <= tolerance:
@@ -110,11 +114,23 @@ def check_gradients(
             f"but finite differences give {measured:.6g}."
         )
 
-    rng, errors = np.random.default_rng(0), {}
-    with np.errstate(over="ignore"):
-        _, grads = term.gradients(np, weights, batch, context, predicts=False)
+    def worst_errors(grads: Arrays) -> dict[str, float]:
+        errors = {}
         for name, dW in grads.items():
             chosen = rng.choice(dW.size, min(entries, dW.size), replace=False)
-            size = float(np.max(np.abs(dW)))
-            errors[name] = max(error_at(name, np.unravel_index(entry, dW.shape), size) for entry in chosen)
-    return errors
+            indices, size = (np.unravel_index(entry, dW.shape) for entry in chosen), float(np.max(np.abs(dW)))
+            errors[name] = max(error_at(name, index, float(dW[index]), size) for index in indices)
+        return errors
+
+    rng = np.random.default_rng(0)
+    with np.errstate(over="ignore"):
+        _, grads = term.gradients(np, weights, batch, context, predicts=False)
+        try:
+            return worst_errors(grads)
+        except AssertionError:
+            # Biases of 0 put an input of 0 exactly on ReLU's kink, where no step is fine enough.
+            if all(np.isfinite(dW).all() for dW in grads.values()):
+                weights |= {name: weights[name] + rng.normal(0, NUDGE, dW.shape) for name, dW in grads.items()}
+                with contextlib.suppress(AssertionError):
+                    return worst_errors(term.gradients(np, weights, batch, context, predicts=False)[1])
+            raise

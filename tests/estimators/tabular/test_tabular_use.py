@@ -12,11 +12,12 @@ from xpnn.engines import compiling, running
 from xpnn.serialization import storage
 
 
-def test_no_call_after_the_first_compiles_and_a_record_is_predicted_as_in_its_table(raw, quick, monkeypatch):
+def test_nothing_compiles_after_a_batch_and_a_row_and_a_record_is_predicted_as_in_its_table(raw, quick, monkeypatch):
     X, y = raw
     eager = quick().fit(X, y)
     model = copy.deepcopy(eager).set_params(compile="auto")
     model.predict(X[:3])
+    model.predict(X[:1])
     monkeypatch.setattr(compiling, "graph_of", None)
     monkeypatch.setattr(xpnn.Dense, "forward", None)
     records = X.to_dict("records")
@@ -125,3 +126,15 @@ def test_onnx_runtime_predicts_what_the_model_does(quick, tmp_path, kind):
     else:
         assert first.tolist() == model.predict(new).tolist()
         np.testing.assert_allclose(others[0], model.predict_proba(new), rtol=1e-6)
+
+
+def test_a_row_of_a_data_frame_is_one_record(six):
+    model, X = six
+    np.testing.assert_array_equal(model.predict(X.iloc[7]), model.predict(X.iloc[[7]]))
+    np.testing.assert_array_equal(model.explain(X.iloc[7]), model.explain(X.iloc[[7]]))
+
+
+def test_another_currency_is_refused_with_advice_that_keeps_the_column(quick):
+    model = quick().fit(pd.DataFrame({"tax": [f"${n},000.00" for n in range(1, 41)]}), np.arange(40.0))
+    with pytest.raises(ValueError, match="€3,000.00.*Write it in that unit"):
+        model.predict({"tax": "€3,000.00"})

@@ -97,8 +97,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         A device of that back end, such as a GPU's number or "mps".
     compile : "auto" or bool, default="auto"
         Whether to compile training and prediction. "auto" does so where the work repays it, so a lone short fit runs
-        eagerly. A clone, which is what searches and cross-validation fit, counts on five fits to repay compiling, and
-        so does `partial_fit`. The results can differ by rounding. True suits a hand-written loop of short fits.
+        eagerly. A clone, which is what searches and cross-validation fit, assumes that it is one of five similar fits,
+        so it compiles sooner, as `partial_fit` does. The results can differ by rounding. True suits a hand-written
+        loop of short fits.
     loss : "log_loss" or Loss, default="log_loss"
         The cross-entropy, or a loss such as `losses.CrossEntropy(label_smoothing=0.1)`. Two classes and multilabel
         targets take `losses.BinaryCrossEntropy` instead.
@@ -119,7 +120,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     loss_ : float
         The training loss of the last epoch or iteration, with the penalty.
     loss_curve_ : list of float
-        That loss for every epoch. "lbfgs" does not record it, nor the next three.
+        That loss for every epoch. "lbfgs" records no curve, best loss or validation score.
     best_loss_ : float or None
         The lowest of those losses, or None with `early_stopping`.
     validation_scores_ : list of float or None
@@ -157,7 +158,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     - A fit that blows up but stays finite raises `ValueError`. It counts as such if a weight ends above 10⁴, and an
       epoch's loss was 100 times that of always answering zero.
-    - NaN or infinity in a float array raises `ValueError` in other words, which name the row and the column.
+    - NaN or infinity in a float array raises `ValueError` with another message, which names the row and the column.
     - With `warm_start=True`, `partial_fit` trains on a chunk that lacks a class, where scikit-learn raises.
     - When `set_params` changes the optimizer between calls of `partial_fit`, the optimizer keeps its state unless
       `solver` changed.

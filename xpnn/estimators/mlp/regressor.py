@@ -99,8 +99,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         A device of that back end, such as a GPU's number or "mps".
     compile : "auto" or bool, default="auto"
         Whether to compile training and prediction. "auto" does so where the work repays it, so a lone short fit runs
-        eagerly. A clone, which is what searches and cross-validation fit, counts on five fits to repay compiling, and
-        so does `partial_fit`. The results can differ by rounding. True suits a hand-written loop of short fits.
+        eagerly. A clone, which is what searches and cross-validation fit, assumes that it is one of five similar fits,
+        so it compiles sooner, as `partial_fit` does. The results can differ by rounding. True suits a hand-written
+        loop of short fits.
 
     Attributes
     ----------
@@ -111,7 +112,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     loss_ : float
         The training loss of the last epoch or iteration, with the penalty.
     loss_curve_ : list of float
-        That loss for every epoch. "lbfgs" does not record it, nor the next three.
+        That loss for every epoch. "lbfgs" records no curve, best loss or validation score.
     best_loss_ : float or None
         The lowest of those losses, or None with `early_stopping`.
     validation_scores_ : list of float or None

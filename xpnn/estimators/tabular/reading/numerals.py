@@ -36,15 +36,14 @@ POWER = re.compile(rf"(?<=\d)\s?((?a:{'|'.join(POWERS)}))\b", re.IGNORECASE)
 SURE_POWER = re.compile(r"\d\s?([kK]|[a-z]+illion)\b|\.\d+\s?[MB]\b")  # 5m may be metres, and 11B a seat
 
 
+HOW_TO_CONVERT = "Convert it: pandas.read_csv takes decimal= and thousands=, and Polars' takes decimal_comma=."
+
+
 @dataclass(frozen=True)
 class NumberFormat:
     """How a column writes its numbers, and whether they are "numbers", "durations" or, in old models, "either"."""
 
     kind: ClassVar[str] = "number"
-    remedy: ClassVar[str] = (
-        "Convert it: pandas.read_csv takes decimal= and thousands=, Polars' takes decimal_comma=, and "
-        "pandas.to_numeric(column, errors='coerce') turns whatever is not a plain number into a gap."
-    )
     holds: str = "numbers"
     decimal_mark: str = ""
     """Empty unless the training rows showed it."""
@@ -83,9 +82,14 @@ class NumberFormat:
             found = next(found for found in parts if "." in found[4])
             raise AmbiguousColumnError(
                 f"Column {column.name!r} holds numbers such as {found[0]!r}, which is ambiguous: it may be "
-                f"{_value(found[4], '.'):g} or {_value(found[4], ','):g}. {form.remedy}"
+                f"{_value(found[4], '.'):g} or {_value(found[4], ','):g}. {HOW_TO_CONVERT}"
             )
         return form
+
+    @property
+    def remedy(self) -> str:
+        """For a value that is not in this format."""
+        return "Write it in that unit, or leave it empty." if self.unit else HOW_TO_CONVERT
 
     def takes(self, holds: str) -> bool:
         """Whether a column of that dtype means the same. A bare number for a percentage may be 15 or 0.15."""

@@ -80,6 +80,8 @@ def records_in(X: Any) -> Sequence[Mapping[Any, Any]]:
     """X as a list of records if it is one record or a list of them, and otherwise an empty list."""
     if _is_mapping(X):
         return [X]
+    if isinstance(X, pd.Series) and X.index.inferred_type == "string":  # a row, as `iloc` gives it
+        return [X.to_dict()]
     return X if isinstance(X, (list, tuple)) and all(map(_is_mapping, X)) else []
 
 

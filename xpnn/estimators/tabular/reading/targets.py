@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from xpnn.estimators.tabular.reading.column import Column, read_column
-from xpnn.estimators.tabular.reading.features import not_in_format
 from xpnn.estimators.tabular.reading.numerals import NumberFormat, refuse_infinity
 from xpnn.estimators.tabular.reading.table import as_array
 
@@ -89,7 +88,11 @@ def _quantities(column: Column) -> np.ndarray:
         form = NumberFormat.find(column) or NumberFormat()
         numbers = form.read_all(column.labels)
         if np.isnan(numbers).any():
-            raise ValueError(f"{not_in_format(column, int(np.argmax(np.isnan(numbers))), form)} {USE_A_CLASSIFIER}")
+            example = column.example(int(np.argmax(np.isnan(numbers))))
+            raise ValueError(
+                f"Column {column.name!r} is read as {form}, but it holds {example}. Correct it, or drop that row. "
+                f"{USE_A_CLASSIFIER}"
+            )
         values = numbers[column.values]
     refuse_infinity(str(column.name), values, "Drop that row, or replace the value by a number.")
     return values
