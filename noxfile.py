@@ -157,7 +157,8 @@ def coverage(session):
 def docs(session):
     """Build the site in build/docs, with warnings as errors."""
     install(session, TESTED_EXTRAS, "docs")
-    session.run("sphinx-build", "-W", "--keep-going", "docs", "build/docs", *session.posargs)
+    # Without a fresh environment, a second build would not repeat the warnings of the first.
+    session.run("sphinx-build", "-W", "--keep-going", "--fresh-env", "docs", "build/docs", *session.posargs)
 
 
 @nox.session(python="3.11", default=False, reuse_venv=False)  # what is installed already would not be lowered
@@ -197,7 +198,7 @@ def oldest_llvmlite(session):
 @nox.session(name="oldest-onnxruntime", default=False)
 def oldest_onnxruntime(session):
     """Run every ONNX export in the oldest ONNX Runtime that we support, which has wheels up to Python 3.13."""
-    install(session, "sklearn,plot,onnx", "test")
+    install(session, TESTED_EXTRAS, "test")
     session.install("--no-compile", "onnxruntime==1.20.0", "polars", "pyarrow")
     pytest(session, "-k", "onnx", "tests/export", "tests/nn/test_parallel.py", "tests/estimators/tabular")
 
@@ -241,7 +242,7 @@ def simulated_gpu(session):
 @nox.session(name="simulated-gpu-quick", default=False)
 @nox.parametrize("cuda", list(SIMULATED_GPU_TESTS))
 def simulated_gpu_quick(session, cuda):
-    """Run the most telling of those tests, with CUDA 13 or with the oldest NVRTC that CuPy supports."""
+    """Run the most telling tests on the simulated GPU, with CUDA 13 or with the oldest NVRTC that CuPy supports."""
     on_simulated_gpu(session, cuda, *SIMULATED_GPU_TESTS[cuda])
 
 
@@ -267,8 +268,9 @@ def dist(session):
     for tag in session.posargs:
         if tag != f"v{version}":
             session.error(f"The tag is {tag}, but xpnn/version.py asks for v{version}")
-        if not re.search(rf"(?m)^## {re.escape(version)} \(\d+-\d+-\d+\)$", (ROOT / "CHANGELOG.md").read_text("utf-8")):
-            session.error(f"CHANGELOG.md has no heading `## {version} (YYYY-MM-DD)`")
+        heading = re.search(r"(?m)^## .*", (ROOT / "CHANGELOG.md").read_text("utf-8"))[0]
+        if not re.fullmatch(rf"## {re.escape(version)} \(\d+-\d+-\d+\)", heading):
+            session.error(f"CHANGELOG.md begins with `{heading}`, and not with `## {version} (YYYY-MM-DD)`")
     shutil.rmtree(ROOT / "dist", ignore_errors=True)
     session.install("build", "twine")
     session.run("python", "-m", "build", silent=True)

@@ -13,7 +13,7 @@ ORDER = [
 ]
 # These are made for the command line, so a notebook of them would not run.
 PROGRAMS = {"csv_table", "data_parallel", "cluster_search"}
-# One needs the reader's file, one is of no use without a C compiler, and Burgers' equation trains for too long.
+# `forecast` needs the reader's file, the point of `export` is the C that follows it, and `burgers` trains for too long.
 NOT_RUN = PROGRAMS | {"forecast", "export", "burgers"}
 NOTEBOOK_LINK = re.compile(r" *\.\. container:: .*download-jupyter\s+:download:.*\n")
 ARCHIVE_LINK = re.compile(r" *\.\. container:: .*download-zip\s+:download:.*\n")

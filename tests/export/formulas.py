@@ -44,7 +44,7 @@ FORMULAS = {
 
 
 def every_layer(outputs, dtype, *, standardized=True):
-    """A network of all built-in layers, with weights that are not those of a start, and some rows for it."""
+    """A network of most built-in layers, with weights that are not those of a start, and some rows for it."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(9, 6)) * 3 + 1
     X[:, 0], X[:, 3] = np.arange(9) % 5, np.arange(9) % 2

@@ -100,6 +100,9 @@ def test_every_layer_agrees_in_both_modes(tmp_path):
     curve = xpnn.Network(layers, seed=0, compile=False)
     curve.set_weights({"3.y0": 2 * np.sin(np.arange(10)), "3.y1": 2 * np.cos(np.arange(10))})
     cases["encodings"] = Case(curve, X.astype("float32"))
+    table = xpnn.Network([xpnn.Lookup([3, 2], 2)], compile=False)
+    table.set_weights({"0.x": [0, 2, 5, 1, 3], "0.y0": np.arange(5) + 1.0, "0.y1": -np.arange(5.0)})
+    cases["lookup"] = Case(table, np.array([[0, 1], [2, 2], [4, 3], [5, 1]], "float32"))
     for targets in (1, 4):
         net = xpnn.MLP([6, 8, 2 * targets], "tanh", "gaussian", seed=0, compile=False)
         cases["gaussian", targets] = Case(net.standardize(X + 1e9, X[:, :targets] * 7 + 1000), X + 1e9)
