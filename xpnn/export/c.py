@@ -10,8 +10,8 @@ import numpy as np
 from xpnn.export.c_graph import CFunction, Constants
 from xpnn.export.c_names import function_name, quoted
 from xpnn.export.c_operations import TYPES, Operations
-from xpnn.export.traced import require_network, traced
-from xpnn.network.network import Network
+from xpnn.export.traced import traced
+from xpnn.network.network import Network, require_network
 from xpnn.network.options import FloatType
 from xpnn.serialization import storage
 from xpnn.version import __version__

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 import numpy as np
 
 from xpnn import optional
-from xpnn.export.traced import require_network, traced
-from xpnn.network.network import Network
+from xpnn.export.traced import traced
+from xpnn.network.network import Network, require_network
 from xpnn.network.options import FloatType
 from xpnn.serialization import storage
 

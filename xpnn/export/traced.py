@@ -45,12 +45,6 @@ def traced(net: Network, dtype: Any, *, jacobian: bool, is_strict: bool = False)
     return Traced(trace_twice(function, state, data), state, derivatives)
 
 
-def require_network(net: object) -> None:
-    if not isinstance(net, Network):
-        remedy = " Pass its network_." if hasattr(type(net), "network_") else ""
-        raise TypeError(f"net must be a Network or an MLP, but it is {type(net).__name__}.{remedy}")
-
-
 @dataclass(frozen=True)
 class Exported:
     """Exported code cannot raise, so where `predict` would refuse an input, the example's results are NaN."""

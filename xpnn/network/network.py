@@ -672,6 +672,13 @@ class MLP(Network):
         )
 
 
+def require_network(net: object) -> None:
+    """Refuse what is not a network."""
+    if not isinstance(net, Network):
+        remedy = " Pass its network_." if hasattr(type(net), "network_") else ""
+        raise TypeError(f"net must be a Network or an MLP, but it is {type(net).__name__}.{remedy}")
+
+
 def checked_inputs(net: Network, name: str, X: Any) -> Array:
     """A user's examples as a matrix that the engines can take, or an error that says why they are not."""
     with net.options.backend.active():

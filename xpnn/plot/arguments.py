@@ -1,4 +1,4 @@
-"""What several pictures are given, made clean: axes, a network, and classes in any of their forms."""
+"""What several pictures are given, made clean: axes, and classes in any of their forms."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 
 from xpnn import checks
 from xpnn.backend import Backend, to_numpy
-from xpnn.network.network import Network
 
 # Negative weights are at one end of this colour map, positive ones at the other, and zero is white.
 SIGNED_COLOURS = "RdBu_r"
@@ -25,13 +24,6 @@ def axes(ax: Axes | None, **options: Any) -> Axes:
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one Matplotlib Axes, but it is a {type(ax).__name__}.")
     return ax
-
-
-def require_network(net: Any) -> None:
-    """Refuse what is not a network."""
-    if not isinstance(net, Network):
-        remedy = " Pass its network_." if hasattr(type(net), "network_") else ""
-        raise TypeError(f"net must be a Network or an MLP, but it is a {type(net).__name__}.{remedy}")
 
 
 def classes(name: str, given: Any, examples: int | None = None) -> np.ndarray:

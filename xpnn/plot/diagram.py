@@ -11,11 +11,11 @@ from matplotlib.patches import Rectangle
 
 from xpnn import checks
 from xpnn.backend import to_numpy
-from xpnn.network.network import Network
+from xpnn.network.network import Network, require_network
 from xpnn.nn.activations import Identity
 from xpnn.nn.layers import Activation, Dense, Layer
 from xpnn.nn.sequential import Sequential
-from xpnn.plot.arguments import SIGNED_COLOURS, axes, plain, require_network
+from xpnn.plot.arguments import SIGNED_COLOURS, axes, plain
 
 BOX_WIDTH = 0.3  # as a share of the distance between columns
 INK = "0.25"

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from xpnn import checks
 from xpnn.backend import Backend
-from xpnn.network.network import Network
+from xpnn.network.network import Network, require_network
 from xpnn.nn.activations import Sigmoid
-from xpnn.plot.arguments import axes, classes, require_network
+from xpnn.plot.arguments import axes, classes
 
 MARGIN = 0.08  # around the points, as a share of their range
 REGION_OPACITY = 0.25

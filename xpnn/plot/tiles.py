@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from xpnn import checks
 from xpnn.backend import Backend, to_numpy
-from xpnn.network.network import Network
+from xpnn.network.network import Network, require_network
 from xpnn.nn.layers import Dense
-from xpnn.plot.arguments import SIGNED_COLOURS, axes, classes, named, require_network, require_same_kind
+from xpnn.plot.arguments import SIGNED_COLOURS, axes, classes, named, require_same_kind
 
 # Both are shares of a tile's longer side.
 GAP = 0.1

@@ -1,7 +1,7 @@
 """The functions that run any program. They follow the lists of phases and calls in its frame."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from xpnn.engines.cpu.codegen import mailboxes
@@ -85,13 +85,20 @@ def _record(kind: Any, start: Pointer) -> Any:
 
 
 @contextmanager
+def _each_slot(code: Function, frame: Pointer, first: Value) -> Iterator[Value]:
+    """Loop over the slots at which a list's records begin."""
+    following = Variable(first)
+    with code.repeat(lambda: following.value.differs(0)):
+        slot = following.value
+        following.value = (frame + slot).load()
+        yield slot
+
+
+@contextmanager
 def _each(code: Function, kind: Any, frame: Pointer, first: Value) -> Iterator[Any]:
     """Loop over a list of records."""
-    slot = Variable(first)
-    with code.repeat(lambda: slot.value.differs(0)):
-        record = _record(kind, frame + slot.value)
-        slot.value = record.next.load()
-        yield record
+    with _each_slot(code, frame, first) as slot:
+        yield _record(kind, frame + slot)
 
 
 def _call(code: Function, call: Call, first: Value, last: Value) -> None:
@@ -141,12 +148,8 @@ def in_strips(code: Function) -> None:
                 _call(code, call, first, end.at_most(first + length))
 
 
-@contextmanager
-def _each_phase(code: Function, frame: Pointer) -> Iterator[Value]:
-    slot = Variable((frame + FIRST_PHASE).load())
-    with code.repeat(lambda: slot.value.differs(0)):
-        yield slot.value
-        slot.value = _record(Phase, frame + slot.value).next.load()
+def _each_phase(code: Function, frame: Pointer) -> AbstractContextManager[Value]:
+    return _each_slot(code, frame, (frame + FIRST_PHASE).load())
 
 
 def _run_apart(code: Function) -> None:
