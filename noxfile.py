@@ -207,6 +207,7 @@ def oldest_onnxruntime(session):
 def newest_python(session):
     """Test the compiler and the CPU engine on the newest Python. Native code reads the layout of its objects."""
     install(session, "", "test")
+    session.install("--no-compile", "pandas")  # the tests of the special functions borrow from those of the C export
     pytest(session, "tests/compiler", "tests/engines/cpu", "tests/engines/test_agreement.py")
 
 
